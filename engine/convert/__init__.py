@@ -1,0 +1,1 @@
+"""Safetensors to an onnxruntime-genai folder, without torch."""

@@ -1,0 +1,63 @@
+"""Weights in safetensors files, read one tensor at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes  # noqa: F401 - teaches NumPy the bfloat16 type
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+from engine.errors import InputError
+from engine.events import Progress, Report
+from engine.folders.description import inside, require_file
+from engine.textfiles import read_json_object
+
+INDEX_NAME = "model.safetensors.index.json"
+
+
+def weight_files(folder: Path) -> list[str]:
+    shards = read_json_object(folder / INDEX_NAME, optional=True).get("weight_map", {}).values()
+    return sorted(set(shards)) or ["model.safetensors"]
+
+
+class Checkpoint:
+    def __init__(self, folder: Path, report: Report) -> None:
+        self._folder = folder
+        self._report = report
+        self._files: dict[str, Path] = {}
+        self._sizes: dict[str, int] = {}
+        self._read: set[str] = set()
+        for name in weight_files(folder):
+            path = inside(folder, name, folder / INDEX_NAME)
+            with _opened(path) as file:
+                for key in file.keys():  # noqa: SIM118 - not a dict
+                    self._files[key] = path
+                    self._sizes[key] = int(np.prod(file.get_slice(key).get_shape()))
+        self.parameters = sum(self._sizes.values())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._files
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        """In the type that it is stored in."""
+        if name not in self._files:
+            raise InputError(f"The weights in {self._folder} lack {name}. Check that they belong to its config.json.")
+        self._read.add(name)
+        self._report(Progress(phase="converting", done=sum(map(self._sizes.__getitem__, self._read)), total=self.parameters))
+        # Opened each time, so that the file's pages do not pile up in our memory.
+        with _opened(self._files[name]) as file:
+            tensor: NDArray[Any] = file.get_tensor(name)
+        return tensor
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    require_file(path)
+    try:
+        with safe_open(path, framework="numpy") as file:
+            yield file
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy or download it again.") from None

@@ -1,0 +1,38 @@
+"""What a conversion is made for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from engine.errors import InputError
+
+PRECISIONS = ("int8", "int4", "fp32", "fp16")
+
+
+@dataclass(frozen=True)
+class Target:
+    precision: str = "int8"
+    provider: str = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.precision not in PRECISIONS:
+            raise InputError(f"There is no precision {self.precision}. Use one of {', '.join(PRECISIONS)}.")
+        if self.precision == "fp32" and self.provider == "cuda":
+            raise InputError("CUDA's fused attention has no float32 form. Convert to fp16, int8 or int4 for it.")
+
+    @property
+    def bits(self) -> int | None:
+        """Of a quantised weight."""
+        return {"int8": 8, "int4": 4}.get(self.precision)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of activations and cache. WebGPU gets float32, since not every adapter has float16 shaders."""
+        half = self.precision == "fp16" or (self.bits and self.provider in ("dml", "cuda"))
+        return np.dtype(np.float16 if half else np.float32)
+
+    @property
+    def fuses_rotary(self) -> bool:
+        """DirectML's attention takes only separate, already rotated Q, K and V."""
+        return self.provider != "dml"

@@ -1,0 +1,68 @@
+"""SmolVLM's vision graph: a SigLIP encoder, and the connector that turns its patches into token embeddings."""
+
+from engine.convert.checkpoint import Checkpoint
+from engine.convert.writer import GraphWriter
+from engine.folders.fields import Fields, read_count
+from engine.spelling import read_float
+
+_TOWER = "model.vision_model"
+
+
+class VisionBuilder:
+    """Takes whole tiles only, so it needs no pixel mask."""
+
+    def __init__(self, graph: GraphWriter, weights: Checkpoint, config: Fields) -> None:
+        self._graph, self._weights = graph, weights
+        self._vision = config.block("vision_config")
+        self._width = self._vision.require("hidden_size", read_count)
+        self._side = self._vision.require("image_size", read_count)
+        self._patch = self._vision.require("patch_size", read_count)
+        self._merge = config.get("scale_factor", read_count) or 2
+
+    def build(self, text_width: int) -> None:
+        graph = self._graph
+        hidden = self._patches(graph.input("pixel_values", graph.target.dtype, ["tiles", 3, self._side, self._side]))
+        index = 0
+        while f"{_TOWER}.encoder.layers.{index}.mlp.fc1.weight" in self._weights:
+            hidden = self._layer(f"{_TOWER}.encoder.layers.{index}", hidden)
+            index += 1
+        merged = self._merge_patches(self._norm(f"{_TOWER}.post_layernorm", hidden))
+        features = self._linear("model.connector.modality_projection.proj", merged)
+        graph.output("image_features", ["image_tokens", text_width], graph.reshape(features, -1, text_width))
+
+    def _patches(self, pixels: str) -> str:
+        graph, name = self._graph, f"{_TOWER}.embeddings"
+        kernel = self._stored(f"{name}.patch_embedding.weight"), self._stored(f"{name}.patch_embedding.bias")
+        grid = graph.op("Conv", pixels, *kernel, strides=[self._patch] * 2)
+        rows = graph.op("Transpose", graph.reshape(grid, 0, self._width, -1), perm=[0, 2, 1])
+        return graph.op("Add", rows, self._stored(f"{name}.position_embedding.weight"))
+
+    def _layer(self, name: str, hidden: str) -> str:
+        graph = self._graph
+        normed = self._norm(f"{name}.layer_norm1", hidden)
+        projections = [self._linear(f"{name}.self_attn.{part}_proj", normed) for part in "qkv"]
+        heads = self._vision.get("num_attention_heads", read_count) or 16
+        attended = graph.op("MultiHeadAttention", *projections, num_heads=heads)
+        hidden = graph.op("Add", hidden, self._linear(f"{name}.self_attn.out_proj", attended))
+        widened = self._linear(f"{name}.mlp.fc1", self._norm(f"{name}.layer_norm2", hidden))
+        return graph.op("Add", hidden, self._linear(f"{name}.mlp.fc2", graph.op("FastGelu", widened)))
+
+    def _merge_patches(self, hidden: str) -> str:
+        """Each square of neighbouring patches becomes one long row."""
+        graph, merge = self._graph, self._merge
+        squares = self._side // self._patch // merge
+        grid = graph.reshape(hidden, -1, merge, squares, merge * self._width)
+        by_square = graph.op("Transpose", grid, perm=[0, 2, 1, 3])
+        return graph.reshape(by_square, -1, squares * squares, merge * merge * self._width)
+
+    def _norm(self, name: str, value: str) -> str:
+        epsilon = self._vision.get("layer_norm_eps", read_float) or 1e-6
+        scale, bias = self._stored(f"{name}.weight"), self._stored(f"{name}.bias")
+        return self._graph.op("LayerNormalization", value, scale, bias, epsilon=epsilon)
+
+    def _linear(self, name: str, value: str) -> str:
+        bias = self._weights[f"{name}.bias"] if f"{name}.bias" in self._weights else None
+        return self._graph.linear(name, value, self._weights[f"{name}.weight"], bias)
+
+    def _stored(self, name: str) -> str:
+        return self._graph.weight(name, self._weights[name])

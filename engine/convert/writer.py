@@ -1,0 +1,122 @@
+"""Builds one ONNX graph, sending its weights straight to disk."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike, NDArray
+from onnx import helper, numpy_helper
+
+from engine.convert.quantize import BLOCK_SIZE, quantize
+from engine.convert.target import Target
+
+# The newest that DirectML has kernels for.
+_OPSET = 21
+_IR_VERSION = 10
+_MICROSOFT = "com.microsoft"
+_MICROSOFT_OPERATORS = frozenset(
+    {
+        "FastGelu",
+        "GroupQueryAttention",
+        "MatMulNBits",
+        "MultiHeadAttention",
+        "RotaryEmbedding",
+        "SkipSimplifiedLayerNormalization",
+    }
+)
+_ALIGNMENT = 4096
+_INT8_ARITHMETIC = 4
+
+Shape = Sequence[int | str]
+
+
+class GraphWriter:
+    """Methods take and return tensor names."""
+
+    def __init__(self, data: BinaryIO, data_name: str, target: Target) -> None:
+        self.target = target
+        self.graph = onnx.GraphProto(name="main")
+        self._data = data
+        self._data_name = data_name
+
+    def input(self, name: str, dtype: DTypeLike, shape: Shape) -> str:
+        self.graph.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
+        return name
+
+    def output(self, name: str, shape: Shape, value: str | None = None) -> str:
+        """Declares an output. `value`, which the last node must have made, is renamed to it."""
+        if value is not None:
+            outputs = self.graph.node[-1].output
+            outputs[list(outputs).index(value)] = name
+        self.graph.output.append(helper.make_tensor_value_info(name, onnx_type(self.target.dtype), shape))
+        return name
+
+    def fresh(self, hint: str) -> str:
+        """A name for an output of the next node."""
+        return f"{hint}_{len(self.graph.node)}"
+
+    def node(self, operator: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:
+        domain = _MICROSOFT if operator in _MICROSOFT_OPERATORS else ""
+        name = f"/{self.fresh(operator)}"
+        self.graph.node.append(helper.make_node(operator, inputs, outputs, name, domain=domain, **attributes))
+
+    def op(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        output = self.fresh(operator)
+        self.node(operator, inputs, [output], **attributes)
+        return output
+
+    def integers(self, values: int | Sequence[int]) -> str:
+        name = f"integers_{len(self.graph.initializer)}"
+        self.graph.initializer.append(numpy_helper.from_array(np.array(values, dtype=np.int64), name))
+        return name
+
+    def reshape(self, value: str, *shape: int) -> str:
+        return self.op("Reshape", value, self.integers(shape))
+
+    def weight(self, name: str, array: NDArray[Any], dtype: DTypeLike | None = None) -> str:
+        array = np.ascontiguousarray(array, dtype=dtype or self.target.dtype)
+        self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
+        tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=onnx_type(array.dtype))
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in (("location", self._data_name), ("offset", self._data.tell()), ("length", array.nbytes)):
+            tensor.external_data.add(key=key, value=str(value))
+        self._data.write(array.reshape(-1).view(np.uint8).data)
+        self.graph.initializer.append(tensor)
+        return name
+
+    def linear(self, name: str, value: str, weight: NDArray[Any], bias: NDArray[Any] | None = None) -> str:
+        """`weight` is [out, in], as torch keeps it. The bias is a node of its own, as DirectML needs."""
+        if bits := self.target.bits:
+            codes, scales = quantize(weight, bits)
+            product = self.op(
+                "MatMulNBits",
+                value,
+                self.weight(f"{name}.codes", codes, np.uint8),
+                self.weight(f"{name}.scales", scales),
+                K=weight.shape[1],
+                N=weight.shape[0],
+                bits=bits,
+                block_size=BLOCK_SIZE,
+                accuracy_level=_INT8_ARITHMETIC if self.target.provider == "cpu" else 0,
+            )
+        else:
+            product = self.op("MatMul", value, self.weight(f"{name}.weight", weight.T))
+        return product if bias is None else self.op("Add", product, self.weight(f"{name}.bias", bias))
+
+
+def onnx_type(dtype: DTypeLike) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+@contextmanager
+def write_graph(path: Path, target: Target) -> Iterator[GraphWriter]:
+    data_path = path.with_name(f"{path.name}.data")
+    with data_path.open("wb") as data:
+        writer = GraphWriter(data, data_path.name, target)
+        yield writer
+    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)]
+    model = helper.make_model(writer.graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="onnx-playground")
+    path.write_bytes(model.SerializeToString())

@@ -1,0 +1,101 @@
+"""The one loop: a request in, events out."""
+
+import time
+from collections.abc import Generator, Iterator, Sequence
+
+import numpy as np
+
+from engine.events import Delta, Event, Finished, FinishReason, Started
+from engine.folders.description import ModelFolder
+from engine.prompt import Prompt, PromptBuilder
+from engine.reader import Reader
+from engine.request import Interrupt, Interrupted, LoadOptions, Request
+from engine.row import Row
+from engine.runtime.machine import peak_memory
+from engine.runtime.network import Network
+from engine.text.tokenizer import Tokenizer
+from engine.vision.features import FeatureCache
+
+
+class TextGenerator:
+    """A loaded model. It serves one request at a time, on one thread."""
+
+    def __init__(self, folder: ModelFolder, load: LoadOptions, interrupt: Interrupt) -> None:
+        self.folder = folder
+        self.tokenizer = Tokenizer(folder.tokenizer_folder / "tokenizer.json")
+        self.network = Network(folder, load, interrupt)
+        self.prompts = PromptBuilder(folder, self.tokenizer, self.network.vocab_size)
+        self.reader = Reader(self.network, FeatureCache(self.prompts.family, self.network.encode_image))
+
+    def generate(self, request: Request) -> Generator[Event, None, None]:
+        began = time.perf_counter()
+        all_params = [self.folder.under(params) for params in request.rows]
+        start = request.reply_start
+        start = tuple(self.tokenizer.encode_text(start)) if isinstance(start, str) else start
+        self.prompts.check_ids(start)
+        prompt = self.prompts.build(request, all_params[0], len(start))
+        rows = [
+            Row(index, params, prompt, self.tokenizer, self.folder.end_ids, self.prompts.limit(params))
+            for index, params in enumerate(all_params)
+        ]
+        yield Started(
+            params=rows[0].params,
+            seed=rows[0].seed,
+            prompt_tokens=len(prompt.ids),
+            image_tokens=prompt.image_tokens,
+            context_length=rows[0].limit,
+            dropped_messages=prompt.dropped_messages,
+            unseen_images=prompt.unseen_images,
+            notes=prompt.notes,
+        )
+        if start:
+            yield from (Delta(row=row.index, text=row.resume(start), token_ids=start, replace=True) for row in rows)
+
+        length = len(prompt.ids) + len(start)
+        together = self.reader.can_batch(length, length + max(params.max_new_tokens for params in all_params))
+        try:
+            for batch in [rows] if together else [[row] for row in rows]:
+                yield from self._decode(batch, prompt, start, began)
+        except Interrupted:
+            for row in rows:
+                if row.finish_reason is None:
+                    yield from self._finish(row, "cancelled", prompt, began)
+
+    def _decode(self, rows: list[Row], prompt: Prompt, start: Sequence[int], began: float) -> Iterator[Event]:
+        logits = yield from self.reader.read(prompt, start)
+        for row in rows:
+            row.cached_tokens = min(self.reader.reused, len(prompt.ids))
+        sources = np.zeros(len(rows), int)
+        while True:
+            for row, source in zip(rows, sources, strict=True):
+                delta, reason = row.draw_next(logits[source])
+                if delta:
+                    yield delta
+                if reason:
+                    yield from self._finish(row, reason, prompt, began)
+            going_on = [index for index, row in enumerate(rows) if row.finish_reason is None]
+            if not going_on:
+                return
+            self.reader.select_rows(sources[going_on].tolist())
+            rows, sources = [rows[index] for index in going_on], np.arange(len(going_on))
+            logits = yield from self.reader.advance([row.token_ids[-1] for row in rows])
+
+    def _finish(self, row: Row, reason: FinishReason, prompt: Prompt, began: float) -> Iterator[Event]:
+        if rest := row.finish(reason):
+            yield Delta(row=row.index, text=rest, token_ids=())
+        times = row.draw_times
+        yield Finished(
+            row=row.index,
+            text=row.text,
+            token_ids=tuple(row.token_ids),
+            finish_reason=reason,
+            params=row.params,
+            seed=row.seed,
+            prompt_tokens=len(prompt.ids),
+            image_tokens=prompt.image_tokens,
+            cached_tokens=row.cached_tokens,
+            first_token_seconds=times[0] - began if times else 0.0,
+            tokens_per_second=(len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0.0,
+            provider=self.network.provider,
+            peak_memory_bytes=peak_memory(),
+        )

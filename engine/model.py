@@ -1,0 +1,102 @@
+"""The Python API: a model in the caller's own process."""
+
+import numbers
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from engine.errors import EngineError, InputError
+from engine.events import Event, Report, ignore_progress
+from engine.params import GeneratorParams
+from engine.request import Interrupt, LoadOptions, Message, Request
+from engine.spelling import quote
+from engine.vision.picture import PictureSource, open_picture
+
+_ROLES = ("system", "user", "assistant")
+Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
+
+
+class Model:
+    """Opens a model folder or Hub id, downloading and converting it first if need be."""
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        provider: str = "auto",
+        threads: int | None = None,
+        on_progress: Report = ignore_progress,
+    ) -> None:
+        # Imported here so that importing the package does not load onnxruntime.
+        from engine.loading import load_generator, prepare_model
+
+        options = LoadOptions(os.fspath(model), provider, threads)
+        self._generator = load_generator(prepare_model(options, on_progress), options, Interrupt(), on_progress)
+        self._lock = threading.Lock()
+        self._newest: Iterator[Event] | None = None
+
+    @property
+    def provider(self) -> str:
+        """The provider that is really in use."""
+        return self._generator.network.provider
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was forgiven or ignored in the model's config."""
+        return self._generator.folder.notes
+
+    def generate(
+        self,
+        prompt: Prompt,
+        params: GeneratorParams | None = None,
+        *,
+        images: Sequence[PictureSource] = (),
+        raw: bool = False,
+    ) -> Iterator[Event]:
+        """Streams one reply. Stop iterating to stop it.
+
+        `prompt` is a text, a list of token ids, or a chat: a list of dicts with `role`, `content` and perhaps
+        `images`. `images` go with the last message. `raw` skips the chat template.
+        """
+        return self._exclusively(self._generator.generate(make_request(prompt, params, images, raw)))
+
+    def _exclusively(self, events: Iterator[Event]) -> Iterator[Event]:
+        """Replies share one cache, so starting one ends any that was left unfinished."""
+        with self._lock:
+            self._newest = events
+        while True:
+            with self._lock:
+                if self._newest is not events:
+                    raise EngineError("A newer reply has taken over this model. Finish one before starting the next.")
+                event = next(events, None)
+            if event is None:
+                return
+            yield event
+
+
+def make_request(
+    prompt: Prompt, params: GeneratorParams | None, images: Sequence[PictureSource] = (), raw: bool = False
+) -> Request:
+    rows = (params or GeneratorParams(),)
+    items: list[Any] = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    if not items or not isinstance(items[0], Mapping):
+        if images:
+            raise InputError("Pictures cannot be added to token ids. Give the prompt as text.")
+        return Request(rows, input_ids=tuple(_read_id(position, item) for position, item in enumerate(items)))
+    last = len(items) - 1
+    messages = [_read_message(item, images if index == last else ()) for index, item in enumerate(items)]
+    return Request(rows, tuple(messages), raw)
+
+
+def _read_id(position: int, item: object) -> int:
+    if isinstance(item, bool) or not isinstance(item, numbers.Integral):
+        raise InputError(f"The input id at position {position} is {quote(item)}. Use whole numbers only.")
+    return int(item)
+
+
+def _read_message(item: Any, more_images: Sequence[PictureSource]) -> Message:
+    if not isinstance(item, Mapping) or item.get("role") not in _ROLES or not isinstance(item.get("content"), str):
+        raise InputError(f"{quote(item)} is not a message. Give a role ({', '.join(_ROLES)}) and text as content.")
+    groups = [[given] if isinstance(given, str | bytes) else given for given in (item.get("images", ()), more_images)]
+    return Message(item["role"], item["content"], tuple(open_picture(image) for group in groups for image in group))

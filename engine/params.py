@@ -1,0 +1,90 @@
+"""GeneratorParams: four layers of option values, each over the last."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, Literal
+
+from engine.options import OPTIONS, Options, find_option, read_options
+from engine.presets import DEFAULT_PRESET, Preset, load_preset
+
+Origin = Literal["default", "model", "preset", "override"]
+
+
+class GeneratorParams(Options):
+    """The value of every option, and the layer that it came from. Immutable.
+
+    `GeneratorParams("creative", top_k=20)` takes a preset, by name or file, and overrides.
+    A Model slides its own config in underneath when it is given these.
+    """
+
+    preset: Preset
+    _layers: dict[Origin, Mapping[str, Any]]
+
+    def __init__(self, preset: str | os.PathLike[str] | Preset = DEFAULT_PRESET, **overrides: object) -> None:
+        loaded = preset if isinstance(preset, Preset) else load_preset(preset)
+        self.__setstate__((loaded, read_options(overrides), {}, True))
+
+    def __getstate__(self) -> tuple[Preset, Mapping[str, Any], Mapping[str, Any], bool]:
+        return self.preset, self._layers["override"], self._layers["model"], self.sees_images
+
+    def __setstate__(self, state: tuple[Preset, Mapping[str, Any], Mapping[str, Any], bool]) -> None:
+        preset, overrides, model_values, sees_images = state
+        defaults = {name: option.default for name, option in OPTIONS.items()}
+        layers = {"default": defaults, "model": model_values, "preset": preset.values, "override": overrides}
+        values = MappingProxyType({**defaults, **model_values, **preset.values, **overrides})
+        vars(self).update(preset=preset, _layers=layers, values=values, sees_images=sees_images)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"GeneratorParams cannot be changed. Use params.replace({name}=...) for a new one.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GeneratorParams) and self.values == other.values
+
+    def __hash__(self) -> int:
+        return hash(tuple(self.values.values()))
+
+    def __repr__(self) -> str:
+        overrides = "".join(f", {name}={value!r}" for name, value in self._layers["override"].items())
+        return f"GeneratorParams({self.preset.name!r}{overrides})"
+
+    def replace(self, **overrides: object) -> GeneratorParams:
+        """A copy with more overrides."""
+        preset, earlier, model_values, sees_images = self.__getstate__()
+        return _restore(preset, {**earlier, **read_options(overrides)}, model_values, sees_images)
+
+    def origin(self, name: str) -> Origin:
+        """The layer that gave an option its value."""
+        name = find_option(name).name
+        return next(origin for origin, layer in reversed(self._layers.items()) if name in layer)
+
+    def why_inert(self, name: str) -> str | None:
+        """A sentence on why an option has no effect with these values, or None if it has one."""
+        inert = find_option(name).inert(self)
+        if inert is None:
+            return None
+        if inert.cause is None:
+            return f"No effect: {inert.reason}."
+        source = {
+            "default": "by default",
+            "model": "from the model's config",
+            "preset": f"from the preset {self.preset.name}",
+            "override": "as you set it",
+        }[self.origin(inert.cause)]
+        return f"No effect: {inert.cause} is {json.dumps(self.values[inert.cause])}, {source}, so {inert.reason}."
+
+
+def with_model_layer(params: GeneratorParams, model_values: Mapping[str, Any], sees_images: bool) -> GeneratorParams:
+    preset, overrides, _, _ = params.__getstate__()
+    return _restore(preset, overrides, dict(model_values), sees_images)
+
+
+def _restore(
+    preset: Preset, overrides: Mapping[str, Any], model_values: Mapping[str, Any], sees_images: bool
+) -> GeneratorParams:
+    params = object.__new__(GeneratorParams)
+    params.__setstate__((preset, overrides, model_values, sees_images))
+    return params

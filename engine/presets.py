@@ -1,0 +1,123 @@
+"""Finding, reading and saving presets."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import yaml
+
+from engine.errors import InputError
+from engine.options import find_option, read_options
+from engine.preset_syntax import Entry, read_entries
+from engine.spelling import quote, squash, suggest
+from engine.storage import home, user_path, write_whole
+from engine.textfiles import read_text
+
+DEFAULT_PRESET = "balanced"
+MAX_PRESET_BYTES = 100_000
+_BUILT_IN = Path(__file__).parent.parent / "presets"
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+# Keys of onnxruntime-genai's `search` block that are not options here. Only beams would change a reply.
+_GENAI_ONLY: Mapping[str, str] = MappingProxyType(
+    {
+        squash(name): name
+        for name in (
+            "batch_size",
+            "blank_penalty",
+            "chunk_size",
+            "diversity_penalty",
+            "early_stopping",
+            "length_penalty",
+            "num_beams",
+            "num_return_sequences",
+            "past_present_share_buffer",
+        )
+    }
+)
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    description: str = ""
+    notes: tuple[str, ...] = ()
+
+
+def preset_files() -> dict[str, Path]:
+    """By name. The user's own hides a built-in one, so that a new built-in never replaces saved work."""
+    folders = [folder for folder in (_BUILT_IN, home() / "presets") if folder.is_dir()]
+    files = [path for folder in folders for path in sorted(folder.iterdir())]
+    return {path.stem: path for path in files if path.suffix.lower() in (".yaml", ".yml")}
+
+
+def load_preset(name_or_file: str | os.PathLike[str]) -> Preset:
+    path = _locate(name_or_file)
+    values: dict[str, Any] = {}
+    notes: list[str] = []
+    description = ""
+    for entry in read_entries(read_text(path, MAX_PRESET_BYTES), path):
+        if squash(entry.name) == "description":
+            description = str(entry.value)
+        else:
+            add_setting(entry, values, notes)
+    return Preset(path.stem, values, description, tuple(notes))
+
+
+def add_setting(entry: Entry, values: dict[str, Any], notes: list[str]) -> None:
+    """Checks one entry of a preset or of a model's `search` block, and adds it to `values`."""
+    if squash(entry.name) in _GENAI_ONLY:
+        if _GENAI_ONLY[squash(entry.name)] == "num_beams" and str(entry.value) != "1":
+            notes.append(f"{entry.place}: num_beams is ignored, as beam search is not supported.")
+        return
+    try:
+        option = find_option(entry.name)
+        value = option.read(entry.value)
+    except InputError as error:
+        raise InputError(f"{entry.place}: {error}") from None
+    if values.setdefault(option.name, value) != value:
+        raise InputError(f"{entry.place}: {option.name} is set twice, to different values. Remove one of them.")
+
+
+def _locate(name_or_file: str | os.PathLike[str]) -> Path:
+    known = preset_files()
+    if isinstance(name_or_file, str):
+        by_folded_name = {name.casefold(): path for name, path in known.items()}
+        if found := known.get(name_or_file) or by_folded_name.get(name_or_file.strip().casefold()):
+            return found
+    path = user_path(name_or_file)
+    if os.path.exists(path):  # noqa: PTH110 - Path's raises on a name that is too long
+        return path
+    raise InputError(
+        f"There is no preset or file {quote(os.fspath(name_or_file))}.{suggest(path.stem, known)} "
+        f"The presets are {', '.join(known)}."
+    )
+
+
+def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, overwrite: bool = False) -> Preset:
+    name = name.strip()
+    if not re.fullmatch(r"\w[\w .+-]{0,59}", name) or name.endswith(".") or _WINDOWS_DEVICES.fullmatch(name):
+        raise InputError(f"{quote(name)} cannot name a preset. Use up to 60 letters, digits, spaces and hyphens.")
+    existing = next((path for known, path in preset_files().items() if known.casefold() == name.casefold()), None)
+    if existing and existing.parent == _BUILT_IN:
+        raise InputError(f"{name} is a built-in preset. Choose another name.")
+    if existing and not overwrite:
+        raise InputError(f"You already have a preset named {name}. Choose another name, or select it to update it.")
+    checked = {key: list(value) if isinstance(value, tuple) else value for key, value in read_options(values).items()}
+    document = {"description": description, **checked} if description else checked
+    text = yaml.dump(document, Dumper=_PresetDumper, sort_keys=False, allow_unicode=True, width=float("inf"))
+    if len(text.encode()) > MAX_PRESET_BYTES:
+        raise InputError(f"This preset would pass the limit of {MAX_PRESET_BYTES:,} bytes. Shorten the system prompt.")
+    path = existing or home() / "presets" / f"{name}.yaml"
+    write_whole(path, text)
+    return load_preset(path)
+
+
+class _PresetDumper(yaml.SafeDumper):
+    def choose_scalar_style(self) -> str:
+        """Text with line breaks or odd spaces is escaped onto one line, where no editor can alter it."""
+        return super().choose_scalar_style() if self.event.value.isprintable() else '"'

@@ -1,0 +1,1 @@
+"""Pictures: loading them, and a file for each model family that cuts them into tiles."""

@@ -1,0 +1,1 @@
+description: The model's own search settings, unchanged.
