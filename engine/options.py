@@ -90,7 +90,7 @@ def greedy_cause(options: Options) -> str | None:
 def _when_greedy(own_name: str) -> Callable[[Options], Inert | None]:
     def inert(options: Options) -> Inert | None:
         cause = greedy_cause(options)
-        return Inert("the likeliest token is always taken", cause) if cause not in (None, own_name) else None
+        return Inert("so nothing is drawn at random", cause) if cause not in (None, own_name) else None
 
     return inert
 
@@ -100,7 +100,7 @@ def _when_blind(options: Options) -> Inert | None:
 
 
 def _when_one_tile(options: Options) -> Inert | None:
-    one_tile = Inert("every picture is one tile", "max_image_tiles") if options.max_image_tiles == 1 else None
+    one_tile = Inert("so every picture is one tile", "max_image_tiles") if options.max_image_tiles == 1 else None
     return _when_blind(options) or one_tile
 
 

@@ -72,9 +72,9 @@ class GeneratorParams(Options):
             "default": "by default",
             "model": "from the model's config",
             "preset": f"from the preset {self.preset.name}",
-            "override": "as you set it",
+            "override": "by your choice",
         }[self.origin(inert.cause)]
-        return f"No effect: {inert.cause} is {json.dumps(self.values[inert.cause])}, {source}, so {inert.reason}."
+        return f"No effect: {inert.cause} is {json.dumps(self.values[inert.cause])} {source}, {inert.reason}."
 
 
 def with_model_layer(params: GeneratorParams, model_values: Mapping[str, Any], sees_images: bool) -> GeneratorParams:

@@ -118,6 +118,6 @@ def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, 
 
 
 class _PresetDumper(yaml.SafeDumper):
-    def choose_scalar_style(self) -> str:
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         """Text with line breaks or odd spaces is escaped onto one line, where no editor can alter it."""
-        return super().choose_scalar_style() if self.event.value.isprintable() else '"'
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')

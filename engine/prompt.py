@@ -20,7 +20,7 @@ from engine.vision.picture import Picture
 
 @dataclass(frozen=True)
 class Prompt:
-    """`ids` has an IMAGE_ROW for each token of `images`, in order. A `completion` is text for the model to go on with."""
+    """`ids` has an IMAGE_ROW for each token of `images`, in order. A `completion` has no chat template."""
 
     ids: NDArray[np.int64]
     images: tuple[tuple[Picture, Tiling], ...] = ()
@@ -80,7 +80,9 @@ class PromptBuilder:
         if not messages:
             raise InputError("The chat is empty. Give at least one message.")
         if messages[-1].pictures and not self.family:
-            raise InputError(f"{self._folder.name} cannot see pictures. Use a vision model, such as {DEFAULT_VISION_MODEL}.")
+            raise InputError(
+                f"{self._folder.name} cannot see pictures. Use a vision model, such as {DEFAULT_VISION_MODEL}."
+            )
         has_system = messages[0].role == "system"
         system = messages[0].text if has_system else params.system_prompt
         turns = messages[1:] if has_system else messages
@@ -121,14 +123,19 @@ class PromptBuilder:
         unseen = sum(len(message.pictures) for message in turns) - len(images)
         prompt = Prompt(ids, tuple(images), completion, unseen_images=unseen, notes=tuple(notes))
         if np.count_nonzero(ids == IMAGE_ROW) != prompt.image_tokens:
-            raise InputError("The model's chat template has no place for these pictures. Attach them to a user message.")
+            raise InputError(
+                "The model's chat template has no place for these pictures. Attach them to a user message."
+            )
         return prompt
 
     def _render(self, contents: Sequence[tuple[str, str, list[str]]]) -> str:
         assert self._template
         family = self.family
         rendered = self._template.render(
-            [{"role": role, "content": family.content(text, marks) if family else text} for role, text, marks in contents]
+            [
+                {"role": role, "content": family.content(text, marks) if family else text}
+                for role, text, marks in contents
+            ]
         )
         return family.complete(rendered, [mark for _, _, marks in contents for mark in marks]) if family else rendered
 

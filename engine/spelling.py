@@ -1,8 +1,6 @@
 """Numbers, booleans and names as people type them. Each reader raises ValueError with what it expected."""
 
 import difflib
-import math
-import numbers
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -29,8 +27,6 @@ def read_bool(value: object) -> bool:
 
 
 def read_float(value: object) -> float:
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf:
-        return float(value)
     text = _tidy(value)
     if "," in text and _THREE_DECIMALS.fullmatch(text):
         raise ValueError("a number with a decimal point, since this comma could also separate thousands")

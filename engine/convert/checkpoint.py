@@ -41,12 +41,17 @@ class Checkpoint:
     def __contains__(self, name: str) -> bool:
         return name in self._files
 
+    def get(self, name: str) -> NDArray[Any] | None:
+        return self[name] if name in self._files else None
+
     def __getitem__(self, name: str) -> NDArray[Any]:
         """In the type that it is stored in."""
         if name not in self._files:
             raise InputError(f"The weights in {self._folder} lack {name}. Check that they belong to its config.json.")
         self._read.add(name)
-        self._report(Progress(phase="converting", done=sum(map(self._sizes.__getitem__, self._read)), total=self.parameters))
+        self._report(
+            Progress(phase="converting", done=sum(map(self._sizes.__getitem__, self._read)), total=self.parameters)
+        )
         # Opened each time, so that the file's pages do not pile up in our memory.
         with _opened(self._files[name]) as file:
             tensor: NDArray[Any] = file.get_tensor(name)

@@ -59,7 +59,9 @@ class DecoderBuilder:
         graph = self._graph
         normed, total = graph.fresh("normed"), graph.fresh("residual")
         inputs = [residual, update, graph.weight(name, self._weights[f"{name}.weight"])]
-        graph.node("SkipSimplifiedLayerNormalization", inputs, [normed, "", "", total], epsilon=self._shape.norm_epsilon)
+        graph.node(
+            "SkipSimplifiedLayerNormalization", inputs, [normed, "", "", total], epsilon=self._shape.norm_epsilon
+        )
         return normed, total
 
     def _norm(self, name: str, value: str) -> str:

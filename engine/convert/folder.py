@@ -47,10 +47,14 @@ def check_convertible(source: Path, name: str, target: Target) -> None:
         )
 
 
-def convert_folder(source: Path, out: Path, target: Target, origin: Mapping[str, str], report: Report) -> None:
-    """`out` appears only when it is whole."""
+def require_vacant(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Name a new one, or remove it first.")
+
+
+def convert_folder(source: Path, out: Path, target: Target, origin: Mapping[str, str], report: Report) -> None:
+    """`out` appears only when it is whole."""
+    require_vacant(out)
     require_file(source / "tokenizer.json")
     config, generation = read_configs(source, [])
     shape = read_architecture(_text_config(config))

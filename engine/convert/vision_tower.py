@@ -61,8 +61,7 @@ class VisionBuilder:
         return self._graph.op("LayerNormalization", value, scale, bias, epsilon=epsilon)
 
     def _linear(self, name: str, value: str) -> str:
-        bias = self._weights[f"{name}.bias"] if f"{name}.bias" in self._weights else None
-        return self._graph.linear(name, value, self._weights[f"{name}.weight"], bias)
+        return self._graph.linear(name, value, self._weights[f"{name}.weight"], self._weights.get(f"{name}.bias"))
 
     def _stored(self, name: str) -> str:
         return self._graph.weight(name, self._weights[name])

@@ -118,5 +118,7 @@ def write_graph(path: Path, target: Target) -> Iterator[GraphWriter]:
         writer = GraphWriter(data, data_path.name, target)
         yield writer
     opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)]
-    model = helper.make_model(writer.graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="onnx-playground")
+    model = helper.make_model(
+        writer.graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="onnx-playground"
+    )
     path.write_bytes(model.SerializeToString())

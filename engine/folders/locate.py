@@ -57,25 +57,32 @@ def find_model(given: str, provider: str, *, only_safetensors: bool = False) -> 
     return Found(source, choose_variant(variants, wanted, provider, source.name))
 
 
-def open_source(given: str) -> tuple[Source, str]:
-    """The source, and the path inside it that `given` names."""
+def parse_source(given: str) -> tuple[Path | str, str]:
+    """A local folder or a Hub repo's id, and the path inside it that `given` names. Uses no network."""
     text = given.strip().strip("\"'")
     if not text:
         raise InputError("No model is named. Give a model folder or a Hub id such as owner/name.")
     path = user_path(text)
     if os.path.isdir(path):  # noqa: PTH112 - Path's raises on a name that is too long
-        return (LocalSource(path.parent), "onnx") if _is_graph_folder(path) else (LocalSource(path), "")
+        return (path.parent, "onnx") if _is_graph_folder(path) else (path, "")
     if os.path.isfile(path):  # noqa: PTH113
         root = path.parent.parent if _is_graph_folder(path.parent) else path.parent
-        names_a_variant = path.suffix in (".onnx", ".safetensors") and not (root / CONFIG_NAME).exists()
-        return LocalSource(root), path.relative_to(root).as_posix() if names_a_variant else ""
+        names_a_variant = path.suffix in (".onnx", ".safetensors") and not (path.parent / CONFIG_NAME).exists()
+        return root, path.relative_to(root).as_posix() if names_a_variant else ""
     hub_id = _HUB_ID.fullmatch(text)
     # A folder named after the owner often holds a user's downloads, so only the longer path proves a typing slip.
     if not hub_id or os.path.isdir(hub_id["repo"]):  # noqa: PTH112
         raise InputError(f"There is no folder {text}. Check the path, or give a Hub id such as owner/name.")
+    return hub_id["repo"], hub_id["inner"].strip("/")
+
+
+def open_source(given: str) -> tuple[Source, str]:
+    place, wanted = parse_source(given)
+    if isinstance(place, Path):
+        return LocalSource(place), wanted
     from engine.folders.hub import HubSource  # Slow to import, and not needed for a folder.
 
-    return HubSource(hub_id["repo"]), hub_id["inner"].strip("/")
+    return HubSource(place), wanted
 
 
 def _is_graph_folder(path: Path) -> bool:

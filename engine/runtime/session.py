@@ -84,6 +84,9 @@ def _options(settings: SessionSettings, load: LoadOptions) -> Any:
         profiles.mkdir(parents=True, exist_ok=True)
         options.enable_profiling = True
         options.profile_file_prefix = str(profiles / (Path(settings.profile_prefix).stem or "profile"))
+    if options.intra_op_num_threads > default_threads():
+        # Idle threads would spin on the cores that the busy ones need.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     for key, value in settings.entries.items():
         options.add_session_config_entry(key, value)
     return options

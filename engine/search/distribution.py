@@ -41,7 +41,7 @@ def make_distribution(
             cuts[penalty.__name__] = np.flatnonzero(alive & (logits == -np.inf))
 
     if cause := greedy_cause(params):
-        best = logits.argmax(keepdims=True)
+        best = np.array([logits.argmax()])
         if cuts is not None:
             cuts[cause] = np.setdiff1d(np.flatnonzero(logits > -np.inf), best, assume_unique=True)
         return Distribution(best, np.zeros(1))

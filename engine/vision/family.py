@@ -59,7 +59,7 @@ class VisionFamily(ABC):
 
 def normalised(image: Image.Image, mean: Sequence[float], deviation: Sequence[float]) -> NDArray[np.float32]:
     """Channels first."""
-    pixels = (np.asarray(image, dtype=np.float32) / 255 - np.float32(mean)) / np.float32(deviation)  # type: ignore[arg-type]
+    pixels = (np.asarray(image, np.float32) / 255 - np.array(mean, np.float32)) / np.array(deviation, np.float32)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1), dtype=np.float32)
 
 

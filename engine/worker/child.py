@@ -1,0 +1,68 @@
+"""The worker process. Its main thread is the only one that calls the model."""
+
+import faulthandler
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from engine.errors import EngineError
+from engine.generator import TextGenerator
+from engine.loading import load_generator, prepare_model
+from engine.request import Interrupt
+from engine.worker.protocol import Cancel, Command, Done, Failed, Load, LoadedModel, Prepare
+
+
+class Child:
+    def __init__(self, pipe: "Connection[Any, Any]") -> None:
+        self._pipe = pipe
+        self._sending = threading.Lock()
+        self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+        self._interrupt = Interrupt()
+        self._generator: TextGenerator | None = None
+
+    def serve(self) -> None:
+        # Ctrl+C reaches the whole console, and it is the parent's to act on.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        if sys.stderr:
+            faulthandler.enable()
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            command = self._commands.get()
+            try:
+                self._send(Done(self._carry_out(command)))
+            except EngineError as error:
+                self._send(Failed(error))
+            except Exception as error:
+                traceback.print_exc()
+                self._send(Failed(EngineError(f"The engine failed with {error!r}. The terminal has the details.")))
+
+    def _carry_out(self, command: Command) -> object:
+        if isinstance(command, Prepare):
+            return prepare_model(command.options, self._send)
+        if isinstance(command, Load):
+            self._generator = load_generator(command.folder, command.options, self._interrupt, self._send)
+            return LoadedModel(command.options, command.folder, self._generator.network.provider)
+        assert self._generator
+        for event in self._generator.generate(command):
+            self._send(event)
+        return None
+
+    def _listen(self) -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                message = self._pipe.recv()
+                self._interrupt.set(isinstance(message, Cancel))
+                if not isinstance(message, Cancel):
+                    self._commands.put(message)
+        os._exit(0)  # The pipe closes when the parent ends, however it ends.
+
+    def _send(self, message: object) -> None:
+        # Download progress comes from the Hub client's threads.
+        with self._sending, suppress(OSError):
+            self._pipe.send(message)
