@@ -1,0 +1,157 @@
+"""The Chat tab."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import gradio as gr
+
+from engine import InputError
+from engine.folders.catalogue import DEFAULT_VISION_MODEL
+from engine.request import LoadOptions
+from playground.chat import Chat
+from playground.views.draft import draft_panel
+from playground.views.parts import notice
+from playground.views.transcript import transcript, welcome
+from playground.wiring import Action, Updates, Wiring
+
+# Faster than this, the browser falls behind in a long chat.
+_FRAME_SECONDS = 0.08
+_ACTIONS = (
+    *("example", "switch-to-vision", "restore", "retry", "continue", "undo"),
+    *("edit", "send-edit", "cancel-edit", "previous", "next"),
+)
+Draft = dict[str, Any] | None
+
+
+class ChatTab:
+    def __init__(self, wiring: Wiring) -> None:
+        self._client, self._visit = wiring.client, wiring.visit
+        with gr.Column(elem_id="chat-column"):
+            self._welcome = gr.HTML(welcome(False), elem_id="welcome", apply_default_css=False)
+            # The views escape everything, and Gradio's own sanitiser would drop text that looks like a tag.
+            self._chatbot = gr.Chatbot(
+                elem_id="chat",
+                show_label=False,
+                height=None,
+                buttons=[],
+                render_markdown=False,
+                sanitize_html=False,
+                latex_delimiters=[],
+                feedback_options=None,
+            )
+            self._panel = gr.HTML(elem_id="draft-panel", elem_classes="pg-optional", apply_default_css=False)
+            with gr.Row(elem_id="composer"):
+                self._box = gr.MultimodalTextbox(
+                    elem_id="message",
+                    label="Message",
+                    show_label=False,
+                    placeholder="Type a message; paste or drop pictures",
+                    file_count="multiple",
+                    max_plain_text_length=10**9,
+                    max_lines=8,
+                    autofocus=True,
+                )
+                self._stop = gr.Button("Stop", variant="stop", interactive=False, scale=0, min_width=76)
+                clear = gr.Button("New chat", scale=0, min_width=104)
+
+        shown = [self._welcome, self._chatbot, self._stop]
+        changed = [*shown, self._panel, self._box]
+        events = [
+            wiring.on([self._box.submit], self._send, [self._box], changed, trigger_mode="once"),
+            wiring.on([wiring.actions(*_ACTIONS)], self._act, [self._box], changed, trigger_mode="once"),
+            wiring.on([wiring.epoch.change], lambda tab: self._view(self._visit(tab).chat), outputs=shown),
+        ]
+        wiring.stream_after(events, self._follow, shown)
+        wiring.on([self._stop.click], lambda tab: self._visit(tab).chat.stop(wait=False))
+        wiring.on([clear.click], lambda tab: self._attempt(tab, Chat.clear), outputs=changed)
+
+        # The box changes with every key, and only a change of files is worth a call to the server.
+        files = gr.Textbox(visible="hidden")
+        self._box.change(None, self._box, files, js="(draft) => (draft?.files ?? []).map((file) => file.path).join()")
+        wiring.on([files.change, wiring.epoch.change], self._preview, [self._box], [self._panel])
+
+    def _view(self, chat: Chat) -> Updates:
+        return {
+            self._welcome: "" if chat.conversation.last else welcome(chat.can_restore),
+            self._chatbot: transcript(chat.conversation, chat.editing),
+            self._stop: gr.update(interactive=chat.is_replying),
+        }
+
+    def _attempt(self, tab: str, action: Callable[[Chat], Updates | None]) -> Updates:
+        """A refusal shows above the box, and leaves the box and the chat as they were."""
+        chat = self._visit(tab).chat
+        with chat.lock:
+            try:
+                updates = action(chat) or {}
+            except InputError as error:
+                updates = {self._panel: notice(str(error), "error")}
+            return self._view(chat) | updates
+
+    def _preview(self, tab: str, draft: Draft) -> str:
+        visit, client = self._visit(tab), self._client
+        try:
+            attachments = visit.chat.attachments(draft["files"] if draft else [])
+        except InputError as error:
+            return notice(str(error), "error")
+        folder = client.model.folder if client.model and not self._vision_is_coming() else None
+        return draft_panel(attachments, folder, visit.settings.params, offer_vision=self._needs_vision(draft))
+
+    def _vision_is_coming(self) -> bool:
+        opening = self._client.opening
+        return self._client.is_opening and opening is not None and opening.options.model == DEFAULT_VISION_MODEL
+
+    def _needs_vision(self, draft: Draft) -> bool:
+        model = self._client.model
+        return bool(draft and draft["files"]) and not (model and model.folder.vision) and not self._vision_is_coming()
+
+    def _send(self, tab: str, draft: Draft) -> Updates:
+        def send(chat: Chat) -> Updates:
+            if self._needs_vision(draft):
+                return {self._panel: self._preview(tab, draft)}
+            if draft and (draft["text"].strip() or draft["files"]):
+                chat.send(draft["text"], draft["files"])
+            return {self._box: None, self._panel: ""}
+
+        return self._attempt(tab, send)
+
+    def _act(self, tab: str, draft: Draft, event: gr.EventData) -> Updates:
+        action = Action.of(event)
+        if action.name != "switch-to-vision":
+            return self._attempt(tab, lambda chat: self._apply(chat, action, draft))
+        self._client.open(LoadOptions(DEFAULT_VISION_MODEL))
+        return self._send(tab, draft) if draft and draft["text"].strip() else {self._panel: self._preview(tab, draft)}
+
+    def _apply(self, chat: Chat, action: Action, draft: Draft) -> Updates:
+        turn = chat.conversation.find(int(action.subject)) if action.subject.isdecimal() else None
+        match action.name:
+            case "example":
+                chat.send(action.subject)
+            case "restore":
+                chat.restore()
+            case "undo" if undone := chat.undo():
+                draft = draft or {"text": "", "files": []}
+                text = "\n".join(filter(None, [undone.text, draft["text"]]))
+                return {self._box: {"text": text, "files": [*(a.upload for a in undone.attachments), *draft["files"]]}}
+            case "retry" if turn:
+                chat.retry(turn)
+            case "continue" if turn:
+                chat.resume(turn)
+            case "edit" | "cancel-edit":
+                chat.editing = (turn, turn.text) if turn else None
+            case "send-edit" if turn:
+                chat.edit(turn, action.text)
+            case "previous" | "next" if turn:
+                chat.show_version(turn, 1 if action.name == "next" else -1)
+        return {} if draft and draft["files"] else {self._panel: ""}
+
+    async def _follow(self, tab: str) -> AsyncIterator[Updates]:
+        """Streams the reply to the page, until it ends or a newer stream takes over."""
+        visit = self._visit(tab)
+        me = visit.follower = object()
+        while visit.follower is me:
+            is_replying = visit.chat.is_replying
+            yield self._view(visit.chat)
+            if not is_replying:
+                return
+            await asyncio.sleep(_FRAME_SECONDS)

@@ -1,0 +1,88 @@
+"""Stream one reply to stdout."""
+
+import argparse
+import json
+import sys
+from dataclasses import fields
+from typing import Any
+
+from engine import Delta, Finished, InputError, Progress, Started
+from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from engine.model import Prompt, make_request
+from engine.request import LoadOptions
+from engine.storage import user_path
+from engine.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
+from engine.worker.client import WorkerClient
+from playground.commands import shared
+from playground.wording import count, describe_ending
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model_flag(parser)
+    shared.add_provider_flag(parser)
+    parser.add_argument("--threads", metavar="N", type=int, help="default: one for each core")
+    shared.add_params_flags(parser)
+    parser.add_argument("--image", metavar="FILE", action="append", default=[], help="attach a picture")
+    parser.add_argument("--raw", action="store_true", help="skip the chat template")
+    parser.add_argument("--input-ids", metavar="FILE", help="a JSON list of token ids, in place of PROMPT")
+    parser.add_argument("--json", action="store_true", help="print one JSON object at the end instead")
+    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="read from stdin if left out")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    params = shared.read_params(arguments)
+    request = make_request(_read_prompt(arguments), params, arguments.image, arguments.raw)
+    default_model = DEFAULT_VISION_MODEL if arguments.image else DEFAULT_MODEL
+    model = default_model if arguments.model is None else arguments.model
+    line = shared.ProgressLine()
+    with WorkerClient() as client:
+        line.follow(client.open(LoadOptions(model, arguments.provider, arguments.threads)))
+        assert client.model
+        shared.print_notes(client.model.folder.notes)
+        has_text = False
+        for event in client.submit(request):
+            if isinstance(event, Progress) and not has_text:
+                line(event)
+                continue
+            line.clear()
+            if isinstance(event, Started):
+                shared.print_notes(event.notes)
+            elif isinstance(event, Delta) and not arguments.json:
+                print(event.text, end="", flush=True)
+                has_text = True
+            elif isinstance(event, Finished):
+                _print_result(event, arguments.json)
+
+
+def _read_prompt(arguments: argparse.Namespace) -> Prompt:
+    if arguments.input_ids is not None:
+        if arguments.prompt is not None:
+            raise InputError("Both PROMPT and --input-ids were given. Leave one out.")
+        path = user_path(arguments.input_ids)
+        ids = parse_json(read_text(path, MAX_CONFIG_BYTES), path)
+        if not isinstance(ids, list) or not ids or isinstance(ids[0], dict):
+            raise InputError(f"{path} must hold a JSON list of token ids, such as [1, 450, 4996].")
+        return ids
+    prompt: str | None = arguments.prompt
+    if prompt in (None, "-") and sys.stdin and not sys.stdin.isatty():
+        prompt = decode_text(sys.stdin.buffer.read())
+        prompt = prompt if arguments.raw else prompt.removesuffix("\n")
+    if not (prompt or arguments.image):
+        raise InputError('There is no prompt. Give it in quotes, as in generate "Why is the sky blue?", or on stdin.')
+    return prompt or ""
+
+
+def _print_result(result: Finished, as_json: bool) -> None:
+    if as_json:
+        record: dict[str, Any] = {field.name: getattr(result, field.name) for field in fields(result)}
+        del record["row"]
+        # With the seed that was drawn, so that these params make this reply again.
+        record["params"] = {**result.params.values, "random_seed": result.seed}
+        print(json.dumps(record))
+        return
+    print(flush=True)
+    print(
+        f"[{count(len(result.token_ids), 'token')}, {result.tokens_per_second:.1f} tokens/s, first after "
+        f"{result.first_token_seconds:.2f} s, seed {result.seed}, {describe_ending(result.finish_reason)}]",
+        file=sys.stderr,
+    )

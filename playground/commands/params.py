@@ -1,0 +1,30 @@
+"""Show the option values in force, and the layer that each comes from."""
+
+import argparse
+import json
+
+from playground.commands import shared
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model_flag(parser)
+    shared.add_params_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    params = shared.read_params(arguments)
+    if arguments.model is not None:
+        from engine.folders.locate import find_model, params_for
+
+        line = shared.ProgressLine()
+        params, notes = params_for(find_model(arguments.model, "cpu"), params, line)
+        line.clear()
+        shared.print_notes(notes)
+    if arguments.json:
+        table = {name: {"value": value, "origin": params.origin(name)} for name, value in params.values.items()}
+        print(json.dumps(table, indent=2))
+        return
+    for name, value in params.values.items():
+        shown = json.dumps(value, ensure_ascii=False)
+        print(f"{name:22}{shown:11} {params.origin(name):10}{params.why_inert(name) or ''}".rstrip())

@@ -1,0 +1,65 @@
+"""Open ONNX Playground in the browser."""
+
+import argparse
+import errno
+import ipaddress
+import socket
+
+from engine import InputError
+from engine.folders.catalogue import DEFAULT_MODEL
+from engine.presets import load_preset
+from engine.request import LoadOptions
+from engine.worker.client import WorkerClient
+from playground.commands import shared
+
+DEFAULT_PORT = 7860
+_PORTS_TO_TRY = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model_flag(parser)
+    shared.add_provider_flag(parser)
+    shared.add_preset_flag(parser)
+    parser.add_argument("--host", metavar="H", default="127.0.0.1", help="a loopback address; default: %(default)s")
+    parser.add_argument("--port", metavar="N", type=int, help=f"default: the first free one from {DEFAULT_PORT}")
+    parser.add_argument("--no-browser", action="store_true", help="do not open a browser window")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    preset = load_preset(arguments.preset)
+    if arguments.model is not None:
+        from engine.folders.locate import parse_source
+
+        parse_source(arguments.model)
+    with listen(arguments.host, arguments.port) as listener, WorkerClient() as client:
+        client.open(LoadOptions(arguments.model or DEFAULT_MODEL, arguments.provider))
+        # Gradio takes seconds to import, and the model loads meanwhile.
+        from playground.server import serve
+
+        serve(client, preset, listener, open_browser=not arguments.no_browser)
+
+
+def listen(host: str, port: int | None) -> socket.socket:
+    address = _loopback_address(host)
+    if port is not None and not 0 <= port <= 65535:
+        raise InputError(f"--port {port} is out of range. Use 1 to 65535, or 0 for any free port.")
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    for candidate in range(DEFAULT_PORT, DEFAULT_PORT + _PORTS_TO_TRY) if port is None else [port]:
+        try:
+            return socket.create_server((address, candidate), family=family)
+        except OSError as error:
+            cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+    raise InputError(f"Cannot listen on port {candidate} of {host}: {cause}. Choose another with --port.")
+
+
+def _loopback_address(host: str) -> str:
+    address = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
+    try:
+        if ipaddress.ip_address(address).is_loopback:
+            return address
+    except ValueError:
+        pass
+    raise InputError(
+        f"--host {host} would let other computers use this one's models and folders. "
+        "Use 127.0.0.1, and an SSH tunnel to reach it from elsewhere."
+    )

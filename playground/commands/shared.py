@@ -1,0 +1,82 @@
+"""Flags and terminal output that several commands share."""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from engine import GeneratorParams, InputError, Progress
+from engine.options import find_option
+from engine.presets import DEFAULT_PRESET
+from engine.request import PROVIDERS
+from engine.worker.client import Opening
+from playground.wording import describe_progress
+
+
+def add_model_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="M", help="a model folder or a Hub id")
+
+
+def add_provider_flag(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
+    parser.add_argument("--provider", type=str.lower, choices=PROVIDERS, default=default, help="where the model runs")
+
+
+def add_preset_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", metavar="NAME|FILE", default=DEFAULT_PRESET, help="default: %(default)s")
+
+
+def add_params_flags(parser: argparse.ArgumentParser) -> None:
+    add_preset_flag(parser)
+    parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="override an option")
+
+
+def read_params(arguments: argparse.Namespace) -> GeneratorParams:
+    overrides: dict[str, Any] = {}
+    for setting in arguments.set:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting} has no value. Write it as KEY=VALUE, such as --set temperature=0.7.")
+        option = find_option(name)
+        value = option.read(text)
+        overrides[option.name] = overrides.get(option.name, ()) + value if isinstance(value, tuple) else value
+    params = GeneratorParams(arguments.preset, **overrides)
+    print_notes(params.preset.notes)
+    return params
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
+class ProgressLine:
+    """One line on stderr, rewritten in place. A log gets a line for each slow phase instead."""
+
+    def __init__(self) -> None:
+        self._width = 0
+        self._phase = ""
+        self._shown_at = 0.0
+
+    def __call__(self, progress: Progress) -> None:
+        is_new, self._phase = progress.phase != self._phase, progress.phase
+        if sys.stderr.isatty():
+            text = describe_progress(progress)
+            print(f"\r{text:{self._width}}", end="", file=sys.stderr, flush=True)
+            self._width = len(text)
+        elif progress.phase in ("downloading", "converting") and (is_new or time.monotonic() > self._shown_at + 10):
+            print(describe_progress(progress), file=sys.stderr, flush=True)
+            self._shown_at = time.monotonic()
+
+    def clear(self) -> None:
+        if self._width:
+            print(f"\r{'':{self._width}}\r", end="", file=sys.stderr, flush=True)
+            self._width = 0
+
+    def follow(self, opening: Opening) -> None:
+        """Until the model is open; raises if it is not."""
+        while not opening.ended.wait(0.1):
+            self(opening.progress)
+        self.clear()
+        if opening.error:
+            raise opening.error

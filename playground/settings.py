@@ -1,0 +1,53 @@
+"""One browser tab's preset and overrides."""
+
+from typing import Any
+
+from engine import GeneratorParams, InputError
+from engine.options import OPTIONS
+from engine.presets import Preset, load_preset, preset_files, save_preset
+from engine.worker.client import WorkerClient
+
+
+class Settings:
+    def __init__(self, client: WorkerClient, preset: Preset) -> None:
+        self._client = client
+        self._first_preset = preset
+        self.preset = preset
+        self.overrides: dict[str, Any] = {}
+        self.refusals: dict[str, str] = {}
+
+    @property
+    def params(self) -> GeneratorParams:
+        """The one source of both what the controls show and what a reply uses."""
+        params, model = GeneratorParams(self.preset, **self.overrides), self._client.model
+        return model.folder.under(params) if model else params
+
+    def preset_names(self) -> list[str]:
+        return list(dict.fromkeys([*preset_files(), self._first_preset.name]))
+
+    def set(self, name: str, given: object) -> None:
+        """A bad value changes nothing, and leaves its reason in `refusals`."""
+        self.refusals.pop(name, None)
+        try:
+            value = OPTIONS[name].read(given)
+        except InputError as error:
+            self.refusals[name] = str(error)
+            return
+        if value != self.params.values[name]:
+            self.overrides[name] = value
+
+    def reset(self, name: str | None = None) -> None:
+        self.overrides = {key: value for key, value in self.overrides.items() if name not in (None, key)}
+        self.refusals.clear()
+
+    def choose_preset(self, name: str) -> None:
+        """Overrides stay on top. A preset that was given as a file has no other place to be found."""
+        self.preset = self._first_preset if name == self._first_preset.name else load_preset(name)
+
+    def save_as(self, name: str) -> None:
+        is_selected = name.strip() == self.preset.name
+        description = self.preset.description if is_selected else ""
+        self.preset = save_preset(name, {**self.preset.values, **self.overrides}, description, overwrite=is_selected)
+        if self.preset.name == self._first_preset.name:
+            self._first_preset = self.preset
+        self.reset()

@@ -1,0 +1,32 @@
+"""The notes around the Config tab's controls."""
+
+import json
+from html import escape
+
+from engine import GeneratorParams
+from engine.options import OPTIONS
+from playground.views.parts import button, notice
+from playground.wording import count
+
+
+def option_note(params: GeneratorParams, name: str, refusal: str = "") -> str:
+    """Where the value comes from, and why it has no effect if it has none."""
+    origin, inert = params.origin(name), params.why_inert(name)
+    label = {"default": "default", "model": "model's config", "preset": "preset", "override": "set by you"}[origin]
+    html = f'<span class="pg-origin {origin}">{label}</span>'
+    if origin == "override":
+        html += button("Reset", "reset-option", name, title=f"Reset {name}")
+    html += "" if OPTIONS[name].in_genai else '<span class="pg-aside">not in onnxruntime-genai</span>'
+    if refusal:
+        in_use = json.dumps(params.values[name], ensure_ascii=False)
+        html += f'<span class="pg-refusal" role="alert">{escape(refusal)} Still using {escape(in_use)}.</span>'
+    elif inert:
+        html += f'<span class="pg-inert">{escape(inert)}</span>'
+    return f'<div class="pg-option-note">{html}</div>'
+
+
+def preset_summary(params: GeneratorParams) -> str:
+    changed = [name for name in OPTIONS if params.origin(name) == "override"]
+    overrides = f"<strong>{count(len(changed), 'override')}</strong> on top: {', '.join(changed)}." if changed else ""
+    notes = "".join(notice(note) for note in params.preset.notes)
+    return f'<div class="pg-summary">{escape(params.preset.description)} {overrides}</div>{notes}'

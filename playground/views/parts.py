@@ -1,0 +1,29 @@
+"""Small pieces that the views share."""
+
+from html import escape
+
+from engine import Progress
+from playground.wording import describe_progress
+
+
+def button(label: str, action: str, subject: object = "", *, kind: str = "quiet", title: str = "") -> str:
+    """page.js sends a click on it to the server as an Action."""
+    named = f' aria-label="{escape(title)}" title="{escape(title)}"' if title else ""
+    return (
+        f'<button type="button" class="pg-button {kind}" data-action="{action}" '
+        f'data-subject="{escape(str(subject))}"{named}>{escape(label)}</button>'
+    )
+
+
+def notice(text: str, kind: str = "note", buttons: str = "") -> str:
+    """`kind` is note, error or offer."""
+    if not text:
+        return ""
+    role = "alert" if kind == "error" else "status"
+    return f'<div class="pg-notice {kind}" role="{role}"><span>{escape(text)}</span>{buttons}</div>'
+
+
+def progress_bar(progress: Progress) -> str:
+    measured = progress.total and progress.phase != "waiting"
+    value = f' value="{progress.done}" max="{progress.total}"' if measured else ""
+    return f'<span class="pg-progress"><progress{value}></progress>{escape(describe_progress(progress))}</span>'

@@ -1,0 +1,107 @@
+"""A chat as the Chatbot component's messages."""
+
+from functools import lru_cache
+from html import escape
+
+from engine.options import greedy_cause
+from playground.conversation import Conversation, Reply, Turn
+from playground.views.markdown import render_markdown
+from playground.views.parts import button, notice, progress_bar
+from playground.wording import count, describe_ending
+
+# Every update of a streaming reply draws the earlier ones again.
+_render_finished = lru_cache(maxsize=512)(render_markdown)
+
+
+def transcript(conversation: Conversation, editing: tuple[Turn, str] | None = None) -> list[dict[str, str]]:
+    path = conversation.path()
+    started = path[-1].reply.started if path else None
+    dropped = conversation.history()[: started.dropped_messages // 2] if started else []
+    blind = started is not None and started.unseen_images > 0
+    messages = []
+    for turn in path:
+        is_last = turn is path[-1]
+        marks = []
+        if turn in dropped:
+            marks.append("Dropped to make room: the model no longer sees this message or its reply.")
+        elif not is_last and not turn.reply.text:
+            marks.append("Left out: this message has no reply, so the model does not see it.")
+        elif blind and turn.attachments:
+            marks.append(f"The model in use cannot see {'these pictures' if turn.attachments[1:] else 'this picture'}.")
+        draft = editing[1] if editing and editing[0] is turn else None
+        faded = " faded" if turn in dropped else ""
+        sides = {
+            "user": _message(turn, marks, draft),
+            "assistant": _reply(turn, conversation.versions(turn), is_last),
+        }
+        for role, html in sides.items():
+            # The Chatbot strips indentation from the lines of a message, so it is given only one.
+            content = f'<div class="pg-{role}{faded}">{html}</div>'.replace("\n", "&#10;").replace("\t", "&#9;")
+            messages.append({"role": role, "content": content})
+    return messages
+
+
+def _message(turn: Turn, marks: list[str], draft: str | None) -> str:
+    pictures = "".join(f'<img src="{item.thumbnail}" alt="{escape(item.picture.name)}">' for item in turn.attachments)
+    html = f'<div class="pg-pictures">{pictures}</div>' if pictures else ""
+    if draft is not None:
+        buttons = button("Cancel", "cancel-edit") + button("Send", "send-edit", turn.number, kind="primary")
+        field = f'<textarea aria-label="Edit the message" rows="3">\n{escape(draft)}</textarea>'
+        return f'{html}<div class="pg-editor">{field}<div class="pg-actions">{buttons}</div></div>'
+    edit = button("Edit", "edit", turn.number)
+    html += f'<div class="pg-line"><div class="pg-typed">{escape(turn.text)}</div>{edit}</div>'
+    return html + "".join(f'<div class="pg-mark">{mark}</div>' for mark in marks)
+
+
+def _reply(turn: Turn, versions: list[Turn], is_last: bool) -> str:
+    reply = turn.reply
+    # Read once: another thread is filling the reply in.
+    running, progress, text = reply.running, reply.progress, reply.text
+    html = f'<div class="pg-text">{render_markdown(text) if running else _render_finished(text)}</div>'
+    if running:
+        return html + (progress_bar(progress) if progress else "")
+    html += "".join(notice(note) for note in (reply.started.notes if reply.started else ()))
+    html += notice(reply.error, "error")
+    actions = [button("Continue", "continue", turn.number, kind="primary")] if is_last and reply.can_continue else []
+    actions += [button("Copy", "copy", text)] if text else []
+    actions += [button("Retry", "retry", turn.number)] + ([button("Undo", "undo")] if is_last else [])
+    if len(versions) > 1:
+        actions += [
+            button("‹", "previous", turn.number, title="Previous version"),
+            f"<span>{versions.index(turn) + 1} / {len(versions)}</span>",
+            button("›", "next", turn.number, title="Next version"),
+        ]
+    return f'{html}<div class="pg-figures">{_figures(reply)}</div><div class="pg-actions">{"".join(actions)}</div>'
+
+
+def _figures(reply: Reply) -> str:
+    started, finished = reply.started, reply.finished
+    figures = [count(len(reply.token_ids), "token")]
+    if finished and finished.first_token_seconds:
+        figures += [f"{finished.tokens_per_second:.1f} tokens/s"] if finished.tokens_per_second else []
+        figures += [f"first after {finished.first_token_seconds:.2f} s"]
+    if started:
+        pictures = f" ({started.image_tokens:,} for pictures)" if started.image_tokens else ""
+        figures += [count(started.prompt_tokens, "prompt token") + pictures]
+        figures += [f"seed {started.seed}" + (" (unused: greedy)" if greedy_cause(started.params) else "")]
+    figures += ["failed" if reply.error else describe_ending(finished.finish_reason if finished else "cancelled")]
+    figures += [reply.model_name.split("/")[:2][-1]] if reply.model_name else []
+    return " · ".join(f"<span>{escape(figure)}</span>" for figure in figures)
+
+
+def welcome(can_restore: bool) -> str:
+    restore = button("Bring back the last chat", "restore") if can_restore else ""
+    examples = "".join(button(prompt, "example", prompt, kind="card") for prompt in EXAMPLES)
+    return (
+        '<div class="pg-welcome"><h2>Ask the model anything</h2>'
+        "<p>Type a message, or add a picture. The Config tab changes how the next reply is made.</p>"
+        f'<div class="pg-examples">{examples}</div>{restore}</div>'
+    )
+
+
+EXAMPLES = (
+    "Why is the sky blue?",
+    "Write a four-line poem about a lighthouse.",
+    "Write a Python function that reverses a string.",
+    "Suggest five names for a bakery.",
+)

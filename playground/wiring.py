@@ -1,0 +1,63 @@
+"""What the tabs share: the browser tab's id, the clicks on buttons inside views, and how events are declared."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import gradio as gr
+
+from engine.worker.client import WorkerClient
+from playground.visits import Visit, Visits
+
+Updates = dict[Any, Any]
+_PRIVATE: Mapping[str, Any] = MappingProxyType({"show_progress": "hidden", "api_visibility": "private"})
+
+
+@dataclass(frozen=True)
+class Action:
+    """A click on a `views.parts.button`. `text` is that of the editor that the button is in."""
+
+    name: str
+    subject: str
+    text: str
+
+    @classmethod
+    def of(cls, event: gr.EventData) -> "Action":
+        return cls(str(event.name), str(event.subject), str(event.text))
+
+
+class Wiring:
+    def __init__(self, client: WorkerClient, visits: Visits) -> None:
+        self.client = client
+        self._visits = visits
+        self.tab_id = gr.Textbox(visible="hidden")
+        # Changes with the model, and with a restart of the server. Whatever shows either listens to it.
+        self.epoch = gr.Textbox(visible="hidden")
+
+    def visit(self, tab: str) -> Visit:
+        if not tab:
+            raise gr.Error("The page is still loading. Try again in a moment.", print_exception=False)
+        return self._visits[tab]
+
+    def actions(self, *names: str) -> Callable[..., Any]:
+        """An event that fires for these actions."""
+        script = f"playground.onAction({list(names)}, (action) => trigger('submit', action));"
+        event: Callable[..., Any] = gr.HTML(js_on_load=script, elem_classes="pg-unseen").submit
+        return event
+
+    def on(
+        self,
+        triggers: Sequence[Any],
+        handler: Callable[..., Any],
+        inputs: Sequence[Any] = (),
+        outputs: Sequence[Any] = (),
+        **options: Any,
+    ) -> Any:
+        """The handler gets the tab's id first. Gradio's queue is not used: the model has its own."""
+        options = {"queue": False, "trigger_mode": "always_last", **_PRIVATE, **options}
+        return gr.on(list(triggers), handler, [self.tab_id, *inputs], list(outputs), **options)
+
+    def stream_after(self, events: Sequence[Any], handler: Callable[..., Any], outputs: Sequence[Any]) -> None:
+        for event in events:
+            event.then(handler, self.tab_id, list(outputs), concurrency_limit=None, trigger_mode="multiple", **_PRIVATE)

@@ -1,0 +1,39 @@
+"""Plain words for the engine's states, the same on the page and in the terminal."""
+
+from engine import Progress
+from engine.events import FinishReason
+from engine.spelling import byte_size
+
+
+def describe_progress(progress: Progress) -> str:
+    done, total = progress.done, progress.total
+    match progress.phase:
+        case "finding":
+            return "Finding the model"
+        case "downloading":
+            return f"Downloading: {byte_size(done)} of {byte_size(total)}"
+        case "converting":
+            return f"Converting to ONNX: {done / max(total, 1):.0%}"
+        case "loading":
+            return "Loading the model"
+        case "waiting":
+            return f"Waiting for the model: {count(total, 'request')} ahead" if total else "Waiting for the model"
+        case "looking":
+            return f"Looking at {progress.detail}" + (f": part {done + 1} of {total}" if total > 1 else "")
+        case "reading":
+            return f"Reading the prompt: {done:,} of {total:,} tokens"
+    return progress.detail or progress.phase.capitalize()
+
+
+def describe_ending(reason: FinishReason) -> str:
+    return {
+        "eos": "ended naturally",
+        "stop": "ended at a stop string",
+        "length": "cut at max_new_tokens",
+        "context": "cut at the context limit",
+        "cancelled": "stopped",
+    }[reason]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
