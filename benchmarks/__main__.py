@@ -1,0 +1,36 @@
+"""python run.py bench [NAME...]"""
+
+import argparse
+import importlib
+import os
+import platform
+from importlib.metadata import packages_distributions, version
+from pathlib import Path
+
+from benchmarks.common import THREADS
+from run import TOOLS
+
+NAMES = ("decoding", "quality")
+
+
+def processor() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; default: all")
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"there is no benchmark {unknown.pop()}; use {', '.join(NAMES)}")
+    os.environ["ONNX_PLAYGROUND_HOME"] = str(TOOLS / "benchmarks")
+    print(f"{processor()}, {THREADS} threads, onnxruntime {version(packages_distributions()['onnxruntime'][0])}")
+    for name in names:
+        print(f"\n## {name}", flush=True)
+        importlib.import_module(f"benchmarks.{name}").run()
+
+
+if __name__ == "__main__":
+    main()

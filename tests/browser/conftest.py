@@ -1,0 +1,55 @@
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.browser.driver import App, Tab
+from tests.support.needs import chromium
+from tests.support.scripted import scripted_model
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="session")
+def browser():
+    path = chromium()
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def open_tab(browser):
+    """Tabs of one browser window. None may raise a script error, or ask another origin for anything."""
+    context = browser.new_context(viewport={"width": 1366, "height": 768})
+    context.grant_permissions(["clipboard-read", "clipboard-write"])
+    faults = []
+
+    def new(app):
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        own = (app.url, "data:", "blob:")
+        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        page.goto(app.url)
+        return Tab(page)
+
+    yield new
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def start_app(browser):
+    apps = []
+    yield lambda *arguments: apps.append(App(*arguments)) or apps[-1]
+    for app in apps:
+        assert "Traceback" not in app.end()
+
+
+@pytest.fixture(scope="session")
+def looping_app(browser, tmp_path_factory):
+    """Counts to three for ever, slowly, with a config that has Phi's top_k of 1."""
+    search = {"do_sample": True, "top_k": 1, "temperature": 0.6}
+    folder = scripted_model(
+        tmp_path_factory.mktemp("counter"), "one two three ", loops=True, slowness=60, search=search
+    )
+    app = App("--model", folder)
+    yield app
+    assert "Traceback" not in app.end()

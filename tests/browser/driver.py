@@ -1,0 +1,91 @@
+"""The real app in a process of its own, and a person's moves on its page."""
+
+import re
+import subprocess
+import sys
+import tempfile
+
+import psutil
+from playwright.sync_api import expect
+
+from run import ROOT
+
+expect.set_options(timeout=60_000)
+
+
+class App:
+    def __init__(self, *arguments):
+        self._log = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115 - closed in end()
+        command = [sys.executable, ROOT / "app.py", "--no-browser", "--port", "0", *map(str, arguments)]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, text=True)
+        announced = re.search(r"http://\S+", self.process.stdout.readline())
+        assert announced, self.end()
+        self.url = announced[0]
+
+    def workers(self):
+        children = psutil.Process(self.process.pid).children(recursive=True)
+        return [child for child in children if child.status() != "zombie" and "spawn_main" in " ".join(child.cmdline())]
+
+    def end(self):
+        """Returns what the app wrote to stderr."""
+        self.process.kill()
+        self.process.communicate()
+        with self._log:
+            self._log.seek(0)
+            return self._log.read()
+
+
+class Tab:
+    def __init__(self, page):
+        self.page = page
+        self.box = page.locator("#message textarea")
+        self.messages = page.locator("#chat .pg-user")
+        self.replies = page.locator("#chat .pg-text")
+        self.figures = page.locator("#chat .pg-figures")
+        self.panel = page.locator("#draft-panel")
+        self.banner = page.locator("#banner")
+        self.status = page.locator("#status")
+
+    def ready(self, model="context"):
+        expect(self.status).to_contain_text(model, timeout=240_000)
+        return self
+
+    def go(self, name):
+        self.page.get_by_role("tab", name=name).click()
+
+    def press(self, name):
+        self.page.get_by_role("button", name=name, exact=True).last.click()
+
+    def send(self, text):
+        self.go("Chat")
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def ask(self, text):
+        """Sends, and returns the finished reply."""
+        count = self.messages.count()
+        self.send(text)
+        return self.finished(count + 1)
+
+    def finished(self, count):
+        expect(self.figures).to_have_count(count)
+        return self.replies.last.inner_text()
+
+    def attach(self, *paths):
+        self.page.locator("#message input[type=file]").set_input_files(paths)
+        expect(self.page.locator("#message .thumbnail-item")).to_have_count(len(paths))
+
+    def field(self, option):
+        return self.page.locator(f"#{option} :is(input:not([type=range]), textarea)")
+
+    def note(self, option):
+        return self.page.locator(f"#{option}-note")
+
+    def set(self, option, value, *, slider=False):
+        self.go("Config")
+        (self.page.locator(f"#{option} input[type=range]") if slider else self.field(option)).fill(str(value))
+        expect(self.note(option)).to_contain_text("set by you")
+
+    def choose(self, dropdown, option):
+        self.page.locator(f"#{dropdown} input").click()
+        self.page.get_by_role("option", name=option).first.click()

@@ -1,0 +1,59 @@
+import shutil
+
+import pytest
+
+import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
+from tests.support import real, tiny
+from tests.support.hub import MockHub
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _never_the_users_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ONNX_PLAYGROUND_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("ONNX_PLAYGROUND_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def tiny_text(tmp_path_factory):
+    return tiny.tiny_model(tmp_path_factory.mktemp("tiny") / "text")
+
+
+@pytest.fixture(scope="session")
+def tiny_vision(tmp_path_factory):
+    return tiny.tiny_model(tmp_path_factory.mktemp("tiny") / "vision", vision=True)
+
+
+@pytest.fixture
+def own_copy(tiny_text, tmp_path):
+    """A tiny model that the test may change."""
+    return shutil.copytree(tiny_text, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def converted(tmp_path_factory):
+    """Converts a real model, once for each precision and provider."""
+    root = tmp_path_factory.mktemp("converted")
+
+    def folder(repo, precision, provider="cpu"):
+        out = root / f"{repo.split('/')[1]}-{precision}-{provider}"
+        return out if out.exists() else tiny.convert(real.download(repo).root, out, precision, provider)
+
+    yield folder
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    server = MockHub()
+    monkeypatch.setenv("HF_ENDPOINT", server.url)
+    yield server
+    server.flowing.set()
+    server.shutdown()
+    server.server_close()

@@ -1,0 +1,72 @@
+"""A stand-in for the Hugging Face Hub on loopback, which the real client talks to."""
+
+import hashlib
+import json
+import re
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+REVISION = "ab" * 20
+
+
+class MockHub(ThreadingHTTPServer):
+    """A file given as a number is a decoy of that size. With `flowing` cleared, weights stall half way."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos = {}
+        self.requests = []
+        self.downloads = []
+        self.flowing = threading.Event()
+        self.flowing.set()
+        self.is_down = False
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def add(self, repo, folder, under="", decoys=None):
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        self.repos.setdefault(repo, {}).update({f"{under}/{name}".lstrip("/"): data for name, data in files.items()})
+        self.repos[repo].update(decoys or {})
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, path = self.server, unquote(urlsplit(self.path).path)
+        hub.requests.append(path)
+        if hub.is_down:
+            return
+        found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(tree|resolve)/\w+/?(.*))?", path)
+        files = hub.repos.get(found[1]) if found else None
+        if files is None:
+            self._answer(b"{}", 404, {"X-Error-Code": "RepoNotFound"})
+        elif found[2] == "resolve":
+            data = files[found[3]]
+            hub.downloads += [found[3]] if self.command == "GET" else []
+            self._answer(data, 200, {"X-Repo-Commit": REVISION, "ETag": hashlib.sha1(data).hexdigest()})
+        elif found[2] == "tree":
+            sizes = {name: data if isinstance(data, int) else len(data) for name, data in files.items()}
+            tree = [{"type": "file", "path": name, "size": size, "oid": "0"} for name, size in sizes.items()]
+            self._answer(json.dumps(tree).encode())
+        else:
+            self._answer(json.dumps({"id": found[1], "sha": REVISION}).encode())
+
+    do_HEAD = do_GET
+
+    def _answer(self, body, status=200, headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            with suppress(OSError):
+                self.wfile.write(body[: len(body) // 2])
+                if self.path.endswith((".safetensors", ".data")):
+                    self.server.flowing.wait()
+                self.wfile.write(body[len(body) // 2 :])
+
+    def log_message(self, *details):
+        pass

@@ -1,0 +1,44 @@
+"""What some tests need from outside. On a user's machine they skip without it; in CI they fail."""
+
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from run import ROOT, TOOLS, python_in
+
+
+def need(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def shared_configs():
+    folder = ROOT.parent / "shared" / "configs"
+    need(folder.is_dir(), "needs the published config files in ../shared/configs")
+    return folder
+
+
+def chromium():
+    names = ("chromium", "chromium-browser", "google-chrome", "chrome", "msedge")
+    path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+    need(path, "needs Chromium on PATH, or its path in CHROMIUM")
+    return path
+
+
+def oracle(script, *jobs, environment="oracle"):
+    """Runs a script of tests/oracle on some jobs, each a function's name and its arguments."""
+    python = python_in(TOOLS / environment)
+    need(python.exists(), "needs the oracles: python run.py test --full")
+    result = subprocess.run(
+        [python, ROOT / "tests" / "oracle" / f"{script}.py"],
+        input=json.dumps(jobs, default=lambda value: str(value) if isinstance(value, Path) else value.tolist()),
+        capture_output=True,
+        text=True,
+        env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+    )
+    assert result.returncode == 0, result.stderr[-4000:]
+    return json.loads(result.stdout.splitlines()[-1])
