@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -23,11 +24,19 @@ def python_in(environment: Path) -> Path:
     return environment / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
+def stamp_name(content: bytes) -> str:
+    return f"installed-{hashlib.sha256(content).hexdigest()[:16]}"
+
+
+def install(python: Path, *arguments: str) -> None:
+    if subprocess.call([str(python), "-m", "pip", "install", "--quiet", *arguments], stdout=sys.stderr):
+        sys.exit("Could not install the packages. Check the network, then run this again.")
+
+
 def set_up(environment: Path, *requirements: str) -> Path:
     """Installs only when the requirements have changed, so that a second start needs no network."""
     python = python_in(environment)
-    content = b"".join((ROOT / name).read_bytes() for name in requirements)
-    stamp = environment / f"installed-{hashlib.sha256(content).hexdigest()[:16]}"
+    stamp = environment / stamp_name(b"".join((ROOT / name).read_bytes() for name in requirements))
     if stamp.exists() and python.exists():
         return python
     print(f"Setting up {environment}. This takes a minute or two, once.", file=sys.stderr, flush=True)
@@ -35,15 +44,24 @@ def set_up(environment: Path, *requirements: str) -> Path:
     is_usable = python.exists() and any(python.parent.glob("pip*"))
     if not is_usable and subprocess.call([sys.executable, "-m", "venv", "--clear", str(environment)]):
         sys.exit("Could not make a virtual environment. On Debian or Ubuntu, install python3-venv first.")
-    files = [f"--requirement={ROOT / name}" for name in requirements]
-    if subprocess.call([str(python), "-m", "pip", "install", "--quiet", *files], stdout=sys.stderr):
-        sys.exit("Could not install the packages. Check the network, then run this again.")
+    install(python, *(f"--requirement={ROOT / name}" for name in requirements))
     stamp.touch()
     return python
 
 
+def set_up_overlay(python: Path, name: str) -> None:
+    """Other versions of a few packages, for a test to put on PYTHONPATH over an environment's own."""
+    requirements, folder = ROOT / "tests" / "overlays" / f"{name}.txt", TOOLS / name
+    stamp = folder / stamp_name(requirements.read_bytes() + sys.version.encode())
+    if not stamp.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        install(python, "--no-deps", f"--target={folder}", f"--requirement={requirements}")
+        stamp.touch()
+
+
 def set_up_oracles() -> None:
-    set_up(TOOLS / "oracle", "tests/oracle/requirements.txt")
+    python = set_up(TOOLS / "oracle", "tests/oracle/requirements.txt")
+    set_up_overlay(python, "optimum")
 
 
 def test(arguments: list[str]) -> int:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from benchmarks.common import converted, passage_ids
 from engine.events import ignore_progress
-from engine.folders.catalogue import CONVERTED
+from engine.folders.catalogue import SMALL_MODELS
 from engine.loading import load_generator, prepare_model
 from engine.request import Interrupt, LoadOptions
 from engine.search.divergence import mean_kl
@@ -20,7 +20,7 @@ def passage_logits(folder: Path) -> NDArray[np.float32]:
 
 
 def run() -> None:
-    for repo in CONVERTED:
+    for repo in (item.repo for item in SMALL_MODELS):
         exact = passage_logits(converted(repo, "fp32"))
         scores = {
             precision: mean_kl(exact, passage_logits(converted(repo, precision))) for precision in ("int8", "int4")

@@ -26,6 +26,8 @@ class TextGenerator:
         self.network = Network(folder, load, interrupt)
         self.prompts = PromptBuilder(folder, self.tokenizer, self.network.vocab_size)
         self.reader = Reader(self.network, FeatureCache(self.prompts.family, self.network.encode_image))
+        more_ends = map(self.tokenizer.token_id, self.prompts.family.more_end_tokens if self.prompts.family else ())
+        self._end_ids = (*folder.end_ids, *filter(None, more_ends))
 
     def generate(self, request: Request) -> Generator[Event, None, None]:
         began = time.perf_counter()
@@ -35,7 +37,7 @@ class TextGenerator:
         self.prompts.check_ids(start)
         prompt = self.prompts.build(request, all_params[0], len(start))
         rows = [
-            Row(index, params, prompt, self.tokenizer, self.folder.end_ids, self.prompts.limit(params))
+            Row(index, params, prompt, self.tokenizer, self._end_ids, self.prompts.limit(params))
             for index, params in enumerate(all_params)
         ]
         yield Started(

@@ -8,7 +8,7 @@ import yaml
 
 from engine.errors import InputError
 from engine.spelling import squash
-from engine.textfiles import parse_json
+from engine.textfiles import document, parse_json
 
 _SHAPE = "Write one `option: value` on each line, with a space after the colon."
 # The other top-level blocks of a genai_config.json.
@@ -24,6 +24,7 @@ class Entry(NamedTuple):
 
 def read_entries(text: str, source: object) -> list[Entry]:
     """The settings at the top level and under `search`. An empty value sets nothing."""
+    text = document(text, source)
     if re.match(r"(\s|//.*\n|#.*\n|/\*[\s\S]*?\*/)*+\{\s*[\"'“/#]", text):
         entries = _json_entries(parse_json(text, source), source)
     else:

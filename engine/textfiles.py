@@ -52,8 +52,17 @@ def read_text(path: Path, max_bytes: int) -> str:
     return decode_text(data)
 
 
+def document(text: str, source: object) -> str:
+    """The content of a config, without the code fence that comes along when it is copied from a web page."""
+    if not text.strip():
+        raise InputError(f"{source} is empty. Restore its content, or choose another file.")
+    fenced = re.fullmatch(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", text, re.DOTALL)
+    return fenced[1] + fenced[2] if fenced else text
+
+
 def parse_json(text: str, source: object, notes: list[str] | None = None) -> Any:
     """JSON, forgiving what hand edits leave: comments, trailing commas, other quotes, True and False."""
+    text = document(text, source)
     try:
         try:
             return json.loads(text)

@@ -25,8 +25,8 @@ Draft = dict[str, Any] | None
 
 
 class ChatTab:
-    def __init__(self, wiring: Wiring) -> None:
-        self._client, self._visit = wiring.client, wiring.visit
+    def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
+        self._client, self._visits = wiring.client, wiring.visits
         with gr.Column(elem_id="chat-column"):
             self._welcome = gr.HTML(welcome(False), elem_id="welcome", apply_default_css=False)
             # The views escape everything, and Gradio's own sanitiser would drop text that looks like a tag.
@@ -60,16 +60,16 @@ class ChatTab:
         events = [
             wiring.on([self._box.submit], self._send, [self._box], changed, trigger_mode="once"),
             wiring.on([wiring.actions(*_ACTIONS)], self._act, [self._box], changed, trigger_mode="once"),
-            wiring.on([wiring.epoch.change], lambda tab: self._view(self._visit(tab).chat), outputs=shown),
+            wiring.on([wiring.epoch.change], lambda tab: self._view(self._visits[tab].chat), outputs=shown),
         ]
         wiring.stream_after(events, self._follow, shown)
-        wiring.on([self._stop.click], lambda tab: self._visit(tab).chat.stop(wait=False))
+        wiring.on([self._stop.click], lambda tab: self._visits[tab].chat.stop(wait=False))
         wiring.on([clear.click], lambda tab: self._attempt(tab, Chat.clear), outputs=changed)
 
         # The box changes with every key, and only a change of files is worth a call to the server.
         files = gr.Textbox(visible="hidden")
         self._box.change(None, self._box, files, js="(draft) => (draft?.files ?? []).map((file) => file.path).join()")
-        wiring.on([files.change, wiring.epoch.change], self._preview, [self._box], [self._panel])
+        wiring.on([files.change, tab.select, wiring.epoch.change], self._preview, [self._box], [self._panel])
 
     def _view(self, chat: Chat) -> Updates:
         return {
@@ -80,7 +80,7 @@ class ChatTab:
 
     def _attempt(self, tab: str, action: Callable[[Chat], Updates | None]) -> Updates:
         """A refusal shows above the box, and leaves the box and the chat as they were."""
-        chat = self._visit(tab).chat
+        chat = self._visits[tab].chat
         with chat.lock:
             try:
                 updates = action(chat) or {}
@@ -89,7 +89,7 @@ class ChatTab:
             return self._view(chat) | updates
 
     def _preview(self, tab: str, draft: Draft) -> str:
-        visit, client = self._visit(tab), self._client
+        visit, client = self._visits[tab], self._client
         try:
             attachments = visit.chat.attachments(draft["files"] if draft else [])
         except InputError as error:
@@ -147,7 +147,7 @@ class ChatTab:
 
     async def _follow(self, tab: str) -> AsyncIterator[Updates]:
         """Streams the reply to the page, until it ends or a newer stream takes over."""
-        visit = self._visit(tab)
+        visit = self._visits[tab]
         me = visit.follower = object()
         while visit.follower is me:
             is_replying = visit.chat.is_replying

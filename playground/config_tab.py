@@ -18,8 +18,8 @@ _COLUMNS = (("Sampling",), ("Repetition", "Length"), ("Prompt", "Pictures"))
 
 
 class ConfigTab:
-    def __init__(self, wiring: Wiring) -> None:
-        self._visit = wiring.visit
+    def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
+        self._visits = wiring.visits
         with gr.Row(elem_classes="pg-toolbar"):
             self._preset = gr.Dropdown(
                 label="Preset", elem_id="preset", filterable=False, interactive=True, scale=2, container=False
@@ -43,6 +43,7 @@ class ConfigTab:
         for control in self._controls.values():
             # Unprocessed, so that the option's own check decides and explains, not the slider's.
             wiring.on(control.edits, partial(self._edit, control), [control.component], notes, preprocess=False)
+        wiring.on([tab.select], self._list_presets, outputs=[self._preset])
         wiring.on([wiring.epoch.change], lambda tab: self._attempt(tab, lambda _: None), outputs=everything)
         wiring.on([self._preset.input], self._choose, [self._preset], everything, preprocess=False)
         wiring.on([reset.click], lambda tab: self._attempt(tab, Settings.reset), outputs=everything)
@@ -64,13 +65,13 @@ class ConfigTab:
 
     def _edit(self, control: Control, tab: str, shown: Any) -> Updates:
         """Leaves the control alone, or a slow answer would pull it from under the user's hand."""
-        settings = self._visit(tab).settings
+        settings = self._visits[tab].settings
         settings.set(control.option.name, control.read(shown))
         return self._annotations(settings)
 
     def _attempt(self, tab: str, action: Callable[[Settings], str | None]) -> Updates:
         """Then shows every value in force, with the action's message or its refusal."""
-        settings = self._visit(tab).settings
+        settings = self._visits[tab].settings
         try:
             message = notice(action(settings) or "")
         except EngineError as error:
@@ -80,6 +81,10 @@ class ConfigTab:
         controls = {control.component: control.show(values[name]) for name, control in self._controls.items()}
         presets = gr.update(choices=settings.preset_names(), value=settings.preset.name)
         return self._annotations(settings, message) | controls | {self._preset: presets}
+
+    def _list_presets(self, tab: str) -> Any:
+        """Another tab or an editor may have added one."""
+        return gr.update(choices=self._visits[tab].settings.preset_names())
 
     def _choose(self, tab: str, name: str) -> Updates:
         return self._attempt(tab, lambda settings: settings.choose_preset(name))

@@ -1,18 +1,90 @@
 """The Models tab."""
 
+from collections.abc import Callable
+from typing import Any
+
 import gradio as gr
 
+from engine import EngineError, InputError
+from engine.folders.locate import parse_source
+from engine.folders.stored import delete_stored, stored_models
 from engine.request import LoadOptions
-from playground.wiring import Wiring
+from playground.load_form import LoadForm
+from playground.recents import recent_models
+from playground.views.models import catalogue_list, loaded_card, recent_list, stored_list
+from playground.views.parts import notice
+from playground.wiring import Action, Updates, Wiring
 
 
 class ModelsTab:
-    def __init__(self, wiring: Wiring) -> None:
+    def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
         self._client = wiring.client
         with gr.Row(elem_classes="pg-toolbar"):
-            source = gr.Textbox(label="Model folder or Hub id", max_lines=1, scale=4)
-            load = gr.Button("Open", variant="primary", scale=0)
-        wiring.on([load.click, source.submit], self._open, [source])
+            source = gr.Textbox(
+                label="Model folder or Hub id",
+                placeholder="A model folder on this computer, or a Hub id such as owner/name",
+                max_lines=1,
+                container=False,
+            )
+            open_button = gr.Button("Open", variant="primary", scale=0, min_width=100)
+            reload_button = gr.Button("Reload with these settings", scale=0, min_width=240)
+        self._form = LoadForm()
+        self._message = gr.HTML(elem_id="models-message", elem_classes="pg-optional", apply_default_css=False)
+        with gr.Row():
+            with gr.Column(min_width=340):
+                self._own = gr.HTML(elem_id="own-models", apply_default_css=False)
+            with gr.Column(min_width=340):
+                self._catalogue = gr.HTML(elem_id="catalogue", apply_default_css=False)
 
-    def _open(self, tab: str, source: str) -> None:
-        self._client.open(LoadOptions(source))
+        fields, lists = self._form.fields, [self._message, self._own, self._catalogue]
+        wiring.on([open_button.click, source.submit], self._open, [source, *fields], lists)
+        wiring.on([reload_button.click], self._reload, fields, lists)
+        wiring.on([wiring.actions("open", "open-recent", "unload", "delete")], self._act, fields, lists)
+        wiring.on([tab.select], lambda _: self._own_models(), outputs=[self._own])
+        wiring.on([wiring.epoch.change], self._sync, outputs=[*lists, *fields])
+        wiring.on([self._form.provider.change], self._show_catalogue, [self._form.provider], [self._catalogue])
+
+    def _sync(self, tab: str) -> Updates:
+        opening = self._client.opening
+        options = opening.options if opening else LoadOptions("")
+        catalogue = self._show_catalogue(tab, options.provider)
+        return self._attempt(lambda: None) | self._form.show(options) | {self._catalogue: catalogue}
+
+    def _show_catalogue(self, tab: str, provider: str) -> str:
+        return catalogue_list("cpu" if provider == "auto" else provider)
+
+    def _attempt(self, action: Callable[[], object]) -> Updates:
+        try:
+            action()
+            message = ""
+        except EngineError as error:
+            message = notice(str(error), "error")
+        return {self._message: message, self._own: self._own_models()}
+
+    def _own_models(self) -> str:
+        return loaded_card(self._client.model) + recent_list(recent_models()) + stored_list(stored_models())
+
+    def _open(self, tab: str, source: str, *values: Any) -> Updates:
+        def open_source() -> None:
+            parse_source(source or "")
+            self._client.open(self._form.read(source, values))
+
+        return self._attempt(open_source)
+
+    def _reload(self, tab: str, *values: Any) -> Updates:
+        latest = self._client.model or self._client.opening
+        return self._open(tab, latest.options.model if latest else "", *values)
+
+    def _act(self, tab: str, event: gr.EventData, *values: Any) -> Updates:
+        action = Action.of(event)
+        if action.name == "open":
+            return self._open(tab, action.subject, *values)
+        if action.name == "open-recent":
+            chosen = [options for options in recent_models() if options.model == action.subject]
+            return self._attempt(lambda: chosen and self._client.open(chosen[0]))
+        return self._attempt(self._client.unload if action.name == "unload" else lambda: self._delete(action.subject))
+
+    def _delete(self, key: str) -> None:
+        if self._client.is_opening:
+            raise InputError("A model is being opened, and may need these files. Wait for it, or cancel it first.")
+        delete_stored(key, self._client.model.folder.path if self._client.model else None)

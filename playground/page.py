@@ -1,5 +1,6 @@
 """The page: a status line above the tabs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,12 +37,10 @@ def build_page(client: WorkerClient, visits: Visits) -> gr.Blocks:
         banner = gr.HTML(elem_id="banner", elem_classes="pg-optional", apply_default_css=False)
         with gr.Tabs() as tabs:
             for title, build in (("Chat", ChatTab), ("Config", ConfigTab), ("Models", ModelsTab)):
-                with gr.Tab(title, id=title):
-                    build(wiring)
+                with gr.Tab(title, id=title) as tab:
+                    build(wiring, tab)
 
         def refresh(tab: str) -> Updates:
-            if not tab:
-                return {status: gr.skip()}
             visit, model, worker = visits[tab], client.model, client.worker
             last = visit.chat.conversation.last
             return {
@@ -51,18 +50,24 @@ def build_page(client: WorkerClient, visits: Visits) -> gr.Blocks:
             }
 
         def act(tab: str, event: gr.EventData) -> Updates:
-            name, opening = Action.of(event).name, client.opening
+            action, opening = Action.of(event), client.opening
+            name = action.name
             if name == "cancel-opening":
                 client.cancel_opening()
             elif name == "reopen" and opening:
                 client.open(opening.options)
+            elif name == "open-choice" and opening:
+                client.open(replace(opening.options, model=action.subject))
             elif name == "dismiss" and opening:
                 opening.error = None
             leads_to_models = name == "show-models" or (name == "cancel-opening" and not client.model)
             return refresh(tab) | ({tabs: gr.Tabs(selected="Models")} if leads_to_models else {})
 
         outputs = [status, banner, wiring.epoch]
-        page.load(None, outputs=wiring.tab_id, js="() => playground.tabId()")
-        wiring.on([wiring.tab_id.change, gr.Timer(_STATUS_SECONDS).tick], refresh, outputs=outputs)
-        wiring.on([wiring.actions("cancel-opening", "reopen", "dismiss", "show-models")], act, outputs=[*outputs, tabs])
+        wiring.on([page.load, gr.Timer(_STATUS_SECONDS).tick], refresh, outputs=outputs)
+        wiring.on(
+            [wiring.actions("cancel-opening", "reopen", "open-choice", "dismiss", "show-models")],
+            act,
+            outputs=[*outputs, tabs],
+        )
     return page

@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from engine.worker.client import WorkerClient
-from playground.visits import Visit, Visits
+from playground.visits import Visits
 
 Updates = dict[Any, Any]
 _PRIVATE: Mapping[str, Any] = MappingProxyType({"show_progress": "hidden", "api_visibility": "private"})
@@ -30,15 +30,10 @@ class Action:
 class Wiring:
     def __init__(self, client: WorkerClient, visits: Visits) -> None:
         self.client = client
-        self._visits = visits
-        self.tab_id = gr.Textbox(visible="hidden")
+        self.visits = visits
+        self._tab_id = gr.Textbox(visible="hidden")
         # Changes with the model, and with a restart of the server. Whatever shows either listens to it.
         self.epoch = gr.Textbox(visible="hidden")
-
-    def visit(self, tab: str) -> Visit:
-        if not tab:
-            raise gr.Error("The page is still loading. Try again in a moment.", print_exception=False)
-        return self._visits[tab]
 
     def actions(self, *names: str) -> Callable[..., Any]:
         """An event that fires for these actions."""
@@ -56,8 +51,16 @@ class Wiring:
     ) -> Any:
         """The handler gets the tab's id first. Gradio's queue is not used: the model has its own."""
         options = {"queue": False, "trigger_mode": "always_last", **_PRIVATE, **options}
-        return gr.on(list(triggers), handler, [self.tab_id, *inputs], list(outputs), **options)
+        return gr.on(
+            list(triggers), handler, [self._tab_id, *inputs], list(outputs), js=_with_tab_id(inputs), **options
+        )
 
     def stream_after(self, events: Sequence[Any], handler: Callable[..., Any], outputs: Sequence[Any]) -> None:
         for event in events:
-            event.then(handler, self.tab_id, list(outputs), concurrency_limit=None, trigger_mode="multiple", **_PRIVATE)
+            options = {"concurrency_limit": None, "trigger_mode": "multiple", **_PRIVATE}
+            event.then(handler, self._tab_id, list(outputs), js=_with_tab_id([]), **options)
+
+
+def _with_tab_id(inputs: Sequence[Any]) -> str:
+    """Fills in the first input in the browser, so that an early event waits for the id."""
+    return f"async (_, ...rest) => [await playground.tabId, ...rest.slice(0, {len(inputs)})]"

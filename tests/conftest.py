@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
-from tests.support import real, tiny
+from tests.support import phi, real, tiny
 from tests.support.hub import MockHub
 
 
@@ -57,3 +57,8 @@ def hub(monkeypatch):
     server.flowing.set()
     server.shutdown()
     server.server_close()
+
+
+@pytest.fixture(scope="session")
+def phi_builds(tmp_path_factory):
+    return phi.build_decoders(tmp_path_factory.mktemp("phi"))

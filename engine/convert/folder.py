@@ -20,13 +20,13 @@ from engine.folders.description import require_file
 from engine.folders.fields import Fields, read_generation_config, read_ids, read_name
 from engine.folders.genai import CONFIG_NAME
 from engine.folders.optimum import read_configs
+from engine.folders.sources import MANIFEST_NAME
 from engine.folders.variants import SIDE_FILES
 from engine.spelling import read_int
 from engine.storage import require_space, whole_folder
 
 # Raise this when the graphs change, so that stored conversions are made again.
 CONVERTER_VERSION = 1
-MANIFEST_NAME = "conversion.json"
 _VISION_TYPES = ("idefics3", "smolvlm")
 
 

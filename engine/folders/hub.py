@@ -15,12 +15,10 @@ from tqdm import tqdm
 
 from engine.errors import EngineError, InputError
 from engine.events import Progress, Report
-from engine.folders.sources import Source, models_folder
+from engine.folders.sources import DOWNLOAD_NAME, LISTING_NAME, Source, models_folder
 from engine.storage import exclusive, require_space, write_whole
 from engine.textfiles import read_json_object
 
-LISTING_NAME = "listing.json"
-DOWNLOAD_NAME = "download"
 _LISTING_FORMAT = 1
 _TIMEOUT_SECONDS = 20
 

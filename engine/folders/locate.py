@@ -53,7 +53,8 @@ def find_model(given: str, provider: str, *, only_safetensors: bool = False) -> 
         variants = [variant for variant in variants if variant.layout == "safetensors"]
         if not variants:
             raise InputError(f"{source.name} has no config.json with model.safetensors. Name the original model.")
-    wanted = wanted or listed_variant(source.name, provider)
+    listed = listed_variant(source.name, provider)
+    wanted = wanted or next((variant.path for variant in variants if variant.path == listed), "")
     return Found(source, choose_variant(variants, wanted, provider, source.name))
 
 

@@ -11,6 +11,10 @@ from engine.events import Report
 from engine.folders.genai import CONFIG_NAME
 from engine.storage import home
 
+# What a Source's own folder holds: the repo's file list, the download, and conversions that each have a manifest.
+LISTING_NAME = "listing.json"
+DOWNLOAD_NAME = "download"
+MANIFEST_NAME = "conversion.json"
 # Deep enough for repo/device/build/onnx/file, and bounded in case someone names a whole disk.
 _MAX_DEPTH = 4
 _MAX_FOLDERS = 2000

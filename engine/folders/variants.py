@@ -55,6 +55,7 @@ class Variant:
 class ChoiceError(InputError):
     """The source holds several models and none is clearly meant. `choices` maps a label to a source for each."""
 
+    problem: str
     choices: Mapping[str, str]
 
 
@@ -110,7 +111,7 @@ def choose_variant(variants: Sequence[Variant], wanted: str, provider: str, name
     choices = {variant.label: join(name, variant.path) for variant in below or variants}
     lines = "".join(f"\n  {join(name, v.path)}  ({byte_size(v.size)})" for v in below or variants)
     error = ChoiceError(f"{problem}. Name one of these:{lines}")
-    error.choices = choices
+    error.problem, error.choices = problem, choices
     raise error
 
 

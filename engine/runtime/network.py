@@ -28,6 +28,7 @@ class Network:
         self._binding = self._decoder.new_binding()
         self._logits_name = folder.decoder.name("logits")
         self.provider = "cpu"
+        self.facts = {"Threads": str(self._decoder.threads)}
         self.rope_switch = decoder.rope_switch
         self.vocab_size = decoder.outputs[self._logits_name].shape[-1] or folder.vocab_size
         in_place = 2 * len(decoder.attention) == len(slots) and folder.shares_buffer
@@ -49,10 +50,11 @@ class Network:
         by_role: dict[str, Any] = {
             "input_ids": np.maximum(ids, 0),
             "attention_mask": mask,
-            "position_ids": np.tile(np.arange(past, total), (len(ids), 1)),
             "use_cache_branch": [past > 0],
             "num_logits_to_keep": 1,
         }
+        if self._decoder.has_input("position_ids"):
+            by_role["position_ids"] = np.tile(np.arange(past, total), (len(ids), 1))
         if self._decoder.has_input("inputs_embeds"):
             by_role["inputs_embeds"] = self._embed(ids, image_rows)
         # A binding borrows these arrays' memory, so they are held here until the run has ended.
@@ -72,6 +74,10 @@ class Network:
     def encode_image(self, by_role: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """[tokens, width] embeddings."""
         assert self._vision
+        pixels, declared = by_role["pixel_values"], self._vision.spec("pixel_values").shape
+        if pixels.ndim == len(declared) == 5 and (missing := (declared[1] or 0) - pixels.shape[1]) > 0:
+            # A graph with a fixed number of crops ignores those beyond the picture's size.
+            by_role = {**by_role, "pixel_values": np.pad(pixels, [(0, 0), (0, missing), (0, 0), (0, 0), (0, 0)])}
         features = self._vision.run(by_role)
         return features.reshape(-1, features.shape[-1])
 
@@ -80,7 +86,7 @@ class Network:
         assert self._embedding
         by_role: dict[str, Any] = {"input_ids": np.maximum(ids, 0)}
         if self._embedding.has_input("image_features"):
-            width = self._decoder.facts.inputs[self._decoder.file.name("inputs_embeds")].shape[-1]
+            width = self._embedding.spec("image_features").shape[-1] or self._decoder.spec("inputs_embeds").shape[-1]
             by_role["image_features"] = np.zeros((0, width or 0))
         embeddings = self._embedding.run(by_role)
         if image_rows is not None:

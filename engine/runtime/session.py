@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from engine.errors import EngineError
 from engine.folders.description import GraphFile, SessionSettings
-from engine.folders.graph import GraphFacts
+from engine.folders.graph import GraphFacts, TensorSpec
 from engine.request import Interrupt, LoadOptions
 from engine.runtime.machine import default_threads
 from engine.storage import home
@@ -28,9 +28,11 @@ class Session:
         self._run_options.log_severity_level = _FATAL_ONLY
         interrupt.on_change(lambda is_set: setattr(self._run_options, "terminate", is_set))
         ort.disable_telemetry_events()
+        options = _options(file.settings, load)
+        self.threads: int = options.intra_op_num_threads
         try:
             self._session = ort.InferenceSession(
-                str(file.path), _options(file.settings, load), providers=["CPUExecutionProvider"], enable_fallback=False
+                str(file.path), options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # onnxruntime's errors share no base class.
             raise EngineError(
@@ -39,6 +41,9 @@ class Session:
 
     def has_input(self, role: str) -> bool:
         return self.file.name(role) in self.facts.inputs
+
+    def spec(self, role: str) -> TensorSpec:
+        return self.facts.inputs[self.file.name(role)]
 
     def new_binding(self) -> Any:
         return self._session.io_binding()

@@ -25,6 +25,7 @@ class Tiling:
 
 class VisionFamily(ABC):
     tile_size: int
+    more_end_tokens: tuple[str, ...] = ()
 
     def tiling(self, size: tuple[int, int], params: GeneratorParams) -> Tiling:
         budget = params.max_image_tiles
@@ -42,7 +43,11 @@ class VisionFamily(ABC):
 
     @abstractmethod
     def graph_inputs(self, image: Image.Image, tiling: Tiling) -> list[dict[str, NDArray[Any]]]:
-        """Inputs by role for each run of the vision graph. The runs' outputs, in order, fill the picture's rows."""
+        """Inputs by role for each run of the vision graph."""
+
+    def assemble(self, outputs: Sequence[NDArray[Any]], tiling: Tiling) -> NDArray[Any]:
+        """The picture's embeddings, from the outputs of those runs."""
+        return np.concatenate(outputs)
 
     @abstractmethod
     def placeholder(self, tiling: Tiling, row_mark: str) -> str:

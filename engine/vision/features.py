@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Generator, Mapping
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from engine.errors import EngineError
@@ -43,10 +42,10 @@ class FeatureCache:
         for done, inputs in enumerate(runs):
             yield Progress(phase="looking", done=done, total=len(runs), detail=picture.name)
             parts.append(self._encode(inputs))
-        features = np.concatenate(parts)
+        features = self._family.assemble(parts, tiling)
         if len(features) != tiling.tokens:
             raise EngineError(
-                f"The vision graph gave {len(features)} rows for {picture.name}, where {tiling.tokens} were due. "
+                f"The vision graph did not give the {tiling.tokens} embeddings that are due for {picture.name}. "
                 "Check that the folder's graphs and processor config are from one model."
             )
         return features

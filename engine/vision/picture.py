@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -102,7 +103,9 @@ def _explained(name: str) -> Iterator[None]:
 def _as_seen(image: Image.Image) -> Image.Image:
     """Upright 8-bit sRGB, on white."""
     image.load()
-    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    turn = None
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Viewers ignore broken EXIF data too.
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     profile = image.info.get("icc_profile")
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         image = _to_eight_bits(image)

@@ -6,22 +6,28 @@ import queue
 import signal
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from engine.errors import EngineError
+from engine.events import Delta
 from engine.generator import TextGenerator
 from engine.loading import load_generator, prepare_model
 from engine.request import Interrupt
 from engine.worker.protocol import Cancel, Command, Done, Failed, Load, LoadedModel, Prepare
+
+_TOKEN_BATCH_SECONDS = 0.06
 
 
 class Child:
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
         self._sending = threading.Lock()
+        self._unsent: list[object] = []
+        self._next_tokens_at = 0.0
         self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
         self._interrupt = Interrupt()
         self._generator: TextGenerator | None = None
@@ -47,7 +53,8 @@ class Child:
             return prepare_model(command.options, self._send)
         if isinstance(command, Load):
             self._generator = load_generator(command.folder, command.options, self._interrupt, self._send)
-            return LoadedModel(command.options, command.folder, self._generator.network.provider)
+            network = self._generator.network
+            return LoadedModel(command.options, command.folder, network.provider, network.facts)
         assert self._generator
         for event in self._generator.generate(command):
             self._send(event)
@@ -65,4 +72,9 @@ class Child:
     def _send(self, message: object) -> None:
         # Download progress comes from the Hub client's threads.
         with self._sending, suppress(OSError):
-            self._pipe.send(message)
+            self._unsent.append(message)
+            # Waking the parent takes a core from the model, so quick tokens travel together.
+            if not isinstance(message, Delta) or time.monotonic() > self._next_tokens_at:
+                self._pipe.send(self._unsent)
+                self._unsent = []
+                self._next_tokens_at = time.monotonic() + _TOKEN_BATCH_SECONDS if isinstance(message, Delta) else 0.0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from engine.errors import EngineError, InputError
@@ -37,11 +38,12 @@ class _Swap:
 
 
 class WorkerClient:
-    def __init__(self) -> None:
+    def __init__(self, on_opened: Callable[[LoadOptions], None] = lambda options: None) -> None:
+        self._on_opened = on_opened
         self.model: LoadedModel | None = None
         self.opening: Opening | None = None
         self.worker: Worker | None = None
-        self.epoch = 0  # Counts the openings that have ended.
+        self.epoch = 0  # Changes whenever `model` may have.
         self._queue: deque[Job | _Swap] = deque()
         self._running: Job | _Swap | None = None
         self._changed = threading.Condition()
@@ -70,6 +72,14 @@ class WorkerClient:
     def cancel_opening(self) -> None:
         if self.opening and self.is_opening:
             self.opening.cancelled.set()
+
+    def unload(self) -> None:
+        with self._changed:
+            if self._running or self._queue:
+                raise InputError("The model is busy. Stop its reply first.")
+            self._drop_worker()
+            self.model = None
+            self.epoch += 1
 
     def submit(self, request: Request) -> Job:
         job = Job(request)
@@ -147,6 +157,7 @@ class WorkerClient:
             swap.worker.kill()
         else:
             self._load(swap.worker, swap.load, swap.opening)
+            self._on_opened(swap.opening.options)
 
     def _answer(self, job: Job) -> None:
         if self.model is None:

@@ -54,12 +54,12 @@ class Worker:
                     raise Interrupted
                 if not self._pipe.poll(_POLL_SECONDS):
                     continue
-                message = self._pipe.recv()
-                if isinstance(message, Done):
-                    return message.result
-                if isinstance(message, Failed):
-                    raise message.error
-                on_event(message)
+                for message in self._pipe.recv():
+                    if isinstance(message, Done):
+                        return message.result
+                    if isinstance(message, Failed):
+                        raise message.error
+                    on_event(message)
         except (EOFError, OSError):
             self._process.join(1)
             code = self._process.exitcode

@@ -1,5 +1,6 @@
-"""What crosses the pipe. A command is answered by any number of events, then one Done or Failed."""
+"""What crosses the pipe. A command is answered in lists: any number of events, then one Done or Failed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,7 @@ class LoadedModel:
     options: LoadOptions
     folder: ModelFolder
     provider: str
+    facts: Mapping[str, str]
 
 
 Command = Prepare | Load | Request

@@ -4,6 +4,7 @@ import argparse
 import errno
 import ipaddress
 import socket
+from dataclasses import replace
 
 from engine import InputError
 from engine.folders.catalogue import DEFAULT_MODEL
@@ -18,7 +19,7 @@ _PORTS_TO_TRY = 100
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
-    shared.add_provider_flag(parser)
+    shared.add_provider_flag(parser, default=None)
     shared.add_preset_flag(parser)
     parser.add_argument("--host", metavar="H", default="127.0.0.1", help="a loopback address; default: %(default)s")
     parser.add_argument("--port", metavar="N", type=int, help=f"default: the first free one from {DEFAULT_PORT}")
@@ -26,13 +27,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    preset = load_preset(arguments.preset)
-    if arguments.model is not None:
-        from engine.folders.locate import parse_source
+    from engine.folders.locate import parse_source
+    from playground.recents import recent_models, remember
 
+    preset = load_preset(arguments.preset)
+    if arguments.model is None:
+        options = next(iter(recent_models()), LoadOptions(DEFAULT_MODEL))
+    else:
         parse_source(arguments.model)
-    with listen(arguments.host, arguments.port) as listener, WorkerClient() as client:
-        client.open(LoadOptions(arguments.model or DEFAULT_MODEL, arguments.provider))
+        options = LoadOptions(arguments.model)
+    with listen(arguments.host, arguments.port) as listener, WorkerClient(on_opened=remember) as client:
+        client.open(replace(options, provider=arguments.provider or options.provider))
         # Gradio takes seconds to import, and the model loads meanwhile.
         from playground.server import serve
 

@@ -31,6 +31,7 @@ window.playground = (() => {
     if (!button) return;
     const { action: name, subject } = button.dataset;
     if (name === "copy") return copy(button);
+    if (name === "delete" && !confirm(`${button.title}?`)) return;
     const text = button.closest(".pg-editor")?.querySelector("textarea").value ?? "";
     listeners.get(name)?.({ name, subject, text });
   }
@@ -41,5 +42,5 @@ window.playground = (() => {
   new MutationObserver(unlabel).observe(document, { subtree: true, childList: true, attributeFilter: ["aria-label"] });
 
   document.addEventListener("click", onClick, true);
-  return { tabId, onAction: (names, listener) => names.forEach((name) => listeners.set(name, listener)) };
+  return { tabId: tabId(), onAction: (names, listener) => names.forEach((name) => listeners.set(name, listener)) };
 })();

@@ -2,6 +2,7 @@
 
 from html import escape
 
+from engine.folders.variants import ChoiceError
 from engine.spelling import byte_size
 from engine.worker.client import Opening
 from engine.worker.protocol import LoadedModel
@@ -33,6 +34,9 @@ def opening_banner(opening: Opening | None, has_model: bool) -> str:
             f"{progress_bar(opening.progress)}{button('Cancel', 'cancel-opening')}</div>"
         )
     again = button("Try again", "reopen")
+    if isinstance(opening.error, ChoiceError):
+        choices = "".join(button(label, "open-choice", source) for label, source in opening.error.choices.items())
+        return notice(f"{opening.error.problem}. Choose one:", "offer", f'<div class="pg-choices">{choices}</div>')
     if opening.error:
         return notice(str(opening.error), "error", again + (button("Dismiss", "dismiss") if has_model else choose))
     if not has_model:

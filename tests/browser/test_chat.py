@@ -127,12 +127,16 @@ def test_pictures_by_upload_paste_and_drop(start_app, open_tab, tiny_vision, tin
     disc("red", (300, 200)).save(tmp_path / "upload.png")
     tab.attach(tmp_path / "upload.png")
     expect(tab.panel).to_contain_text(re.compile("300 × 200 pixels.*4 tiles, 20 tokens"))
+    expect(tab.panel.get_by_alt_text("What the model will see")).to_be_visible()
+    tab.set("max_image_tiles", 1)
+    tab.go("Chat")
+    expect(tab.panel).to_contain_text("1 tile, 4 tokens")
     for kind in ("paste", "drop"):
         tab.page.evaluate(DELIVER, [kind, list((tmp_path / "upload.png").read_bytes())])
         expect(tab.panel).to_contain_text(f"{kind}.png")
     tab.ask("Three of them")
     expect(tab.messages.locator("img")).to_have_count(3)
-    expect(tab.figures).to_contain_text("(60 for pictures)")
+    expect(tab.figures).to_contain_text("(12 for pictures)")
 
     tab.go("Models")
     tab.page.get_by_label("Model folder or Hub id").fill(str(tiny_text))

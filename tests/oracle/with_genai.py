@@ -2,6 +2,7 @@
 
 import jobs  # isort: skip - turns telemetry off before the runtime is imported
 
+import numpy as np
 import onnxruntime_genai as og
 
 
@@ -11,9 +12,29 @@ def greedy(folder, ids, count, search=None):
     params.set_search_options(do_sample=False, max_length=len(ids) + count, **(search or {}))
     generator = og.Generator(model, params)
     generator.append_tokens(ids)
+    return _finish(generator, len(ids))
+
+
+def look(folder, prompt, pictures, pixels_file=None, count=0):
+    """The processor's ids and pixels, and the greedy reply if `count` asks for one."""
+    model = og.Model(folder)
+    inputs = model.create_multimodal_processor()(prompt, images=og.Images.open(*pictures))
+    ids = inputs["input_ids"].as_numpy()[0].tolist()
+    if pixels_file:
+        np.save(pixels_file, inputs["pixel_values"].as_numpy())
+    if not count:
+        return {"ids": ids, "sizes": inputs["image_sizes"].as_numpy().tolist()}
+    params = og.GeneratorParams(model)
+    params.set_search_options(do_sample=False, max_length=len(ids) + count)
+    generator = og.Generator(model, params)
+    generator.set_inputs(inputs)
+    return {"ids": ids, "reply": _finish(generator, len(ids))}
+
+
+def _finish(generator, prompt_length):
     while not generator.is_done():
         generator.generate_next_token()
-    return generator.get_sequence(0)[len(ids) :].tolist()
+    return generator.get_sequence(0)[prompt_length:].tolist()
 
 
 if __name__ == "__main__":

@@ -29,16 +29,16 @@ def chromium():
     return path
 
 
-def oracle(script, *jobs, environment="oracle"):
+def oracle(script, *jobs, overlay=None):
     """Runs a script of tests/oracle on some jobs, each a function's name and its arguments."""
-    python = python_in(TOOLS / environment)
+    python = python_in(TOOLS / "oracle")
     need(python.exists(), "needs the oracles: python run.py test --full")
     result = subprocess.run(
         [python, ROOT / "tests" / "oracle" / f"{script}.py"],
         input=json.dumps(jobs, default=lambda value: str(value) if isinstance(value, Path) else value.tolist()),
         capture_output=True,
         text=True,
-        env={name: value for name, value in os.environ.items() if name != "PYTHONPATH"},
+        env={**os.environ, "PYTHONPATH": str(TOOLS / overlay) if overlay else ""},
     )
     assert result.returncode == 0, result.stderr[-4000:]
     return json.loads(result.stdout.splitlines()[-1])

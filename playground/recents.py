@@ -1,0 +1,37 @@
+"""The models that the page has opened, newest first, each with the settings that it was opened with."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, fields, replace
+from pathlib import Path
+
+from engine import EngineError
+from engine.folders.locate import parse_source
+from engine.request import LoadOptions
+from engine.storage import home, write_whole
+from engine.textfiles import read_json_object
+
+_FORMAT = 1
+_KEPT = 6
+
+
+def _file() -> Path:
+    return home() / "recent-models.json"
+
+
+def recent_models() -> list[LoadOptions]:
+    """A damaged file costs only the memory of these choices."""
+    known = {field.name for field in fields(LoadOptions)}
+    with suppress(EngineError, KeyError, TypeError, AttributeError):
+        entries = read_json_object(_file())["models"]
+        return [LoadOptions(**{key: value for key, value in entry.items() if key in known}) for entry in entries]
+    return []
+
+
+def remember(options: LoadOptions) -> None:
+    with suppress(EngineError):
+        place, inner = parse_source(options.model)
+        # The next start may be from another working folder.
+        options = replace(options, model=str(place.resolve() / inner)) if isinstance(place, Path) else options
+        models = [options, *(other for other in recent_models() if other.model != options.model)][:_KEPT]
+        write_whole(_file(), json.dumps({"format": _FORMAT, "models": list(map(asdict, models))}, indent=2))

@@ -1,0 +1,42 @@
+from playwright.sync_api import expect
+
+from tests.support import tiny
+from tests.support.scripted import scripted_model
+
+
+def test_choose_open_tune_remember_and_delete(start_app, open_tab, hub, tiny_text, tmp_path, home):
+    hub.add("someone/both", tiny.write_checkpoint(tmp_path / "source"))
+    hub.add("someone/both", scripted_model(tmp_path / "scripted", "From the Hub"), under="cpu")
+    app = start_app("--model", tiny_text)
+    tab = open_tab(app).ready()
+    tab.go("Models")
+    own, source = tab.page.locator("#own-models"), tab.page.get_by_label("Model folder or Hub id")
+    expect(tab.page.locator("#catalogue")).to_contain_text("microsoft/Phi-3.5-vision-instruct-onnx")
+
+    source.fill(str(tmp_path / "nowhere"))
+    tab.press("Open")
+    expect(tab.page.locator("#models-message")).to_contain_text("There is no folder")
+    source.fill("someone/both")
+    tab.page.get_by_label("Threads").fill("3")
+    tab.press("Open")
+    expect(tab.banner).to_contain_text("model.safetensors (safetensors, converted here")
+    tab.banner.get_by_role("button", name="cpu (ONNX").click()
+    expect(own).to_contain_text("Threads3")
+    assert "model.safetensors" not in hub.downloads
+
+    hub.is_down = True
+    again = open_tab(start_app()).ready("someone/both/cpu")
+    assert again.ask("Hi") == "From the Hub"
+    again.go("Models")
+    expect(again.page.get_by_label("Threads")).to_have_value("3")
+    again.press(f"Open {tiny_text} again")
+    again.ready("textCPU")
+
+    tab.page.on("dialog", lambda dialog: dialog.accept())
+    tab.press("Delete someone/both, download")
+    expect(tab.page.locator("#models-message")).to_contain_text("Unload it")
+    tab.press("Unload")
+    expect(own).to_contain_text("No model is loaded")
+    tab.press("Delete someone/both, download")
+    expect(own).not_to_contain_text("Downloaded and converted")
+    assert (list((home / "models").iterdir()), app.workers()) == ([], [])
