@@ -3,20 +3,13 @@
 import argparse
 import importlib
 import os
-import platform
 from importlib.metadata import packages_distributions, version
-from pathlib import Path
 
 from benchmarks.common import THREADS
+from engine.runtime.machine import processor
 from run import TOOLS
 
-NAMES = ("decoding", "quality")
-
-
-def processor() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())
+NAMES = ("decoding", "quality", "memory")
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from engine.search.divergence import mean_kl
 
 def passage_logits(folder: Path) -> NDArray[np.float32]:
     options = LoadOptions(str(folder), "cpu")
-    network = load_generator(prepare_model(options, ignore_progress), options, Interrupt(), ignore_progress).network
+    network = load_generator(prepare_model(options, ignore_progress), Interrupt(), ignore_progress).network
     return np.concatenate([network.step(np.array([[token]])) for token in passage_ids(folder)])
 
 

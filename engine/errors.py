@@ -7,3 +7,20 @@ class EngineError(Exception):
 
 class InputError(EngineError, ValueError):
     """An option, file, folder, picture or prompt cannot be used as given."""
+
+
+class NotEnoughMemoryError(InputError):
+    """The estimate says that a model or a request will not fit. The caller may go ahead anyway."""
+
+
+class DeviceError(EngineError):
+    """The device or the process failed. Only a new process can be trusted afterwards."""
+
+    # False where the same device cannot work, whatever its settings.
+    worth_retrying = True
+
+
+class CacheFullError(EngineError):
+    """A cache of fixed size is too small. Only a new process can have a larger one."""
+
+    needed_tokens = 0

@@ -1,7 +1,8 @@
-"""What a generation reports: any number of Progress, one Started, then Deltas and one Finished for each row."""
+"""What a generation reports: Progress and Notices at any time, one Started, then each row's Deltas and Finished."""
 
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from engine.params import GeneratorParams
@@ -17,6 +18,14 @@ class Progress:
     done: int = 0
     total: int = 0
     detail: str = ""
+    since: float = field(default_factory=time.time, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    """Something happened on the way that the user should know of, such as a recovery."""
+
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +37,7 @@ class Started:
     prompt_tokens: int
     image_tokens: int
     context_length: int
+    estimated_memory_bytes: int
     dropped_messages: int = 0
     unseen_images: int = 0
     notes: tuple[str, ...] = ()
@@ -62,7 +72,7 @@ class Finished:
     row: int = 0
 
 
-Event = Progress | Started | Delta | Finished
+Event = Progress | Notice | Started | Delta | Finished
 Report = Callable[[Progress], None]
 
 

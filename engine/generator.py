@@ -2,30 +2,37 @@
 
 import time
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from engine.budget import Budget
 from engine.events import Delta, Event, Finished, FinishReason, Started
-from engine.folders.description import ModelFolder
 from engine.prompt import Prompt, PromptBuilder
 from engine.reader import Reader
-from engine.request import Interrupt, Interrupted, LoadOptions, Request
+from engine.request import Interrupt, Interrupted, Plan, Request
 from engine.row import Row
 from engine.runtime.machine import peak_memory
 from engine.runtime.network import Network
+from engine.search.penalties import Logits
 from engine.text.tokenizer import Tokenizer
 from engine.vision.features import FeatureCache
+
+# Its next word is plain from the words before it, and from nothing less.
+_PROBE_TEXT = "One, two, three, four, five, six,"
+_PROBE_TOKENS = 12
 
 
 class TextGenerator:
     """A loaded model. It serves one request at a time, on one thread."""
 
-    def __init__(self, folder: ModelFolder, load: LoadOptions, interrupt: Interrupt) -> None:
-        self.folder = folder
+    def __init__(self, plan: Plan, interrupt: Interrupt) -> None:
+        self.folder = folder = plan.folder
         self.tokenizer = Tokenizer(folder.tokenizer_folder / "tokenizer.json")
-        self.network = Network(folder, load, interrupt)
-        self.prompts = PromptBuilder(folder, self.tokenizer, self.network.vocab_size)
-        self.reader = Reader(self.network, FeatureCache(self.prompts.family, self.network.encode_image))
+        self.network = network = Network(plan, interrupt)
+        self.prompts = PromptBuilder(folder, self.tokenizer, network.vocab_size, network.context_length)
+        self.reader = Reader(network, FeatureCache(self.prompts.family, network.encode_image))
+        self._budget = Budget(network, self.prompts)
         more_ends = map(self.tokenizer.token_id, self.prompts.family.more_end_tokens if self.prompts.family else ())
         self._end_ids = (*folder.end_ids, *filter(None, more_ends))
 
@@ -35,7 +42,11 @@ class TextGenerator:
         start = request.reply_start
         start = tuple(self.tokenizer.encode_text(start)) if isinstance(start, str) else start
         self.prompts.check_ids(start)
-        prompt = self.prompts.build(request, all_params[0], len(start))
+        given = len(start) - request.already_drawn
+        prompt = self.prompts.build(request, all_params[0], given)
+        if request.check_memory:
+            self._budget.check(request, prompt, all_params[0], given)
+        self.network.log.path = request.tensor_log
         rows = [
             Row(index, params, prompt, self.tokenizer, self._end_ids, self.prompts.limit(params))
             for index, params in enumerate(all_params)
@@ -46,25 +57,39 @@ class TextGenerator:
             prompt_tokens=len(prompt.ids),
             image_tokens=prompt.image_tokens,
             context_length=rows[0].limit,
+            estimated_memory_bytes=self._budget.estimate(request, prompt, all_params[0], given).total,
             dropped_messages=prompt.dropped_messages,
             unseen_images=prompt.unseen_images,
             notes=prompt.notes,
         )
-        if start:
-            yield from (Delta(row=row.index, text=row.resume(start), token_ids=start, replace=True) for row in rows)
+        for row in rows if start else ():
+            yield Delta(row=row.index, text=row.resume(start, request.already_drawn), token_ids=start, replace=True)
+            if reason := row.reason_to_end():
+                yield from self._finish(row, reason, prompt, began)
+        rows = [row for row in rows if row.finish_reason is None]
 
         length = len(prompt.ids) + len(start)
         together = self.reader.can_batch(length, length + max(params.max_new_tokens for params in all_params))
         try:
-            for batch in [rows] if together else [[row] for row in rows]:
-                yield from self._decode(batch, prompt, start, began)
+            for batch in [rows] if together and rows else [[row] for row in rows]:
+                yield from self._decode(batch, prompt, start, request.skim_start, began)
         except Interrupted:
             for row in rows:
                 if row.finish_reason is None:
                     yield from self._finish(row, "cancelled", prompt, began)
 
-    def _decode(self, rows: list[Row], prompt: Prompt, start: Sequence[int], began: float) -> Iterator[Event]:
-        logits = yield from self.reader.read(prompt, start)
+    def probe(self, *, at_once: bool = False) -> Logits:
+        """Logits for a fixed text: after each token, or with `at_once` after all of them in one step."""
+        ids = self.tokenizer.encode_prompt(_PROBE_TEXT)[: min(_PROBE_TOKENS, self.network.context_length - 1)]
+        return self.reader.read_afresh(ids, at_once)
+
+    def _decode(
+        self, rows: list[Row], prompt: Prompt, start: Sequence[int], skim: bool, began: float
+    ) -> Iterator[Event]:
+        if skim:
+            logits = yield from self.reader.read(replace(prompt, ids=np.append(prompt.ids, np.array(start, np.int64))))
+        else:
+            logits = yield from self.reader.read(prompt, start)
         for row in rows:
             row.cached_tokens = min(self.reader.reused, len(prompt.ids))
         sources = np.zeros(len(rows), int)
@@ -98,6 +123,6 @@ class TextGenerator:
             cached_tokens=row.cached_tokens,
             first_token_seconds=times[0] - began if times else 0.0,
             tokens_per_second=(len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0.0,
-            provider=self.network.provider,
+            provider=self.network.provider.name,
             peak_memory_bytes=peak_memory(),
         )

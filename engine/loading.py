@@ -1,17 +1,45 @@
 """The two halves of opening a model. The first needs little memory, so it can run while another model is loaded."""
 
 from engine.convert.target import Target
+from engine.errors import DeviceError
 from engine.events import Progress, Report
-from engine.folders.description import ModelFolder
+from engine.folders.graph import inspect_graph
 from engine.folders.locate import find_model, prepare
 from engine.generator import TextGenerator
-from engine.request import Interrupt, LoadOptions
+from engine.request import Interrupt, LoadOptions, Plan
+from engine.runtime.providers import choose_provider, present_gpus, provider_named
+from engine.runtime.signature import cache_slots
+from engine.search.divergence import mean_kl
+
+# A sound float16 build stays under 0.01. One that loses its history is far above 1.
+_MOST_SELF_CHECK_KL = 0.1
 
 
-def prepare_model(options: LoadOptions, report: Report) -> ModelFolder:
-    return prepare(find_model(options.model, "cpu"), Target(options.precision), report)
+def prepare_model(options: LoadOptions, report: Report) -> Plan:
+    gpus, is_auto = present_gpus(), options.provider == "auto"
+    wanted = (gpus[0].name if gpus else "cpu") if is_auto else provider_named(options.provider).name
+    # What we convert is small, and quick enough on the CPU, so only an explicit choice sends it to a GPU.
+    folder = prepare(find_model(options.model, wanted), Target(options.precision, "cpu" if is_auto else wanted), report)
+    graphs = {graph.path: inspect_graph(graph.path) for graph in folder.graphs}
+    decoder = graphs[folder.decoder.path]
+    cache_slots(folder, decoder)
+    provider = choose_provider(options.provider, folder, decoder, gpus)
+    return Plan(options, folder, graphs, provider.name, tuple(gpu.name for gpu in gpus))
 
 
-def load_generator(folder: ModelFolder, options: LoadOptions, interrupt: Interrupt, report: Report) -> TextGenerator:
+def load_generator(plan: Plan, interrupt: Interrupt, report: Report) -> TextGenerator:
     report(Progress(phase="loading"))
-    return TextGenerator(folder, options, interrupt)
+    generator = TextGenerator(plan, interrupt)
+    network = generator.network
+    if network.provider.is_gpu:
+        # Single steps come first: DirectML keeps the kernels of the first shapes that it sees, and no others.
+        report(Progress(phase="compiling"))
+        stepwise = generator.probe()[-1:]
+        report(Progress(phase="checking"))
+        divergence = mean_kl(generator.probe(at_once=True), stepwise)
+        if divergence > _MOST_SELF_CHECK_KL:
+            raise DeviceError(
+                f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2f})."
+            )
+        network.facts["Self-check"] = f"passed (KL {divergence:.1e})"
+    return generator

@@ -4,6 +4,7 @@ import numbers
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from engine.errors import EngineError, InputError
@@ -13,6 +14,8 @@ from engine.request import Interrupt, LoadOptions, Message, Request
 from engine.spelling import quote
 from engine.vision.picture import PictureSource, open_picture
 
+# There is no worker here to restart with a larger cache, so DirectML's starts out roomy.
+_FIXED_CACHE_TOKENS = 8192
 _ROLES = ("system", "user", "assistant")
 Prompt = str | Sequence[Mapping[str, Any]] | Sequence[int]
 
@@ -26,20 +29,24 @@ class Model:
         *,
         provider: str = "auto",
         threads: int | None = None,
+        memory_limit: int | None = None,
+        check_memory: bool = True,
         on_progress: Report = ignore_progress,
     ) -> None:
         # Imported here so that importing the package does not load onnxruntime.
         from engine.loading import load_generator, prepare_model
 
-        options = LoadOptions(os.fspath(model), provider, threads)
-        self._generator = load_generator(prepare_model(options, on_progress), options, Interrupt(), on_progress)
+        options = LoadOptions(os.fspath(model), provider, threads, memory_limit=memory_limit, check_memory=check_memory)
+        plan = replace(prepare_model(options, on_progress), wanted_tokens=_FIXED_CACHE_TOKENS)
+        self._generator = load_generator(plan, Interrupt(), on_progress)
+        self._checks_memory = check_memory
         self._lock = threading.Lock()
         self._newest: Iterator[Event] | None = None
 
     @property
     def provider(self) -> str:
         """The provider that is really in use."""
-        return self._generator.network.provider
+        return self._generator.network.provider.name
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -59,7 +66,8 @@ class Model:
         `prompt` is a text, a list of token ids, or a chat: a list of dicts with `role`, `content` and perhaps
         `images`. `images` go with the last message. `raw` skips the chat template.
         """
-        return self._exclusively(self._generator.generate(make_request(prompt, params, images, raw)))
+        request = replace(make_request(prompt, params, images, raw), check_memory=self._checks_memory)
+        return self._exclusively(self._generator.generate(request))
 
     def _exclusively(self, events: Iterator[Event]) -> Iterator[Event]:
         """Replies share one cache, so starting one ends any that was left unfinished."""

@@ -35,17 +35,18 @@ class Prompt:
 
 
 class PromptBuilder:
-    def __init__(self, folder: ModelFolder, tokenizer: Tokenizer, vocab_size: int) -> None:
+    def __init__(self, folder: ModelFolder, tokenizer: Tokenizer, vocab_size: int, context_length: int) -> None:
         self._folder = folder
         self._tokenizer = tokenizer
         self._vocab_size = vocab_size
+        self._context_length = context_length
         self.family = folder.family()
         self._template = load_template(folder.tokenizer_folder)
         self._takes_system_prompt = self._template is not None and self._template.takes_system_prompt()
 
     def limit(self, params: GeneratorParams) -> int:
         """The most tokens in prompt and reply together."""
-        return min(params.max_length or self._folder.context_length, self._folder.context_length)
+        return min(params.max_length or self._context_length, self._context_length)
 
     def build(self, request: Request, params: GeneratorParams, reply_length: int) -> Prompt:
         """`reply_length` counts the tokens of the reply that exist already."""
@@ -140,7 +141,7 @@ class PromptBuilder:
         return family.complete(rendered, [mark for _, _, marks in contents for mark in marks]) if family else rendered
 
     def _too_long(self, prompt: Prompt, reply_length: int, limit: int) -> str:
-        own_limit = limit < self._folder.context_length
+        own_limit = limit < self._context_length
         remedies = ["start a new reply" if reply_length else "shorten the prompt"]
         remedies += ["lower max_image_tiles"] if prompt.images else []
         remedies += ["raise max_length"] if own_limit else ["use a model with a longer context"]

@@ -18,7 +18,6 @@ from engine.vision.features import FeatureCache, image_key
 if TYPE_CHECKING:
     from engine.runtime.network import Network
 
-CHUNK_SIZE = 256
 Reading = Generator[Progress, None, NDArray[np.float32]]
 
 
@@ -47,7 +46,9 @@ class Reader:
         keys[ids < 0] = [image_key(*image) for image in prompt.images for _ in range(image[1].tokens)]
         switch = self._network.rope_switch if self._is_long(len(ids)) else None
         # A reply that crosses the switch has everything before it read again, in chunks.
-        chunked = max(len(prompt.ids), switch.length + 1 if switch else 0)
+        longest = self._network.longest_step
+        chunked = len(prompt.ids) if self._cache.takes_chunks else min(len(prompt.ids), longest)
+        chunked = max(chunked, switch.length + 1 if switch else 0)
         chunked = chunked if chunked > 1 else 0
         # Under the long table every call must look long: by a padded mask, or else by reaching past the switch.
         mask_width = switch.length + 1 if switch and switch.by_mask and self._cache.takes_wide_mask else 0
@@ -63,7 +64,7 @@ class Reader:
         self._chunked, self._long_table, self.reused = min(start, chunked), bool(switch), start
 
         image_rows = yield from self._image_rows(prompt, start)
-        for begin, end in plan_steps(start, chunked, len(ids), first_end):
+        for begin, end in plan_steps(start, chunked, len(ids), longest, first_end):
             yield Progress(phase="reading", done=begin - start, total=len(ids) - start)
             rows = None if image_rows is None else image_rows[np.sum(ids[start:begin] < 0) : np.sum(ids[start:end] < 0)]
             logits = self._network.step(ids[None, begin:end], rows, mask_width)
@@ -80,6 +81,14 @@ class Reader:
         if len(token_ids) == 1 and len(self._keys) == self._cache.length - 1:
             self._keys.append(token_ids[0])
         return logits
+
+    def read_afresh(self, ids: Sequence[int], at_once: bool) -> NDArray[np.float32]:
+        """The logits of each step, from an empty cache. Nothing of it is reused later."""
+        self._keys, self._chunked = [], 0
+        self._cache.select_rows([0])
+        self._cache.rewind(0)
+        steps = [ids] if at_once else [[token_id] for token_id in ids]
+        return np.concatenate([self._network.step(np.array([step], np.int64)) for step in steps])
 
     def select_rows(self, rows: Sequence[int]) -> None:
         self._cache.select_rows(rows)
@@ -111,13 +120,13 @@ class Reader:
         return np.concatenate(parts) if parts else None
 
 
-def plan_steps(start: int, chunked: int, length: int, first_end: int = 0) -> list[tuple[int, int]]:
+def plan_steps(start: int, chunked: int, length: int, size: int, first_end: int = 0) -> list[tuple[int, int]]:
     """Chunks up to `chunked`, none of them one token long, then single steps up to `length`."""
     steps = []
     while start < length:
         end = start + 1
         if start < chunked:
-            end = max(start + CHUNK_SIZE, first_end)
+            end = max(start + size, first_end)
             end = chunked if end >= chunked - 1 else end
         steps.append((start, end))
         start = end

@@ -1,14 +1,19 @@
 """What callers hand to the engine: how to load a model, what to generate, and the signal to stop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
 
 from engine.errors import InputError
+from engine.folders.description import ModelFolder
+from engine.folders.facts import GraphFacts
 from engine.params import GeneratorParams
 from engine.spelling import quote
 from engine.vision.picture import Picture
 
-PROVIDERS = ("auto", "cpu")
+PROVIDER_TITLES = MappingProxyType({"cpu": "CPU", "dml": "DirectML", "cuda": "CUDA", "webgpu": "WebGPU"})
+PROVIDERS = ("auto", *PROVIDER_TITLES)
 MAX_THREADS = 1024
 
 
@@ -21,12 +26,34 @@ class LoadOptions:
     threads: int | None = None
     arena: bool | None = None
     precision: str = "int8"
+    fallback: bool = True
+    metacommands: bool = True
+    memory_limit: int | None = None
+    check_memory: bool = True
 
     def __post_init__(self) -> None:
         if self.provider not in PROVIDERS:
             raise InputError(f"There is no provider {quote(self.provider)}. Use one of {', '.join(PROVIDERS)}.")
         if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
             raise InputError(f"threads is {self.threads}. Use 1 to {MAX_THREADS}, or leave it out for one per core.")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A model on disk, and how one worker is to run it.
+
+    `gentle` means short steps, no metacommands and the vision tower on the CPU. A cache of fixed size is made for
+    `wanted_tokens` if memory allows, and never for less than `needed_tokens`.
+    """
+
+    options: LoadOptions
+    folder: ModelFolder
+    graphs: Mapping[Path, GraphFacts]
+    provider: str
+    gpus: tuple[str, ...]
+    gentle: bool = False
+    wanted_tokens: int = 2048
+    needed_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,7 +67,8 @@ class Message:
 class Request:
     """A chat, or with `raw` one message as it stands, or `input_ids`. There is a reply for each of `rows`.
 
-    Each reply goes on from `reply_start`: ids that this model made, or text.
+    Each reply goes on from `reply_start`: ids that this model made, or text. The last `already_drawn` of those ids
+    count against max_new_tokens. `skim_start` reads them with the prompt, which is quicker and not bit-exact.
     """
 
     rows: tuple[GeneratorParams, ...]
@@ -48,6 +76,10 @@ class Request:
     raw: bool = False
     input_ids: tuple[int, ...] | None = None
     reply_start: tuple[int, ...] | str = ()
+    already_drawn: int = 0
+    skim_start: bool = False
+    check_memory: bool = True
+    tensor_log: Path | None = None
 
 
 class Interrupted(Exception):

@@ -37,12 +37,14 @@ class Row:
         self.finish_reason: FinishReason | None = None
         self._sequence = prompt.ids
         self._end_ids = end_ids
+        self._last_length = params.max_new_tokens
         # A completion goes on from the prompt's last word, so the space before its first word counts.
         self._stream = TextStream(tokenizer, prompt.ids[-4:].tolist() if prompt.completion else ())
         self._stops = StopFilter(params.stop)
 
-    def resume(self, token_ids: Sequence[int]) -> str:
-        """Takes tokens that were drawn earlier, and returns their text."""
+    def resume(self, token_ids: Sequence[int], already_drawn: int) -> str:
+        """Takes earlier tokens, of which `already_drawn` count as new, and returns their text."""
+        self._last_length = len(token_ids) - already_drawn + self.params.max_new_tokens
         return "".join(self._append(token_id) for token_id in token_ids)
 
     def draw_next(self, logits: Logits) -> tuple[Delta | None, FinishReason | None]:
@@ -51,7 +53,7 @@ class Row:
         self.draw_times.append(time.perf_counter())
         if token_id in self._end_ids:
             return None, "eos"
-        return Delta(row=self.index, text=self._append(token_id), token_ids=(token_id,)), self._reason_to_end()
+        return Delta(row=self.index, text=self._append(token_id), token_ids=(token_id,)), self.reason_to_end()
 
     def finish(self, reason: FinishReason) -> str:
         """Returns the text that was still held back."""
@@ -67,9 +69,9 @@ class Row:
         self.text += piece
         return piece
 
-    def _reason_to_end(self) -> FinishReason | None:
+    def reason_to_end(self) -> FinishReason | None:
         if self._stops.stopped:
             return "stop"
-        if len(self.draw_times) >= self.params.max_new_tokens:
+        if len(self.token_ids) >= self._last_length:
             return "length"
         return "context" if len(self._sequence) >= self.limit else None

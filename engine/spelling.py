@@ -48,6 +48,19 @@ def read_int(value: object) -> int:
     return int(Decimal(text))
 
 
+def read_bytes(value: object) -> int:
+    found = re.fullmatch(r"(.+?)\s*(?:([kmgt])(i?)b?)?", _tidy(value))
+    try:
+        amount = read_float(found[1]) if found else 0
+    except ValueError:
+        amount = 0
+    if not found or not 0 < amount < 1e15:
+        raise ValueError("a size such as 8 GB or 500 MB")
+    # A small bare number can only mean gigabytes.
+    power = "_kmgt".index(found[2]) if found[2] else 3 * (amount < 10_000)
+    return int(amount * (1024 if found[3] else 1000) ** power)
+
+
 def squash(name: object) -> str:
     """One key for top_k, Top-K, topK and "top k"."""
     return re.sub(r"[\s_-]+", "", _tidy(name))

@@ -1,7 +1,8 @@
 """What a user can do to a chat. Each action either happens, or raises InputError and changes nothing."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from engine import InputError
 from engine.search.draw import new_seed
@@ -22,6 +23,7 @@ class Chat:
         self._replying: Replying | None = None
         self._attached: dict[str, Attachment] = {}
         self._cleared: Conversation | None = None
+        self._refused: Callable[[bool], None] | None = None
         self.lock = threading.Lock()
         self.conversation = Conversation()
         self.editing: tuple[Turn, str] | None = None
@@ -51,9 +53,15 @@ class Chat:
         self.editing = (turn, text)
         self._begin(turn.parent, text, turn.attachments)
 
-    def resume(self, turn: Turn) -> None:
+    def resume(self, turn: Turn, check_memory: bool = True) -> None:
         if turn is self.conversation.last and turn.reply.can_continue:
-            self._reply_to(turn)
+            finished = turn.reply.finished
+            try:
+                self._reply_to(turn, check_memory)
+            except InputError:
+                turn.reply.error, turn.reply.finished = "", finished
+                self._refused = partial(self.resume, turn)
+                raise
 
     def undo(self) -> Turn | None:
         """Takes back the last turn, and returns it."""
@@ -71,6 +79,7 @@ class Chat:
         self.stop()
         if self.conversation.turns:
             self._cleared, self.conversation, self.editing = self.conversation, Conversation(), None
+            self._refused = None
 
     def restore(self) -> None:
         if self._cleared and self.can_restore:
@@ -80,21 +89,30 @@ class Chat:
         if self._replying:
             self._replying.stop(wait=wait)
 
-    def _begin(self, parent: Turn | None, text: str, attachments: tuple[Attachment, ...]) -> None:
+    def go_ahead(self) -> None:
+        """Does what was last refused, without the memory check."""
+        refused, self._refused = self._refused, None
+        if refused:
+            refused(False)
+
+    def _begin(self, parent: Turn | None, text: str, attachments: tuple[Attachment, ...], check: bool = True) -> None:
         if not text.strip() and not attachments:
             raise InputError("The message is empty. Type something, or attach a picture.")
         self.stop()
-        conversation, shown = self.conversation, self.conversation.last
-        turn = conversation.add(parent, text, attachments)
-        replying = self._reply_to(turn)
-        if replying.answered.wait(_REFUSAL_SECONDS) and replying.refused:
+        conversation, shown = self.conversation, self.conversation.path()
+        try:
+            self._reply_to(conversation.add(parent, text, attachments), check)
+        except InputError:
             conversation.remove_last()
-            for earlier in Conversation(last=shown).path():
+            for earlier in shown:
                 conversation.visit(earlier)
-            raise InputError(turn.reply.error)
+            self._refused = partial(self._begin, parent, text, attachments)
+            raise
         self.editing = None
 
-    def _reply_to(self, turn: Turn) -> Replying:
+    def _reply_to(self, turn: Turn, check_memory: bool) -> None:
         history = [message for earlier in self.conversation.history() for message in earlier.messages()]
-        self._replying = Replying(self._client, self._settings, [*history, turn.messages()[0]], turn.reply)
-        return self._replying
+        messages, self._refused = [*history, turn.messages()[0]], None
+        replying = self._replying = Replying(self._client, self._settings, messages, turn.reply, check_memory)
+        if replying.answered.wait(_REFUSAL_SECONDS) and replying.refusal:
+            raise replying.refusal

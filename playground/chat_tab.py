@@ -2,23 +2,24 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 from typing import Any
 
 import gradio as gr
 
-from engine import InputError
+from engine import InputError, NotEnoughMemoryError
 from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.request import LoadOptions
 from playground.chat import Chat
 from playground.views.draft import draft_panel
-from playground.views.parts import notice
+from playground.views.parts import button, notice
 from playground.views.transcript import transcript, welcome
 from playground.wiring import Action, Updates, Wiring
 
 # Faster than this, the browser falls behind in a long chat.
 _FRAME_SECONDS = 0.08
 _ACTIONS = (
-    *("example", "switch-to-vision", "restore", "retry", "continue", "undo"),
+    *("example", "switch-to-vision", "restore", "go-ahead", "retry", "continue", "undo"),
     *("edit", "send-edit", "cancel-edit", "previous", "next"),
 )
 Draft = dict[str, Any] | None
@@ -85,7 +86,8 @@ class ChatTab:
             try:
                 updates = action(chat) or {}
             except InputError as error:
-                updates = {self._panel: notice(str(error), "error")}
+                way_round = button("Go ahead anyway", "go-ahead") if isinstance(error, NotEnoughMemoryError) else ""
+                updates = {self._panel: notice(str(error), "error", way_round)}
             return self._view(chat) | updates
 
     def _preview(self, tab: str, draft: Draft) -> str:
@@ -119,7 +121,10 @@ class ChatTab:
         action = Action.of(event)
         if action.name != "switch-to-vision":
             return self._attempt(tab, lambda chat: self._apply(chat, action, draft))
-        self._client.open(LoadOptions(DEFAULT_VISION_MODEL))
+        model = self._client.model
+        self._client.open(
+            replace(model.options, model=DEFAULT_VISION_MODEL) if model else LoadOptions(DEFAULT_VISION_MODEL)
+        )
         return self._send(tab, draft) if draft and draft["text"].strip() else {self._panel: self._preview(tab, draft)}
 
     def _apply(self, chat: Chat, action: Action, draft: Draft) -> Updates:
@@ -129,6 +134,10 @@ class ChatTab:
                 chat.send(action.subject)
             case "restore":
                 chat.restore()
+            case "go-ahead":
+                chat.go_ahead()
+                last = chat.conversation.last
+                return {self._panel: ""} | ({self._box: None} if last and draft and draft["text"] == last.text else {})
             case "undo" if undone := chat.undo():
                 draft = draft or {"text": "", "files": []}
                 text = "\n".join(filter(None, [undone.text, draft["text"]]))

@@ -6,11 +6,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from engine import EngineError, InputError
+from engine import EngineError, InputError, NotEnoughMemoryError
 from engine.spelling import suggest
-from playground.commands import convert, generate, params, serve
+from playground.commands import convert, doctor, generate, params, serve
 
-_COMMANDS = (("generate", generate), ("params", params), ("convert", convert))
+_COMMANDS = (("generate", generate), ("params", params), ("convert", convert), ("doctor", doctor))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (EngineError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        way_round = " --force goes ahead anyway." if isinstance(error, NotEnoughMemoryError) else ""
+        print(f"error: {error}{way_round}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         return 130

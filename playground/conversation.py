@@ -25,6 +25,7 @@ class Reply:
     started: Started | None = None
     finished: Finished | None = None
     error: str = ""
+    notices: tuple[str, ...] = ()
 
     @property
     def can_continue(self) -> bool:

@@ -1,5 +1,6 @@
 """The controls for how a model is opened."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gradio as gr
@@ -7,7 +8,7 @@ import gradio as gr
 from engine import InputError
 from engine.convert.target import PRECISIONS
 from engine.request import PROVIDERS, LoadOptions
-from engine.spelling import quote, read_int
+from engine.spelling import quote, read_bytes, read_int
 
 _ARENA = (("as configured", None), ("on", True), ("off", False))
 
@@ -18,24 +19,53 @@ class LoadForm:
             name = label.lower().replace(" ", "-")
             return gr.Dropdown(list(choices), label=label, info=info, filterable=False, elem_id=name, min_width=190)
 
-        with gr.Row(elem_classes="pg-form"):
-            self.provider = choice("Provider", PROVIDERS, "auto gives GPU builds to a GPU")
-            self.fields: list[Any] = [
-                self.provider,
-                gr.Textbox(label="Threads", info="Empty: one for each core", max_lines=1, min_width=190),
-                choice("Memory arena", dict(_ARENA), "Off frees memory sooner"),
-                choice("Precision", PRECISIONS, "For models converted here"),
-            ]
+        def text(label: str, info: str) -> gr.Textbox:
+            return gr.Textbox(label=label, info=info, max_lines=1, min_width=190)
+
+        with gr.Group(elem_classes="pg-form"):
+            with gr.Row():
+                self.provider = choice("Provider", PROVIDERS, "auto gives GPU builds to a GPU")
+                self.fields: list[Any] = [
+                    self.provider,
+                    text("Threads", "Empty: one for each core"),
+                    choice("Memory arena", dict(_ARENA), "Off frees memory sooner"),
+                    text("Memory limit", "Such as 8 GB. Empty: what is free"),
+                    choice("Precision", PRECISIONS, "For models converted here"),
+                ]
+            with gr.Row():
+                self.fields += [
+                    gr.Checkbox(True, label="Carry on with the CPU if the GPU keeps failing"),
+                    gr.Checkbox(True, label="DirectML metacommands (turn off if compiling stalls)"),
+                ]
 
     def read(self, model: str, values: tuple[Any, ...]) -> LoadOptions:
-        provider, threads, arena, precision = values
-        try:
-            thread_count = read_int(threads) if threads and threads.strip() else None
-        except ValueError:
-            raise InputError(f"Threads must be a whole number, not {quote(threads)}. Or leave it empty.") from None
-        return LoadOptions(model.strip(), provider, thread_count, dict(_ARENA)[arena], precision)
+        provider, threads, arena, limit, precision, fallback, metacommands = values
+        return LoadOptions(
+            model.strip(),
+            provider,
+            threads=_optional("Threads", threads, read_int),
+            arena=dict(_ARENA)[arena],
+            precision=precision,
+            fallback=fallback,
+            metacommands=metacommands,
+            memory_limit=_optional("The memory limit", limit, read_bytes),
+        )
 
     def show(self, options: LoadOptions) -> dict[Any, Any]:
-        arena = next(label for label, value in _ARENA if value == options.arena)
-        values = (options.provider, str(options.threads or ""), arena, options.precision)
+        values = (
+            options.provider,
+            str(options.threads or ""),
+            next(label for label, value in _ARENA if value == options.arena),
+            f"{options.memory_limit / 1e9:.4g} GB" if options.memory_limit else "",
+            options.precision,
+            options.fallback,
+            options.metacommands,
+        )
         return dict(zip(self.fields, values, strict=True))
+
+
+def _optional(label: str, typed: str | None, read: Callable[[object], int]) -> int | None:
+    try:
+        return read(typed) if typed and typed.strip() else None
+    except ValueError as expected:
+        raise InputError(f"{label} must be {expected}, not {quote(typed)}. Or leave it empty.") from None

@@ -9,6 +9,7 @@ from engine import EngineError, InputError
 from engine.folders.locate import parse_source
 from engine.folders.stored import delete_stored, stored_models
 from engine.request import LoadOptions
+from playground.doctor_panel import DoctorPanel
 from playground.load_form import LoadForm
 from playground.recents import recent_models
 from playground.views.models import catalogue_list, loaded_card, recent_list, stored_list
@@ -35,6 +36,7 @@ class ModelsTab:
                 self._own = gr.HTML(elem_id="own-models", apply_default_css=False)
             with gr.Column(min_width=340):
                 self._catalogue = gr.HTML(elem_id="catalogue", apply_default_css=False)
+        DoctorPanel(wiring)
 
         fields, lists = self._form.fields, [self._message, self._own, self._catalogue]
         wiring.on([open_button.click, source.submit], self._open, [source, *fields], lists)
@@ -51,7 +53,8 @@ class ModelsTab:
         return self._attempt(lambda: None) | self._form.show(options) | {self._catalogue: catalogue}
 
     def _show_catalogue(self, tab: str, provider: str) -> str:
-        return catalogue_list("cpu" if provider == "auto" else provider)
+        gpus = self._client.model.plan.gpus if self._client.model else ()
+        return catalogue_list((*gpus, "cpu")[0] if provider == "auto" else provider)
 
     def _attempt(self, action: Callable[[], object]) -> Updates:
         try:

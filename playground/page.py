@@ -16,6 +16,7 @@ from playground.wiring import Action, Updates, Wiring
 
 _STATIC = Path(__file__).parent / "static"
 _STATUS_SECONDS = 0.5
+_ACTIONS = ("cancel-opening", "reopen", "force-open", "open-choice", "use-provider", "dismiss", "show-models")
 
 
 def page_style() -> dict[str, Any]:
@@ -46,28 +47,33 @@ def build_page(client: WorkerClient, visits: Visits) -> gr.Blocks:
             return {
                 status: status_line(model, worker.memory() if worker else 0, last.reply if last else None),
                 banner: opening_banner(client.opening, model is not None),
-                wiring.epoch: f"{visit.token} {client.epoch}",
+                wiring.epoch: f"{visit.token} {id(model)} {id(client.opening)} {client.is_opening}",
             }
 
         def act(tab: str, event: gr.EventData) -> Updates:
-            action, opening = Action.of(event), client.opening
-            name = action.name
-            if name == "cancel-opening":
-                client.cancel_opening()
-            elif name == "reopen" and opening:
-                client.open(opening.options)
-            elif name == "open-choice" and opening:
-                client.open(replace(opening.options, model=action.subject))
-            elif name == "dismiss" and opening:
-                opening.error = None
-            leads_to_models = name == "show-models" or (name == "cancel-opening" and not client.model)
+            action = Action.of(event)
+            _steer_opening(client, action)
+            leads_to_models = action.name == "show-models" or (action.name == "cancel-opening" and not client.model)
             return refresh(tab) | ({tabs: gr.Tabs(selected="Models")} if leads_to_models else {})
 
         outputs = [status, banner, wiring.epoch]
         wiring.on([page.load, gr.Timer(_STATUS_SECONDS).tick], refresh, outputs=outputs)
-        wiring.on(
-            [wiring.actions("cancel-opening", "reopen", "open-choice", "dismiss", "show-models")],
-            act,
-            outputs=[*outputs, tabs],
-        )
+        wiring.on([wiring.actions(*_ACTIONS)], act, outputs=[*outputs, tabs])
     return page
+
+
+def _steer_opening(client: WorkerClient, action: Action) -> None:
+    opening = client.opening
+    match action.name:
+        case "cancel-opening":
+            client.cancel_opening()
+        case "reopen" if opening:
+            client.open(opening.options)
+        case "force-open" if opening:
+            client.open(replace(opening.options, check_memory=False))
+        case "open-choice" if opening:
+            client.open(replace(opening.options, model=action.subject))
+        case "use-provider" if client.model:
+            client.open(replace(client.model.options, provider=action.subject))
+        case "dismiss" if opening:
+            opening.error, opening.notices = None, []

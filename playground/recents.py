@@ -30,6 +30,7 @@ def recent_models() -> list[LoadOptions]:
 
 def remember(options: LoadOptions) -> None:
     with suppress(EngineError):
+        options = replace(options, check_memory=True)
         place, inner = parse_source(options.model)
         # The next start may be from another working folder.
         options = replace(options, model=str(place.resolve() / inner)) if isinstance(place, Path) else options

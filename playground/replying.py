@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from engine import Delta, EngineError, Event, InputError, Progress, Started
+from engine import Delta, EngineError, Event, Finished, InputError, Notice, Progress, Started
 from engine.request import Message, Request
 from engine.worker.client import WorkerClient
 from engine.worker.job import Job
@@ -15,11 +15,14 @@ from playground.settings import Settings
 class Replying:
     """`answered` is set once the request has been accepted, refused or put to wait."""
 
-    def __init__(self, client: WorkerClient, settings: Settings, messages: Sequence[Message], reply: Reply) -> None:
+    def __init__(
+        self, client: WorkerClient, settings: Settings, messages: Sequence[Message], reply: Reply, check_memory: bool
+    ) -> None:
         self._client, self._settings, self._messages, self._reply = client, settings, tuple(messages), reply
+        self._check_memory = check_memory
         self._job: Job | None = None
         self._stopped = False
-        self.refused = False
+        self.refusal: InputError | None = None
         self.answered = threading.Event()
         reply.running, reply.error, reply.finished = True, "", None
         self._thread = threading.Thread(target=self._run, daemon=True, name="reply")
@@ -44,7 +47,8 @@ class Replying:
                     self._apply(event)
                     self.answered.set()
         except EngineError as error:
-            reply.error, self.refused = str(error), isinstance(error, InputError)
+            reply.error = str(error)
+            self.refusal = error if isinstance(error, InputError) and not self.answered.is_set() else None
         finally:
             reply.running, reply.progress = False, None
             self.answered.set()
@@ -67,12 +71,20 @@ class Replying:
             params = params.replace(random_seed=reply.seed)
         # Another model's ids mean nothing to this one.
         start = reply.token_ids if reply.model_path == model.folder.path else reply.text
-        return Request((params,), self._messages, reply_start=start)
+        return Request(
+            (params,),
+            self._messages,
+            reply_start=start,
+            check_memory=self._check_memory,
+            tensor_log=self._settings.tensor_log,
+        )
 
     def _apply(self, event: Event) -> None:
         reply, model = self._reply, self._client.model
         if isinstance(event, Progress):
             reply.progress = event
+        elif isinstance(event, Notice):
+            reply.notices += (event.text,)
         elif isinstance(event, Started) and model:
             reply.started, reply.seed = event, event.seed
             reply.model_name, reply.model_path = model.folder.name, model.folder.path
@@ -80,5 +92,5 @@ class Replying:
             reply.text = event.text if event.replace else reply.text + event.text
             reply.token_ids = event.token_ids if event.replace else reply.token_ids + event.token_ids
             reply.progress = None
-        elif not isinstance(event, Started):
+        elif isinstance(event, Finished):
             reply.finished = event

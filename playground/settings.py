@@ -1,5 +1,6 @@
 """One browser tab's preset and overrides."""
 
+from pathlib import Path
 from typing import Any
 
 from engine import GeneratorParams, InputError
@@ -15,6 +16,7 @@ class Settings:
         self.preset = preset
         self.overrides: dict[str, Any] = {}
         self.refusals: dict[str, str] = {}
+        self.tensor_log: Path | None = None
 
     @property
     def params(self) -> GeneratorParams:

@@ -1,7 +1,10 @@
 """Plain words for the engine's states, the same on the page and in the terminal."""
 
+import time
+
 from engine import Progress
 from engine.events import FinishReason
+from engine.request import PROVIDER_TITLES, Plan
 from engine.spelling import byte_size
 
 
@@ -16,6 +19,10 @@ def describe_progress(progress: Progress) -> str:
             return f"Converting to ONNX: {done / max(total, 1):.0%}"
         case "loading":
             return "Loading the model"
+        case "compiling":
+            return f"Compiling for the GPU, which can take minutes: {time.time() - progress.since:.0f} s so far"
+        case "checking":
+            return "Checking the GPU's numbers"
         case "waiting":
             return f"Waiting for the model: {count(total, 'request')} ahead" if total else "Waiting for the model"
         case "looking":
@@ -33,6 +40,10 @@ def describe_ending(reason: FinishReason) -> str:
         "context": "cut at the context limit",
         "cancelled": "stopped",
     }[reason]
+
+
+def describe_provider(plan: Plan) -> str:
+    return PROVIDER_TITLES[plan.provider] + (", gentler settings" if plan.gentle else "")
 
 
 def count(number: int, noun: str) -> str:

@@ -201,7 +201,7 @@ def test_only_the_needed_build_of_a_phi_repo_is_downloaded_and_it_can_be_deleted
     cpu, gpu = listed.build_for("cpu").path, listed.build_for("dml").path
     decoys = {f"{gpu}/genai_config.json": 99, f"{gpu}/model.onnx": 10**9, f"{cpu}/other.onnx.data": 10**9}
     hub.add(listed.repo, tiny_text, under=cpu, decoys=decoys)
-    folder = prepare_model(LoadOptions(f"https://huggingface.co/{listed.repo}"), ignore_progress)
+    folder = prepare_model(LoadOptions(f"https://huggingface.co/{listed.repo}", "cpu"), ignore_progress).folder
     assert {name.rpartition("/")[0] for name in hub.downloads} == {cpu}
     assert len(reply(Model(folder.path), max_new_tokens=2).token_ids) == 2
 

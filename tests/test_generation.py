@@ -36,7 +36,7 @@ def test_logits_never_depend_on_what_the_cache_held(tmp_path, precision):
 
 def test_no_chunk_is_one_token_long():
     for start, length in itertools.product((0, 5), range(7, 800)):
-        steps = plan_steps(start, length, length)
+        steps = plan_steps(start, length, length, 256)
         assert [begin for begin, _ in steps] + [length] == [start] + [end for _, end in steps]
         assert all(1 < end - begin <= 257 for begin, end in steps)
 

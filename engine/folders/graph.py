@@ -1,7 +1,7 @@
-"""What an ONNX graph says about itself. Configs are often incomplete, so this is what the engine trusts."""
+"""Reads an ONNX file's structure, without loading it into onnxruntime."""
 
+import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,38 +10,11 @@ import onnx
 
 from engine.errors import InputError
 from engine.folders.description import inside, require_file
+from engine.folders.facts import Attention, GraphFacts, RopeSwitch, TensorSpec
 
-
-@dataclass(frozen=True)
-class TensorSpec:
-    """Dimensions that the graph leaves open are None."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int | None, ...]
-
-
-@dataclass(frozen=True)
-class Attention:
-    """A GroupQueryAttention node, the one operator that can write its cache in place."""
-
-    attributes: Mapping[str, Any]
-    packed: bool
-
-
-@dataclass(frozen=True)
-class RopeSwitch:
-    """A LongRoPE graph changes rotary tables past `length` tokens, judged by the mask's width or by positions."""
-
-    length: int
-    by_mask: bool
-
-
-@dataclass(frozen=True)
-class GraphFacts:
-    inputs: Mapping[str, TensorSpec]
-    outputs: Mapping[str, TensorSpec]
-    attention: tuple[Attention, ...]
-    rope_switch: RopeSwitch | None
+_PRODUCTS = ("MatMul", "MatMulNBits", "Gemm")
+# GroupQueryAttention takes a bias, sinks and more from this input on.
+_FIRST_EXTRA_INPUT = 10
 
 
 def inspect_graph(path: Path) -> GraphFacts:
@@ -53,17 +26,33 @@ def inspect_graph(path: Path) -> GraphFacts:
     if not graph.output:
         raise InputError(f"{path} is not a whole ONNX graph: it has no outputs. Copy or download it again.")
     _check_weights(path, graph)
-    constants = {tensor.name for tensor in graph.initializer}
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    sizes = {name: _byte_count(tensor) for name, tensor in constants.items()}
+    quantised = [node for node in graph.node if node.op_type == "MatMulNBits"]
+    computed = {name for node in graph.node if node.op_type in (*_PRODUCTS, "Conv", "Transpose") for name in node.input}
+    tables = [name for name, tensor in constants.items() if tensor.external_data and name not in computed]
+    products = [node for node in graph.node if node.op_type in _PRODUCTS and node.input[1] in constants]
+    widths = [_attributes(node).get("N") or constants[node.input[1]].dims[-1] for node in products]
     return GraphFacts(
         inputs=_specs(value for value in graph.input if value.name not in constants),
         outputs=_specs(graph.output),
         attention=tuple(
-            Attention(_attributes(node), packed=not node.input[1])
+            Attention(_attributes(node), packed=not node.input[1], has_extras=any(node.input[_FIRST_EXTRA_INPUT:]))
             for node in graph.node
             if node.op_type == "GroupQueryAttention"
         ),
         rope_switch=_find_rope_switch(path, graph),
+        has_quantised_extras=any(any(node.input[4:]) for node in quantised),
+        weight_bytes=path.stat().st_size + sum(sizes[name] for name in constants if constants[name].external_data),
+        quantised_bytes=sum(sizes.get(name, 0) for name in {name for node in quantised for name in node.input}),
+        table_bytes=sum(sizes[name] for name in tables),
+        # The last product is the head, which is counted with the logits.
+        widest_layer=max(widths[:-1], default=0),
     )
+
+
+def _byte_count(tensor: onnx.TensorProto) -> int:
+    return math.prod(tensor.dims) * int(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize)
 
 
 def _specs(values: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorSpec]:

@@ -1,4 +1,4 @@
-"""The key-value cache. It holds tensors only; which tokens they stand for is the Reader's business."""
+"""The key-value cache, on the provider's device. Which tokens it stands for is the Reader's business."""
 
 import mmap
 from abc import ABC, abstractmethod
@@ -9,9 +9,10 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from engine.errors import CacheFullError
+from engine.runtime.diagnosis import diagnosed
+from engine.runtime.providers.base import Provider
 from engine.runtime.signature import CacheSlot
-
-GROWTH_STEP = 256
 
 
 class KVCache(ABC):
@@ -20,14 +21,20 @@ class KVCache(ABC):
     takes_chunks = True
     takes_batches = True
     takes_wide_mask = False
+    least_mask_width = 0
 
-    def __init__(self, slots: Sequence[CacheSlot]) -> None:
+    def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
         self.slots = slots
         self.rows = 1
         self.length = 0
+        self._provider = provider
+        self._values: list[Any] = []
 
     def rewind(self, length: int) -> None:
         self.length = length
+
+    def capacity_for(self, length: int) -> int:
+        return length
 
     @abstractmethod
     def reserve(self, length: int) -> None:
@@ -38,8 +45,8 @@ class KVCache(ABC):
         """The new rows, by old index: repeat one to fork it, leave one out to drop it."""
 
     @abstractmethod
-    def bind(self, binding: Any, length: int) -> None:
-        """Before a step that needs room for `length` tokens. The logits are bound first."""
+    def bind(self, binding: Any, logits_name: str, length: int) -> None:
+        """Before a step that needs room for `length` tokens. The logits are the binding's first output."""
 
     def commit(self, binding: Any, length: int) -> None:
         """After that step."""
@@ -51,14 +58,18 @@ class SharedCache(KVCache):
 
     takes_wide_mask = True
 
-    def __init__(self, slots: Sequence[CacheSlot]) -> None:
-        super().__init__(slots)
+    def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
+        super().__init__(slots, provider)
         self.capacity = 0
-        self._arrays: list[NDArray[Any]] = [np.zeros(slot.shape(1, 0), slot.dtype) for slot in slots]
+        self._values = [None] * len(slots)
         self._binding: Any = None
 
+    def capacity_for(self, length: int) -> int:
+        step = self._provider.growth_step
+        return -(-length // step) * step
+
     def reserve(self, length: int) -> None:
-        needed = -(-length // GROWTH_STEP) * GROWTH_STEP
+        needed = self.capacity_for(length)
         if not needed <= self.capacity <= 2 * needed:
             self._reallocate(range(self.rows), needed)
 
@@ -66,34 +77,68 @@ class SharedCache(KVCache):
         if list(rows) != list(range(self.rows)):
             self._reallocate(rows, self.capacity)
 
-    def bind(self, binding: Any, length: int) -> None:
+    def bind(self, binding: Any, logits_name: str, length: int) -> None:
         if length > self.capacity:
             self.reserve(length)
+        # Bound anew each time, or a step of another length would fail on the last one's shape.
+        binding.bind_output(logits_name, "cpu")
         if binding is not self._binding:
-            for slot, array in zip(self.slots, self._arrays, strict=True):
-                value = ort.OrtValue.ortvalue_from_numpy(array)
+            for slot, value in zip(self.slots, self._values, strict=True):
                 binding.bind_ortvalue_input(slot.past, value)
                 binding.bind_ortvalue_output(slot.present, value)
             self._binding = binding
 
     def _reallocate(self, rows: Sequence[int], capacity: int) -> None:
         """One slot at a time, so that the cache never exists twice."""
-        if self._binding is not None:
-            self._binding.clear_binding_inputs()
-            self._binding = None
-        for index, slot in enumerate(self.slots):
-            grown = _zeros(slot.shape(len(rows), capacity), slot.dtype)
-            for new_row, old_row in enumerate(rows):
-                grown[new_row, :, : self.length] = self._arrays[index][old_row, :, : self.length]
-            self._arrays[index] = grown
+        with diagnosed(self._provider.is_gpu, "making room for the cache"):
+            if self._binding is not None:
+                self._binding.clear_binding_inputs()
+                self._binding.clear_binding_outputs()
+                self._binding = None
+            for index, slot in enumerate(self.slots):
+                grown = _zeros(slot.shape(len(rows), capacity), slot.dtype)
+                if self.length:
+                    grown[:, :, : self.length] = self._values[index].numpy()[list(rows), :, : self.length]
+                self._values[index] = self._provider.place(grown)
         self.rows, self.capacity = len(rows), capacity
 
 
-class GrowingCache(KVCache):
-    """For graphs without GroupQueryAttention: each step returns a longer present, which is the next past."""
+class FixedCache(SharedCache):
+    """DirectML's: one size for the life of the process, one row, and several tokens at once only while empty.
 
-    def __init__(self, slots: Sequence[CacheSlot]) -> None:
-        super().__init__(slots)
+    The mask is always as wide as the buffer, since each new width would compile the graph again.
+    """
+
+    takes_chunks = False
+    takes_batches = False
+
+    def __init__(self, slots: Sequence[CacheSlot], provider: Provider, capacity: int, context: int) -> None:
+        super().__init__(slots, provider)
+        self._context = context
+        self._reallocate([0], capacity)
+        self.least_mask_width = capacity
+
+    def capacity_for(self, length: int) -> int:
+        return max(self.capacity, fixed_capacity(self.slots, length, self._context))
+
+    def reserve(self, length: int) -> None:
+        if length > self.capacity:
+            error = CacheFullError(f"The cache on the GPU holds {self.capacity:,} tokens, and {length:,} are needed.")
+            error.needed_tokens = length
+            raise error
+
+
+def fixed_capacity(slots: Sequence[CacheSlot], length: int, context: int) -> int:
+    """DirectML rounds each buffer up to a power of two, so take all the tokens that such a buffer holds."""
+    per_token = max(slot.bytes_per_token for slot in slots)
+    return min(context, (1 << (length * per_token - 1).bit_length()) // per_token)
+
+
+class GrowingCache(KVCache):
+    """For graphs that cannot write in place: each step returns a longer present, which is the next past."""
+
+    def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
+        super().__init__(slots, provider)
         self._values = [ort.OrtValue.ortvalue_from_numpy(np.zeros(slot.shape(1, 0), slot.dtype)) for slot in slots]
 
     def rewind(self, length: int) -> None:
@@ -109,17 +154,20 @@ class GrowingCache(KVCache):
             self._keep(list(rows))
             self.rows = len(rows)
 
-    def bind(self, binding: Any, length: int) -> None:
+    def bind(self, binding: Any, logits_name: str, length: int) -> None:
+        binding.bind_output(logits_name, "cpu")
         for slot, value in zip(self.slots, self._values, strict=True):
             binding.bind_ortvalue_input(slot.past, value)
-            binding.bind_output(slot.present, "cpu")
+            binding.bind_output(slot.present, self._provider.name)
 
     def commit(self, binding: Any, length: int) -> None:
         self._values = binding.get_outputs()[1:]
         super().commit(binding, length)
 
     def _keep(self, index: Any) -> None:
-        self._values = [ort.OrtValue.ortvalue_from_numpy(value.numpy()[index].copy()) for value in self._values]
+        """Through the host. The next bind copies it back to the device."""
+        with diagnosed(self._provider.is_gpu, "cutting the cache"):
+            self._values = [ort.OrtValue.ortvalue_from_numpy(value.numpy()[index].copy()) for value in self._values]
 
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """What this computer, or the container on it, has to give."""
 
 import math
+import platform
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,11 @@ from pathlib import Path
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+# For versions 2 and 1: the limit, the use, and the file cache within that use, which gives way when needed.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", ("inactive_file", "active_file")),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")),
+)
 
 
 def default_threads() -> int:
@@ -19,6 +25,38 @@ def default_threads() -> int:
         quota, period = (_CGROUP / "cpu.max").read_text().split()
         limits.append(math.ceil(int(quota) / int(period)))
     return min(limits)
+
+
+def processor() -> str:
+    with suppress(OSError, IndexError):
+        return Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t :")
+    return platform.processor() or platform.machine()
+
+
+def free_memory(cgroups: Path = _CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The least that the system, and any control group around this process, has left."""
+    left = [int(psutil.virtual_memory().available)]
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, place = line.split(":", 2)
+            if controllers in ("", "memory"):
+                root = cgroups / controllers
+                own = root / place.lstrip("/")
+                left += [_left_in(group) for group in (own, *own.parents) if group.is_relative_to(root)]
+    return min(left)
+
+
+def _left_in(group: Path) -> int:
+    for limit, usage, reclaimable in _CGROUP_FILES:
+        with suppress(OSError, ValueError):
+            stats = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+            used = int((group / usage).read_text()) - sum(int(stats.get(name, 0)) for name in reclaimable)
+            return max(0, int((group / limit).read_text()) - used)
+    return sys.maxsize
+
+
+def resident_memory() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 def peak_memory() -> int:

@@ -8,36 +8,38 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import ArrayLike, NDArray
 
-from engine.errors import EngineError
+from engine.errors import DeviceError
 from engine.folders.description import GraphFile, SessionSettings
-from engine.folders.graph import GraphFacts, TensorSpec
-from engine.request import Interrupt, LoadOptions
+from engine.folders.facts import TensorSpec
+from engine.request import PROVIDER_TITLES, Interrupt, Interrupted, LoadOptions, Plan
+from engine.runtime.diagnosis import diagnosed
 from engine.runtime.machine import default_threads
+from engine.runtime.providers.base import Provider
+from engine.runtime.tensor_log import TensorLog
 from engine.storage import home
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 
 
 class Session:
-    def __init__(self, file: GraphFile, facts: GraphFacts, load: LoadOptions, interrupt: Interrupt) -> None:
+    def __init__(self, file: GraphFile, plan: Plan, provider: Provider, interrupt: Interrupt, log: TensorLog) -> None:
         self.file = file
-        self.facts = facts
-        self._interrupt = interrupt
-        self._run_options = ort.RunOptions()
-        # A failed run raises, so its log line would only repeat that, and would call every Stop an error.
-        self._run_options.log_severity_level = _FATAL_ONLY
-        interrupt.on_change(lambda is_set: setattr(self._run_options, "terminate", is_set))
-        ort.disable_telemetry_events()
-        options = _options(file.settings, load)
+        self.facts = plan.graphs[file.path]
+        self._on_gpu, self._interrupt, self._log = provider.is_gpu, interrupt, log
+        options = _options(file.settings, plan.options)
         self.threads: int = options.intra_op_num_threads
-        try:
-            self._session = ort.InferenceSession(
-                str(file.path), options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
-        except Exception as error:  # onnxruntime's errors share no base class.
-            raise EngineError(
-                f"onnxruntime {ort.__version__} cannot load {file.path}: {error} Try another build of the model."
-            ) from error
+        self._usual_run, self._shrinking_run = _run_options(interrupt), _run_options(interrupt)
+        if options.enable_cpu_mem_arena and not provider.is_gpu:
+            self._shrinking_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        ort.disable_telemetry_events()
+        with diagnosed(provider.is_gpu, f"loading {file.path.name}"):
+            providers = provider.configure(options, file.settings, plan.options.metacommands and not plan.gentle)
+            self._session = ort.InferenceSession(str(file.path), options, providers=providers, enable_fallback=False)
+        # A provider that lacks a library or a device gives a CPU session, with no error.
+        if self._session.get_providers()[0] != provider.runtime_name:
+            error = DeviceError(f"{PROVIDER_TITLES[provider.name]} did not start: a driver or a library is missing.")
+            error.worth_retrying = False
+            raise error
 
     def has_input(self, role: str) -> bool:
         return self.file.name(role) in self.facts.inputs
@@ -48,29 +50,42 @@ class Session:
     def new_binding(self) -> Any:
         return self._session.io_binding()
 
-    def as_inputs(self, by_role: Mapping[str, ArrayLike]) -> dict[str, NDArray[Any]]:
-        """Those that the graph has, under its names and in its types."""
-        named = {self.file.name(role): value for role, value in by_role.items() if self.has_input(role)}
-        return {name: np.asarray(value, self.facts.inputs[name].dtype, order="C") for name, value in named.items()}
+    def run(self, by_role: Mapping[str, ArrayLike], doing: str, *, shrink: bool = False) -> NDArray[Any]:
+        with diagnosed(self._on_gpu, doing):
+            binding = self.new_binding()
+            binding.bind_output(next(iter(self.facts.outputs)), "cpu")
+            return self.run_bound(binding, by_role, shrink=shrink).copy()
 
-    def run(self, by_role: Mapping[str, ArrayLike]) -> NDArray[Any]:
-        """The first output."""
-        binding = self.new_binding()
-        inputs = self.as_inputs(by_role)
+    def run_bound(self, binding: Any, by_role: Mapping[str, ArrayLike], *, shrink: bool, **noted: int) -> NDArray[Any]:
+        """Feeds the inputs that the graph has, in its own types, and returns the first bound output alone.
+
+        `shrink` gives the arena's spare memory back afterwards.
+        """
+        named = {self.file.name(role): value for role, value in by_role.items() if self.has_input(role)}
+        # On the CPU a binding borrows these arrays' memory, so they are held here until the run has ended.
+        inputs = {name: np.asarray(value, self.facts.inputs[name].dtype, order="C") for name, value in named.items()}
         for name, array in inputs.items():
             binding.bind_cpu_input(name, array)
-        binding.bind_output(next(iter(self.facts.outputs)), "cpu")
-        self.run_bound(binding)
-        output: NDArray[Any] = binding.copy_outputs_to_cpu()[0]
-        return output
-
-    def run_bound(self, binding: Any) -> None:
+        self._log.write(self.file.path.name, "inputs", inputs, **noted)
         self._interrupt.check()
         try:
-            self._session.run_with_iobinding(binding, self._run_options)
+            self._session.run_with_iobinding(binding, self._shrinking_run if shrink else self._usual_run)
         except Exception as error:
-            self._interrupt.check()
-            raise EngineError(f"onnxruntime failed in {self.file.path.name}: {error}") from error
+            # A real failure during a Stop must not pass for the Stop.
+            if "terminate flag" in str(error):
+                raise Interrupted from None
+            raise
+        output: NDArray[Any] = binding.get_outputs_as_ortvaluevector()[0].numpy()
+        self._log.write(self.file.path.name, "outputs", {next(iter(self.facts.outputs)): output})
+        return output
+
+
+def _run_options(interrupt: Interrupt) -> Any:
+    options = ort.RunOptions()
+    # A failed run raises, so its log line would only repeat that, and would call every Stop an error.
+    options.log_severity_level = _FATAL_ONLY
+    interrupt.on_change(lambda is_set: setattr(options, "terminate", is_set))
+    return options
 
 
 def _options(settings: SessionSettings, load: LoadOptions) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from engine.errors import InputError
 from engine.folders.description import ModelFolder
-from engine.folders.graph import GraphFacts
+from engine.folders.facts import GraphFacts
 
 _ROLES = ("input_ids", "inputs_embeds", "attention_mask", "position_ids", "use_cache_branch", "num_logits_to_keep")
 _KNOWN_OBSTACLES = (
@@ -30,6 +30,10 @@ class CacheSlot:
     heads: int
     head_size: int
     dtype: np.dtype[Any]
+
+    @property
+    def bytes_per_token(self) -> int:
+        return self.heads * self.head_size * self.dtype.itemsize
 
     def shape(self, rows: int, length: int) -> tuple[int, int, int, int]:
         return rows, self.heads, length, self.head_size

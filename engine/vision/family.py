@@ -25,6 +25,7 @@ class Tiling:
 
 class VisionFamily(ABC):
     tile_size: int
+    patches: int
     more_end_tokens: tuple[str, ...] = ()
 
     def tiling(self, size: tuple[int, int], params: GeneratorParams) -> Tiling:
@@ -44,6 +45,10 @@ class VisionFamily(ABC):
     @abstractmethod
     def graph_inputs(self, image: Image.Image, tiling: Tiling) -> list[dict[str, NDArray[Any]]]:
         """Inputs by role for each run of the vision graph."""
+
+    def crops_at_once(self, tiling: Tiling) -> int:
+        """The most crops in one of those runs."""
+        return 1
 
     def assemble(self, outputs: Sequence[NDArray[Any]], tiling: Tiling) -> NDArray[Any]:
         """The picture's embeddings, from the outputs of those runs."""

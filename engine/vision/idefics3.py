@@ -13,6 +13,7 @@ from engine.vision.family import Tiling, VisionFamily, cut_tiles, normalised
 
 _BOUNDARY = "<fake_token_around_image>"
 _TEMPLATE_MARK = "<image>"
+_PATCH_SIZE = 16
 _LANCZOS = Image.Resampling.LANCZOS
 
 
@@ -20,6 +21,7 @@ class Idefics3(VisionFamily):
     def __init__(self, folder: Path) -> None:
         config = read_json_object(folder / "preprocessor_config.json")
         self.tile_size = config.get("max_image_size", {}).get("longest_edge", 512)
+        self.patches = (self.tile_size // _PATCH_SIZE) ** 2
         self._longest_run = max(1, config.get("size", {}).get("longest_edge", 2048) // self.tile_size)
         self._mean = config.get("image_mean", [0.5] * 3)
         self._deviation = config.get("image_std", [0.5] * 3)

@@ -23,6 +23,7 @@ _MOST_TILES_AT_ONCE = 4
 
 class Phi3Vision(VisionFamily):
     tile_size = _SIDE
+    patches = 577
     # The published configs list only the end of a turn.
     more_end_tokens = ("<|endoftext|>",)
 
@@ -59,6 +60,9 @@ class Phi3Vision(VisionFamily):
             }
             for rows, columns in _blocks(tiling)
         ]
+
+    def crops_at_once(self, tiling: Tiling) -> int:
+        return 1 + max(len(rows) * len(columns) for rows, columns in _blocks(tiling))
 
     def assemble(self, outputs: Sequence[NDArray[Any]], tiling: Tiling) -> NDArray[Any]:
         blocks = _blocks(tiling)

@@ -12,12 +12,13 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from engine.errors import EngineError
+from engine.errors import DeviceError, EngineError
 from engine.events import Delta
 from engine.generator import TextGenerator
 from engine.loading import load_generator, prepare_model
-from engine.request import Interrupt
-from engine.worker.protocol import Cancel, Command, Done, Failed, Load, LoadedModel, Prepare
+from engine.request import Interrupt, LoadOptions, Plan
+from engine.runtime.environment import runtime_facts
+from engine.worker.protocol import Cancel, Command, Done, Failed, Query
 
 _TOKEN_BATCH_SECONDS = 0.06
 
@@ -44,18 +45,23 @@ class Child:
                 self._send(Done(self._carry_out(command)))
             except EngineError as error:
                 self._send(Failed(error))
+            except MemoryError:
+                self._send(Failed(DeviceError("Memory ran out.")))
             except Exception as error:
                 traceback.print_exc()
                 self._send(Failed(EngineError(f"The engine failed with {error!r}. The terminal has the details.")))
 
     def _carry_out(self, command: Command) -> object:
-        if isinstance(command, Prepare):
-            return prepare_model(command.options, self._send)
-        if isinstance(command, Load):
-            self._generator = load_generator(command.folder, command.options, self._interrupt, self._send)
-            network = self._generator.network
-            return LoadedModel(command.options, command.folder, network.provider, network.facts)
+        if isinstance(command, LoadOptions):
+            return prepare_model(command, self._send)
+        if isinstance(command, Plan):
+            self._generator = load_generator(command, self._interrupt, self._send)
+            return self._generator.network.facts
+        if command is Query.RUNTIME_FACTS:
+            return runtime_facts()
         assert self._generator
+        if command is Query.PROBE_LOGITS:
+            return self._generator.probe()
         for event in self._generator.generate(command):
             self._send(event)
         return None

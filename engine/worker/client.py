@@ -1,51 +1,38 @@
-"""Keeps one model loaded in a worker, and serves the one queue of requests for it."""
+"""The one queue for the model, and the thread that serves it."""
 
 from __future__ import annotations
 
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from engine.errors import EngineError, InputError
-from engine.events import Event, Progress
+from engine.events import Progress
 from engine.request import Interrupted, LoadOptions, Request
-from engine.worker.job import Job
-from engine.worker.process import Worker
-from engine.worker.protocol import Load, LoadedModel, Prepare
+from engine.worker.job import Job, Opening
+from engine.worker.process import Patience, Worker
+from engine.worker.protocol import Query
+from engine.worker.supervisor import LoadedModel, Supervisor
+
+_USUAL_PATIENCE = Patience()
 
 
-@dataclass
-class Opening:
-    """A model on its way in. The one before it keeps serving until this one is on disk, and stays if it fails."""
-
-    options: LoadOptions
-    progress: Progress = field(default_factory=lambda: Progress(phase="finding"))
-    error: EngineError | None = None
-    cancelled: threading.Event = field(default_factory=threading.Event)
-    ended: threading.Event = field(default_factory=threading.Event)
-
-    def emit(self, event: Event) -> None:
-        if isinstance(event, Progress):
-            self.progress = event
-
-
-@dataclass(frozen=True)
-class _Swap:
-    opening: Opening
-    worker: Worker
-    load: Load
+class _Task(NamedTuple):
+    asker: Job | Opening
+    work: Callable[[], None]
 
 
 class WorkerClient:
-    def __init__(self, on_opened: Callable[[LoadOptions], None] = lambda options: None) -> None:
-        self._on_opened = on_opened
-        self.model: LoadedModel | None = None
+    def __init__(
+        self, on_opened: Callable[[LoadOptions], None] = lambda options: None, patience: Patience = _USUAL_PATIENCE
+    ) -> None:
         self.opening: Opening | None = None
-        self.worker: Worker | None = None
-        self.epoch = 0  # Changes whenever `model` may have.
-        self._queue: deque[Job | _Swap] = deque()
-        self._running: Job | _Swap | None = None
+        self.supervisor = Supervisor(patience)
+        self._on_opened = on_opened
+        self._patience = patience
+        self._queue: deque[_Task] = deque()
+        self._running: _Task | None = None
         self._changed = threading.Condition()
         self._closed = False
         self._thread = threading.Thread(target=self._serve, daemon=True, name="model-queue")
@@ -56,6 +43,14 @@ class WorkerClient:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+    @property
+    def model(self) -> LoadedModel | None:
+        return self.supervisor.model
+
+    @property
+    def worker(self) -> Worker | None:
+        return self.supervisor.worker
 
     @property
     def is_opening(self) -> bool:
@@ -77,107 +72,86 @@ class WorkerClient:
         with self._changed:
             if self._running or self._queue:
                 raise InputError("The model is busy. Stop its reply first.")
-            self._drop_worker()
-            self.model = None
-            self.epoch += 1
+            self.supervisor.drop_worker()
+            self.supervisor.model = None
 
-    def submit(self, request: Request) -> Job:
-        job = Job(request)
+    def submit(self, request: Request | Query) -> Job:
+        job = Job()
+
+        def work() -> None:
+            if isinstance(request, Query):
+                job.result = self.supervisor.query(request, job)
+            else:
+                self.supervisor.answer(request, job)
+
         with self._changed:
             if ahead := len(self._queue) + (self._running is not None):
                 job.emit(Progress(phase="waiting", total=ahead))
-            self._queue.append(job)
+            self._queue.append(_Task(job, work))
             self._changed.notify()
         return job
 
     def cancel(self, job: Job) -> None:
         job.cancelled.set()
         with self._changed:
-            if job in self._queue:
-                self._queue.remove(job)
+            for task in [task for task in self._queue if task.asker is job]:
+                self._queue.remove(task)
                 job.end()
 
     def close(self) -> None:
         self.cancel_opening()
         with self._changed:
             self._closed = True
-            for task in (self._running, *self._queue):
-                if isinstance(task, Job):
-                    self.cancel(task)
+            for task in filter(None, (self._running, *self._queue)):
+                task.asker.cancelled.set()
             self._changed.notify()
         self._thread.join()
         if self.opening:
             self.opening.ended.wait(5)
 
     def _prepare(self, opening: Opening) -> None:
-        worker = Worker()
-        try:
-            folder = worker.call(Prepare(opening.options), opening.emit, opening.cancelled.is_set)
-            with self._changed:
-                if not self._closed:
-                    opening.emit(Progress(phase="waiting"))
-                    self._queue.append(_Swap(opening, worker, Load(opening.options, folder)))
-                    self._changed.notify()
-                    return
-        except (EngineError, Interrupted) as error:
-            opening.error = error if isinstance(error, EngineError) else None
-        worker.kill()
-        self._end(opening)
+        """On a thread of its own, since a download must not hold up the queue."""
+        worker = Worker(self._patience)
 
-    def _end(self, opening: Opening) -> None:
-        opening.ended.set()
-        self.epoch += 1
+        def swap() -> None:
+            if opening.cancelled.is_set():
+                worker.kill()
+            else:
+                self.supervisor.swap(worker, plan, opening)
+                self._on_opened(opening.options)
+
+        try:
+            plan = worker.call(opening.options, opening.emit, opening.cancelled.is_set)
+            with self._changed:
+                if self._closed:
+                    raise Interrupted
+                opening.emit(Progress(phase="waiting"))
+                self._queue.append(_Task(opening, swap))
+                self._changed.notify()
+        except Exception as failure:
+            worker.kill()
+            opening.end(_as_error(failure))
 
     def _serve(self) -> None:
         while task := self._next_task():
             error = None
             try:
-                self._swap(task) if isinstance(task, _Swap) else self._answer(task)
-            except Interrupted:
-                pass
-            except Exception as failure:  # Whatever happens, the queue goes on and its sender hears of it.
-                error = failure if isinstance(failure, EngineError) else EngineError(f"The engine failed: {failure!r}")
+                task.work()
+            except Exception as failure:  # Whatever happens, the queue goes on and the sender hears of it.
+                error = _as_error(failure)
             with self._changed:
                 self._running = None
-            if isinstance(task, Job):
-                task.end(error)
-            else:
-                task.opening.error = error
-                self._end(task.opening)
-        self._drop_worker()
+            task.asker.end(error)
+        self.supervisor.drop_worker()
 
-    def _next_task(self) -> Job | _Swap | None:
+    def _next_task(self) -> _Task | None:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closed)
             self._running = self._queue.popleft() if self._queue else None
             return self._running
 
-    def _swap(self, swap: _Swap) -> None:
-        if swap.opening.cancelled.is_set():
-            swap.worker.kill()
-        else:
-            self._load(swap.worker, swap.load, swap.opening)
-            self._on_opened(swap.opening.options)
 
-    def _answer(self, job: Job) -> None:
-        if self.model is None:
-            raise InputError("No model is loaded. Open one first.")
-        if not (self.worker and self.worker.alive):
-            self._load(Worker(), Load(self.model.options, self.model.folder), job)
-        assert self.worker
-        self.worker.call(job.request, job.emit, job.cancelled.is_set)
-
-    def _load(self, worker: Worker, load: Load, asker: Opening | Job) -> None:
-        """Only one model is ever in memory."""
-        self._drop_worker()
-        self.worker = worker
-        try:
-            self.model = worker.call(load, asker.emit, asker.cancelled.is_set)
-        except BaseException:
-            self._drop_worker()
-            raise
-
-    def _drop_worker(self) -> None:
-        worker, self.worker = self.worker, None
-        if worker:
-            worker.kill()
+def _as_error(failure: Exception) -> EngineError | None:
+    if isinstance(failure, Interrupted):
+        return None
+    return failure if isinstance(failure, EngineError) else EngineError(f"The engine failed with {failure!r}.")

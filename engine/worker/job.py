@@ -1,20 +1,21 @@
-"""A request in the model's queue, as its sender sees it."""
+"""The two kinds of work in the model's queue, as their senders see them."""
 
 import queue
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 from engine.errors import EngineError
-from engine.events import Event
-from engine.request import Request
+from engine.events import Event, Notice, Progress
+from engine.request import LoadOptions
 
 
 class Job:
-    """Iterate for its events. A job that is cancelled before the model answers may end without a Finished."""
+    """Iterate for its events. A reply whose worker had to be killed to stop it ends without a Finished."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self) -> None:
         self.cancelled = threading.Event()
+        self.result: Any = None
         self._events: queue.SimpleQueue[Event | EngineError | None] = queue.SimpleQueue()
 
     def emit(self, event: Event) -> None:
@@ -35,3 +36,25 @@ class Job:
             if isinstance(item, EngineError):
                 raise item
             yield item
+
+
+class Opening:
+    """A model on its way in. The one before it keeps serving until this one is on disk, and stays if it fails."""
+
+    def __init__(self, options: LoadOptions) -> None:
+        self.options = options
+        self.progress = Progress(phase="finding")
+        self.notices: list[str] = []
+        self.error: EngineError | None = None
+        self.cancelled = threading.Event()
+        self.ended = threading.Event()
+
+    def emit(self, event: Event) -> None:
+        if isinstance(event, Progress):
+            self.progress = event
+        elif isinstance(event, Notice):
+            self.notices.append(event.text)
+
+    def end(self, error: EngineError | None = None) -> None:
+        self.error = error
+        self.ended.set()

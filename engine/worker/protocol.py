@@ -1,27 +1,20 @@
 """What crosses the pipe. A command is answered in lists: any number of events, then one Done or Failed."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from engine.errors import EngineError
-from engine.folders.description import ModelFolder
-from engine.request import LoadOptions, Request
+from engine.request import LoadOptions, Plan, Request
 
 
-@dataclass(frozen=True)
-class Prepare:
-    """Done with a ModelFolder."""
-
-    options: LoadOptions
+class Query(Enum):
+    RUNTIME_FACTS = auto()
+    PROBE_LOGITS = auto()
 
 
-@dataclass(frozen=True)
-class Load:
-    """Done with a LoadedModel."""
-
-    options: LoadOptions
-    folder: ModelFolder
+# LoadOptions are done with a Plan, a Plan with facts about the loaded model, and a Request with nothing.
+Command = LoadOptions | Plan | Request | Query
 
 
 @dataclass(frozen=True)
@@ -37,14 +30,3 @@ class Done:
 @dataclass(frozen=True)
 class Failed:
     error: EngineError
-
-
-@dataclass(frozen=True)
-class LoadedModel:
-    options: LoadOptions
-    folder: ModelFolder
-    provider: str
-    facts: Mapping[str, str]
-
-
-Command = Prepare | Load | Request

@@ -3,13 +3,12 @@
 import argparse
 import json
 import sys
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
-from engine import Delta, Finished, InputError, Progress, Started
+from engine import Delta, Finished, InputError, Notice, Progress, Started
 from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.model import Prompt, make_request
-from engine.request import LoadOptions
 from engine.storage import user_path
 from engine.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
 from engine.worker.client import WorkerClient
@@ -19,12 +18,12 @@ from playground.wording import count, describe_ending
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
-    shared.add_provider_flag(parser)
-    parser.add_argument("--threads", metavar="N", type=int, help="default: one for each core")
+    shared.add_load_flags(parser)
     shared.add_params_flags(parser)
     parser.add_argument("--image", metavar="FILE", action="append", default=[], help="attach a picture")
     parser.add_argument("--raw", action="store_true", help="skip the chat template")
     parser.add_argument("--input-ids", metavar="FILE", help="a JSON list of token ids, in place of PROMPT")
+    parser.add_argument("--log-tensors", metavar="FILE", type=user_path, help="add each step's tensors to FILE")
     parser.add_argument("--json", action="store_true", help="print one JSON object at the end instead")
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="read from stdin if left out")
 
@@ -32,11 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     params = shared.read_params(arguments)
     request = make_request(_read_prompt(arguments), params, arguments.image, arguments.raw)
-    default_model = DEFAULT_VISION_MODEL if arguments.image else DEFAULT_MODEL
-    model = default_model if arguments.model is None else arguments.model
+    options = shared.read_load_options(arguments, DEFAULT_VISION_MODEL if arguments.image else DEFAULT_MODEL)
+    request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors)
     line = shared.ProgressLine()
     with WorkerClient() as client:
-        line.follow(client.open(LoadOptions(model, arguments.provider, arguments.threads)))
+        line.follow(client.open(options))
         assert client.model
         shared.print_notes(client.model.folder.notes)
         has_text = False
@@ -47,6 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
             line.clear()
             if isinstance(event, Started):
                 shared.print_notes(event.notes)
+            elif isinstance(event, Notice):
+                shared.print_notes([event.text])
             elif isinstance(event, Delta) and not arguments.json:
                 print(event.text, end="", flush=True)
                 has_text = True

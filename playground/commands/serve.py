@@ -4,12 +4,10 @@ import argparse
 import errno
 import ipaddress
 import socket
-from dataclasses import replace
 
 from engine import InputError
 from engine.folders.catalogue import DEFAULT_MODEL
 from engine.presets import load_preset
-from engine.request import LoadOptions
 from engine.worker.client import WorkerClient
 from playground.commands import shared
 
@@ -19,7 +17,7 @@ _PORTS_TO_TRY = 100
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
-    shared.add_provider_flag(parser, default=None)
+    shared.add_load_flags(parser)
     shared.add_preset_flag(parser)
     parser.add_argument("--host", metavar="H", default="127.0.0.1", help="a loopback address; default: %(default)s")
     parser.add_argument("--port", metavar="N", type=int, help=f"default: the first free one from {DEFAULT_PORT}")
@@ -31,13 +29,11 @@ def run(arguments: argparse.Namespace) -> None:
     from playground.recents import recent_models, remember
 
     preset = load_preset(arguments.preset)
-    if arguments.model is None:
-        options = next(iter(recent_models()), LoadOptions(DEFAULT_MODEL))
-    else:
+    if arguments.model is not None:
         parse_source(arguments.model)
-        options = LoadOptions(arguments.model)
+    options = shared.read_load_options(arguments, next(iter(recent_models()), DEFAULT_MODEL))
     with listen(arguments.host, arguments.port) as listener, WorkerClient(on_opened=remember) as client:
-        client.open(replace(options, provider=arguments.provider or options.provider))
+        client.open(options)
         # Gradio takes seconds to import, and the model loads meanwhile.
         from playground.server import serve
 

@@ -4,13 +4,15 @@ import argparse
 import sys
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from engine import GeneratorParams, InputError, Progress
 from engine.options import find_option
 from engine.presets import DEFAULT_PRESET
-from engine.request import PROVIDERS
-from engine.worker.client import Opening
+from engine.request import PROVIDERS, LoadOptions
+from engine.spelling import read_bytes
+from engine.worker.job import Opening
 from playground.wording import describe_progress
 
 
@@ -18,8 +20,36 @@ def add_model_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="M", help="a model folder or a Hub id")
 
 
-def add_provider_flag(parser: argparse.ArgumentParser, default: str | None = "auto") -> None:
+def add_provider_flag(parser: argparse.ArgumentParser, default: str | None) -> None:
     parser.add_argument("--provider", type=str.lower, choices=PROVIDERS, default=default, help="where the model runs")
+
+
+def add_load_flags(parser: argparse.ArgumentParser) -> None:
+    add_provider_flag(parser, default=None)
+    parser.add_argument("--threads", metavar="N", type=int, help="default: one for each core")
+    parser.add_argument("--memory-limit", metavar="SIZE", help="the most that the model may take, such as 8GB")
+    switches = {
+        "--force": ("check_memory", "go ahead even where the memory estimate says no"),
+        "--no-fallback": ("fallback", "fail instead of carrying on with the CPU"),
+        "--no-metacommands": ("metacommands", "DirectML: avoid the driver's own kernels"),
+    }
+    for flag, (name, about) in switches.items():
+        parser.add_argument(flag, dest=name, action="store_false", default=None, help=about)
+
+
+def read_load_options(arguments: argparse.Namespace, otherwise: str | LoadOptions) -> LoadOptions:
+    """The flags that were given, over the model named by `--model` or else `otherwise`."""
+    base = otherwise if arguments.model is None else arguments.model
+    given = {
+        name: getattr(arguments, name) for name in ("provider", "threads", "check_memory", "fallback", "metacommands")
+    }
+    if arguments.memory_limit is not None:
+        try:
+            given["memory_limit"] = read_bytes(arguments.memory_limit)
+        except ValueError as expected:
+            raise InputError(f"--memory-limit must be {expected}, not {arguments.memory_limit}.") from None
+    options = LoadOptions(base) if isinstance(base, str) else base
+    return replace(options, **{name: value for name, value in given.items() if value is not None})
 
 
 def add_preset_flag(parser: argparse.ArgumentParser) -> None:
@@ -64,7 +94,9 @@ class ProgressLine:
             text = describe_progress(progress)
             print(f"\r{text:{self._width}}", end="", file=sys.stderr, flush=True)
             self._width = len(text)
-        elif progress.phase in ("downloading", "converting") and (is_new or time.monotonic() > self._shown_at + 10):
+        elif progress.phase in ("downloading", "converting", "compiling") and (
+            is_new or time.monotonic() > self._shown_at + 10
+        ):
             print(describe_progress(progress), file=sys.stderr, flush=True)
             self._shown_at = time.monotonic()
 
@@ -78,5 +110,6 @@ class ProgressLine:
         while not opening.ended.wait(0.1):
             self(opening.progress)
         self.clear()
+        print_notes(opening.notices)
         if opening.error:
             raise opening.error

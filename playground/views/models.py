@@ -7,8 +7,9 @@ from engine.folders.catalogue import CATALOGUE
 from engine.folders.stored import Stored
 from engine.request import LoadOptions
 from engine.spelling import byte_size
-from engine.worker.protocol import LoadedModel
+from engine.worker.supervisor import LoadedModel
 from playground.views.parts import button, notice
+from playground.wording import describe_provider
 
 
 def loaded_card(model: LoadedModel | None) -> str:
@@ -19,6 +20,7 @@ def loaded_card(model: LoadedModel | None) -> str:
         "Folder": str(folder.path),
         "Kind": f"{folder.model_type}, {'text and pictures' if folder.vision else 'text'}",
         "Context": f"{folder.context_length:,} tokens",
+        "Provider": describe_provider(model.plan),
         **model.facts,
     }
     rows = "".join(f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>" for name, value in facts.items())

@@ -16,7 +16,7 @@ def button(label: str, action: str, subject: object = "", *, kind: str = "quiet"
 
 
 def notice(text: str, kind: str = "note", buttons: str = "") -> str:
-    """`kind` is note, error or offer."""
+    """`kind` is note, offer, warning or error."""
     if not text:
         return ""
     role = "alert" if kind == "error" else "status"

@@ -2,12 +2,15 @@
 
 from html import escape
 
+from engine import NotEnoughMemoryError
 from engine.folders.variants import ChoiceError
+from engine.request import PROVIDER_TITLES
 from engine.spelling import byte_size
-from engine.worker.client import Opening
-from engine.worker.protocol import LoadedModel
+from engine.worker.job import Opening
+from engine.worker.supervisor import LoadedModel
 from playground.conversation import Reply
 from playground.views.parts import button, notice, progress_bar
+from playground.wording import describe_provider
 
 
 def status_line(model: LoadedModel | None, memory: int, last_reply: Reply | None) -> str:
@@ -17,11 +20,16 @@ def status_line(model: LoadedModel | None, memory: int, last_reply: Reply | None
         used = started.prompt_tokens + len(last_reply.token_ids) if last_reply and started else 0
         facts = (
             f'<span class="pg-chip model" title="{escape(str(model.folder.path))}">{escape(model.folder.name)}</span>'
-            f'<span class="pg-chip">{escape(model.provider.upper())}</span>'
+            f'<span class="pg-chip">{describe_provider(model.plan)}</span>{_gpu_offer(model)}'
             f'<span class="pg-chip">{f"{byte_size(memory)} memory" if memory else "loads with the next message"}</span>'
             f'<span class="pg-chip">context {used:,} / {model.folder.context_length:,}</span>'
         )
     return f'<header class="pg-status"><h1>ONNX Playground</h1><div>{facts}</div></header>'
+
+
+def _gpu_offer(model: LoadedModel) -> str:
+    gpus = model.plan.gpus if model.plan.provider == "cpu" else ()
+    return button(f"Use {PROVIDER_TITLES[gpus[0]]}", "use-provider", gpus[0]) if gpus else ""
 
 
 def opening_banner(opening: Opening | None, has_model: bool) -> str:
@@ -32,13 +40,20 @@ def opening_banner(opening: Opening | None, has_model: bool) -> str:
         return (
             f'<div class="pg-notice offer" role="status"><strong>{escape(opening.options.model)}</strong>'
             f"{progress_bar(opening.progress)}{button('Cancel', 'cancel-opening')}</div>"
+            + notice(" ".join(opening.notices), "warning")
         )
     again = button("Try again", "reopen")
+    if isinstance(opening.error, NotEnoughMemoryError):
+        again += button("Load anyway", "force-open")
     if isinstance(opening.error, ChoiceError):
         choices = "".join(button(label, "open-choice", source) for label, source in opening.error.choices.items())
         return notice(f"{opening.error.problem}. Choose one:", "offer", f'<div class="pg-choices">{choices}</div>')
     if opening.error:
-        return notice(str(opening.error), "error", again + (button("Dismiss", "dismiss") if has_model else choose))
+        return notice(
+            " ".join([*opening.notices, str(opening.error)]),
+            "error",
+            again + (button("Dismiss", "dismiss") if has_model else choose),
+        )
     if not has_model:
         return notice("No model is loaded. Open a folder or a Hub id on the Models tab.", "offer", again + choose)
-    return ""
+    return notice(" ".join(opening.notices), "warning", button("Dismiss", "dismiss"))

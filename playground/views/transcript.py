@@ -58,6 +58,7 @@ def _reply(turn: Turn, versions: list[Turn], is_last: bool) -> str:
     # Read once: another thread is filling the reply in.
     running, progress, text = reply.running, reply.progress, reply.text
     html = f'<div class="pg-text">{render_markdown(text) if running else _render_finished(text)}</div>'
+    html += "".join(notice(words, "warning") for words in reply.notices)
     if running:
         return html + (progress_bar(progress) if progress else "")
     html += "".join(notice(note) for note in (reply.started.notes if reply.started else ()))

@@ -32,7 +32,7 @@ def pieces(all_events):
 
 def generator(folder, interrupt=None, **options):
     load = LoadOptions(str(folder), **options)
-    return load_generator(prepare_model(load, ignore_progress), load, interrupt or Interrupt(), ignore_progress)
+    return load_generator(prepare_model(load, ignore_progress), interrupt or Interrupt(), ignore_progress)
 
 
 def result_of(steps):

@@ -1,0 +1,19 @@
+"""The installed runtime, as facts for a bug report."""
+
+from importlib.metadata import packages_distributions, version
+
+import onnxruntime as ort
+
+from engine.request import PROVIDER_TITLES
+from engine.runtime.providers import GPUS
+
+
+def runtime_facts() -> dict[str, str]:
+    packages = sorted(set(packages_distributions().get("onnxruntime", [])))
+    facts = {"onnxruntime": f"{ort.__version__}, from {', '.join(f'{name} {version(name)}' for name in packages)}"}
+    if len(packages) > 1:
+        facts["PROBLEM"] = f"{' and '.join(packages)} overwrite each other's files. Uninstall all, then install one."
+    for gpu in GPUS:
+        present = f"available on {'; '.join(gpu.adapters()) or 'an unknown adapter'}" if gpu.is_present() else None
+        facts[PROVIDER_TITLES[gpu.name]] = present or f"not available. {gpu.how_to_install}"
+    return facts

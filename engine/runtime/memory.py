@@ -1,0 +1,94 @@
+"""How much memory a model and a request will take, worked out from the graphs before anything is allocated."""
+
+from dataclasses import dataclass
+
+from engine.errors import NotEnoughMemoryError
+from engine.folders.facts import GraphFacts
+from engine.request import Plan
+from engine.runtime.machine import free_memory, resident_memory
+from engine.runtime.providers.base import Provider
+from engine.runtime.signature import CacheSlot
+from engine.spelling import byte_size
+
+# The factors are fitted to `python run.py bench memory`, on the CPU.
+# onnxruntime repacks quantised weights, with sums and scales for each block beside them.
+_REPACKED = 1.15
+_SESSION_BYTES = 40_000_000
+# How many tensors of a layer's widest size are alive at once, arena slack included.
+_LIVE_ACTIVATIONS = 6
+_FLOAT = 4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Bytes."""
+
+    weights: int
+    cache: int
+    scratch: int
+    pictures: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.cache + self.scratch + self.pictures
+
+    def __str__(self) -> str:
+        parts = [f"{name} {byte_size(size)}" for name, size in vars(self).items() if size]
+        return f"{byte_size(self.total)} ({', '.join(parts)})"
+
+
+class MemoryModel:
+    """Made before the sessions are, while the process and the device hold nothing of the model."""
+
+    def __init__(self, plan: Plan, slots: list[CacheSlot], provider: Provider) -> None:
+        folder = plan.folder
+        self._decoder = plan.graphs[folder.decoder.path]
+        self._vision = plan.graphs[folder.vision.path] if folder.vision else None
+        self._slots, self._provider, self._limit = slots, provider, plan.options.memory_limit
+        self._own_memory = provider.own_memory()
+        self._vocabulary = self._decoder.outputs[folder.decoder.name("logits")].shape[-1] or folder.vocab_size
+        self._all_logits = self._decoder.outputs[folder.decoder.name("logits")].shape[1] != 1
+        program = 0 if self._own_memory else resident_memory() + _SESSION_BYTES
+        self._weights = program + sum(map(self._resident_weights, plan.graphs.values()))
+
+    def room(self) -> int:
+        """The most that the worker may hold in all."""
+        room = self._own_memory or free_memory() + resident_memory()
+        return min(room, self._limit or room)
+
+    def estimate(self, capacity: int, step: int, rows: int = 1, patches: int = 0, crops: int = 0) -> Estimate:
+        """For a cache of `capacity` tokens, read `step` at a time, and `crops` crops of `patches` encoded at once."""
+        buffers = [rows * capacity * slot.bytes_per_token for slot in self._slots]
+        if self._provider.fixed_cache:
+            buffers = [1 << (size - 1).bit_length() for size in buffers]
+        # Without fused attention, past and present both exist during a step.
+        cache = sum(buffers) * (1 if self._decoder.attention else 2)
+        heads = max([node.attributes["num_heads"] for node in self._decoder.attention] or [self._slots[0].heads])
+        per_token = heads * capacity + _LIVE_ACTIVATIONS * self._decoder.widest_layer
+        logits = self._vocabulary * (step if self._all_logits else rows)
+        scratch = (step * per_token + logits) * (2 if self._provider.is_gpu and self._decoder.is_half else _FLOAT)
+        return Estimate(self._weights, cache, scratch, self._vision_bytes(patches, crops))
+
+    def fits(self, estimate: Estimate) -> bool:
+        return estimate.total <= self.room()
+
+    def refusal(self, subject: str, estimate: Estimate, remedy: str) -> NotEnoughMemoryError:
+        room = self.room()
+        where = (
+            "allowed by the memory limit" if room == self._limit else f"free{' on the GPU' * bool(self._own_memory)}"
+        )
+        return NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
+
+    def _resident_weights(self, graph: GraphFacts) -> int:
+        if self._provider.is_gpu:
+            return graph.weight_bytes
+        # Lookup tables stay mapped from their file, and few rows are ever touched. The CPU widens float16 products.
+        plain = graph.weight_bytes - graph.quantised_bytes - graph.table_bytes
+        return int(graph.quantised_bytes * _REPACKED + plain * (2 if graph.is_half else 1))
+
+    def _vision_bytes(self, patches: int, crops: int) -> int:
+        if self._vision is None:
+            return 0
+        # Vision towers have a head for each 256 of their widest layer, and each head a square of scores.
+        width = self._vision.widest_layer
+        return crops * patches * (_LIVE_ACTIVATIONS * width + max(1, width // 256) * patches) * _FLOAT

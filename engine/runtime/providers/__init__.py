@@ -1,0 +1,43 @@
+"""The execution providers, and the choice between them."""
+
+from collections.abc import Sequence
+
+from engine.errors import InputError
+from engine.folders.description import ModelFolder
+from engine.folders.facts import GraphFacts
+from engine.request import PROVIDER_TITLES
+from engine.runtime.providers.base import Provider
+from engine.runtime.providers.cuda import Cuda
+from engine.runtime.providers.directml import DirectMl
+from engine.runtime.providers.webgpu import WebGpu
+
+CPU = Provider()
+# Best first.
+GPUS = (Cuda(), DirectMl(), WebGpu())
+
+
+def provider_named(name: str) -> Provider:
+    provider = next(provider for provider in (CPU, *GPUS) if provider.name == name)
+    if not provider.is_present():
+        raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {provider.how_to_install} Or choose cpu.")
+    return provider
+
+
+def present_gpus() -> list[Provider]:
+    return [gpu for gpu in GPUS if gpu.is_present()]
+
+
+def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus: Sequence[Provider]) -> Provider:
+    if wanted == "auto":
+        # A published GPU folder may name no provider at all, and then float16 is the sign.
+        named = folder.decoder.settings.provider_options.keys()
+        is_gpu_build = decoder.is_half or any(gpu.name in named for gpu in GPUS)
+        return next((gpu for gpu in gpus if is_gpu_build and not gpu.obstacle(decoder)), CPU)
+    provider = provider_named(wanted)
+    if obstacle := provider.obstacle(decoder):
+        title = PROVIDER_TITLES[wanted]
+        raise InputError(
+            f"{folder.name} is not built for {title}: {obstacle}. Get its {title.lower()} or gpu variant, "
+            f"or convert the original with --provider {wanted}, or run this one on cpu."
+        )
+    return provider

@@ -1,0 +1,44 @@
+"""Any GPU with Vulkan, Direct3D 12 or Metal, through onnxruntime's WebGPU plug-in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import onnxruntime as ort
+
+from engine.folders.description import SessionSettings
+from engine.runtime.providers.base import Provider
+
+
+class WebGpu(Provider):
+    name = "webgpu"
+    runtime_name = "WebGpuExecutionProvider"
+    how_to_install = "Install onnxruntime-ep-webgpu. On Linux it needs a Vulkan driver too."
+
+    def is_present(self) -> bool:
+        return bool(self._devices())
+
+    def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
+        options.add_provider_for_devices(self._devices()[:1], {})
+        return None  # A list would override the line above.
+
+    def adapters(self) -> list[str]:
+        return [
+            f"{found.device.metadata.get('Description') or found.device.vendor} ({found.device.type.name})"
+            for found in self._devices()
+        ]
+
+    def facts(self) -> Mapping[str, str]:
+        return {"Adapter": self.adapters()[0]}
+
+    def _devices(self) -> list[Any]:
+        def registered() -> list[Any]:
+            return [found for found in ort.get_ep_devices() if found.ep_name == self.runtime_name]
+
+        try:
+            import onnxruntime_ep_webgpu
+
+            if not registered():
+                ort.register_execution_provider_library(self.name, onnxruntime_ep_webgpu.get_library_path())
+        except Exception:  # Not installed, or registered before and without a device.
+            return []
+        return registered()

@@ -1,0 +1,37 @@
+"""A JSON line for each run of a graph, with the name, shape, type and statistics of its tensors."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.errors import InputError
+
+
+class TensorLog:
+    """Off while `path` is None. Inputs are written before the run, so the last line names the run that crashed."""
+
+    def __init__(self) -> None:
+        self.path: Path | None = None
+
+    def write(self, graph: str, side: str, tensors: Mapping[str, NDArray[Any]], **more: object) -> None:
+        if self.path is None:
+            return
+        line = {"graph": graph, side: {name: _summary(array) for name, array in tensors.items()}, **more}
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self.path.open("a", encoding="utf-8") as file:
+                print(json.dumps(line), file=file)
+        except OSError as error:
+            raise InputError(f"Cannot write the tensor log {self.path}: {error.strerror}. Choose another.") from None
+
+
+def _summary(array: NDArray[Any]) -> dict[str, object]:
+    finite = array[np.isfinite(array)].astype(np.float64)
+    summary = {"shape": array.shape, "type": array.dtype.name, "not_finite": array.size - finite.size}
+    if finite.size:
+        summary |= {"min": finite.min(), "max": finite.max(), "mean": finite.mean(), "deviation": finite.std()}
+    return summary
