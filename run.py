@@ -69,6 +69,7 @@ def test(arguments: list[str]) -> int:
     if "--full" in arguments:
         arguments.remove("--full")
         set_up_oracles()
+        set_up_overlay(python, "onnxruntime-1.24")
     for check in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["pytest", *arguments]):
         if status := subprocess.call([str(python), "-m", *check], cwd=ROOT):
             return status

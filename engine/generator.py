@@ -18,9 +18,13 @@ from engine.search.penalties import Logits
 from engine.text.tokenizer import Tokenizer
 from engine.vision.features import FeatureCache
 
-# Its next word is plain from the words before it, and from nothing less.
-_PROBE_TEXT = "One, two, three, four, five, six,"
-_PROBE_TOKENS = 12
+# Its next word is open and depends on all of it. Where one word is certain, even large errors hardly show.
+_PROBE_TEXT = (
+    "Three things were left on the table that night: a brass key, a map of the northern coast, and a letter that "
+    "nobody had opened. At dawn the keeper came down and took the"
+)
+# Enough to reach the kernels that GPUs keep for long steps.
+_PROBE_TOKENS = 48
 
 
 class TextGenerator:
@@ -80,8 +84,9 @@ class TextGenerator:
 
     def probe(self, *, at_once: bool = False) -> Logits:
         """Logits for a fixed text: after each token, or with `at_once` after all of them in one step."""
-        ids = self.tokenizer.encode_prompt(_PROBE_TEXT)[: min(_PROBE_TOKENS, self.network.context_length - 1)]
-        return self.reader.read_afresh(ids, at_once)
+        ids = self.tokenizer.encode_prompt(_PROBE_TEXT)
+        count = min(_PROBE_TOKENS, self.network.longest_step, self.network.context_length - 1)
+        return self.reader.read_afresh(ids[:count], at_once)
 
     def _decode(
         self, rows: list[Row], prompt: Prompt, start: Sequence[int], skim: bool, began: float

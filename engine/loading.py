@@ -12,7 +12,8 @@ from engine.runtime.signature import cache_slots
 from engine.search.divergence import mean_kl
 
 # A sound float16 build stays under 0.01. One that loses its history is far above 1.
-_MOST_SELF_CHECK_KL = 0.1
+_MOST_ROUNDED_KL = 0.1
+_MOST_FLOAT32_KL = 1e-4
 
 
 def prepare_model(options: LoadOptions, report: Report) -> Plan:
@@ -37,9 +38,10 @@ def load_generator(plan: Plan, interrupt: Interrupt, report: Report) -> TextGene
         stepwise = generator.probe()[-1:]
         report(Progress(phase="checking"))
         divergence = mean_kl(generator.probe(at_once=True), stepwise)
-        if divergence > _MOST_SELF_CHECK_KL:
+        decoder = plan.graphs[plan.folder.decoder.path]
+        if divergence > (_MOST_ROUNDED_KL if decoder.is_half or decoder.rounds_activations else _MOST_FLOAT32_KL):
             raise DeviceError(
-                f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2f})."
+                f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2g})."
             )
         network.facts["Self-check"] = f"passed (KL {divergence:.1e})"
     return generator

@@ -67,8 +67,8 @@ def convert_folder(source: Path, out: Path, target: Target, origin: Mapping[str,
                 if (source / name).is_file():
                     shutil.copyfile(source / name, draft / name)
             manifest = {"converter": CONVERTER_VERSION, **origin, **asdict(target)}
-            genai_config = _genai_config(config, generation, shape, target)
-            for name, content in ((MANIFEST_NAME, manifest), (CONFIG_NAME, genai_config)):
+            described = genai_config(config, generation, shape, target)
+            for name, content in ((MANIFEST_NAME, manifest), (CONFIG_NAME, described)):
                 (draft / name).write_text(json.dumps(content, indent=4), encoding="utf-8")
     except OSError as error:
         raise EngineError(f"Cannot write {out}: {error.strerror}. Check its permissions and free space.") from error
@@ -100,7 +100,7 @@ def _write_graphs(out: Path, config: Fields, shape: Architecture, weights: Check
         VisionBuilder(graph, weights, config).build(shape.hidden_size)
 
 
-def _genai_config(config: Fields, generation: Fields, shape: Architecture, target: Target) -> dict[str, Any]:
+def genai_config(config: Fields, generation: Fields, shape: Architecture, target: Target) -> dict[str, Any]:
     text = _text_config(config)
     end_ids = generation.get("eos_token_id", read_ids) or text.require("eos_token_id", read_ids)
     inputs = ["inputs_embeds" if _sees_images(config) else "input_ids", "attention_mask"]

@@ -41,6 +41,7 @@ class GraphFacts:
     attention: tuple[Attention, ...]
     rope_switch: RopeSwitch | None
     has_quantised_extras: bool
+    rounds_activations: bool
     weight_bytes: int
     quantised_bytes: int
     table_bytes: int

@@ -43,6 +43,7 @@ def inspect_graph(path: Path) -> GraphFacts:
         ),
         rope_switch=_find_rope_switch(path, graph),
         has_quantised_extras=any(any(node.input[4:]) for node in quantised),
+        rounds_activations=any(_attributes(node).get("accuracy_level", 0) > 1 for node in quantised),
         weight_bytes=path.stat().st_size + sum(sizes[name] for name in constants if constants[name].external_data),
         quantised_bytes=sum(sizes.get(name, 0) for name in {name for node in quantised for name in node.input}),
         table_bytes=sum(sizes[name] for name in tables),

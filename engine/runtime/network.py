@@ -19,7 +19,8 @@ from engine.runtime.signature import CacheSlot, cache_slots
 from engine.runtime.tensor_log import TensorLog
 
 CHUNK_SIZE = 256
-GENTLE_STEP = 64
+# Under 32, from where WebGPU uses another attention kernel, which some drivers get wrong.
+GENTLE_STEP = 24
 _SHORT_CHAT = 256
 
 
@@ -90,7 +91,8 @@ class Network:
         with diagnosed(self.provider.is_gpu, doing):
             cache.bind(binding, self._logits_name, mask.shape[1])
             # The first single step after a prompt gives back the scratch that the prompt took.
-            all_logits = self._decoder.run_bound(binding, by_role, shrink=count == 1 < self._last_step, cached=past)
+            shrink = count == 1 < self._last_step
+            all_logits = self._decoder.run_bound(binding, by_role, self._logits_name, shrink=shrink, cached=past)
             logits: NDArray[np.float32] = all_logits[:, -1].astype(np.float32)
             cache.commit(binding, total)
         self._last_step = count

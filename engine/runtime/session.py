@@ -52,11 +52,13 @@ class Session:
 
     def run(self, by_role: Mapping[str, ArrayLike], doing: str, *, shrink: bool = False) -> NDArray[Any]:
         with diagnosed(self._on_gpu, doing):
-            binding = self.new_binding()
-            binding.bind_output(next(iter(self.facts.outputs)), "cpu")
-            return self.run_bound(binding, by_role, shrink=shrink).copy()
+            binding, name = self.new_binding(), next(iter(self.facts.outputs))
+            binding.bind_output(name, "cpu")
+            return self.run_bound(binding, by_role, name, shrink=shrink).copy()
 
-    def run_bound(self, binding: Any, by_role: Mapping[str, ArrayLike], *, shrink: bool, **noted: int) -> NDArray[Any]:
+    def run_bound(
+        self, binding: Any, by_role: Mapping[str, ArrayLike], output_name: str, *, shrink: bool, **noted: int
+    ) -> NDArray[Any]:
         """Feeds the inputs that the graph has, in its own types, and returns the first bound output alone.
 
         `shrink` gives the arena's spare memory back afterwards.
@@ -76,7 +78,7 @@ class Session:
                 raise Interrupted from None
             raise
         output: NDArray[Any] = binding.get_outputs_as_ortvaluevector()[0].numpy()
-        self._log.write(self.file.path.name, "outputs", {next(iter(self.facts.outputs)): output})
+        self._log.write(self.file.path.name, "outputs", {output_name: output})
         return output
 
 

@@ -1,0 +1,82 @@
+"""A folder with the full shapes of Phi-3-mini in int4, and random weights."""
+
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.common import converted
+from engine.convert.architecture import read_architecture
+from engine.convert.checkpoint import Checkpoint
+from engine.convert.decoder import DecoderBuilder, embed_tokens
+from engine.convert.folder import genai_config
+from engine.convert.target import Target
+from engine.convert.writer import write_graph
+from engine.folders.catalogue import DEFAULT_MODEL
+from engine.folders.fields import Fields
+from engine.storage import home, whole_folder
+
+PROMPT_TOKENS, MAX_LENGTH = 2550, 7680
+_WIDTH, _INNER, _VOCABULARY = 3072, 8192, 32064
+_CONFIG = Fields(
+    {
+        "model_type": "llama",
+        "hidden_size": _WIDTH,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "vocab_size": _VOCABULARY,
+        "max_position_embeddings": 131072,
+        "eos_token_id": 2,
+    },
+    "Phi-3-mini's shapes",
+)
+_SHAPES = (
+    ("norm", (_WIDTH,)),
+    ("embed_tokens", (_VOCABULARY, _WIDTH)),
+    ("down_proj", (_WIDTH, _INNER)),
+    ("mlp", (_INNER, _WIDTH)),
+    ("self_attn", (_WIDTH, _WIDTH)),
+)
+
+
+@cache
+def _random(shape: tuple[int, ...]) -> NDArray[np.float32]:
+    return np.random.default_rng(0).normal(len(shape) == 1, 0.02, shape).astype(np.float32)
+
+
+class _RandomWeights:
+    def __contains__(self, name: str) -> bool:
+        return False
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return _random(next(shape for word, shape in _SHAPES if word in name))
+
+
+class _AsPublished(DecoderBuilder):
+    def _last_token(self, hidden: str) -> str:
+        """The published graphs give logits for every token."""
+        return hidden
+
+
+def phi_shaped_folder() -> Path:
+    folder, target, shape = home() / "phi-3-mini-shapes", Target("int4"), read_architecture(_CONFIG)
+    if not folder.exists():
+        weights = cast(Checkpoint, _RandomWeights())
+        with whole_folder(folder) as draft:
+            with write_graph(draft / "model.onnx", target) as graph:
+                _AsPublished(graph, weights, shape, "model").build(embed_tokens(graph, weights, "model"))
+                graph.graph.output[-1].type.tensor_type.shape.dim[1].dim_param = "sequence_length"
+            config = genai_config(_CONFIG, Fields({}, ""), shape, target)
+            (draft / "genai_config.json").write_text(json.dumps(config))
+            for name in ("tokenizer.json", "tokenizer_config.json"):
+                shutil.copyfile(converted(DEFAULT_MODEL) / name, draft / name)
+        _random.cache_clear()
+    return folder
+
+
+def long_prompt() -> list[int]:
+    return [int(token) for token in np.random.default_rng(0).integers(100, 32000, PROMPT_TOKENS)]

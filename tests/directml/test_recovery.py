@@ -1,0 +1,135 @@
+"""The field reports, replayed through real workers. This proves that we recover, not that a driver is cured."""
+
+import re
+
+import pytest
+
+from engine import Delta, DeviceError, Finished, GeneratorParams, Model, Notice, Started
+from engine.model import make_request
+from engine.request import LoadOptions
+from engine.worker.client import WorkerClient
+from engine.worker.doctor import doctor_report
+from engine.worker.process import Patience
+from playground.wording import describe_progress
+from tests.support.running import first, reply, wait_until
+from tests.support.scenes import disc
+
+PARAMS = GeneratorParams("creative", random_seed=3, max_new_tokens=24)
+STORY = "Tell me a story about a dog, a cat and a red boat"
+HUNG = {"code": "887A0006"}
+
+
+@pytest.fixture
+def client(directml):
+    with WorkerClient(patience=Patience(token=1)) as client:
+        yield client
+
+
+def load(client, folder, **options):
+    opening = client.open(LoadOptions(str(folder), **options))
+    opening.ended.wait()
+    assert opening.error is None
+    return opening
+
+
+def complete(client, folder, prompt, images=()):
+    """Holds the stream to one undisturbed reply on the CPU, and returns the provider and what the user was told."""
+    load(client, folder)
+    events = list(client.submit(make_request(prompt, PARAMS, images)))
+    expected = reply(Model(folder, provider="cpu"), prompt, "creative", images=images, random_seed=3, max_new_tokens=24)
+    deltas = [event for event in events if isinstance(event, Delta)]
+    assert tuple(token for delta in deltas for token in delta.token_ids) == events[-1].token_ids == expected.token_ids
+    assert "".join(delta.text for delta in deltas) == events[-1].text == expected.text
+    assert [type(event) for event in events if isinstance(event, Started | Finished)] == [Started, Finished]
+    assert client.model.plan.provider == events[-1].provider
+    return events[-1].provider, [event.text for event in events if isinstance(event, Notice)]
+
+
+def test_report_a_a_long_prompt_hangs_the_gpu(directml, client, dml_text):
+    directml.play({"at": "step", "least": {"new": 400}, **HUNG})
+    provider, told = complete(client, dml_text, " cat" * 500)
+    assert provider == "dml"
+    assert told[0] == (
+        "The GPU hung, and Windows reset it (error 887A0006) while reading the prompt. "
+        "Carrying on with DirectML in a new process, with gentler settings."
+    )
+    assert [line["metacommands"] for line in directml.log("session")][:2] == [True, False]
+
+
+def test_report_a_a_picture_hangs_the_gpu(directml, client, dml_vision):
+    directml.play({"at": "vision", **HUNG, "form": "cp932"})
+    provider, told = complete(client, dml_vision, "What is this?", [disc("red")])
+    assert (provider, len(told)) == ("dml", 1)
+    assert "looking at a picture" in told[0]
+
+
+def test_report_b_the_second_step_fails_whatever_the_settings(directml, client, dml_text):
+    second_step = {"at": "step", "least": {"total": 361}}
+    directml.play({**second_step, **HUNG, "times": 1}, {**second_step, "code": "80070057"})
+    provider, told = complete(client, dml_text, [0] * 360)
+    assert (provider, len(told)) == ("cpu", 2)
+    assert told[1].endswith("Carrying on with the CPU.")
+    assert re.findall(r"\(error (\w+)\)", doctor_report(client)) == ["887A0006", "80070057"]
+
+
+def test_report_d_a_long_compile_is_shown_and_paid_for_once(directml, client, dml_text):
+    directml.play({"at": "compile", "metacommands": True, "sleeps": 2.5, "times": 1})
+    opening = client.open(LoadOptions(str(dml_text)))
+    wait_until(lambda: describe_progress(opening.progress).endswith("can take minutes: 2 s so far"))
+    opening.ended.wait()
+    assert (opening.error, opening.notices) == (None, [])
+    assert len(list(client.submit(make_request("Hi", PARAMS)))[-1].token_ids) == 24
+    assert [line["new"] == 1 for line in directml.log("compile")] == [True, False, False]
+
+
+def test_report_d_the_metacommands_switch_avoids_the_stall(directml, client, dml_text):
+    directml.play({"at": "compile", "metacommands": True, "sleeps": 600})
+    load(client, dml_text, metacommands=False)
+    assert list(client.submit(make_request("Hi", PARAMS)))[-1].provider == "dml"
+    report = doctor_report(client, compare=True)
+    assert "Self-check: passed" in report
+    assert "no more than rounding explains" in report
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [({"dies": True}, "ended with code 5"), ({"sleeps": 600}, "did not answer"), ({"not_finite": True}, "not finite")],
+)
+def test_a_reply_goes_on_from_where_it_broke_off(directml, client, dml_text, fault, words):
+    directml.play({"at": "step", "least": {"total": 60}, "times": 1, **fault})
+    provider, (told,) = complete(client, dml_text, STORY)
+    assert provider == "dml"
+    assert words in told
+
+
+def test_outgrowing_the_cache_restarts_the_worker(client, dml_text):
+    provider, (told,) = complete(client, dml_text, [5] * 2040)
+    assert provider == "dml"
+    assert told == "The cache on the GPU holds 2,048 tokens, and 2,049 are needed. Restarting with a larger one."
+
+
+def test_a_failed_self_check_is_handled_like_a_crash(directml, client, dml_text):
+    directml.play({"at": "step", "forgets": True})
+    assert ["self-check" in text for text in load(client, dml_text).notices] == [True, True]
+    assert client.model.plan.provider == "cpu"
+
+
+def test_with_the_fallback_off_it_gives_up_after_one_retry(directml, client, dml_text):
+    directml.play({"at": "step", "least": {"total": 60}, **HUNG})
+    load(client, dml_text, fallback=False)
+    with pytest.raises(DeviceError, match=r"887A0006.* The fallback to the CPU is off"):
+        list(client.submit(make_request(STORY, PARAMS)))
+    assert len(directml.log("fault")) == 2
+    assert list(client.submit(make_request("Hi", PARAMS.replace(max_new_tokens=3))))[-1].provider == "dml"
+
+
+def test_stop_kills_a_worker_that_ignores_it(directml, client, dml_text):
+    directml.play({"at": "step", "least": {"new": 50}, "sleeps": 600, "times": 1})
+    load(client, dml_text)
+    worker, job = client.worker, client.submit(make_request("x" * 60, PARAMS))
+    first(job, Started)
+    wait_until(lambda: directml.log("fault"))
+    client.cancel(job)
+    list(job)
+    assert not worker.alive
+    assert list(client.submit(make_request("Hi", PARAMS)))[-1].finish_reason == "length"

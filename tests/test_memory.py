@@ -1,0 +1,77 @@
+import json
+import re
+
+import pytest
+
+from engine import GeneratorParams, Model, NotEnoughMemoryError, Started
+from engine.model import make_request
+from engine.runtime import memory
+from engine.runtime.machine import free_memory
+from engine.spelling import read_bytes
+from tests.support import phi, tiny
+from tests.support.running import cli, events, first, generator, reply
+from tests.support.scenes import scene
+
+
+@pytest.fixture
+def empty_process(monkeypatch):
+    """Or the estimate would count whatever earlier tests left in this process."""
+    monkeypatch.setattr(memory, "resident_memory", lambda: 0)
+
+
+def test_report_c_a_picture_that_will_not_fit_is_refused_and_fewer_tiles_succeed(phi_builds, tmp_path, empty_process):
+    folder = phi.vision_folder(phi_builds / "vision-cpu", tmp_path / "vision", early=False)
+    photo = {"images": [scene((4000, 3000))], "max_new_tokens": 4}
+    few, many = (
+        first(events(Model(folder), max_image_tiles=tiles, **photo), Started).estimated_memory_bytes
+        for tiles in (2, 16)
+    )
+    limit = (few + many) // 2
+    model = Model(folder, memory_limit=limit)
+    with pytest.raises(NotEnoughMemoryError) as refusal:
+        reply(model, max_image_tiles=16, **photo)
+    told = re.match(r"This request needs about (.+?) \(weights .*, but (.+?) is allowed.*=(\d+),", str(refusal.value))
+    assert (read_bytes(told[1]), read_bytes(told[2])) == pytest.approx((many, limit), abs=1e6)
+    assert len(reply(model, max_image_tiles=told[3], **photo).token_ids) == 4
+    forced = Model(folder, memory_limit=limit, check_memory=False)
+    assert len(reply(forced, max_image_tiles=16, **photo).token_ids) == 4
+
+
+def test_a_model_that_will_not_fit_is_refused_unless_forced(tiny_text):
+    arguments = ("generate", "--model", tiny_text, "--memory-limit", "1MB", "--set", "max_new_tokens=2", "Hi")
+    assert re.search(r"needs about \d+ MB .* but 1 MB is allowed.* --force goes ahead", cli(*arguments, status=2))
+    assert len(json.loads(cli(*arguments, "--force", "--json"))["token_ids"]) == 2
+
+
+def test_the_cache_follows_the_tokens_in_use_and_is_given_back(tmp_path):
+    loaded = generator(tiny.tiny_model(tmp_path / "long", max_position_embeddings=131072))
+    capacities = []
+    for prompt in ("hi", "x" * 3000, "hi"):
+        list(loaded.generate(make_request(prompt, GeneratorParams(max_length=131072, max_new_tokens=3))))
+        capacities.append(loaded.network.cache.capacity)
+    assert capacities == [256, 3072, 256]
+
+
+@pytest.mark.parametrize(
+    ("line", "root", "files"),
+    [
+        ("0::/pod/app", "", ("memory.max", "memory.current", "inactive_file")),
+        ("4:memory:/pod/app", "memory", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
+    ],
+)
+def test_free_memory_keeps_to_the_tightest_control_group(tmp_path, line, root, files):
+    limit, usage, reclaimable = files
+    for group, most in (("pod", 9000), ("pod/app", "max")):
+        folder = tmp_path / root / group
+        folder.mkdir(parents=True)
+        for name, content in ((limit, most), (usage, 5000), ("memory.stat", f"{reclaimable} 1000")):
+            (folder / name).write_text(f"{content}\n")
+    (tmp_path / "membership").write_text(f"{line}\n")
+    assert free_memory(tmp_path, tmp_path / "membership") == 5000
+
+
+@pytest.mark.parametrize(
+    ("typed", "size"), [("8", 8e9), ("8 GB", 8e9), ("1,5g", 1.5e9), ("512MiB", 2**29), ("2000000000", 2e9)]
+)
+def test_sizes_as_people_type_them(typed, size):
+    assert read_bytes(typed) == size

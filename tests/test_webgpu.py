@@ -1,0 +1,62 @@
+"""The real WebGPU provider, on software Vulkan. It runs in workers, since the driver is chosen once for a process."""
+
+import importlib.util
+
+import pytest
+
+from engine import GeneratorParams, Model
+from engine.model import make_request
+from engine.request import LoadOptions
+from engine.worker.client import WorkerClient
+from engine.worker.doctor import doctor_report
+from run import ROOT, TOOLS
+from tests.support import tiny
+from tests.support.needs import need
+from tests.support.running import reply
+from tests.support.scenes import disc
+
+PASSAGE = (ROOT / "tests" / "fixtures" / "passage.txt").read_text(encoding="utf-8")
+PARAMS = GeneratorParams("precise", max_new_tokens=12)
+
+
+@pytest.fixture
+def on_webgpu(monkeypatch):
+    driver = next((TOOLS / "vulkan").glob("share/vulkan/icd.d/*.json"), None)
+    need(driver, f"needs conda-forge's mesa-lavapipe in {TOOLS / 'vulkan'}")
+    need(importlib.util.find_spec("onnxruntime_ep_webgpu"), "needs onnxruntime-ep-webgpu")
+    monkeypatch.setenv("VK_ICD_FILENAMES", str(driver))
+    monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+    with WorkerClient() as client:
+
+        def load(folder, provider="webgpu"):
+            opening = client.open(LoadOptions(str(folder), provider, fallback=False))
+            opening.ended.wait()
+            assert opening.error is None
+            # On this driver the plug-in gets steps of 32 tokens wrong, and the self-check leads to shorter ones.
+            assert all("self-check" in text for text in opening.notices)
+            return client
+
+        yield load
+
+
+def test_it_gives_the_cpus_tokens_across_chunks_turns_and_cache_growth(on_webgpu, tiny_text):
+    client, cpu, chat = on_webgpu(tiny_text), Model(tiny_text), []
+    # The first reply outgrows the first 256 places. The second prompt takes several chunks on top of a past.
+    for text in (PASSAGE[:245], PASSAGE[245:580], "And?"):
+        chat.append({"role": "user", "content": text})
+        result = list(client.submit(make_request(chat, PARAMS)))[-1]
+        assert (result.provider, result.token_ids) == ("webgpu", reply(cpu, chat, max_new_tokens=12).token_ids)
+        chat.append({"role": "assistant", "content": result.text})
+    assert result.cached_tokens > 512
+    report = doctor_report(client, compare=True)
+    assert "Self-check: passed" in report
+    assert "no more than rounding explains" in report
+
+
+def test_a_conversion_for_it_sees_pictures_and_auto_leaves_cpu_exports_alone(on_webgpu, tiny_text, tmp_path):
+    folder = tiny.tiny_model(tmp_path / "vision", "fp32", "webgpu", vision=True)
+    result = list(on_webgpu(folder, "auto").submit(make_request("What?", PARAMS, [disc("red")])))[-1]
+    expected = reply(Model(folder, provider="cpu"), "What?", images=[disc("red")], max_new_tokens=12)
+    assert (result.provider, result.token_ids) == ("webgpu", expected.token_ids)
+    plan = on_webgpu(tiny_text, "auto").model.plan
+    assert (plan.provider, plan.gpus) == ("cpu", ("webgpu",))
