@@ -18,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 # The oracles and the test models: large, and worth keeping between checkouts.
 TOOLS = Path(os.environ.get("ONNX_PLAYGROUND_TOOLS", ROOT / ".tools"))
+IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile"]
 
 
 def python_in(environment: Path) -> Path:
@@ -70,7 +71,7 @@ def test(arguments: list[str]) -> int:
         arguments.remove("--full")
         set_up_oracles()
         set_up_overlay(python, "onnxruntime-1.24")
-    for check in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["pytest", *arguments]):
+    for check in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["pytest", *IN_PARALLEL, *arguments]):
         if status := subprocess.call([str(python), "-m", *check], cwd=ROOT):
             return status
     return 0
