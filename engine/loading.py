@@ -4,7 +4,7 @@ from engine.convert.target import Target
 from engine.errors import DeviceError
 from engine.events import Progress, Report
 from engine.folders.graph import inspect_graph
-from engine.folders.locate import find_model, prepare
+from engine.folders.locate import find_model, full_name, prepare
 from engine.generator import TextGenerator
 from engine.request import Interrupt, LoadOptions, Plan
 from engine.runtime.providers import choose_provider, present_gpus, provider_named
@@ -21,11 +21,12 @@ def prepare_model(options: LoadOptions, report: Report) -> Plan:
     wanted = (gpus[0].name if gpus else "cpu") if is_auto else provider_named(options.provider).name
     # What we convert is small, and quick enough on the CPU, so only an explicit choice sends it to a GPU.
     folder = prepare(find_model(options.model, wanted), Target(options.precision, "cpu" if is_auto else wanted), report)
+    folder.fingerprint  # noqa: B018 - worked out here, while these are the files that get loaded
     graphs = {graph.path: inspect_graph(graph.path) for graph in folder.graphs}
     decoder = graphs[folder.decoder.path]
     cache_slots(folder, decoder)
     provider = choose_provider(options.provider, folder, decoder, gpus)
-    return Plan(options, folder, graphs, provider.name, tuple(gpu.name for gpu in gpus))
+    return Plan(options, folder, graphs, provider.name, tuple(gpu.name for gpu in gpus), full_name(options.model))
 
 
 def load_generator(plan: Plan, interrupt: Interrupt, report: Report) -> TextGenerator:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from engine.errors import EngineError, InputError
 from engine.events import Event, Report, ignore_progress
@@ -67,7 +67,8 @@ class Model:
         `images`. `images` go with the last message. `raw` skips the chat template.
         """
         request = replace(make_request(prompt, params, images, raw), check_memory=self._checks_memory)
-        return self._exclusively(self._generator.generate(request))
+        # Only a request for a recording gets any other kind of event.
+        return self._exclusively(cast(Iterator[Event], self._generator.generate(request)))
 
     def _exclusively(self, events: Iterator[Event]) -> Iterator[Event]:
         """Replies share one cache, so starting one ends any that was left unfinished."""

@@ -1,107 +1,16 @@
 """Every option, declared once. Controls, preset checks, `--set` and the docs table are all made from this."""
 
-from __future__ import annotations
-
-import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any
 
+from engine import inertness
 from engine.errors import InputError
-from engine.spelling import quote, read_bool, read_float, read_int, squash, suggest
+from engine.option import Option
+from engine.option_values import Biases, read_regex, read_schema
+from engine.spelling import quote, squash, suggest
 
-T = TypeVar("T")
 MAX_TOKENS = 2**31 - 1
-
-
-class Inert(NamedTuple):
-    """Why an option has no effect, and the option whose value is responsible, if there is one."""
-
-    reason: str
-    cause: str | None = None
-
-
-def _read_text(value: object) -> str:
-    if not isinstance(value, str):
-        raise ValueError("text")
-    return value
-
-
-def _read_texts(value: object) -> tuple[str, ...]:
-    if isinstance(value, str) and value.startswith('["'):
-        try:
-            value = json.loads(value)
-        except ValueError:
-            raise ValueError('text, or a JSON list such as ["one", "two"]') from None
-    items = [value] if isinstance(value, str) else value
-    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        raise ValueError("text or a list of texts")
-    return tuple(item for item in items if item)
-
-
-_READERS: Mapping[type, Callable[[object], object]] = MappingProxyType(
-    {bool: read_bool, int: read_int, float: read_float, str: _read_text, tuple: _read_texts}
-)
-
-
-@dataclass
-class Option(Generic[T]):
-    """One option. Its type is that of its default; read from an `Options` it gives the value in force."""
-
-    default: T
-    group: str
-    help: str
-    valid: tuple[float, float] | None = None
-    slider: tuple[float, float, float] | None = None
-    in_genai: bool = False
-    inert: Callable[[Options], Inert | None] = lambda options: None
-    name: str = field(init=False)
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, options: Options, owner: type) -> T:
-        return cast(T, self if options is None else options.values[self.name])
-
-    def read(self, given: object) -> T:
-        """The value that `given` stands for, checked against the valid range."""
-        try:
-            value: Any = _READERS[type(self.default)](given)
-        except (ValueError, ArithmeticError) as expected:
-            raise InputError(f"{self.name} must be {expected}, not {quote(given)}.") from None
-        if self.valid and not self.valid[0] <= value <= self.valid[1]:
-            low, high = self.valid
-            raise InputError(f"{self.name} is {quote(value)}, which is out of range. Use a value from {low} to {high}.")
-        return cast(T, value)
-
-
-def greedy_cause(options: Options) -> str | None:
-    """The option that makes every draw take the likeliest token, by onnxruntime-genai's rules."""
-    causes = {
-        "do_sample": not options.do_sample,
-        "top_k": options.top_k == 1,
-        "temperature": options.temperature == 0,
-        "top_p": options.top_p == 0 and options.top_k == 0,
-    }
-    return next((name for name, applies in causes.items() if applies), None)
-
-
-def _when_greedy(own_name: str) -> Callable[[Options], Inert | None]:
-    def inert(options: Options) -> Inert | None:
-        cause = greedy_cause(options)
-        return Inert("so nothing is drawn at random", cause) if cause not in (None, own_name) else None
-
-    return inert
-
-
-def _when_blind(options: Options) -> Inert | None:
-    return None if options.sees_images else Inert("this model cannot see pictures")
-
-
-def _when_one_tile(options: Options) -> Inert | None:
-    one_tile = Inert("so every picture is one tile", "max_image_tiles") if options.max_image_tiles == 1 else None
-    return _when_blind(options) or one_tile
 
 
 class Options:
@@ -115,7 +24,7 @@ class Options:
         "Sampling",
         "Draw each token at random. Off always takes the likeliest.",
         in_genai=True,
-        inert=_when_greedy("do_sample"),
+        inert=inertness.when_greedy("do_sample"),
     )
     temperature = Option(
         1.0,
@@ -124,7 +33,7 @@ class Options:
         valid=(0, 100),
         slider=(0, 2, 0.01),
         in_genai=True,
-        inert=_when_greedy("temperature"),
+        inert=inertness.when_greedy("temperature"),
     )
     top_k = Option(
         50,
@@ -133,7 +42,7 @@ class Options:
         valid=(0, MAX_TOKENS),
         slider=(0, 200, 1),
         in_genai=True,
-        inert=_when_greedy("top_k"),
+        inert=inertness.when_greedy("top_k"),
     )
     top_p = Option(
         1.0,
@@ -142,7 +51,7 @@ class Options:
         valid=(0, 1),
         slider=(0.01, 1, 0.01),
         in_genai=True,
-        inert=_when_greedy("top_p"),
+        inert=inertness.when_greedy("top_p"),
     )
     min_p = Option(
         0.0,
@@ -150,15 +59,61 @@ class Options:
         "Drop tokens less likely than this share of the best one. 0 keeps all.",
         valid=(0, 1),
         slider=(0, 1, 0.01),
-        inert=_when_greedy("min_p"),
+        inert=inertness.when_greedy("min_p"),
+    )
+    typical_p = Option(
+        1.0,
+        "More sampling",
+        "Keep the tokens whose surprise is nearest the average, up to this probability. 1 keeps all.",
+        valid=(0, 1),
+        slider=(0.01, 1, 0.01),
+        inert=inertness.when_greedy(),
+    )
+    top_n_sigma = Option(
+        0.0,
+        "More sampling",
+        "Keep logits within this many deviations of the best, whatever the temperature. 0 or less keeps all.",
+        valid=(-1, 100),
+        slider=(0, 4, 0.05),
+        inert=inertness.when_greedy(),
+    )
+    xtc_probability = Option(
+        0.0,
+        "More sampling",
+        "The chance, at each token, that XTC removes the likeliest choices. 0 is off.",
+        valid=(0, 1),
+        slider=(0, 1, 0.01),
+        inert=inertness.when_xtc_cannot_cut,
+    )
+    xtc_threshold = Option(
+        0.1,
+        "More sampling",
+        "Of the tokens at least this likely, XTC keeps only the least likely.",
+        valid=(0, 1),
+        slider=(0.01, 0.5, 0.01),
+        inert=inertness.when_no_xtc,
+    )
+    temperature_last = Option(
+        False,
+        "More sampling",
+        "Apply temperature after the cut-offs, as llama.cpp does, so that it cannot change who survives.",
+        inert=inertness.when_temperature_is_one,
+    )
+    num_samples = Option(
+        1,
+        "More sampling",
+        "How many replies to draw. Each has the seed after the last one's.",
+        valid=(1, 128),
+        slider=(1, 16, 1),
+        inert=inertness.when_samples_cannot_differ,
     )
     random_seed = Option(
         -1,
-        "Sampling",
+        "More sampling",
         "The same seed gives the same reply. -1 picks one at random and records it.",
         valid=(-1, 2**63 - 1),
         in_genai=True,
-        inert=_when_greedy("random_seed"),
+        inert=inertness.when_greedy("random_seed"),
     )
     repetition_penalty = Option(
         1.0,
@@ -176,6 +131,49 @@ class Options:
         slider=(0, 16, 1),
         in_genai=True,
     )
+    presence_penalty = Option(
+        0.0,
+        "Repetition",
+        "Taken off the logit of each token that the reply has used.",
+        valid=(-100, 100),
+        slider=(-2, 2, 0.01),
+    )
+    frequency_penalty = Option(
+        0.0,
+        "Repetition",
+        "Taken off a token's logit for each time that the reply has used it.",
+        valid=(-100, 100),
+        slider=(-2, 2, 0.01),
+    )
+    dry_multiplier = Option(
+        0.0,
+        "Repetition",
+        "DRY discourages a token that would extend a repeat, more as the repeat grows. 0 is off; try 0.8.",
+        valid=(0, 100),
+        slider=(0, 3, 0.01),
+    )
+    dry_base = Option(
+        1.75,
+        "Repetition",
+        "DRY's penalty grows by this factor with each further repeated token.",
+        valid=(1, 4),
+        slider=(1, 4, 0.05),
+        inert=inertness.when_no_dry,
+    )
+    dry_allowed_length = Option(
+        2,
+        "Repetition",
+        "A repeat may have this many tokens before DRY acts.",
+        valid=(1, 50),
+        slider=(1, 20, 1),
+        inert=inertness.when_no_dry,
+    )
+    dry_breakers: Option[tuple[str, ...]] = Option(
+        ("\n", ":", '"', "*"),
+        "Repetition",
+        "A token that holds one of these texts ends a repeat.",
+        inert=inertness.when_no_dry,
+    )
     max_new_tokens = Option(
         512,
         "Length",
@@ -189,6 +187,7 @@ class Options:
         "The most tokens in prompt and reply together; it reserves no memory. 0 is the model's context.",
         valid=(0, MAX_TOKENS),
         slider=(0, 8192, 1),
+        shapes_prompt=True,
         in_genai=True,
     )
     min_length = Option(
@@ -199,21 +198,96 @@ class Options:
         slider=(0, 2048, 1),
         in_genai=True,
     )
-    system_prompt = Option("", "Prompt", "Instructions placed before the chat. Empty uses the model's own.")
-    stop: Option[tuple[str, ...]] = Option((), "Prompt", "The reply ends just before any of these texts.")
+    stop: Option[tuple[str, ...]] = Option((), "Length", "The reply ends just before any of these texts.")
+    num_beams = Option(
+        1,
+        "Beams",
+        "Follow this many replies at once, and keep the likeliest as a whole. 1 is off.",
+        valid=(1, 32),
+        slider=(1, 16, 1),
+        in_genai=True,
+        inert=inertness.when_beams_are_sampled,
+    )
+    length_penalty = Option(
+        1.0,
+        "Beams",
+        "A beam's score is its log-probability over length to this power, prompt included. Higher favours long ones.",
+        valid=(-10, 10),
+        slider=(-2, 6, 0.05),
+        in_genai=True,
+        inert=inertness.when_one_beam,
+    )
+    early_stopping = Option(
+        True,
+        "Beams",
+        "Stop once num_beams replies have ended. Off goes on while an open one could beat them.",
+        in_genai=True,
+        inert=inertness.when_one_beam,
+    )
+    num_return_sequences = Option(
+        1,
+        "Beams",
+        "How many of the best beams become replies.",
+        valid=(1, 32),
+        slider=(1, 16, 1),
+        in_genai=True,
+        inert=inertness.when_too_few_beams,
+    )
+    num_beam_groups = Option(
+        1,
+        "Beams",
+        "Split the beams into groups that are pushed apart.",
+        valid=(1, 32),
+        slider=(1, 16, 1),
+        inert=inertness.when_groups_are_uneven,
+    )
+    diversity_penalty = Option(
+        0.0,
+        "Beams",
+        "Taken off a token for each beam of an earlier group that has just chosen it.",
+        valid=(0, 100),
+        slider=(0, 5, 0.05),
+        inert=inertness.when_one_group,
+    )
+    json_schema = Option(
+        "",
+        "Constraints",
+        "The reply must be JSON that fits this schema. Repetition penalties damage JSON, so leave them off.",
+        reader=read_schema,
+        example='{"type": "object"}',
+    )
+    regex = Option(
+        "",
+        "Constraints",
+        "The whole reply must match this pattern.",
+        inert=inertness.when_schema_is_set,
+        reader=read_regex,
+        example="(Yes|No)",
+    )
+    logit_bias = Option(
+        Biases(),
+        "Constraints",
+        "Added to a token's logit, by text or id; -100 bans it. A leading space makes another token.",
+        example='" the" = -5\n1234 = ban',
+    )
+    system_prompt = Option(
+        "", "Prompt", "Instructions placed before the chat. Empty uses the model's own.", shapes_prompt=True
+    )
     max_image_tiles = Option(
         4,
         "Pictures",
         "The most tiles that a picture is cut into. More show finer detail, and cost tokens and time.",
         valid=(1, 16),
         slider=(1, 16, 1),
-        inert=_when_blind,
+        shapes_prompt=True,
+        inert=inertness.when_blind,
     )
     enlarge_images = Option(
         False,
         "Pictures",
         "Scale small pictures up to fill all the tiles, as the models' reference code does.",
-        inert=_when_one_tile,
+        shapes_prompt=True,
+        inert=inertness.when_one_tile,
     )
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Literal
 
+from engine.errors import InputError
 from engine.options import OPTIONS, Options, find_option, read_options
 from engine.presets import DEFAULT_PRESET, Preset, load_preset
 
@@ -62,7 +63,7 @@ class GeneratorParams(Options):
         return next(origin for origin, layer in reversed(self._layers.items()) if name in layer)
 
     def why_inert(self, name: str) -> str | None:
-        """A sentence on why an option has no effect with these values, or None if it has one."""
+        """A sentence on why an option has no effect with these values, or cannot be used with them, or else None."""
         inert = find_option(name).inert(self)
         if inert is None:
             return None
@@ -74,7 +75,38 @@ class GeneratorParams(Options):
             "preset": f"from the preset {self.preset.name}",
             "override": "by your choice",
         }[self.origin(inert.cause)]
-        return f"No effect: {inert.cause} is {json.dumps(self.values[inert.cause])} {source}, {inert.reason}."
+        value = self.values[inert.cause]
+        shown = "set" if isinstance(value, str) else json.dumps(value)
+        return f"{'Conflict' if inert.is_conflict else 'No effect'}: {inert.cause} is {shown} {source}, {inert.reason}."
+
+
+def fixes_for(params: GeneratorParams, name: str) -> dict[str, object]:
+    """The overrides that give an option its effect back, with no conflict left behind."""
+    fixes: dict[str, object] = {}
+    while True:
+        fixed = params.replace(**fixes)
+        inert = OPTIONS[name].inert(fixed)
+        if inert is None and fixes and (conflict := _first_conflict(fixed)):
+            inert = OPTIONS[conflict].inert(fixed)
+        if inert is None or inert.cause is None or inert.cause in fixes:
+            return fixes
+        fixes[inert.cause] = inert.fix
+
+
+def refuse_conflicts(params: GeneratorParams) -> None:
+    if name := _first_conflict(params):
+        remedy = " and ".join(f"{key}={json.dumps(value)}" for key, value in fixes_for(params, name).items())
+        raise InputError(f"{name} cannot be used. {params.why_inert(name)} Set {remedy}, or reset {name}.")
+
+
+def _first_conflict(params: GeneratorParams) -> str | None:
+    verdicts = ((name, option.inert(params)) for name, option in OPTIONS.items())
+    return next((name for name, inert in verdicts if inert and inert.is_conflict), None)
+
+
+def prompt_values(params: GeneratorParams) -> tuple[object, ...]:
+    """Params that agree on these give a message the same prompt."""
+    return tuple(params.values[name] for name, option in OPTIONS.items() if option.shapes_prompt)
 
 
 def with_model_layer(params: GeneratorParams, model_values: Mapping[str, Any], sees_images: bool) -> GeneratorParams:

@@ -1,7 +1,10 @@
 """A preset's text as entries. Values stay text, since only the option knows whether `no` or `1e-5` is text."""
 
+import itertools
+import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import yaml
@@ -14,6 +17,7 @@ _SHAPE = "Write one `option: value` on each line, with a space after the colon."
 # The other top-level blocks of a genai_config.json.
 _NOT_SETTINGS = {"model", "engine", "speculative"}
 _MAX_NESTING = 40
+_MAX_NODES = 50_000
 
 
 class Entry(NamedTuple):
@@ -110,7 +114,25 @@ def _yaml_value(node: yaml.Node, place: str) -> object:
         return None if _is_null(node) else node.value
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
         return [item.value for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        return _as_json(node, place, itertools.count())
     raise InputError(f"{place}: a value must be a number, a text or a list of texts. Quote text that holds a colon.")
+
+
+def _as_json(node: yaml.Node, place: str, visited: Iterator[int], depth: int = 0) -> object:
+    """Inside a mapping, such as a schema, JSON's own spellings decide what is a number."""
+    if next(visited) > _MAX_NODES or depth > _MAX_NESTING:
+        raise InputError(f"{place}: this value grows too large through its aliases. Write it out without them.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_as_json(item, place, visited, depth + 1) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        if not all(isinstance(key, yaml.ScalarNode) for key, _ in node.value):
+            raise InputError(f"{place}: a key must be plain text. Put quotes around text that holds braces.")
+        return {key.value: _as_json(value, place, visited, depth + 1) for key, value in node.value}
+    if isinstance(node, yaml.ScalarNode) and not node.style:
+        with suppress(ValueError):
+            return json.loads(node.value.lower())
+    return node.value
 
 
 def _is_null(node: yaml.Node) -> bool:

@@ -1,11 +1,11 @@
 """Finding, reading and saving presets."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any
 
 import yaml
@@ -21,23 +21,8 @@ DEFAULT_PRESET = "balanced"
 MAX_PRESET_BYTES = 100_000
 _BUILT_IN = Path(__file__).parent.parent / "presets"
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-# Keys of onnxruntime-genai's `search` block that are not options here. Only beams would change a reply.
-_GENAI_ONLY: Mapping[str, str] = MappingProxyType(
-    {
-        squash(name): name
-        for name in (
-            "batch_size",
-            "blank_penalty",
-            "chunk_size",
-            "diversity_penalty",
-            "early_stopping",
-            "length_penalty",
-            "num_beams",
-            "num_return_sequences",
-            "past_present_share_buffer",
-        )
-    }
-)
+# Keys of onnxruntime-genai's `search` block that are not options here, since they do not change a reply.
+GENAI_ONLY = ("batch_size", "blank_penalty", "chunk_size", "past_present_share_buffer")
 
 
 @dataclass(frozen=True)
@@ -45,7 +30,6 @@ class Preset:
     name: str
     values: Mapping[str, Any] = field(default_factory=dict)
     description: str = ""
-    notes: tuple[str, ...] = ()
 
 
 def preset_files() -> dict[str, Path]:
@@ -58,21 +42,18 @@ def preset_files() -> dict[str, Path]:
 def load_preset(name_or_file: str | os.PathLike[str]) -> Preset:
     path = _locate(name_or_file)
     values: dict[str, Any] = {}
-    notes: list[str] = []
     description = ""
     for entry in read_entries(read_text(path, MAX_PRESET_BYTES), path):
         if squash(entry.name) == "description":
             description = str(entry.value)
         else:
-            add_setting(entry, values, notes)
-    return Preset(path.stem, values, description, tuple(notes))
+            add_setting(entry, values)
+    return Preset(path.stem, values, description)
 
 
-def add_setting(entry: Entry, values: dict[str, Any], notes: list[str]) -> None:
+def add_setting(entry: Entry, values: dict[str, Any]) -> None:
     """Checks one entry of a preset or of a model's `search` block, and adds it to `values`."""
-    if squash(entry.name) in _GENAI_ONLY:
-        if _GENAI_ONLY[squash(entry.name)] == "num_beams" and str(entry.value) != "1":
-            notes.append(f"{entry.place}: num_beams is ignored, as beam search is not supported.")
+    if squash(entry.name) in map(squash, GENAI_ONLY):
         return
     try:
         option = find_option(entry.name)
@@ -107,14 +88,18 @@ def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, 
         raise InputError(f"{name} is a built-in preset. Choose another name.")
     if existing and not overwrite:
         raise InputError(f"You already have a preset named {name}. Choose another name, or select it to update it.")
-    checked = {key: list(value) if isinstance(value, tuple) else value for key, value in read_options(values).items()}
-    document = {"description": description, **checked} if description else checked
-    text = yaml.dump(document, Dumper=_PresetDumper, sort_keys=False, allow_unicode=True, width=float("inf"))
+    text = preset_text(values, description)
     if len(text.encode()) > MAX_PRESET_BYTES:
         raise InputError(f"This preset would pass the limit of {MAX_PRESET_BYTES:,} bytes. Shorten the system prompt.")
     path = existing or home() / "presets" / f"{name}.yaml"
     write_whole(path, text)
     return load_preset(path)
+
+
+def preset_text(values: Mapping[str, Any], description: str = "") -> str:
+    plain = json.loads(json.dumps(read_options(values)))
+    document = {"description": description, **plain} if description else plain
+    return yaml.dump(document, Dumper=_PresetDumper, sort_keys=False, allow_unicode=True, width=float("inf"))
 
 
 class _PresetDumper(yaml.SafeDumper):

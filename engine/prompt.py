@@ -11,10 +11,12 @@ from engine.errors import InputError
 from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.folders.description import ModelFolder
 from engine.params import GeneratorParams
+from engine.recording import length_limit
 from engine.request import Message, Request
 from engine.text.template import load_template
 from engine.text.tokenizer import IMAGE_ROW, Tokenizer
 from engine.vision.family import Tiling
+from engine.vision.features import image_key
 from engine.vision.picture import Picture
 
 
@@ -33,6 +35,12 @@ class Prompt:
     def image_tokens(self) -> int:
         return sum(tiling.tokens for _, tiling in self.images)
 
+    def keys(self) -> NDArray[np.int64]:
+        """The ids, with a number in each picture row that tells its picture from others."""
+        keys = self.ids.copy()
+        keys[keys < 0] = [image_key(*image) for image in self.images for _ in range(image[1].tokens)]
+        return keys
+
 
 class PromptBuilder:
     def __init__(self, folder: ModelFolder, tokenizer: Tokenizer, vocab_size: int, context_length: int) -> None:
@@ -45,8 +53,7 @@ class PromptBuilder:
         self._takes_system_prompt = self._template is not None and self._template.takes_system_prompt()
 
     def limit(self, params: GeneratorParams) -> int:
-        """The most tokens in prompt and reply together."""
-        return min(params.max_length or self._context_length, self._context_length)
+        return length_limit(params, self._context_length)
 
     def build(self, request: Request, params: GeneratorParams, reply_length: int) -> Prompt:
         """`reply_length` counts the tokens of the reply that exist already."""

@@ -9,6 +9,7 @@ from engine.errors import InputError
 from engine.folders.description import ModelFolder
 from engine.folders.facts import GraphFacts
 from engine.params import GeneratorParams
+from engine.recording import Recording
 from engine.spelling import quote
 from engine.vision.picture import Picture
 
@@ -42,8 +43,9 @@ class LoadOptions:
 class Plan:
     """A model on disk, and how one worker is to run it.
 
-    `gentle` means short steps, no metacommands and the vision tower on the CPU. A cache of fixed size is made for
-    `wanted_tokens` if memory allows, and never for less than `needed_tokens`.
+    `source` names the model from any working folder. `gentle` means short steps, no metacommands and the
+    vision tower on the CPU. A cache of fixed size is made for `wanted_tokens` if memory allows, and never for
+    less than `needed_tokens`.
     """
 
     options: LoadOptions
@@ -51,6 +53,7 @@ class Plan:
     graphs: Mapping[Path, GraphFacts]
     provider: str
     gpus: tuple[str, ...]
+    source: str
     gentle: bool = False
     wanted_tokens: int = 2048
     needed_tokens: int = 0
@@ -67,8 +70,11 @@ class Message:
 class Request:
     """A chat, or with `raw` one message as it stands, or `input_ids`. There is a reply for each of `rows`.
 
+    A single row may ask for several samples or beams, and then there is a reply for each of those.
+
     Each reply goes on from `reply_start`: ids that this model made, or text. The last `already_drawn` of those ids
     count against max_new_tokens. `skim_start` reads them with the prompt, which is quicker and not bit-exact.
+    With `rescore` nothing is drawn: those ids are only recorded.
     """
 
     rows: tuple[GeneratorParams, ...]
@@ -78,6 +84,8 @@ class Request:
     reply_start: tuple[int, ...] | str = ()
     already_drawn: int = 0
     skim_start: bool = False
+    recording: Recording | None = None
+    rescore: bool = False
     check_memory: bool = True
     tensor_log: Path | None = None
 

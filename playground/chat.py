@@ -2,13 +2,18 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 
 from engine import InputError
+from engine.request import Request
 from engine.search.draw import new_seed
-from engine.worker.client import WorkerClient
+from engine.worker.supervisor import LoadedModel
 from playground.attachments import Attachment, attach
+from playground.backend import Backend
 from playground.conversation import Conversation, Turn
+from playground.recorder import PAGE_RECORDING, Recorder
+from playground.reply import Reply
 from playground.replying import Replying
 from playground.settings import Settings
 
@@ -17,25 +22,19 @@ _REFUSAL_SECONDS = 3
 
 
 class Chat:
-    def __init__(self, client: WorkerClient, settings: Settings) -> None:
-        self._client = client
+    def __init__(self, backend: Backend, settings: Settings) -> None:
+        self._backend = backend
         self._settings = settings
         self._replying: Replying | None = None
         self._attached: dict[str, Attachment] = {}
-        self._cleared: Conversation | None = None
-        self._refused: Callable[[bool], None] | None = None
+        self._refused: Callable[[bool], object] | None = None
         self.lock = threading.Lock()
         self.conversation = Conversation()
         self.editing: tuple[Turn, str] | None = None
 
     @property
     def is_replying(self) -> bool:
-        last = self.conversation.last
-        return last is not None and last.reply.running
-
-    @property
-    def can_restore(self) -> bool:
-        return self._cleared is not None and not self.conversation.turns
+        return self._replying is not None and self._replying.running
 
     def attachments(self, uploads: Sequence[str]) -> tuple[Attachment, ...]:
         """Decodes each upload once, however often it is previewed."""
@@ -43,47 +42,80 @@ class Chat:
         return tuple(attached[upload] for upload in uploads)
 
     def send(self, text: str, uploads: Sequence[str] = ()) -> None:
-        self._begin(self.conversation.last, text, self.attachments(uploads))
+        self.begin(self.conversation.last, text, self.attachments(uploads))
 
     def retry(self, turn: Turn) -> None:
         self.conversation.seed = new_seed()
-        self._begin(turn.parent, turn.text, turn.attachments)
+        self.begin(turn.parent, turn.text, turn.attachments)
 
     def edit(self, turn: Turn, text: str) -> None:
         self.editing = (turn, text)
-        self._begin(turn.parent, text, turn.attachments)
+        self.begin(turn.parent, text, turn.attachments)
+
+    def begin(self, parent: Turn | None, text: str, attachments: tuple[Attachment, ...], check: bool = True) -> Turn:
+        if not text.strip() and not attachments:
+            raise InputError("The message is empty. Type something, or attach a picture.")
+        self.stop()
+        turn = self.conversation.add(parent, text, attachments, Reply(self.conversation.seed))
+        try:
+            self._reply_to(turn, check, is_new=True)
+        except InputError:
+            self._remove(turn)
+            self._refused = partial(self.begin, parent, text, attachments)
+            raise
+        self.editing = None
+        self.show(turn)
+        return turn
+
+    def branch(self, turn: Turn, beginning: Reply) -> Turn:
+        """Another version of a turn, which goes on from `beginning`. The chat stays on the version that it shows."""
+        self.stop()
+        version = self.conversation.add(turn.parent, turn.text, turn.attachments, beginning)
+        try:
+            self._reply_to(version, True, counts_start=True)
+        except InputError:
+            self._remove(version)
+            raise
+        return version
 
     def resume(self, turn: Turn, check_memory: bool = True) -> None:
         if turn is self.conversation.last and turn.reply.can_continue:
-            finished = turn.reply.finished
+            self.stop()
+            before = copy(turn.reply)
             try:
                 self._reply_to(turn, check_memory)
             except InputError:
-                turn.reply.error, turn.reply.finished = "", finished
+                turn.reply = before
+                self._changed(self.conversation, turn)
                 self._refused = partial(self.resume, turn)
                 raise
+
+    def adopt(self, turn: Turn) -> Turn:
+        """Adds a copy of another chat's first turn, as another first turn of this one."""
+        self.stop()
+        adopted = self.conversation.add(None, turn.text, turn.attachments, copy(turn.reply))
+        adopted.reply.scores = dict(turn.reply.scores)
+        self.show(adopted)
+        return adopted
 
     def undo(self) -> Turn | None:
         """Takes back the last turn, and returns it."""
         self.stop()
-        last = self.conversation.last
-        self.conversation.remove_last()
+        if last := self.conversation.last:
+            self._remove(last)
         return last
 
+    def show(self, turn: Turn) -> None:
+        self.conversation.visit(turn)
+        self._changed(self.conversation, turn)
+
     def show_version(self, turn: Turn, offset: int) -> None:
-        self.stop()
         versions = self.conversation.versions(turn)
-        self.conversation.visit(versions[(versions.index(turn) + offset) % len(versions)])
+        self.show(versions[(versions.index(turn) + offset) % len(versions)])
 
-    def clear(self) -> None:
+    def switch_to(self, conversation: Conversation) -> None:
         self.stop()
-        if self.conversation.turns:
-            self._cleared, self.conversation, self.editing = self.conversation, Conversation(), None
-            self._refused = None
-
-    def restore(self) -> None:
-        if self._cleared and self.can_restore:
-            self.conversation, self._cleared = self._cleared, None
+        self.conversation, self.editing, self._refused = conversation, None, None
 
     def stop(self, *, wait: bool = True) -> None:
         if self._replying:
@@ -95,24 +127,44 @@ class Chat:
         if refused:
             refused(False)
 
-    def _begin(self, parent: Turn | None, text: str, attachments: tuple[Attachment, ...], check: bool = True) -> None:
-        if not text.strip() and not attachments:
-            raise InputError("The message is empty. Type something, or attach a picture.")
-        self.stop()
-        conversation, shown = self.conversation, self.conversation.path()
-        try:
-            self._reply_to(conversation.add(parent, text, attachments), check)
-        except InputError:
-            conversation.remove_last()
-            for earlier in shown:
-                conversation.visit(earlier)
-            self._refused = partial(self._begin, parent, text, attachments)
-            raise
-        self.editing = None
+    def _changed(self, conversation: Conversation, turn: Turn) -> None:
+        """For a chat that is saved."""
 
-    def _reply_to(self, turn: Turn, check_memory: bool) -> None:
-        history = [message for earlier in self.conversation.history() for message in earlier.messages()]
-        messages, self._refused = [*history, turn.messages()[0]], None
-        replying = self._replying = Replying(self._client, self._settings, messages, turn.reply, check_memory)
+    def _remove(self, turn: Turn) -> None:
+        self.conversation.remove(turn)
+
+    def _reply_to(self, turn: Turn, check_memory: bool, *, is_new: bool = False, counts_start: bool = False) -> None:
+        conversation, reply, self._refused = self.conversation, turn.reply, None
+        turns = {reply: turn}
+
+        def another() -> Reply:
+            version = conversation.add(turn.parent, turn.text, turn.attachments, Reply(reply.seed))
+            turns[version.reply] = version
+            return version.reply
+
+        def request(model: LoadedModel) -> Request:
+            params = self._settings.params.replace(random_seed=self._settings.seed_for(reply))
+            params = params if is_new else params.replace(num_samples=1, num_return_sequences=1)
+            # Another model's ids mean nothing to this one.
+            is_own = reply.origin.fingerprint == model.origin.fingerprint
+            if not is_own:
+                reply.scores, reply.forced = {}, ()
+            reply.start_length = len(reply.token_ids) if is_own else 0
+            reply.already_drawn = reply.start_length if counts_start else 0
+            return Request(
+                (params,),
+                turn.messages(),
+                reply_start=reply.token_ids if is_own else reply.text,
+                already_drawn=reply.already_drawn,
+                recording=PAGE_RECORDING,
+                check_memory=check_memory,
+                tensor_log=self._settings.tensor_log,
+            )
+
+        recorder = Recorder(
+            self._backend, [reply], another, lambda changed: self._changed(conversation, turns[changed])
+        )
+        replying = Replying(self._backend.client, self._settings, request, recorder, bool(turn.attachments))
+        self._replying = replying
         if replying.answered.wait(_REFUSAL_SECONDS) and replying.refusal:
             raise replying.refusal

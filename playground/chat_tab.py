@@ -1,9 +1,7 @@
 """The Chat tab."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import gradio as gr
 
@@ -11,25 +9,26 @@ from engine import InputError, NotEnoughMemoryError
 from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.request import LoadOptions
 from playground.chat import Chat
+from playground.conversation import Conversation
 from playground.views.draft import draft_panel
 from playground.views.parts import button, notice
 from playground.views.transcript import transcript, welcome
-from playground.wiring import Action, Updates, Wiring
+from playground.visits import Visit
+from playground.wiring import Action, Draft, Updates, Wiring, picture_box, view
 
 # Faster than this, the browser falls behind in a long chat.
 _FRAME_SECONDS = 0.08
 _ACTIONS = (
-    *("example", "switch-to-vision", "restore", "go-ahead", "retry", "continue", "undo"),
+    *("example", "switch-to-vision", "go-ahead", "retry", "continue", "undo"),
     *("edit", "send-edit", "cancel-edit", "previous", "next"),
 )
-Draft = dict[str, Any] | None
 
 
 class ChatTab:
     def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
         self._client, self._visits = wiring.client, wiring.visits
         with gr.Column(elem_id="chat-column"):
-            self._welcome = gr.HTML(welcome(False), elem_id="welcome", apply_default_css=False)
+            self._welcome = view("welcome", welcome())
             # The views escape everything, and Gradio's own sanitiser would drop text that looks like a tag.
             self._chatbot = gr.Chatbot(
                 elem_id="chat",
@@ -41,18 +40,10 @@ class ChatTab:
                 latex_delimiters=[],
                 feedback_options=None,
             )
-            self._panel = gr.HTML(elem_id="draft-panel", elem_classes="pg-optional", apply_default_css=False)
-            with gr.Row(elem_id="composer"):
-                self._box = gr.MultimodalTextbox(
-                    elem_id="message",
-                    label="Message",
-                    show_label=False,
-                    placeholder="Type a message; paste or drop pictures",
-                    file_count="multiple",
-                    max_plain_text_length=10**9,
-                    max_lines=8,
-                    autofocus=True,
-                )
+            self._panel = view("draft-panel", optional=True)
+            with gr.Row(elem_classes="pg-composer"):
+                hint = "Type a message; paste or drop pictures"
+                self._box = picture_box("message", "Message", hint, max_lines=8, autofocus=True)
                 self._stop = gr.Button("Stop", variant="stop", interactive=False, scale=0, min_width=76)
                 clear = gr.Button("New chat", scale=0, min_width=104)
 
@@ -61,11 +52,13 @@ class ChatTab:
         events = [
             wiring.on([self._box.submit], self._send, [self._box], changed, trigger_mode="once"),
             wiring.on([wiring.actions(*_ACTIONS)], self._act, [self._box], changed, trigger_mode="once"),
-            wiring.on([wiring.epoch.change], lambda tab: self._view(self._visits[tab].chat), outputs=shown),
+            wiring.on_shown(tab, lambda tab: self._view(self._visits[tab].chat), shown),
         ]
-        wiring.stream_after(events, self._follow, shown)
+        wiring.stream_after(events, self._frame, shown, tab, _FRAME_SECONDS)
         wiring.on([self._stop.click], lambda tab: self._visits[tab].chat.stop(wait=False))
-        wiring.on([clear.click], lambda tab: self._attempt(tab, Chat.clear), outputs=changed)
+        wiring.on(
+            [clear.click], lambda tab: self._attempt(tab, lambda chat: chat.switch_to(Conversation())), outputs=changed
+        )
 
         # The box changes with every key, and only a change of files is worth a call to the server.
         files = gr.Textbox(visible="hidden")
@@ -74,7 +67,7 @@ class ChatTab:
 
     def _view(self, chat: Chat) -> Updates:
         return {
-            self._welcome: "" if chat.conversation.last else welcome(chat.can_restore),
+            self._welcome: "" if chat.conversation.last else welcome(),
             self._chatbot: transcript(chat.conversation, chat.editing),
             self._stop: gr.update(interactive=chat.is_replying),
         }
@@ -132,8 +125,6 @@ class ChatTab:
         match action.name:
             case "example":
                 chat.send(action.subject)
-            case "restore":
-                chat.restore()
             case "go-ahead":
                 chat.go_ahead()
                 last = chat.conversation.last
@@ -154,13 +145,6 @@ class ChatTab:
                 chat.show_version(turn, 1 if action.name == "next" else -1)
         return {} if draft and draft["files"] else {self._panel: ""}
 
-    async def _follow(self, tab: str) -> AsyncIterator[Updates]:
-        """Streams the reply to the page, until it ends or a newer stream takes over."""
-        visit = self._visits[tab]
-        me = visit.follower = object()
-        while visit.follower is me:
-            is_replying = visit.chat.is_replying
-            yield self._view(visit.chat)
-            if not is_replying:
-                return
-            await asyncio.sleep(_FRAME_SECONDS)
+    def _frame(self, visit: Visit) -> tuple[Updates, bool]:
+        is_replying = visit.chat.is_replying
+        return self._view(visit.chat), is_replying

@@ -1,5 +1,6 @@
 """The Config tab."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,70 +9,85 @@ import gradio as gr
 
 from engine import EngineError
 from engine.options import OPTIONS
+from playground.bench_panel import BenchPanel
 from playground.controls import Control
 from playground.settings import Settings
 from playground.views.config import option_note, preset_summary
 from playground.views.parts import notice
-from playground.wiring import Action, Updates, Wiring
+from playground.visits import Visit
+from playground.wiring import Action, Updates, Wiring, view
 
-_COLUMNS = (("Sampling",), ("Repetition", "Length"), ("Prompt", "Pictures"))
+_OPEN_GROUP = "Sampling"
 
 
 class ConfigTab:
     def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
-        self._visits = wiring.visits
-        with gr.Row(elem_classes="pg-toolbar"):
-            self._preset = gr.Dropdown(
-                label="Preset", elem_id="preset", filterable=False, interactive=True, scale=2, container=False
-            )
-            reset = gr.Button("Reset overrides", scale=0, min_width=150)
-            self._name = gr.Textbox(
-                label="Preset name", placeholder="Name for these settings", max_lines=1, scale=2, container=False
-            )
-            save = gr.Button("Save as preset", scale=0, min_width=150)
-        self._summary = gr.HTML(elem_id="preset-summary", apply_default_css=False)
+        self._client, self._visits = wiring.client, wiring.visits
         self._controls: dict[str, Control] = {}
         self._notes: dict[str, gr.HTML] = {}
-        with gr.Row(elem_id="options"):
-            for groups in _COLUMNS:
-                with gr.Column(min_width=320):
-                    for group in groups:
-                        self._add_group(group)
+        with gr.Row(elem_id="config"):
+            with gr.Column(elem_id="options", scale=0, min_width=320):
+                with gr.Row(elem_classes="pg-toolbar"):
+                    self._preset = gr.Dropdown(
+                        label="Preset", elem_id="preset", filterable=False, interactive=True, container=False
+                    )
+                    reset = gr.Button("Reset overrides", scale=0, min_width=140)
+                self._summary = view("preset-summary")
+                for group in dict.fromkeys(option.group for option in OPTIONS.values()):
+                    self._add_group(group)
+                with gr.Row(elem_classes="pg-toolbar"):
+                    hint = "Name for these settings"
+                    self._name = gr.Textbox(label="Preset name", placeholder=hint, max_lines=1, container=False)
+                    save = gr.Button("Save as preset", scale=0, min_width=140)
+            with gr.Column(elem_id="bench", min_width=320):
+                self._bench = bench = BenchPanel(wiring, tab)
 
-        notes = [self._summary, *self._notes.values()]
-        everything = [*notes, self._preset, self._name, *(control.component for control in self._controls.values())]
+        notes = [self._summary, *self._notes.values(), bench.verdict]
+        controls = [control.component for control in self._controls.values()]
+        everything = [*notes, bench.chart, self._preset, self._name, *controls]
+        # The chart answers first and alone, and the slower rest follows it.
+        self._edited = gr.Textbox(visible="hidden")
         for control in self._controls.values():
+            edit, drawn = partial(self._edit, control), [bench.chart, self._edited]
             # Unprocessed, so that the option's own check decides and explains, not the slider's.
-            wiring.on(control.edits, partial(self._edit, control), [control.component], notes, preprocess=False)
-        wiring.on([tab.select], self._list_presets, outputs=[self._preset])
-        wiring.on([wiring.epoch.change], lambda tab: self._attempt(tab, lambda _: None), outputs=everything)
+            wiring.on(control.edits, edit, [control.component], drawn, preprocess=False)
+        wiring.on([self._edited.change], lambda tab: self._annotations(self._visits[tab]), outputs=notes)
+        wiring.on([tab.select, wiring.epoch.change], lambda tab: self._attempt(tab, lambda _: None), outputs=everything)
         wiring.on([self._preset.input], self._choose, [self._preset], everything, preprocess=False)
         wiring.on([reset.click], lambda tab: self._attempt(tab, Settings.reset), outputs=everything)
-        wiring.on([wiring.actions("reset-option")], self._reset_option, outputs=everything)
+        wiring.on([wiring.actions("reset-option", "fix-option")], self._act, outputs=everything)
         wiring.on([save.click, self._name.submit], self._save, [self._name], everything)
 
     def _add_group(self, group: str) -> None:
-        with gr.Accordion(group, elem_classes="pg-group"):
+        with gr.Accordion(group, open=group == _OPEN_GROUP, elem_classes="pg-group"):
             for name, option in OPTIONS.items():
                 if option.group == group:
                     with gr.Column(elem_classes="pg-option", min_width=0):
                         self._controls[name] = Control(option)
-                        self._notes[name] = gr.HTML(elem_id=f"{name}-note", apply_default_css=False)
+                        self._notes[name] = view(f"{name}-note")
 
-    def _annotations(self, settings: Settings, message: str = "") -> Updates:
-        params = settings.params
-        notes = {note: option_note(params, name, settings.refusals.get(name, "")) for name, note in self._notes.items()}
-        return {self._summary: preset_summary(params) + message, **notes}
+    def _annotations(self, visit: Visit, message: str = "") -> Updates:
+        params, refusals, model = visit.settings.params, visit.settings.refusals, self._client.model
+        provider = model.plan.provider if model else "cpu"
+        notes = {
+            note: option_note(params, name, refusals.get(name, ""), provider) for name, note in self._notes.items()
+        }
+        return {
+            self._summary: preset_summary(params) + message,
+            self._bench.verdict: self._bench.draw_verdict(visit),
+            **notes,
+        }
 
     def _edit(self, control: Control, tab: str, shown: Any) -> Updates:
         """Leaves the control alone, or a slow answer would pull it from under the user's hand."""
-        settings = self._visits[tab].settings
-        settings.set(control.option.name, control.read(shown))
-        return self._annotations(settings)
+        visit = self._visits[tab]
+        visit.settings.set(control.option.name, control.read(shown))
+        return {self._bench.chart: self._bench.draw_chart(visit), self._edited: str(time.monotonic_ns())}
 
     def _attempt(self, tab: str, action: Callable[[Settings], str | None]) -> Updates:
         """Then shows every value in force, with the action's message or its refusal."""
-        settings = self._visits[tab].settings
+        visit = self._visits[tab]
+        settings = visit.settings
         try:
             message = notice(action(settings) or "")
         except EngineError as error:
@@ -80,17 +96,16 @@ class ConfigTab:
         values = settings.params.values
         controls = {control.component: control.show(values[name]) for name, control in self._controls.items()}
         presets = gr.update(choices=settings.preset_names(), value=settings.preset.name)
-        return self._annotations(settings, message) | controls | {self._preset: presets}
-
-    def _list_presets(self, tab: str) -> Any:
-        """Another tab or an editor may have added one."""
-        return gr.update(choices=self._visits[tab].settings.preset_names())
+        chart = self._bench.draw_chart(visit)
+        return self._annotations(visit, message) | controls | {self._preset: presets, self._bench.chart: chart}
 
     def _choose(self, tab: str, name: str) -> Updates:
         return self._attempt(tab, lambda settings: settings.choose_preset(name))
 
-    def _reset_option(self, tab: str, event: gr.EventData) -> Updates:
-        return self._attempt(tab, lambda settings: settings.reset(Action.of(event).subject))
+    def _act(self, tab: str, event: gr.EventData) -> Updates:
+        action = Action.of(event)
+        change = Settings.fix if action.name == "fix-option" else Settings.reset
+        return self._attempt(tab, lambda settings: change(settings, action.subject))
 
     def _save(self, tab: str, name: str) -> Updates:
         def save(settings: Settings) -> str:

@@ -1,11 +1,13 @@
 """A Gradio control for any option, made from its declaration."""
 
+import json
 import re
 from typing import Any
 
 import gradio as gr
 
-from engine.options import Option
+from engine.option import Option
+from engine.option_values import Biases
 
 _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\t", "\\t"), ("\r", "\\r"))
 
@@ -30,7 +32,7 @@ class Control:
             low, high, step = option.slider
             self.component = gr.Slider(low, high, option.default, step=step, buttons=[], **shared)
         else:
-            hint = r"One on each line; \n is a line break" if self._is_list else None
+            hint = r"One on each line; \n is a line break" if self._is_list else option.example
             lines = 1 if self._is_whole else 2
             self.component = gr.Textbox(lines=lines, max_lines=1 if self._is_whole else 8, placeholder=hint, **shared)
         # A Textbox fires `input` before it has taken in a paste.
@@ -43,6 +45,8 @@ class Control:
             # A preset or a model may hold a valid value beyond the slider's usual ends.
             low, high, _ = self.option.slider
             return gr.update(value=value, minimum=min(low, value), maximum=max(high, value))
+        if isinstance(value, Biases):
+            return "\n".join(f"{_bias_key(key)} = {amount:g}" for key, amount in value.items())
         if self._is_list:
             return "\n".join(text.translate({ord(char): code for char, code in _ESCAPES}) for text in value)
         return value if isinstance(value, bool) else str(value)
@@ -56,3 +60,7 @@ class Control:
         if shown in ("", None):
             return "" if self.option.slider else self.option.default
         return shown
+
+
+def _bias_key(key: str) -> str:
+    return key if re.fullmatch(r'\d+|"\d+"', key) else json.dumps(key, ensure_ascii=False)

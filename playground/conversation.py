@@ -2,40 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, field
-from pathlib import Path
+from uuid import uuid4
 
-from engine import Finished, Progress, Started
 from engine.request import Message
 from engine.search.draw import new_seed
 from playground.attachments import Attachment
-
-
-@dataclass(eq=False)
-class Reply:
-    """`progress` is set while it waits, and `running` until it has ended in any way."""
-
-    seed: int
-    text: str = ""
-    token_ids: tuple[int, ...] = ()
-    model_name: str = ""
-    model_path: Path | None = None
-    running: bool = True
-    progress: Progress | None = None
-    started: Started | None = None
-    finished: Finished | None = None
-    error: str = ""
-    notices: tuple[str, ...] = ()
-
-    @property
-    def can_continue(self) -> bool:
-        ended_itself = self.finished is not None and self.finished.finish_reason in ("eos", "stop")
-        return bool(self.text) and not self.running and not ended_itself
+from playground.reply import Reply
 
 
 @dataclass(eq=False)
 class Turn:
-    """A message and its reply. A retry or an edit is another turn with the same parent."""
+    """A message and its reply. A retry, an edit, a sample or a branch is another turn with the same parent."""
 
     number: int
     parent: Turn | None
@@ -44,36 +23,44 @@ class Turn:
     reply: Reply
     last_visited_child: Turn | None = None
 
-    def messages(self) -> list[Message]:
-        pictures = tuple(attachment.picture for attachment in self.attachments)
-        return [Message("user", self.text, pictures), Message("assistant", self.reply.text)]
+    def lineage(self) -> list[Turn]:
+        """From the first turn to this one."""
+        turns = [self]
+        while turns[-1].parent:
+            turns.append(turns[-1].parent)
+        return turns[::-1]
+
+    def history(self) -> list[Turn]:
+        """The earlier turns that the model is given. One without a reply is left out, so that roles alternate."""
+        return [turn for turn in self.lineage()[:-1] if turn.reply.text]
+
+    def messages(self) -> tuple[Message, ...]:
+        """What this turn's reply answers."""
+        pairs = [(turn._message(), Message("assistant", turn.reply.text)) for turn in self.history()]
+        return (*(message for pair in pairs for message in pair), self._message())
+
+    def _message(self) -> Message:
+        return Message("user", self.text, tuple(attachment.picture for attachment in self.attachments))
 
 
 @dataclass
 class Conversation:
     """It keeps one seed, so that the effect of a slider is not lost in noise."""
 
+    key: str = field(default_factory=lambda: uuid4().hex)
     seed: int = field(default_factory=new_seed)
     turns: list[Turn] = field(default_factory=list)
     last: Turn | None = None
 
     def path(self) -> list[Turn]:
         """The turns on show, oldest first."""
-        turns, turn = [], self.last
-        while turn:
-            turns.append(turn)
-            turn = turn.parent
-        return turns[::-1]
+        return self.last.lineage() if self.last else []
 
-    def history(self) -> list[Turn]:
-        """The earlier turns that the model is given. One without a reply is left out, so that roles alternate."""
-        return [turn for turn in self.path()[:-1] if turn.reply.text]
-
-    def add(self, parent: Turn | None, text: str, attachments: tuple[Attachment, ...]) -> Turn:
-        number = self.turns[-1].number + 1 if self.turns else 0
-        turn = Turn(number, parent, text, attachments, Reply(self.seed))
+    def add(self, parent: Turn | None, text: str, attachments: tuple[Attachment, ...], reply: Reply) -> Turn:
+        # Numbered by the clock, so that two tabs that add to one saved chat do not clash.
+        number = max(time.time_ns() // 1000, self.turns[-1].number + 1 if self.turns else 0)
+        turn = Turn(number, parent, text, attachments, reply)
         self.turns.append(turn)
-        self.visit(turn)
         return turn
 
     def find(self, number: int) -> Turn | None:
@@ -83,16 +70,18 @@ class Conversation:
         return [other for other in self.turns if other.parent is turn.parent]
 
     def visit(self, turn: Turn) -> None:
-        """Shows this turn, and what last followed it."""
-        if turn.parent:
-            turn.parent.last_visited_child = turn
+        """Shows this turn, what led to it, and what last followed it."""
+        for step in turn.lineage():
+            if step.parent:
+                step.parent.last_visited_child = step
         while turn.last_visited_child:
             turn = turn.last_visited_child
         self.last = turn
 
-    def remove_last(self) -> None:
-        if turn := self.last:
-            self.turns.remove(turn)
+    def remove(self, turn: Turn) -> None:
+        """`turn` has nothing after it."""
+        self.turns.remove(turn)
+        if self.last is turn:
             self.last = turn.parent
-            if turn.parent:
-                turn.parent.last_visited_child = None
+        if turn.parent and turn.parent.last_visited_child is turn:
+            turn.parent.last_visited_child = None

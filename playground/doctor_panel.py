@@ -18,6 +18,7 @@ class DoctorPanel:
                 compare = gr.Button("Report, and compare the GPU with the CPU", scale=0, min_width=370)
             text = gr.Textbox(
                 label="Report",
+                elem_id="report",
                 info="It holds no prompts or replies.",
                 interactive=False,
                 max_lines=30,

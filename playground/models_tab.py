@@ -14,7 +14,7 @@ from playground.load_form import LoadForm
 from playground.recents import recent_models
 from playground.views.models import catalogue_list, loaded_card, recent_list, stored_list
 from playground.views.parts import notice
-from playground.wiring import Action, Updates, Wiring
+from playground.wiring import Action, Updates, Wiring, view
 
 
 class ModelsTab:
@@ -30,19 +30,19 @@ class ModelsTab:
             open_button = gr.Button("Open", variant="primary", scale=0, min_width=100)
             reload_button = gr.Button("Reload with these settings", scale=0, min_width=240)
         self._form = LoadForm()
-        self._message = gr.HTML(elem_id="models-message", elem_classes="pg-optional", apply_default_css=False)
+        self._message = view("models-message", optional=True)
         with gr.Row():
             with gr.Column(min_width=340):
-                self._own = gr.HTML(elem_id="own-models", apply_default_css=False)
+                self._own = view("own-models")
             with gr.Column(min_width=340):
-                self._catalogue = gr.HTML(elem_id="catalogue", apply_default_css=False)
+                self._catalogue = view("catalogue")
         DoctorPanel(wiring)
 
         fields, lists = self._form.fields, [self._message, self._own, self._catalogue]
         wiring.on([open_button.click, source.submit], self._open, [source, *fields], lists)
         wiring.on([reload_button.click], self._reload, fields, lists)
         wiring.on([wiring.actions("open", "open-recent", "unload", "delete")], self._act, fields, lists)
-        wiring.on([tab.select], lambda _: self._own_models(), outputs=[self._own])
+        wiring.on_shown(tab, lambda _: self._own_models(), [self._own])
         wiring.on([wiring.epoch.change], self._sync, outputs=[*lists, *fields])
         wiring.on([self._form.provider.change], self._show_catalogue, [self._form.provider], [self._catalogue])
 

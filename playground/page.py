@@ -7,12 +7,13 @@ from typing import Any
 import gradio as gr
 
 from engine.worker.client import WorkerClient
+from playground.backend import Backend
 from playground.chat_tab import ChatTab
 from playground.config_tab import ConfigTab
 from playground.models_tab import ModelsTab
 from playground.views.status import opening_banner, status_line
 from playground.visits import Visits
-from playground.wiring import Action, Updates, Wiring
+from playground.wiring import Action, Updates, Wiring, view
 
 _STATIC = Path(__file__).parent / "static"
 _STATUS_SECONDS = 0.5
@@ -27,15 +28,16 @@ def page_style() -> dict[str, Any]:
         font_mono=["ui-monospace", "Consolas", "monospace"],
     )
     script = (_STATIC / "page.js").read_text(encoding="utf-8")
-    return {"theme": theme, "css_paths": [_STATIC / "page.css"], "head": f"<script>{script}</script>"}
+    return {"theme": theme, "css_paths": sorted(_STATIC.glob("*.css")), "head": f"<script>{script}</script>"}
 
 
-def build_page(client: WorkerClient, visits: Visits) -> gr.Blocks:
+def build_page(backend: Backend, visits: Visits) -> gr.Blocks:
+    client = backend.client
     page: gr.Blocks = gr.Blocks(title="ONNX Playground", analytics_enabled=False, fill_width=True)
     with page:
-        wiring = Wiring(client, visits)
-        status = gr.HTML(status_line(None, 0, None), elem_id="status", apply_default_css=False)
-        banner = gr.HTML(elem_id="banner", elem_classes="pg-optional", apply_default_css=False)
+        wiring = Wiring(backend, visits)
+        status = view("status", status_line(None, 0, None))
+        banner = view("banner", optional=True)
         with gr.Tabs() as tabs:
             for title, build in (("Chat", ChatTab), ("Config", ConfigTab), ("Models", ModelsTab)):
                 with gr.Tab(title, id=title) as tab:

@@ -6,7 +6,7 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from engine import EngineError
-from engine.folders.locate import parse_source
+from engine.folders.locate import full_name
 from engine.request import LoadOptions
 from engine.storage import home, write_whole
 from engine.textfiles import read_json_object
@@ -30,9 +30,6 @@ def recent_models() -> list[LoadOptions]:
 
 def remember(options: LoadOptions) -> None:
     with suppress(EngineError):
-        options = replace(options, check_memory=True)
-        place, inner = parse_source(options.model)
-        # The next start may be from another working folder.
-        options = replace(options, model=str(place.resolve() / inner)) if isinstance(place, Path) else options
+        options = replace(options, model=full_name(options.model), check_memory=True)
         models = [options, *(other for other in recent_models() if other.model != options.model)][:_KEPT]
         write_whole(_file(), json.dumps({"format": _FORMAT, "models": list(map(asdict, models))}, indent=2))

@@ -16,6 +16,7 @@ from fastapi import FastAPI
 
 from engine.presets import Preset
 from engine.worker.client import WorkerClient
+from playground.backend import Backend
 from playground.guard import LocalOnly
 from playground.page import build_page, page_style
 from playground.visits import Visits
@@ -39,16 +40,17 @@ def serve(client: WorkerClient, preset: Preset, listener: socket.socket, *, open
 def create_app(client: WorkerClient, preset: Preset) -> FastAPI:
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
     app.add_middleware(LocalOnly)
-    visits = Visits(client, preset)
+    backend = Backend(client, preset)
+    visits = Visits(backend)
 
     @app.post("/page/leave/{tab}", status_code=204)
     def leave(tab: str) -> None:
         """The page says so itself: Gradio misses a tab that closes just as a stream starts."""
-        visits[tab].chat.stop(wait=False)
+        visits[tab].bench.stop(wait=False)
 
     gr.mount_gradio_app(
         app,
-        build_page(client, visits),
+        build_page(backend, visits),
         "/",
         footer_links=[],
         run_history=False,

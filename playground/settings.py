@@ -5,8 +5,10 @@ from typing import Any
 
 from engine import GeneratorParams, InputError
 from engine.options import OPTIONS
+from engine.params import fixes_for
 from engine.presets import Preset, load_preset, preset_files, save_preset
 from engine.worker.client import WorkerClient
+from playground.reply import Reply
 
 
 class Settings:
@@ -23,6 +25,14 @@ class Settings:
         """The one source of both what the controls show and what a reply uses."""
         params, model = GeneratorParams(self.preset, **self.overrides), self._client.model
         return model.folder.under(params) if model else params
+
+    def seed_for(self, reply: Reply) -> int:
+        pinned = self.params.random_seed
+        return (pinned + reply.sample) % 2**63 if pinned >= 0 else reply.seed
+
+    def fix(self, name: str) -> None:
+        """Makes an inert option work."""
+        self.overrides |= fixes_for(self.params, name)
 
     def preset_names(self) -> list[str]:
         return list(dict.fromkeys([*preset_files(), self._first_preset.name]))

@@ -5,8 +5,8 @@ import time
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from engine.presets import Preset
-from engine.worker.client import WorkerClient
+from playground.backend import Backend
+from playground.bench import Bench
 from playground.chat import Chat
 from playground.settings import Settings
 
@@ -17,16 +17,18 @@ _MAX_VISITS = 200
 class Visit:
     settings: Settings
     chat: Chat
+    bench: Bench
     token: str = field(default_factory=lambda: uuid4().hex)
     seen_at: float = 0.0
-    follower: object = None
+    open_tab: object = None
+    streams: dict[object, object] = field(default_factory=dict)
 
 
 class Visits:
     """By the id that a tab keeps in its session storage, so that a reload finds its chat and settings again."""
 
-    def __init__(self, client: WorkerClient, preset: Preset) -> None:
-        self._client, self._preset = client, preset
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
         self._by_tab: dict[str, Visit] = {}
         self._lock = threading.Lock()
 
@@ -35,10 +37,15 @@ class Visits:
             if tab not in self._by_tab:
                 if len(self._by_tab) >= _MAX_VISITS:
                     del self._by_tab[min(self._by_tab, key=self._worth)]
-                settings = Settings(self._client, self._preset)
-                self._by_tab[tab] = Visit(settings, Chat(self._client, settings))
+                self._by_tab[tab] = self._new_visit()
             self._by_tab[tab].seen_at = time.monotonic()
             return self._by_tab[tab]
+
+    def _new_visit(self) -> Visit:
+        backend = self._backend
+        settings = Settings(backend.client, backend.preset)
+        chat = Chat(backend, settings)
+        return Visit(settings, chat, Bench(backend, settings, chat))
 
     def _worth(self, tab: str) -> tuple[bool, float]:
         visit = self._by_tab[tab]

@@ -27,6 +27,8 @@ def describe_progress(progress: Progress) -> str:
             return f"Waiting for the model: {count(total, 'request')} ahead" if total else "Waiting for the model"
         case "looking":
             return f"Looking at {progress.detail}" + (f": part {done + 1} of {total}" if total > 1 else "")
+        case "rescoring":
+            return f"Working out the probabilities again: {done:,} of {total:,} tokens"
         case "reading":
             return f"Reading the prompt: {done:,} of {total:,} tokens"
     return progress.detail or progress.phase.capitalize()
@@ -48,3 +50,9 @@ def describe_provider(plan: Plan) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    if 0 < share < 0.001:
+        return "≈0%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 0.9995 else f"{share:.0%}"

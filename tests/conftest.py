@@ -3,8 +3,13 @@ import shutil
 import pytest
 
 import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
+from engine.presets import load_preset
+from engine.worker.client import WorkerClient
+from playground.backend import Backend
+from playground.visits import Visits
 from tests.support import phi, real, tiny
 from tests.support.hub import MockHub
+from tests.support.running import load
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -62,3 +67,25 @@ def hub(monkeypatch):
 @pytest.fixture(scope="session")
 def phi_builds(tmp_path_factory):
     return phi.build_decoders(tmp_path_factory.mktemp("phi"))
+
+
+@pytest.fixture
+def client():
+    with WorkerClient() as client:
+        yield client
+
+
+@pytest.fixture
+def backend(client, request):
+    return Backend(client, load_preset("balanced"), **getattr(request, "param", {}))
+
+
+@pytest.fixture
+def visit_with(backend):
+    """What a browser tab has on the server, once this folder is loaded."""
+
+    def visit(folder):
+        assert load(backend.client, folder).error is None
+        return Visits(backend)["tab"]
+
+    return visit

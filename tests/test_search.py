@@ -5,11 +5,12 @@ import pytest
 
 from engine import GeneratorParams
 from engine.presets import Preset
-from engine.search.distribution import make_distribution
+from engine.search.distribution import make_distribution, penalised
 from engine.search.divergence import mean_kl
-from engine.search.draw import draw, gumbel_noise
-from engine.search.penalties import History
+from engine.search.draw import coin, draw, gumbel_noise
+from engine.search.history import History
 from engine.search.stopping import StopFilter
+from tests.support.needs import oracle
 
 LOGITS = np.log([0.5, 0.25, 0.15, 0.07, 0.03]).astype(np.float32)
 NEUTRAL = Preset("neutral", {"do_sample": True, "top_k": 0})
@@ -32,6 +33,13 @@ def distribution(logits=LOGITS, seen=(), cuts=None, **options):
         ({"top_k": 3, "top_p": 0}, [0, 1, 2]),
         ({"top_k": 0, "top_p": 0}, [0]),
         ({"min_p": 0.2}, [0, 1, 2]),
+        ({"top_n_sigma": 1}, [0, 1]),
+        ({"top_n_sigma": 1, "temperature": 9}, [0, 1]),
+        ({"typical_p": 0.2}, [1]),
+        ({"xtc_probability": 1}, [2, 3, 4]),
+        ({"xtc_probability": 0.4}, [0, 1, 2, 3, 4]),
+        ({"xtc_probability": 1, "xtc_threshold": 0.3}, [0, 1, 2, 3, 4]),
+        ({"top_p": 0.8, "temperature": 2, "temperature_last": True}, [0, 1, 2]),
         ({"temperature": 0}, [0]),
         ({"do_sample": False}, [0]),
         ({"min_length": 3, "seen": [4, 4]}, [1, 2, 3, 4]),
@@ -47,6 +55,58 @@ def test_survivors_of_a_hand_sized_distribution(options, survivors):
 def test_repetition_penalty_counts_a_token_once_and_skips_picture_rows():
     result = distribution([2, -1, 1, 1], seen=[0, 0, 1, -1], repetition_penalty=2)
     assert result.scores.tolist() == [0, -3, 0, 0]
+
+
+def test_xtc_leaves_the_tail_renormalised():
+    assert distribution(xtc_probability=1).probabilities == pytest.approx([0.6, 0.28, 0.12])
+
+
+def test_presence_and_frequency_count_the_reply_alone():
+    history = History(np.array([3, 0, 0, 1]), prompt_length=1)
+    params = GeneratorParams(NEUTRAL, presence_penalty=1, frequency_penalty=0.25)
+    assert penalised(np.zeros(4, np.float32), history, params).tolist() == [-1.5, -1.25, 0, 0]
+
+
+@pytest.mark.parametrize(("breaker", "penalty"), [(None, 2.45), (1, 1.4), (3, 0), (5, 0)])
+def test_dry_grows_with_the_repeat_and_stops_at_a_breaker(breaker, penalty):
+    history = History(np.array([1, 2, 3, 4, 5, 0, 1, 2, 3, 4]), breaks_repeat=lambda token: token == breaker)
+    result = penalised(np.zeros(6, np.float32), history, GeneratorParams(NEUTRAL, dry_multiplier=0.8))
+    assert result.tolist() == pytest.approx([0, 0, 0, 0, 0, -penalty])
+
+
+def test_a_long_nucleus_equals_that_of_a_full_sort():
+    chance = np.random.default_rng(0)
+    for mass in chance.uniform(0.05, 0.999, 40):
+        logits = chance.normal(0, 2, 5000).round(1)
+        order = np.argsort(-logits, kind="stable")
+        expected = order[: np.searchsorted(np.cumsum(distribution(logits).probabilities[order]), mass) + 1]
+        assert sorted(distribution(logits, top_p=mass).ids) == sorted(expected)
+
+
+def test_the_stages_that_transformers_has_give_its_probabilities():
+    chance, cases = random.Random(0), []
+    choices = {
+        "repetition_penalty": [1.0, 1.3],
+        "no_repeat_ngram_size": [0, 2],
+        "temperature": [0.5, 1.0, 1.7],
+        "top_k": [0, 5, 150],
+        "top_p": [0.6, 0.95, 1.0],
+        "min_p": [0.0, 0.05],
+        "typical_p": [0.3, 0.9, 1.0],
+    }
+    for _ in range(150):
+        options = {name: chance.choice(values) for name, values in choices.items()}
+        cases.append(
+            {"logits": [chance.gauss(0, 2) for _ in range(300)], "seen": chance.choices(range(9), k=12), **options}
+        )
+    for case, expected in zip(cases, oracle("with_transformers", *(("process", case) for case in cases)), strict=True):
+        result, ours = distribution(**case), np.zeros(300)
+        ours[result.ids] = result.probabilities
+        assert ours == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_xtc_coin_falls_as_often_as_asked():
+    assert np.mean([coin(seed, 5) < 0.3 for seed in range(4000)]) == pytest.approx(0.3, abs=0.025)
 
 
 def test_each_loser_is_put_down_to_one_stage():
@@ -106,6 +166,15 @@ def test_whatever_the_options_a_token_survives_and_nothing_is_nan():
             repetition_penalty=chance.choice([0.01, 1, 100]),
             no_repeat_ngram_size=chance.randint(0, 3),
             min_length=chance.choice([0, 99]),
+            typical_p=chance.choice([1e-9, 0.5, 1]),
+            top_n_sigma=chance.choice([0, 1e-9, 2]),
+            xtc_probability=chance.choice([0, 1]),
+            xtc_threshold=chance.choice([0, 0.1, 1]),
+            temperature_last=chance.choice([False, True]),
+            presence_penalty=chance.choice([-100, 0, 100]),
+            frequency_penalty=chance.choice([-100, 0, 100]),
+            dry_multiplier=chance.choice([0, 100]),
+            dry_base=4,
         )
         assert result.probabilities.sum() == pytest.approx(1)
         assert draw(result, 0, 0) in range(size)

@@ -2,22 +2,8 @@ import pytest
 
 from engine import Delta, GeneratorParams, InputError, Model, Progress
 from engine.model import make_request
-from engine.request import LoadOptions
-from engine.worker.client import WorkerClient
-from tests.support.running import first, reply
+from tests.support.running import first, load, reply
 from tests.support.scripted import scripted_model
-
-
-@pytest.fixture
-def client():
-    with WorkerClient() as client:
-        yield client
-
-
-def load(client, folder):
-    opening = client.open(LoadOptions(str(folder)))
-    opening.ended.wait()
-    return opening.error
 
 
 def ask(client, text="Hi", **options):
@@ -52,5 +38,5 @@ def test_a_new_model_gets_a_new_worker_and_a_broken_one_costs_nothing(client, ow
     load(client, scripted_model(tmp_path / "scripted", "second"))
     assert not old.alive
     (own_copy / "model.onnx").write_bytes(b"not a graph")
-    assert "not a whole ONNX graph" in str(load(client, own_copy))
+    assert "not a whole ONNX graph" in str(load(client, own_copy).error)
     assert list(ask(client))[-1].text == "second"

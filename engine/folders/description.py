@@ -1,7 +1,10 @@
 """What the rest of the engine knows about a model, whatever the layout of its folder."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +65,20 @@ class ModelFolder:
     @property
     def graphs(self) -> list[GraphFile]:
         return [graph for graph in (self.decoder, self.embedding, self.vision) if graph]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells one build from another, wherever it lies, from samples of its graphs, weights and tokenizer."""
+        files = [
+            path for graph in self.graphs for path in sorted(graph.path.parent.glob(f"{escape(graph.path.name)}*"))
+        ]
+        digest = hashlib.sha256()
+        for path in filter(Path.is_file, [*files, self.tokenizer_folder / "tokenizer.json"]):
+            with path.open("rb") as file:
+                for offset in range(0, size := path.stat().st_size, max(size // 32, 1 << 16)):
+                    file.seek(offset)
+                    digest.update(file.read(1 << 16))
+        return digest.hexdigest()[:16]
 
     def family(self) -> VisionFamily | None:
         return FAMILIES[self.model_type](self.path) if self.vision else None

@@ -73,7 +73,7 @@ def read_search(search: Fields, notes: list[str]) -> dict[str, Any]:
     for name, value in search.values.items():
         try:
             if value is not None:
-                add_setting(Entry(name, value, str(search.source)), values, notes)
+                add_setting(Entry(name, value, str(search.source)), values)
         except InputError as error:
             notes.append(f"{error} That entry is ignored.")
     return values

@@ -77,6 +77,12 @@ def parse_source(given: str) -> tuple[Path | str, str]:
     return hub_id["repo"], hub_id["inner"].strip("/")
 
 
+def full_name(given: str) -> str:
+    """A Hub id, or an absolute path."""
+    place, inner = parse_source(given)
+    return str(place.resolve() / inner) if isinstance(place, Path) else join(place, inner)
+
+
 def open_source(given: str) -> tuple[Source, str]:
     place, wanted = parse_source(given)
     if isinstance(place, Path):

@@ -14,6 +14,8 @@ from engine.runtime.diagnosis import diagnosed
 from engine.runtime.providers.base import Provider
 from engine.runtime.signature import CacheSlot
 
+_ROW_STEP = 8
+
 
 class KVCache(ABC):
     """`length` tokens in each of `rows` rows. The flags say what the loop may ask of it."""
@@ -21,6 +23,7 @@ class KVCache(ABC):
     takes_chunks = True
     takes_batches = True
     takes_wide_mask = False
+    reuses_binding = True
     least_mask_width = 0
 
     def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
@@ -41,8 +44,12 @@ class KVCache(ABC):
         """Says how long the cache is about to be, so that it can grow once, or give memory back."""
 
     @abstractmethod
-    def select_rows(self, rows: Sequence[int]) -> None:
-        """The new rows, by old index: repeat one to fork it, leave one out to drop it."""
+    def select_rows(self, rows: Sequence[int], alike: Sequence[int] = ()) -> None:
+        """The new rows, by old index: repeat one to fork it, leave one out to drop it.
+
+        An old row that goes on must keep its index if that still exists. `alike` says how many tokens at each index
+        are right already.
+        """
 
     @abstractmethod
     def bind(self, binding: Any, logits_name: str, length: int) -> None:
@@ -63,6 +70,8 @@ class SharedCache(KVCache):
         self.capacity = 0
         self._values = [None] * len(slots)
         self._binding: Any = None
+        # On the CPU the values are the first rows of these, so that rows can come and go in place.
+        self._arrays: list[NDArray[Any]] = []
 
     def capacity_for(self, length: int) -> int:
         step = self._provider.growth_step
@@ -73,9 +82,20 @@ class SharedCache(KVCache):
         if not needed <= self.capacity <= 2 * needed:
             self._reallocate(range(self.rows), needed)
 
-    def select_rows(self, rows: Sequence[int]) -> None:
-        if list(rows) != list(range(self.rows)):
+    def select_rows(self, rows: Sequence[int], alike: Sequence[int] = ()) -> None:
+        if list(rows) == list(range(self.rows)):
+            return
+        if not self._arrays or not 1 < len(rows) <= len(self._arrays[0]):
             self._reallocate(rows, self.capacity)
+            return
+        for row, source in enumerate(rows):
+            differing = slice(alike[row] if row < len(alike) else 0, self.length)
+            for array in self._arrays if row != source else ():
+                array[row, :, differing] = array[source, :, differing]
+        if len(rows) != self.rows:
+            self._unbind()
+            self._values = [self._provider.place(array[: len(rows)]) for array in self._arrays]
+            self.rows = len(rows)
 
     def bind(self, binding: Any, logits_name: str, length: int) -> None:
         if length > self.capacity:
@@ -90,17 +110,25 @@ class SharedCache(KVCache):
 
     def _reallocate(self, rows: Sequence[int], capacity: int) -> None:
         """One slot at a time, so that the cache never exists twice."""
+        on_host = not self._provider.is_gpu
+        room = -(-len(rows) // _ROW_STEP) * _ROW_STEP if on_host and len(rows) > 1 else len(rows)
         with diagnosed(self._provider.is_gpu, "making room for the cache"):
-            if self._binding is not None:
-                self._binding.clear_binding_inputs()
-                self._binding.clear_binding_outputs()
-                self._binding = None
+            self._unbind()
             for index, slot in enumerate(self.slots):
-                grown = _zeros(slot.shape(len(rows), capacity), slot.dtype)
+                grown = _zeros(slot.shape(room, capacity), slot.dtype)
                 if self.length:
-                    grown[:, :, : self.length] = self._values[index].numpy()[list(rows), :, : self.length]
-                self._values[index] = self._provider.place(grown)
+                    old = self._arrays[index] if on_host else self._values[index].numpy()
+                    for row, source in enumerate(rows):
+                        grown[row, :, : self.length] = old[source, :, : self.length]
+                self._values[index] = self._provider.place(grown[: len(rows)])
+                self._arrays[index : index + 1] = [grown] if on_host else []
         self.rows, self.capacity = len(rows), capacity
+
+    def _unbind(self) -> None:
+        if self._binding is not None:
+            self._binding.clear_binding_inputs()
+            self._binding.clear_binding_outputs()
+            self._binding = None
 
 
 class FixedCache(SharedCache):
@@ -137,6 +165,9 @@ def fixed_capacity(slots: Sequence[CacheSlot], length: int, context: int) -> int
 class GrowingCache(KVCache):
     """For graphs that cannot write in place: each step returns a longer present, which is the next past."""
 
+    # The presents live inside their binding, and a step that is interrupted would take them with it.
+    reuses_binding = False
+
     def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
         super().__init__(slots, provider)
         self._values = [ort.OrtValue.ortvalue_from_numpy(np.zeros(slot.shape(1, 0), slot.dtype)) for slot in slots]
@@ -149,7 +180,7 @@ class GrowingCache(KVCache):
     def reserve(self, length: int) -> None:
         """It is always exactly as long as its contents."""
 
-    def select_rows(self, rows: Sequence[int]) -> None:
+    def select_rows(self, rows: Sequence[int], alike: Sequence[int] = ()) -> None:
         if list(rows) != list(range(self.rows)):
             self._keep(list(rows))
             self.rows = len(rows)
@@ -161,7 +192,7 @@ class GrowingCache(KVCache):
             binding.bind_output(slot.present, self._provider.name)
 
     def commit(self, binding: Any, length: int) -> None:
-        self._values = binding.get_outputs()[1:]
+        self._values, self._owner = binding.get_outputs()[1:], binding
         super().commit(binding, length)
 
     def _keep(self, index: Any) -> None:

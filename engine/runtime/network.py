@@ -73,7 +73,8 @@ class Network:
 
         `image_rows` holds an embedding for each negative id.
         """
-        cache, binding, count = self.cache, self._binding, ids.shape[1]
+        cache, count = self.cache, ids.shape[1]
+        binding = self._binding if cache.reuses_binding else self._decoder.new_binding()
         past, total = cache.length, cache.length + count
         mask = np.zeros((len(ids), max(total, min_mask_width, cache.least_mask_width)), np.int64)
         mask[:, :total] = 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from engine.search.penalties import Logits
+from engine.search.history import Logits
 
 
 def mean_kl(reference: Logits, other: Logits) -> float:

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.search.distribution import Distribution
-from engine.search.penalties import Ids
+from engine.search.history import Ids
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_NO_TOKEN = 2**32
 
 
 def new_seed() -> int:
@@ -29,16 +30,27 @@ def draw(distribution: Distribution, seed: int, position: int) -> int:
 
 
 def gumbel_noise(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
-    stream = _mix(_mix(np.array([seed], dtype=np.uint64)) + np.uint64(position))
-    bits = _mix(stream + ids.astype(np.uint64) * _GOLDEN_RATIO)
-    uniform = ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / 2**52
-    noise: NDArray[np.float64] = -np.log(-np.log(uniform))
+    noise: NDArray[np.float64] = -np.log(-np.log(_uniform(seed, position, ids)))
     return noise
 
 
+def coin(seed: int, position: int) -> float:
+    """A number in (0, 1) that is independent of every token's noise."""
+    return float(_uniform(seed, position, np.array([_NO_TOKEN]))[0])
+
+
+def _uniform(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
+    stream = _mix(_mix(np.array([seed], dtype=np.uint64)) + np.uint64(position))
+    bits = _mix(stream + ids.astype(np.uint64) * _GOLDEN_RATIO)
+    bits >>= np.uint64(12)
+    return (bits.view(np.int64) + 0.5) / 2**52
+
+
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 hash."""
-    values = values + _GOLDEN_RATIO
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return values ^ (values >> np.uint64(31))
+    """The SplitMix64 hash, in place."""
+    values += _GOLDEN_RATIO
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    values ^= values >> np.uint64(31)
+    return values

@@ -1,23 +1,30 @@
 """Stages that depend on the sequence so far. Each changes the logits in place."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
+from engine.option_values import BAN
 from engine.params import GeneratorParams
+from engine.search.history import History, Ids, Logits
 
-Logits = NDArray[np.float32]
-Ids = NDArray[np.int64]
+# With dry_base at most 4, this keeps the penalty within float32.
+_LONGEST_DRY_MATCH = 50
 
 
-@dataclass(frozen=True)
-class History:
-    """Prompt and reply so far. Picture rows have negative ids, which no penalty may index with."""
+def constraint(logits: Logits, history: History, params: GeneratorParams) -> None:
+    if history.allowed is not None:
+        # A token that the model itself rules out is still better than none.
+        logits[:] = np.where(history.allowed, np.maximum(logits, -1e30), -np.inf)
 
-    ids: Ids
-    end_ids: tuple[int, ...] = ()
+
+def logit_bias(logits: Logits, history: History, params: GeneratorParams) -> None:
+    """The bias of a text of several tokens acts on its last one, once the others have been written."""
+    for (*before, last), amount in history.biases:
+        if not before or history.ids[-len(before) :].tolist() == before:
+            if amount <= BAN:
+                _ban(logits, np.array([last]))
+            else:
+                logits[last] += amount
 
 
 def min_length(logits: Logits, history: History, params: GeneratorParams) -> None:
@@ -30,6 +37,31 @@ def repetition_penalty(logits: Logits, history: History, params: GeneratorParams
         seen = history.ids[history.ids >= 0]
         scores = logits[seen]
         logits[seen] = np.where(scores < 0, scores * params.repetition_penalty, scores / params.repetition_penalty)
+
+
+def presence_and_frequency(logits: Logits, history: History, params: GeneratorParams) -> None:
+    if params.presence_penalty or params.frequency_penalty:
+        used, counts = np.unique(history.ids[history.prompt_length :], return_counts=True)
+        logits[used] -= params.presence_penalty + params.frequency_penalty * counts
+
+
+def dry(logits: Logits, history: History, params: GeneratorParams) -> None:
+    if not params.dry_multiplier:
+        return
+    ids, longest = history.ids, dict[int, int]()
+    # The places whose `length` tokens before are the same as the last `length` of the text.
+    places = np.flatnonzero(ids >= 0)
+    for length in range(1, min(_LONGEST_DRY_MATCH, len(ids)) + 1):
+        token_id = int(ids[-length])
+        places = places[places >= length]
+        places = places[ids[places - length] == token_id]
+        if not len(places) or token_id < 0 or history.breaks_repeat(token_id):
+            break
+        if length >= params.dry_allowed_length:
+            longest |= dict.fromkeys(ids[places].tolist(), length)
+    for token_id, length in longest.items():
+        if not history.breaks_repeat(token_id):
+            logits[token_id] -= params.dry_multiplier * params.dry_base ** (length - params.dry_allowed_length)
 
 
 def no_repeat_ngram_size(logits: Logits, history: History, params: GeneratorParams) -> None:

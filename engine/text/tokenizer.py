@@ -1,11 +1,13 @@
 """A model's tokenizer, which tells the template's special tokens from those that someone typed."""
 
+import itertools
 import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
 import tokenizers
+from llguidance import LLTokenizer
 
 from engine.errors import InputError
 from engine.textfiles import read_text
@@ -21,6 +23,7 @@ class Tokenizer:
     """
 
     def __init__(self, path: Path) -> None:
+        self.path = path
         text = read_text(path, _MAX_TOKENIZER_BYTES)
         try:
             description = tokenizers.Tokenizer.from_str(text)
@@ -49,6 +52,9 @@ class Tokenizer:
         self._special_start = re.compile(f"(?={self._special.pattern}).", re.DOTALL)
         self._shielded = re.compile(rf"{self._nonce}x(\d+)x")
         self._start_ids = self._find_start_ids()
+        self._specials = {index: token.content for index, token in specials.items()}
+        self._anchor = self.encode_text("a")
+        self._for_grammars: LLTokenizer | None = None
 
     def shield(self, typed: str) -> str:
         """Marks text so that `encode_prompt` reads no special token in it."""
@@ -71,6 +77,44 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._plain.decode([token_id for token_id in ids if token_id >= 0])
+
+    def encode_inside(self, text: str) -> list[int]:
+        """As it would be in the middle of a reply, where no space is put in front. A special token counts."""
+        if text in self._aliases:
+            return [index for index, content in self._specials.items() if content == text]
+        line_break = self.encode_text("\n")
+        ids = self.encode_text(f"\n{text}")
+        return ids[len(line_break) :] if ids[: len(line_break)] == line_break else self.encode_text(text)
+
+    def piece(self, token_id: int) -> str:
+        """One token's text in the middle of a reply. Part of a character reads as U+FFFD."""
+        return self._specials.get(token_id) or self.decode([*self._anchor, token_id])[len(self.decode(self._anchor)) :]
+
+    def spell_out(self, ids: Sequence[int]) -> str:
+        """A prompt with its special tokens, and a mark for each run of picture rows."""
+        parts = []
+        for kind, group in itertools.groupby(ids, lambda token_id: -1 if token_id < 0 else token_id in self._specials):
+            run = list(group)
+            if kind < 0:
+                parts.append(f"⟨{len(run)} picture tokens⟩")
+            else:
+                parts.append("".join(map(self.piece, run)) if kind else self.decode(run))
+        return "".join(parts)
+
+    def for_grammars(self, vocab_size: int, end_ids: Sequence[int]) -> LLTokenizer:
+        """Made when first needed, and from the file's own text: llguidance cannot read what the library writes."""
+        ends = [token_id for token_id in end_ids if 0 <= token_id < vocab_size]
+        if not ends:
+            raise InputError("This model's config names no end token, so a constrained reply could not end. Add one.")
+        if self._for_grammars is None:
+            size = max(vocab_size, self._plain.get_vocab_size())
+            try:
+                self._for_grammars = LLTokenizer(read_text(self.path, _MAX_TOKENIZER_BYTES), size, ends)
+            except ValueError as error:
+                raise InputError(
+                    f"Constraints cannot use {self.path} ({error}). Clear them, or use another model."
+                ) from None
+        return self._for_grammars
 
     def token_id(self, token: str) -> int | None:
         return self._plain.token_to_id(token)

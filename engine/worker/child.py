@@ -6,29 +6,24 @@ import queue
 import signal
 import sys
 import threading
-import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from engine.errors import DeviceError, EngineError
-from engine.events import Delta
 from engine.generator import TextGenerator
 from engine.loading import load_generator, prepare_model
 from engine.request import Interrupt, LoadOptions, Plan
 from engine.runtime.environment import runtime_facts
+from engine.worker.outbox import Outbox
 from engine.worker.protocol import Cancel, Command, Done, Failed, Query
-
-_TOKEN_BATCH_SECONDS = 0.06
 
 
 class Child:
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
-        self._sending = threading.Lock()
-        self._unsent: list[object] = []
-        self._next_tokens_at = 0.0
+        self._send = Outbox(pipe).send
         self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
         self._interrupt = Interrupt()
         self._generator: TextGenerator | None = None
@@ -74,13 +69,3 @@ class Child:
                 if not isinstance(message, Cancel):
                     self._commands.put(message)
         os._exit(0)  # The pipe closes when the parent ends, however it ends.
-
-    def _send(self, message: object) -> None:
-        # Download progress comes from the Hub client's threads.
-        with self._sending, suppress(OSError):
-            self._unsent.append(message)
-            # Waking the parent takes a core from the model, so quick tokens travel together.
-            if not isinstance(message, Delta) or time.monotonic() > self._next_tokens_at:
-                self._pipe.send(self._unsent)
-                self._unsent = []
-                self._next_tokens_at = time.monotonic() + _TOKEN_BATCH_SECONDS if isinstance(message, Delta) else 0.0

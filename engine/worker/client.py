@@ -75,7 +75,7 @@ class WorkerClient:
             self.supervisor.drop_worker()
             self.supervisor.model = None
 
-    def submit(self, request: Request | Query) -> Job:
+    def submit(self, request: Request | Query, owner: object = None) -> Job:
         job = Job()
 
         def work() -> None:

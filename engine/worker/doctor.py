@@ -2,9 +2,7 @@
 
 import platform
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +14,7 @@ from engine.runtime.machine import default_threads, free_memory, processor
 from engine.search.divergence import mean_kl
 from engine.spelling import byte_size
 from engine.worker.client import WorkerClient
+from engine.worker.origin import versions
 from engine.worker.process import Patience, Worker
 from engine.worker.protocol import Command, Query
 from engine.worker.supervisor import LoadedModel
@@ -40,16 +39,12 @@ def doctor_report(client: WorkerClient, *, compare: bool = False) -> str:
 
 
 def _computer() -> dict[str, str]:
-    versions = []
-    for package in _PACKAGES:
-        with suppress(PackageNotFoundError):
-            versions.append(f"{package} {version(package)}")
     return {
         "System": platform.platform(),
         "Processor": f"{processor()}, {default_threads()} usable cores",
         "Memory": f"{byte_size(free_memory())} free of {byte_size(psutil.virtual_memory().total)}",
         "Python": platform.python_version(),
-        "Packages": ", ".join(versions),
+        "Packages": ", ".join(f"{name} {number}" for name, number in versions(*_PACKAGES).items()),
     }
 
 

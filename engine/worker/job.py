@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from engine.errors import EngineError
-from engine.events import Event, Notice, Progress
+from engine.events import Notice, Progress
+from engine.recording import AnyEvent
 from engine.request import LoadOptions
 
 
@@ -16,15 +17,15 @@ class Job:
     def __init__(self) -> None:
         self.cancelled = threading.Event()
         self.result: Any = None
-        self._events: queue.SimpleQueue[Event | EngineError | None] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[AnyEvent | EngineError | None] = queue.SimpleQueue()
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: AnyEvent) -> None:
         self._events.put(event)
 
     def end(self, error: EngineError | None = None) -> None:
         self._events.put(error)
 
-    def __iter__(self) -> Iterator[Event]:
+    def __iter__(self) -> Iterator[AnyEvent]:
         while True:
             try:
                 # Without a timeout, Ctrl+C could not end this wait on Windows.
@@ -49,7 +50,7 @@ class Opening:
         self.cancelled = threading.Event()
         self.ended = threading.Event()
 
-    def emit(self, event: Event) -> None:
+    def emit(self, event: AnyEvent) -> None:
         if isinstance(event, Progress):
             self.progress = event
         elif isinstance(event, Notice):

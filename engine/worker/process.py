@@ -12,7 +12,8 @@ from typing import Any
 import psutil
 
 from engine.errors import DeviceError
-from engine.events import Delta, Event, Progress
+from engine.events import Delta, Progress
+from engine.recording import AnyEvent, Beams, Scored
 from engine.request import Interrupted, LoadOptions, Request
 from engine.worker.lifetime import end_with_parent, take_along
 from engine.worker.protocol import Cancel, Command, Done, Failed
@@ -37,7 +38,7 @@ class Patience:
     token: float = 60
 
     def after(self, last: object) -> float:
-        if isinstance(last, Delta) and not last.replace:
+        if isinstance(last, Scored | Beams) or (isinstance(last, Delta) and not last.replace):
             return self.token
         is_loading = isinstance(last, Progress) and last.phase in ("loading", "compiling", "checking")
         return self.loading if is_loading else self.reading
@@ -63,7 +64,7 @@ class Worker:
             return int(psutil.Process(self.pid).memory_info().rss)
         return 0
 
-    def call(self, command: Command, on_event: Callable[[Event], None], cancelled: Callable[[], bool]) -> Any:
+    def call(self, command: Command, on_event: Callable[[AnyEvent], None], cancelled: Callable[[], bool]) -> Any:
         """Returns the command's result. A cancelled reply is asked to end; anything else, or a deaf one, is killed."""
         kill_at, silence, last = math.inf, 0.0, None
         try:

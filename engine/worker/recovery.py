@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from engine.errors import CacheFullError, DeviceError
-from engine.events import Delta, Event, Finished, Started
+from engine.events import Delta, Finished, Started
+from engine.recording import AnyEvent, Scored
 from engine.request import PROVIDER_TITLES, Plan, Request
 
 _GENTLE_CACHE_TOKENS = 1024
@@ -37,43 +38,47 @@ class Ladder:
 class Relay:
     """Passes on a request's events so that they read as one reply, however many workers it takes."""
 
-    def __init__(self, request: Request, emit: Callable[[Event], None]) -> None:
+    def __init__(self, request: Request, emit: Callable[[AnyEvent], None]) -> None:
         self._request = request
         self._emit = emit
         self._started: Started | None = None
         self._start: tuple[int, ...] | None = None
         self._drawn: list[int] = []
         self._finished_rows: set[int] = set()
+        self._open_rows: set[int] = set()
         self._repeats_start = False
 
-    def __call__(self, event: Event) -> None:
+    def __call__(self, event: AnyEvent) -> None:
         if isinstance(event, Started):
             if self._started:
                 return
             self._started = event
-        elif isinstance(event, Delta | Finished) and event.row in self._finished_rows:
+        elif isinstance(event, Delta | Finished | Scored) and event.row in self._finished_rows:
             return
         elif isinstance(event, Finished):
             self._finished_rows.add(event.row)
-        elif isinstance(event, Delta) and not event.replace:
-            self._drawn += event.token_ids
         elif isinstance(event, Delta):
-            if self._repeats_start:
+            self._open_rows.add(event.row)
+            if not event.replace:
+                self._drawn += event.token_ids
+            elif self._repeats_start:
                 return
-            self._start = event.token_ids
+            else:
+                self._start = event.token_ids
         self._emit(event)
 
     def remainder(self, on_gpu: bool) -> Request:
-        """The request for what is still to come. One row goes on from its tokens; several start again."""
+        """The request for what is still to come. One reply goes on from its tokens; several, or beams, start again."""
         request, started = self._request, self._started
         if started is None:
             return request
-        rows = (request.rows[0].replace(random_seed=started.seed), *request.rows[1:])
-        if len(rows) > 1:
-            for row in sorted(set(range(len(rows))) - self._finished_rows):
+        rows = tuple(row if row.random_seed >= 0 else row.replace(random_seed=started.seed) for row in request.rows)
+        if len(rows) * started.params.num_samples * started.params.num_beams > 1 or request.rescore:
+            for row in sorted(self._open_rows - self._finished_rows):
                 self._emit(Delta(row=row, text="", token_ids=(), replace=True))
             return replace(request, rows=rows)
         self._repeats_start = self._start is not None or bool(self._drawn)
         start = (*(self._start or ()), *self._drawn) if self._repeats_start else request.reply_start
+        drawn = request.already_drawn + len(self._drawn)
         # After a GPU, the same tokens cannot be promised anyway, so the quick way of reading them will do.
-        return replace(request, rows=rows, reply_start=start, already_drawn=len(self._drawn), skim_start=on_gpu)
+        return replace(request, rows=rows, reply_start=start, already_drawn=drawn, skim_start=on_gpu)

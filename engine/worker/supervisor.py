@@ -7,9 +7,11 @@ from threading import Event as Flag
 from typing import Any, Protocol
 
 from engine.errors import CacheFullError, DeviceError, InputError
-from engine.events import Event, Notice
+from engine.events import Notice
 from engine.folders.description import ModelFolder
+from engine.recording import AnyEvent
 from engine.request import LoadOptions, Plan, Request
+from engine.worker.origin import Origin, origin_of
 from engine.worker.process import Patience, Worker
 from engine.worker.protocol import Query
 from engine.worker.recovery import Ladder, Relay
@@ -18,7 +20,7 @@ from engine.worker.recovery import Ladder, Relay
 class Asker(Protocol):
     cancelled: Flag
 
-    def emit(self, event: Event) -> None: ...
+    def emit(self, event: AnyEvent) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class LoadedModel:
 
     plan: Plan
     facts: Mapping[str, str]
+    origin: Origin
 
     @property
     def folder(self) -> ModelFolder:
@@ -87,7 +90,9 @@ class Supervisor:
             try:
                 if not (self.worker and self.worker.alive):
                     facts = self._load(spare or Worker(self._patience), plan, asker)
-                    self.model = LoadedModel(replace(plan, options=options), facts)
+                    self.model = LoadedModel(
+                        replace(plan, options=options), facts, origin_of(plan, int(facts["Threads"]))
+                    )
                 assert self.worker
                 return work(self.worker, is_retry)
             except (DeviceError, CacheFullError) as error:

@@ -38,21 +38,31 @@ def run(arguments: argparse.Namespace) -> None:
         line.follow(client.open(options))
         assert client.model
         shared.print_notes(client.model.folder.notes)
-        has_text = False
+        results, streamed, streams = [], "", not arguments.json
         for event in client.submit(request):
-            if isinstance(event, Progress) and not has_text:
+            if isinstance(event, Progress) and not streamed:
                 line(event)
                 continue
             line.clear()
             if isinstance(event, Started):
                 shared.print_notes(event.notes)
+                # The leading beam changes, and a terminal cannot take text back.
+                streams &= event.params.num_beams == 1
             elif isinstance(event, Notice):
                 shared.print_notes([event.text])
-            elif isinstance(event, Delta) and not arguments.json:
+            elif isinstance(event, Delta) and streams and event.row == 0:
+                streams = not event.replace
                 print(event.text, end="", flush=True)
-                has_text = True
+                streamed += event.text
             elif isinstance(event, Finished):
-                _print_result(event, arguments.json)
+                results.append(event)
+    results.sort(key=lambda result: result.row)
+    if arguments.json:
+        first, *others = map(_as_json, results)
+        print(json.dumps(first | ({"alternatives": others} if others else {})))
+        return
+    for result in results:
+        _print_rest(result, "" if result.row else streamed)
 
 
 def _read_prompt(arguments: argparse.Namespace) -> Prompt:
@@ -73,15 +83,15 @@ def _read_prompt(arguments: argparse.Namespace) -> Prompt:
     return prompt or ""
 
 
-def _print_result(result: Finished, as_json: bool) -> None:
-    if as_json:
-        record: dict[str, Any] = {field.name: getattr(result, field.name) for field in fields(result)}
-        del record["row"]
-        # With the seed that was drawn, so that these params make this reply again.
-        record["params"] = {**result.params.values, "random_seed": result.seed}
-        print(json.dumps(record))
-        return
-    print(flush=True)
+def _as_json(result: Finished) -> dict[str, Any]:
+    record = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "row"}
+    # With the seed that was drawn, so that these params make this reply again.
+    return record | {"params": {**result.params.values, "random_seed": result.seed}}
+
+
+def _print_rest(result: Finished, streamed: str) -> None:
+    rest = result.text.removeprefix(streamed) if result.text.startswith(streamed) else f"\n{result.text}"
+    print("\n" * bool(result.row) + rest, flush=True)
     print(
         f"[{count(len(result.token_ids), 'token')}, {result.tokens_per_second:.1f} tokens/s, first after "
         f"{result.first_token_seconds:.2f} s, seed {result.seed}, {describe_ending(result.finish_reason)}]",

@@ -69,10 +69,9 @@ def read_params(arguments: argparse.Namespace) -> GeneratorParams:
             raise InputError(f"--set {setting} has no value. Write it as KEY=VALUE, such as --set temperature=0.7.")
         option = find_option(name)
         value = option.read(text)
-        overrides[option.name] = overrides.get(option.name, ()) + value if isinstance(value, tuple) else value
-    params = GeneratorParams(arguments.preset, **overrides)
-    print_notes(params.preset.notes)
-    return params
+        adds_up = option.name in overrides and isinstance(value, tuple | dict)
+        overrides[option.name] = overrides[option.name] + value if adds_up else value
+    return GeneratorParams(arguments.preset, **overrides)
 
 
 def print_notes(notes: Iterable[str]) -> None:

@@ -26,12 +26,37 @@ window.playground = (() => {
     setTimeout(() => button.classList.remove("done"), 1200);
   }
 
+  const tabButton = (id) => document.querySelector(`[role=tab][data-tab-id="${id}"]`);
+  const isShown = (id) => tabButton(id)?.getAttribute("aria-selected") === "true";
+
+  // Keys come faster than the server answers, so the last pick is remembered until it has.
+  let picked = { position: 0, at: -Infinity };
+  function pick(position) {
+    const token = document.querySelector(`.pg-strip [data-at="${position}"]`);
+    if (!token) return;
+    picked = { position, at: performance.now() };
+    token.scrollIntoView({ block: "nearest" });
+    listeners.get("pick")?.({ name: "pick", subject: String(position), text: "" });
+  }
+
+  function onKey(event) {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const isFree = event.target === document.body || event.target.closest("#bench-reply, #bench-chart, #bench-verdict");
+    if (!step || !isFree || !isShown("Config")) return;
+    event.preventDefault();
+    const shown = Number(document.querySelector("[data-picked]")?.dataset.picked ?? 0);
+    pick((performance.now() - picked.at < 1000 ? picked.position : shown) + step);
+  }
+
   function onClick(event) {
+    const token = event.target.closest(".pg-strip [data-at]");
+    if (token) return pick(Number(token.dataset.at));
     const button = event.target.closest("button[data-action]");
     if (!button) return;
     const { action: name, subject } = button.dataset;
     if (name === "copy") return copy(button);
     if (name === "delete" && !confirm(`${button.title}?`)) return;
+    if (name === "tune") tabButton("Config").click();
     const text = button.closest(".pg-editor")?.querySelector("textarea").value ?? "";
     listeners.get(name)?.({ name, subject, text });
   }
@@ -42,5 +67,7 @@ window.playground = (() => {
   new MutationObserver(unlabel).observe(document, { subtree: true, childList: true, attributeFilter: ["aria-label"] });
 
   document.addEventListener("click", onClick, true);
-  return { tabId: tabId(), onAction: (names, listener) => names.forEach((name) => listeners.set(name, listener)) };
+  document.addEventListener("keydown", onKey);
+  const onAction = (names, listener) => names.forEach((name) => listeners.set(name, listener));
+  return { tabId: tabId(), isShown, onAction };
 })();

@@ -5,11 +5,12 @@ from html import escape
 
 from engine import GeneratorParams
 from engine.options import OPTIONS
-from playground.views.parts import button, notice
+from engine.params import fixes_for
+from playground.views.parts import button
 from playground.wording import count
 
 
-def option_note(params: GeneratorParams, name: str, refusal: str = "") -> str:
+def option_note(params: GeneratorParams, name: str, refusal: str = "", provider: str = "cpu") -> str:
     """Where the value comes from, and why it has no effect if it has none."""
     origin, inert = params.origin(name), params.why_inert(name)
     label = {"default": "default", "model": "model's config", "preset": "preset", "override": "set by you"}[origin]
@@ -21,12 +22,16 @@ def option_note(params: GeneratorParams, name: str, refusal: str = "") -> str:
         in_use = json.dumps(params.values[name], ensure_ascii=False)
         html += f'<span class="pg-refusal" role="alert">{escape(refusal)} Still using {escape(in_use)}.</span>'
     elif inert:
-        html += f'<span class="pg-inert">{escape(inert)}</span>'
+        html += f'<span class="{"pg-refusal" if inert.startswith("Conflict") else "pg-inert"}">{escape(inert)}</span>'
+        if fixes := fixes_for(params, name):
+            label = "Set " + ", ".join(f"{key} to {json.dumps(value)}" for key, value in fixes.items())
+            html += button(label, "fix-option", name, title=f"{label}, for {name}")
+    elif provider == "dml" and name in ("num_beams", "num_samples") and params.values[name] > 1:
+        html += '<span class="pg-inert">DirectML cannot run a batch, so these go one by one, which is slower.</span>'
     return f'<div class="pg-option-note">{html}</div>'
 
 
 def preset_summary(params: GeneratorParams) -> str:
     changed = [name for name in OPTIONS if params.origin(name) == "override"]
     overrides = f"<strong>{count(len(changed), 'override')}</strong> on top: {', '.join(changed)}." if changed else ""
-    notes = "".join(notice(note) for note in params.preset.notes)
-    return f'<div class="pg-summary">{escape(params.preset.description)} {overrides}</div>{notes}'
+    return f'<div class="pg-summary">{escape(params.preset.description)} {overrides}</div>'

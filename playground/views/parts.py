@@ -27,3 +27,9 @@ def progress_bar(progress: Progress) -> str:
     measured = progress.total and progress.phase != "waiting"
     value = f' value="{progress.done}" max="{progress.total}"' if measured else ""
     return f'<span class="pg-progress"><progress{value}></progress>{escape(describe_progress(progress))}</span>'
+
+
+def shorten(text: str, length: int) -> str:
+    """On one line."""
+    line = " ".join(text.split())
+    return line if len(line) <= length else f"{line[: length - 1]}…"

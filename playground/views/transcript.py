@@ -3,20 +3,23 @@
 from functools import lru_cache
 from html import escape
 
-from engine.options import greedy_cause
-from playground.conversation import Conversation, Reply, Turn
+from engine.inertness import greedy_cause
+from engine.tuning.repeats import loops
+from playground.conversation import Conversation, Turn
+from playground.reply import Reply
 from playground.views.markdown import render_markdown
 from playground.views.parts import button, notice, progress_bar
 from playground.wording import count, describe_ending
 
 # Every update of a streaming reply draws the earlier ones again.
 _render_finished = lru_cache(maxsize=512)(render_markdown)
+_loops = lru_cache(maxsize=512)(loops)
 
 
 def transcript(conversation: Conversation, editing: tuple[Turn, str] | None = None) -> list[dict[str, str]]:
     path = conversation.path()
     started = path[-1].reply.started if path else None
-    dropped = conversation.history()[: started.dropped_messages // 2] if started else []
+    dropped = path[-1].history()[: started.dropped_messages // 2] if started else []
     blind = started is not None and started.unseen_images > 0
     messages = []
     for turn in path:
@@ -62,9 +65,12 @@ def _reply(turn: Turn, versions: list[Turn], is_last: bool) -> str:
     if running:
         return html + (progress_bar(progress) if progress else "")
     html += "".join(notice(note) for note in (reply.started.notes if reply.started else ()))
+    if _loops(reply.token_ids):
+        html += notice("This reply repeats itself. Tune marks where, and the preset no-loops may cure it.")
     html += notice(reply.error, "error")
     actions = [button("Continue", "continue", turn.number, kind="primary")] if is_last and reply.can_continue else []
     actions += [button("Copy", "copy", text)] if text else []
+    actions += [button("Tune", "tune", turn.number)] if text else []
     actions += [button("Retry", "retry", turn.number)] + ([button("Undo", "undo")] if is_last else [])
     if len(versions) > 1:
         actions += [
@@ -72,31 +78,30 @@ def _reply(turn: Turn, versions: list[Turn], is_last: bool) -> str:
             f"<span>{versions.index(turn) + 1} / {len(versions)}</span>",
             button("›", "next", turn.number, title="Next version"),
         ]
-    return f'{html}<div class="pg-figures">{_figures(reply)}</div><div class="pg-actions">{"".join(actions)}</div>'
+    return f'{html}<div class="pg-figures">{figures(reply)}</div><div class="pg-actions">{"".join(actions)}</div>'
 
 
-def _figures(reply: Reply) -> str:
+def figures(reply: Reply) -> str:
     started, finished = reply.started, reply.finished
-    figures = [count(len(reply.token_ids), "token")]
+    parts = [count(len(reply.token_ids), "token")]
     if finished and finished.first_token_seconds:
-        figures += [f"{finished.tokens_per_second:.1f} tokens/s"] if finished.tokens_per_second else []
-        figures += [f"first after {finished.first_token_seconds:.2f} s"]
-    if started:
+        parts += [f"{finished.tokens_per_second:.1f} tokens/s"] if finished.tokens_per_second else []
+        parts += [f"first after {finished.first_token_seconds:.2f} s"]
+    if started and reply.params:
         pictures = f" ({started.image_tokens:,} for pictures)" if started.image_tokens else ""
-        figures += [count(started.prompt_tokens, "prompt token") + pictures]
-        figures += [f"seed {started.seed}" + (" (unused: greedy)" if greedy_cause(started.params) else "")]
-    figures += ["failed" if reply.error else describe_ending(finished.finish_reason if finished else "cancelled")]
-    figures += [reply.model_name.split("/")[:2][-1]] if reply.model_name else []
-    return " · ".join(f"<span>{escape(figure)}</span>" for figure in figures)
+        parts += [count(started.prompt_tokens, "prompt token") + pictures]
+        parts += [f"seed {reply.seed}" + (" (unused: greedy)" if greedy_cause(reply.params) else "")]
+    parts += ["failed" if reply.error else describe_ending(finished.finish_reason if finished else "cancelled")]
+    parts += [reply.origin.model.split("/")[:2][-1]] if reply.origin.model else []
+    return " · ".join(f"<span>{escape(part)}</span>" for part in parts)
 
 
-def welcome(can_restore: bool) -> str:
-    restore = button("Bring back the last chat", "restore") if can_restore else ""
+def welcome() -> str:
     examples = "".join(button(prompt, "example", prompt, kind="card") for prompt in EXAMPLES)
     return (
         '<div class="pg-welcome"><h2>Ask the model anything</h2>'
-        "<p>Type a message, or add a picture. The Config tab changes how the next reply is made.</p>"
-        f'<div class="pg-examples">{examples}</div>{restore}</div>'
+        "<p>Type a message, or add a picture. Then open Config to see what each setting does to the reply.</p>"
+        f'<div class="pg-examples">{examples}</div></div>'
     )
 
 

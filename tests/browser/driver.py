@@ -8,6 +8,7 @@ import tempfile
 import psutil
 from playwright.sync_api import expect
 
+from engine.options import OPTIONS
 from run import ROOT
 
 expect.set_options(timeout=60_000)
@@ -81,8 +82,14 @@ class Tab:
     def note(self, option):
         return self.page.locator(f"#{option}-note")
 
+    def unfold(self, group):
+        header = self.page.locator(".pg-group > button:visible", has=self.page.get_by_text(group, exact=True))
+        if "open" not in header.get_attribute("class").split():
+            header.click()
+
     def set(self, option, value, *, slider=False):
         self.go("Config")
+        self.unfold(OPTIONS[option].group)
         (self.page.locator(f"#{option} input[type=range]") if slider else self.field(option)).fill(str(value))
         expect(self.note(option)).to_contain_text("set by you")
 

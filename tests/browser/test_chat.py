@@ -32,7 +32,7 @@ def test_text_stays_text_and_copy_gives_the_original(start_app, open_tab, tmp_pa
     assert tab.page.evaluate("navigator.clipboard.readText()") == AWKWARD
 
 
-def test_continue_edit_versions_undo_and_new_chat(looping_app, open_tab):
+def test_continue_edit_versions_and_undo(looping_app, open_tab):
     tab = open_tab(looping_app).ready()
     tab.set("max_new_tokens", 7)
     tab.go("Chat")
@@ -54,9 +54,6 @@ def test_continue_edit_versions_undo_and_new_chat(looping_app, open_tab):
     tab.box.fill("half typed")
     tab.press("Undo")
     expect(tab.box).to_have_value("Second\nhalf typed")
-    tab.press("New chat")
-    expect(tab.messages).to_have_count(0)
-    tab.press("Bring back the last chat")
     tab.page.reload()
     expect(tab.replies).to_have_text(["one two three"])
 

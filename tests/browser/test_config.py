@@ -12,7 +12,8 @@ def shows(tab, option, value, origin):
 def test_each_value_shows_with_its_layer_also_after_a_reload(looping_app, open_tab):
     tab = open_tab(looping_app).ready()
     tab.go("Config")
-    for name in OPTIONS:
+    for name, option in OPTIONS.items():
+        tab.unfold(option.group)
         expect(tab.field(name)).to_be_attached()
     shows(tab, "temperature", 0.7, "preset")
     tab.choose("preset", "model-default")
@@ -23,6 +24,7 @@ def test_each_value_shows_with_its_layer_also_after_a_reload(looping_app, open_t
     tab.set("stop", "zzz\n thr")
     tab.page.reload()
     tab.ready().go("Config")
+    tab.unfold("Length")
     shows(tab, "temperature", 0.9, "set by you")
     shows(tab, "stop", "zzz\n thr", "set by you")
     assert tab.ask("Count") == "one two"
@@ -50,6 +52,7 @@ def test_a_duplicated_tab_gets_its_own_settings(looping_app, open_tab):
 def test_a_bad_value_is_explained_and_changes_nothing(looping_app, open_tab):
     tab = open_tab(looping_app).ready()
     tab.go("Config")
+    tab.unfold("More sampling")
     tab.field("random_seed").fill("seven")
     expect(tab.note("random_seed")).to_contain_text("must be a whole number, not 'seven'. Still using -1.")
 

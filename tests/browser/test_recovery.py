@@ -35,4 +35,4 @@ def test_the_user_may_go_ahead_against_the_memory_estimate(start_app, open_tab, 
     tab.go("Models")
     tab.page.get_by_role("button", name="Doctor").click()
     tab.press("Make a report")
-    wait_until(lambda: "Provider: CPU" in tab.page.get_by_label("Report").first.input_value())
+    wait_until(lambda: "Provider: CPU" in tab.page.locator("#report textarea").input_value())

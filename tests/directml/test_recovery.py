@@ -11,7 +11,7 @@ from engine.worker.client import WorkerClient
 from engine.worker.doctor import doctor_report
 from engine.worker.process import Patience
 from playground.wording import describe_progress
-from tests.support.running import first, reply, wait_until
+from tests.support.running import all_replies, first, load, reply, wait_until
 from tests.support.scenes import disc
 
 PARAMS = GeneratorParams("creative", random_seed=3, max_new_tokens=24)
@@ -25,16 +25,9 @@ def client(directml):
         yield client
 
 
-def load(client, folder, **options):
-    opening = client.open(LoadOptions(str(folder), **options))
-    opening.ended.wait()
-    assert opening.error is None
-    return opening
-
-
 def complete(client, folder, prompt, images=()):
     """Holds the stream to one undisturbed reply on the CPU, and returns the provider and what the user was told."""
-    load(client, folder)
+    assert load(client, folder).error is None
     events = list(client.submit(make_request(prompt, PARAMS, images)))
     expected = reply(Model(folder, provider="cpu"), prompt, "creative", images=images, random_seed=3, max_new_tokens=24)
     deltas = [event for event in events if isinstance(event, Delta)]
@@ -100,6 +93,23 @@ def test_a_reply_goes_on_from_where_it_broke_off(directml, client, dml_text, fau
     provider, (told,) = complete(client, dml_text, STORY)
     assert provider == "dml"
     assert words in told
+
+
+@pytest.mark.parametrize(
+    "options", [{"num_samples": 3}, {"do_sample": False, "num_beams": 3, "num_return_sequences": 2}]
+)
+def test_samples_and_beams_go_one_by_one_and_start_again_after_a_hang(directml, client, dml_text, options):
+    directml.play({"at": "step", "least": {"total": 60}, "times": 1, **HUNG})
+    load(client, dml_text)
+    events = list(client.submit(make_request(STORY, PARAMS.replace(**options))))
+    expected = all_replies(
+        Model(dml_text, provider="cpu"), STORY, "creative", random_seed=3, max_new_tokens=24, **options
+    )
+    assert [(event.token_ids, event.provider) for event in events if isinstance(event, Finished)] == [
+        (result.token_ids, "dml") for result in expected
+    ]
+    assert "one by one" in first(events, Started).notes[0]
+    assert "887A0006" in first(events, Notice).text
 
 
 def test_outgrowing_the_cache_restarts_the_worker(client, dml_text):

@@ -15,6 +15,17 @@ def greedy(folder, ids, count, search=None):
     return _finish(generator, len(ids))
 
 
+def beams(folder, ids, count, search):
+    """The best sequences, which are padded to one length."""
+    model = og.Model(folder)
+    params = og.GeneratorParams(model)
+    params.set_search_options(do_sample=False, max_length=len(ids) + count, **search)
+    generator = og.Generator(model, params)
+    generator.append_tokens(ids)
+    _finish(generator, 0)
+    return [generator.get_sequence(row)[len(ids) :].tolist() for row in range(search["num_return_sequences"])]
+
+
 def look(folder, prompt, pictures, pixels_file=None, count=0):
     """The processor's ids and pixels, and the greedy reply if `count` asks for one."""
     model = og.Model(folder)

@@ -39,6 +39,21 @@ def greedy(folder, ids, count):
     return {"tokens": tokens, "leads": leads}
 
 
+def process(logits, seen, repetition_penalty, no_repeat_ngram_size, temperature, top_k, top_p, min_p, typical_p):
+    """The probabilities after the logits processors, in the order in which generate() applies them."""
+    stages = [
+        transformers.RepetitionPenaltyLogitsProcessor(repetition_penalty),
+        no_repeat_ngram_size and transformers.NoRepeatNGramLogitsProcessor(no_repeat_ngram_size),
+        transformers.TemperatureLogitsWarper(temperature),
+        top_k and transformers.TopKLogitsWarper(top_k),
+        top_p < 1 and transformers.TopPLogitsWarper(top_p),
+        min_p and transformers.MinPLogitsWarper(min_p),
+        typical_p < 1 and transformers.TypicalLogitsWarper(typical_p),
+    ]
+    scores = transformers.LogitsProcessorList(filter(None, stages))(torch.tensor([seen]), torch.tensor([logits]))
+    return scores[0].softmax(-1).tolist()
+
+
 def render(folder, template, messages, **tokens):
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=f"{folder}/tokenizer.json", **tokens)
     return tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, add_generation_prompt=True)

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from engine import Delta, GeneratorParams
+from engine import Delta, Finished, GeneratorParams
 from engine.events import ignore_progress
 from engine.loading import load_generator, prepare_model
 from engine.prompt import Prompt
@@ -45,13 +45,13 @@ def result_of(steps):
 
 
 def logits_after(loaded, prompt_ids, reply_ids=()):
-    return result_of(loaded.reader.read(Prompt(np.array(prompt_ids)), reply_ids))[0]
+    return result_of(loaded.reader.read(Prompt(np.array(prompt_ids)), reply_ids))
 
 
 def stepwise_logits(loaded, ids):
     """After each of the ids."""
     rows = [logits_after(loaded, ids[:1])]
-    return np.array(rows + [result_of(loaded.reader.advance([token]))[0] for token in ids[1:]])
+    return np.array(rows + [result_of(loaded.reader.follow([ids[1 : end + 1]]))[0] for end in range(1, len(ids))])
 
 
 def cli(*arguments, stdin=b"", status=0):
@@ -68,3 +68,15 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
     return value
+
+
+def all_replies(model, prompt="Hi", preset="precise", **overrides):
+    results = [event for event in events(model, prompt, preset, **overrides) if isinstance(event, Finished)]
+    return sorted(results, key=lambda result: result.row)
+
+
+def load(client, folder, **options):
+    """Returns the Opening once it has ended."""
+    opening = client.open(LoadOptions(str(folder), **options))
+    opening.ended.wait()
+    return opening

@@ -1,0 +1,1 @@
+"""What-if, scores, sweeps, export and replay. None of it runs a model: what needs one asks the worker."""
