@@ -80,8 +80,9 @@ def test_a_large_diversity_penalty_gives_each_group_its_own_first_token(tiny_tex
     assert sorted(tokens[0] for tokens in apart) == sorted(likeliest)
 
 
-def test_a_stop_string_ends_a_beam(tiny_text):
-    results = all_replies(Model(tiny_text), "Hi", "beam", regex="[ab]{30}", stop="ab", num_return_sequences=2)
+def test_a_stop_string_ends_a_beam(tmp_path):
+    model = Model(tiny.tiny_model(tmp_path / "model", eos_token_id=tiny.END))
+    results = all_replies(model, "Hi", "beam", regex="[ab]{30}", stop="ab", num_return_sequences=2)
     assert [(result.finish_reason, "ab" in result.text) for result in results] == [("stop", False)] * 2
 
 

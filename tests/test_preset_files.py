@@ -39,7 +39,7 @@ def test_encodings_and_line_ends(read, encoding, line_end):
         "Search:\n" + "".join(f"\t{line}\n" for line in CLEAN.splitlines()),
         f"---\n# mine\n{CLEAN}top_k:\n---\n",
         f"```yaml\n{CLEAN}```\n",
-        '// mine\n{\n\t"search": {"do_sample": True, “temperature”: "0.75", "max_new_tokens": 2048.0, "num_beams": 1,},'
+        '// mine\n{\n\t"search": {"do_sample": True, “temperature”: "0.75", "max_new_tokens": 2048.0, "chunk_size": 1,},'
         '\n\t"system_prompt": "Réponds", stop: \'no\', # last\n}',
     ],
     ids=["case", "hyphens", "tabs", "nbsp", "no-space", "comment", "nested", "documents", "fence", "json"],
@@ -81,7 +81,7 @@ def test_spellings_of_numbers_and_booleans(read, name, spellings, value):
         ("# " + "x" * 100_000, "larger than the limit of 100 kB"),
         ("stop: " + "[" * 40_000, "nested too deeply"),
         ('{"stop": ' + "[" * 40_000, "nested too deeply"),
-        ("search: &a {search: *a}", "a value must be"),
+        ("search: &a {search: *a}", "through its aliases"),
         ("model: {" + ", ".join(f"k{n}: &a{n} [{f'*a{n - 1},' * 9 * (n > 0)}]" for n in range(30)) + "}\nstop: *a29",
          "line 2: a value must be"),
     ],

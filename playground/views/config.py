@@ -33,5 +33,9 @@ def option_note(params: GeneratorParams, name: str, refusal: str = "", provider:
 
 def preset_summary(params: GeneratorParams) -> str:
     changed = [name for name in OPTIONS if params.origin(name) == "override"]
-    overrides = f"<strong>{count(len(changed), 'override')}</strong> on top: {', '.join(changed)}." if changed else ""
-    return f'<div class="pg-summary">{escape(params.preset.description)} {overrides}</div>'
+    overrides = (
+        f"<strong>{count(len(changed), 'override')}</strong>: {', '.join(changed)}" if changed else "No overrides"
+    )
+    # Always one line, or a slider would move under the user's hand.
+    line = f'<div class="pg-one-line" title="{", ".join(changed)}">{overrides}</div>'
+    return f'<div class="pg-summary">{escape(params.preset.description)}{line}</div>'
