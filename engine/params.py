@@ -104,6 +104,11 @@ def _first_conflict(params: GeneratorParams) -> str | None:
     return next((name for name, inert in verdicts if inert and inert.is_conflict), None)
 
 
+def chosen_values(params: GeneratorParams) -> dict[str, Any]:
+    """Those of the preset and the overrides."""
+    return {name: value for name, value in params.values.items() if params.origin(name) in ("preset", "override")}
+
+
 def prompt_values(params: GeneratorParams) -> tuple[object, ...]:
     """Params that agree on these give a message the same prompt."""
     return tuple(params.values[name] for name, option in OPTIONS.items() if option.shapes_prompt)

@@ -51,6 +51,14 @@ def load_preset(name_or_file: str | os.PathLike[str]) -> Preset:
     return Preset(path.stem, values, description)
 
 
+def known_preset(name: str) -> Preset:
+    """By name alone, for names that come from the page or the API, and so must never be taken for a path."""
+    known = preset_files()
+    if not (path := _named(name, known)):
+        raise InputError(f"There is no preset {quote(name)}.{suggest(name, known)} The presets are {', '.join(known)}.")
+    return load_preset(path)
+
+
 def add_setting(entry: Entry, values: dict[str, Any]) -> None:
     """Checks one entry of a preset or of a model's `search` block, and adds it to `values`."""
     if squash(entry.name) in map(squash, GENAI_ONLY):
@@ -64,12 +72,14 @@ def add_setting(entry: Entry, values: dict[str, Any]) -> None:
         raise InputError(f"{entry.place}: {option.name} is set twice, to different values. Remove one of them.")
 
 
+def _named(name: str, known: Mapping[str, Path]) -> Path | None:
+    return known.get(name) or {key.casefold(): path for key, path in known.items()}.get(name.strip().casefold())
+
+
 def _locate(name_or_file: str | os.PathLike[str]) -> Path:
     known = preset_files()
-    if isinstance(name_or_file, str):
-        by_folded_name = {name.casefold(): path for name, path in known.items()}
-        if found := known.get(name_or_file) or by_folded_name.get(name_or_file.strip().casefold()):
-            return found
+    if isinstance(name_or_file, str) and (found := _named(name_or_file, known)):
+        return found
     path = user_path(name_or_file)
     if os.path.exists(path):  # noqa: PTH110 - Path's raises on a name that is too long
         return path

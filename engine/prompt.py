@@ -30,6 +30,7 @@ class Prompt:
     dropped_messages: int = 0
     unseen_images: int = 0
     notes: tuple[str, ...] = ()
+    text: str = ""
 
     @property
     def image_tokens(self) -> int:
@@ -129,7 +130,7 @@ class PromptBuilder:
         text = _join_plainly(contents) if completion else self._render(contents)
         ids = np.array(tokenizer.encode_prompt(text), np.int64)
         unseen = sum(len(message.pictures) for message in turns) - len(images)
-        prompt = Prompt(ids, tuple(images), completion, unseen_images=unseen, notes=tuple(notes))
+        prompt = Prompt(ids, tuple(images), completion, unseen_images=unseen, notes=tuple(notes), text=text)
         if np.count_nonzero(ids == IMAGE_ROW) != prompt.image_tokens:
             raise InputError(
                 "The model's chat template has no place for these pictures. Attach them to a user message."

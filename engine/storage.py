@@ -28,7 +28,7 @@ def write_whole(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
         draft.replace(path)
     except OSError as error:
         raise EngineError(f"Cannot write {path}: {error.strerror}. Check its permissions and free space.") from error

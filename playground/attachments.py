@@ -13,14 +13,13 @@ _THUMBNAIL_SIZE = (480, 320)
 
 @dataclass(frozen=True)
 class Attachment:
-    upload: str
     picture: Picture
     thumbnail: str = field(repr=False)
 
 
 def attach(upload: str) -> Attachment:
     picture = open_picture(upload)
-    return Attachment(upload, picture, thumbnail_url(picture.decode()))
+    return Attachment(picture, thumbnail_url(picture.decode()))
 
 
 def thumbnail_url(image: Image.Image) -> str:

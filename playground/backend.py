@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from engine.presets import Preset
 from engine.tuning.kept import KeptLogits
 from engine.worker.client import WorkerClient
+from engine.storage import home
+from playground.saved.library import Library
 
 
 @dataclass(frozen=True)
@@ -14,3 +16,4 @@ class Backend:
     client: WorkerClient
     preset: Preset
     kept: KeptLogits = field(default_factory=KeptLogits)
+    library: Library = field(default_factory=lambda: Library(home() / "chats.sqlite3"))

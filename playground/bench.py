@@ -10,6 +10,7 @@ from engine.request import LoadOptions, Request
 from engine.row import Row
 from engine.search.history import Logits
 from engine.text.tokenizer import Tokenizer
+from engine.tuning.batches import single
 from engine.tuning.whatif import Choice, Prediction, choice_at, predict
 from playground.backend import Backend
 from playground.chat import Chat
@@ -94,7 +95,7 @@ class Bench:
         return predict(row, reply.tokens, self._logits(reply, reply.tokens), reply.forced)
 
     def show(self, number: int) -> None:
-        self._show(self._find(number))
+        self._show(self.find(number))
 
     def pick(self, position: int) -> None:
         self._picked = max(0, position)
@@ -122,7 +123,7 @@ class Bench:
             )
 
     def use_in_chat(self, number: int) -> None:
-        if turn := self._find(number):
+        if turn := self.find(number):
             if self._owner(turn) is self._chat:
                 self._chat.show(turn)
             else:
@@ -159,7 +160,7 @@ class Bench:
             return
         self._rebuilt_for = (reply, first, self._picked)
         start = reply.token_ids[: first + room]
-        params = reply.params.replace(num_samples=1, num_return_sequences=1)
+        params = single(reply.params)
         given = min(len(start), reply.start_length - reply.already_drawn)
         request = Request(
             (params,),
@@ -197,7 +198,7 @@ class Bench:
     def _show(self, turn: Turn | None, position: int | None = None) -> None:
         self._chats_last, self._shown, self._picked = self._chat.conversation.last, turn, position
 
-    def _find(self, number: int) -> Turn | None:
+    def find(self, number: int) -> Turn | None:
         return self._chat.conversation.find(number) or self._scratch.conversation.find(number)
 
     def _owner(self, turn: Turn) -> Chat:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
 
-from engine import InputError
+from engine import EngineError, InputError
 from engine.request import Request
 from engine.search.draw import new_seed
 from engine.worker.supervisor import LoadedModel
@@ -15,6 +15,8 @@ from playground.conversation import Conversation, Turn
 from playground.recorder import PAGE_RECORDING, Recorder
 from playground.reply import Reply
 from playground.replying import Replying
+from playground.saved.library import Library
+from engine.tuning.batches import single
 from playground.settings import Settings
 
 # How long a sender waits to hear of a refusal, so that the text can stay in the box. A later one shows in the chat.
@@ -22,7 +24,11 @@ _REFUSAL_SECONDS = 3
 
 
 class Chat:
-    def __init__(self, backend: Backend, settings: Settings) -> None:
+    """It is saved as it goes if it belongs to a browser `tab`. `unsaved` says why the last save failed."""
+
+    def __init__(self, backend: Backend, settings: Settings, tab: str | None = None) -> None:
+        self.unsaved = ""
+        self._tab = tab
         self._backend = backend
         self._settings = settings
         self._replying: Replying | None = None
@@ -128,10 +134,20 @@ class Chat:
             refused(False)
 
     def _changed(self, conversation: Conversation, turn: Turn) -> None:
-        """For a chat that is saved."""
+        self._store(lambda library: library.save(conversation, turn, self._tab or ""))
 
     def _remove(self, turn: Turn) -> None:
         self.conversation.remove(turn)
+        self._store(lambda library: library.remove_turn(self.conversation, turn))
+
+    def _store(self, change: Callable[[Library], None]) -> None:
+        """A full disk must not cost the reply as well."""
+        try:
+            if self._tab is not None:
+                change(self._backend.library)
+            self.unsaved = ""
+        except EngineError as error:
+            self.unsaved = str(error)
 
     def _reply_to(self, turn: Turn, check_memory: bool, *, is_new: bool = False, counts_start: bool = False) -> None:
         conversation, reply, self._refused = self.conversation, turn.reply, None
@@ -144,7 +160,7 @@ class Chat:
 
         def request(model: LoadedModel) -> Request:
             params = self._settings.params.replace(random_seed=self._settings.seed_for(reply))
-            params = params if is_new else params.replace(num_samples=1, num_return_sequences=1)
+            params = params if is_new else single(params)
             # Another model's ids mean nothing to this one.
             is_own = reply.origin.fingerprint == model.origin.fingerprint
             if not is_own:

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import gradio as gr
 
-from engine import InputError, NotEnoughMemoryError
+from engine import EngineError, InputError, NotEnoughMemoryError
 from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.request import LoadOptions
 from playground.chat import Chat
+from playground.chat_list import LIST_ACTIONS, ChatList
+from playground.uploads import as_upload
 from playground.conversation import Conversation
 from playground.views.draft import draft_panel
 from playground.views.parts import button, notice
@@ -27,7 +29,9 @@ _ACTIONS = (
 class ChatTab:
     def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
         self._client, self._visits = wiring.client, wiring.visits
-        with gr.Column(elem_id="chat-column"):
+        with gr.Row(elem_id="chat-tab") as row:
+            self._list = ChatList(wiring)
+        with row, gr.Column(elem_id="chat-column"):
             self._welcome = view("welcome", welcome())
             # The views escape everything, and Gradio's own sanitiser would drop text that looks like a tag.
             self._chatbot = gr.Chatbot(
@@ -45,19 +49,18 @@ class ChatTab:
                 hint = "Type a message; paste or drop pictures"
                 self._box = picture_box("message", "Message", hint, max_lines=8, autofocus=True)
                 self._stop = gr.Button("Stop", variant="stop", interactive=False, scale=0, min_width=76)
-                clear = gr.Button("New chat", scale=0, min_width=104)
 
-        shown = [self._welcome, self._chatbot, self._stop]
+        shown = [self._welcome, self._chatbot, self._stop, self._list.view]
         changed = [*shown, self._panel, self._box]
         events = [
             wiring.on([self._box.submit], self._send, [self._box], changed, trigger_mode="once"),
-            wiring.on([wiring.actions(*_ACTIONS)], self._act, [self._box], changed, trigger_mode="once"),
-            wiring.on_shown(tab, lambda tab: self._view(self._visits[tab].chat), shown),
+            wiring.on([wiring.actions(*_ACTIONS, *LIST_ACTIONS)], self._act, [self._box], changed, trigger_mode="once"),
+            wiring.on_shown(tab, lambda tab: self._view(self._visits[tab]), shown),
         ]
         wiring.stream_after(events, self._frame, shown, tab, _FRAME_SECONDS)
         wiring.on([self._stop.click], lambda tab: self._visits[tab].chat.stop(wait=False))
         wiring.on(
-            [clear.click], lambda tab: self._attempt(tab, lambda chat: chat.switch_to(Conversation())), outputs=changed
+            [self._list.new.click], lambda tab: self._attempt(tab, lambda chat: chat.switch_to(Conversation())), outputs=changed
         )
 
         # The box changes with every key, and only a change of files is worth a call to the server.
@@ -65,12 +68,13 @@ class ChatTab:
         self._box.change(None, self._box, files, js="(draft) => (draft?.files ?? []).map((file) => file.path).join()")
         wiring.on([files.change, tab.select, wiring.epoch.change], self._preview, [self._box], [self._panel])
 
-    def _view(self, chat: Chat) -> Updates:
+    def _view(self, visit: Visit, *, with_list: bool = True) -> Updates:
+        chat = visit.chat
         return {
             self._welcome: "" if chat.conversation.last else welcome(),
             self._chatbot: transcript(chat.conversation, chat.editing),
             self._stop: gr.update(interactive=chat.is_replying),
-        }
+        } | ({self._list.view: self._list.draw(visit)} if with_list else {})
 
     def _attempt(self, tab: str, action: Callable[[Chat], Updates | None]) -> Updates:
         """A refusal shows above the box, and leaves the box and the chat as they were."""
@@ -78,10 +82,10 @@ class ChatTab:
         with chat.lock:
             try:
                 updates = action(chat) or {}
-            except InputError as error:
+            except EngineError as error:
                 way_round = button("Go ahead anyway", "go-ahead") if isinstance(error, NotEnoughMemoryError) else ""
                 updates = {self._panel: notice(str(error), "error", way_round)}
-            return self._view(chat) | updates
+            return self._view(self._visits[tab]) | updates
 
     def _preview(self, tab: str, draft: Draft) -> str:
         visit, client = self._visits[tab], self._client
@@ -112,6 +116,8 @@ class ChatTab:
 
     def _act(self, tab: str, draft: Draft, event: gr.EventData) -> Updates:
         action = Action.of(event)
+        if action.name in LIST_ACTIONS:
+            return self._attempt(tab, lambda chat: self._list.apply(self._visits[tab], action))
         if action.name != "switch-to-vision":
             return self._attempt(tab, lambda chat: self._apply(chat, action, draft))
         model = self._client.model
@@ -132,7 +138,8 @@ class ChatTab:
             case "undo" if undone := chat.undo():
                 draft = draft or {"text": "", "files": []}
                 text = "\n".join(filter(None, [undone.text, draft["text"]]))
-                return {self._box: {"text": text, "files": [*(a.upload for a in undone.attachments), *draft["files"]]}}
+                files = [*(as_upload(item.picture) for item in undone.attachments), *draft["files"]]
+                return {self._box: {"text": text, "files": files}}
             case "retry" if turn:
                 chat.retry(turn)
             case "continue" if turn:
@@ -147,4 +154,4 @@ class ChatTab:
 
     def _frame(self, visit: Visit) -> tuple[Updates, bool]:
         is_replying = visit.chat.is_replying
-        return self._view(visit.chat), is_replying
+        return self._view(visit, with_list=not is_replying), is_replying

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from engine import EngineError, InputError, NotEnoughMemoryError
 from engine.spelling import suggest
-from playground.commands import convert, doctor, generate, params, serve
+from playground.commands import convert, doctor, export, generate, params, replay, serve, sweep
 
-_COMMANDS = (("generate", generate), ("params", params), ("convert", convert), ("doctor", doctor))
+_COMMANDS = (("generate", generate), ("params", params), ("convert", convert), ("export", export), ("sweep", sweep), ("replay", replay), ("doctor", doctor))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,6 +10,10 @@ import gradio as gr
 from engine import EngineError
 from engine.options import OPTIONS
 from playground.bench_panel import BenchPanel
+from engine.tuning.export import FORMATS, PROMPT_ALLOWANCE, Export, export
+from engine.tuning.shipping import can_ship
+from playground.api.samples import client_sample, curl_sample
+from playground.views.export import export_dialog
 from playground.controls import Control
 from playground.settings import Settings
 from playground.views.config import option_note, preset_summary
@@ -29,12 +33,16 @@ class ConfigTab:
             with gr.Column(elem_id="options", scale=0, min_width=320):
                 with gr.Row(elem_classes="pg-toolbar"):
                     self._preset = gr.Dropdown(
-                        label="Preset", elem_id="preset", filterable=False, interactive=True, container=False
+                        label="Preset", elem_id="preset", filterable=False, interactive=True, container=False, min_width=140
                     )
-                    reset = gr.Button("Reset overrides", scale=0, min_width=140)
+                    reset = gr.Button("Reset", scale=0, min_width=76)
+                    ship = gr.Button("Export", scale=0, min_width=84)
                 self._summary = view("preset-summary")
                 for group in dict.fromkeys(option.group for option in OPTIONS.values()):
                     self._add_group(group)
+                self._ship_only = gr.Checkbox(
+                    label="Only what onnxruntime-genai can run", elem_id="ship-only", container=False
+                )
                 with gr.Row(elem_classes="pg-toolbar"):
                     hint = "Name for these settings"
                     self._name = gr.Textbox(label="Preset name", placeholder=hint, max_lines=1, container=False)
@@ -42,9 +50,10 @@ class ConfigTab:
             with gr.Column(elem_id="bench", min_width=320):
                 self._bench = bench = BenchPanel(wiring, tab)
 
+        dialog = view("export")
         notes = [self._summary, *self._notes.values(), bench.verdict]
         controls = [control.component for control in self._controls.values()]
-        everything = [*notes, bench.chart, self._preset, self._name, *controls]
+        everything = [*notes, bench.chart, self._preset, self._name, self._ship_only, *controls]
         # The chart answers first and alone, and the slower rest follows it.
         self._edited = gr.Textbox(visible="hidden")
         for control in self._controls.values():
@@ -56,13 +65,15 @@ class ConfigTab:
         wiring.on([self._preset.input], self._choose, [self._preset], everything, preprocess=False)
         wiring.on([reset.click], lambda tab: self._attempt(tab, Settings.reset), outputs=everything)
         wiring.on([wiring.actions("reset-option", "fix-option")], self._act, outputs=everything)
+        wiring.on([self._ship_only.input], self._restrict, [self._ship_only], everything)
+        wiring.on([ship.click], self._export, outputs=[dialog])
         wiring.on([save.click, self._name.submit], self._save, [self._name], everything)
 
     def _add_group(self, group: str) -> None:
         with gr.Accordion(group, open=group == _OPEN_GROUP, elem_classes="pg-group"):
             for name, option in OPTIONS.items():
                 if option.group == group:
-                    with gr.Column(elem_classes="pg-option", min_width=0):
+                    with gr.Column(elem_classes=["pg-option", "pg-ships" if can_ship(name) else "pg-stays"], min_width=0):
                         self._controls[name] = Control(option)
                         self._notes[name] = view(f"{name}-note")
 
@@ -97,7 +108,8 @@ class ConfigTab:
         controls = {control.component: control.show(values[name]) for name, control in self._controls.items()}
         presets = gr.update(choices=settings.preset_names(), value=settings.preset.name)
         chart = self._bench.draw_chart(visit)
-        return self._annotations(visit, message) | controls | {self._preset: presets, self._bench.chart: chart}
+        rest = {self._preset: presets, self._bench.chart: chart, self._ship_only: settings.ship_only}
+        return self._annotations(visit, message) | controls | rest
 
     def _choose(self, tab: str, name: str) -> Updates:
         return self._attempt(tab, lambda settings: settings.choose_preset(name))
@@ -106,6 +118,25 @@ class ConfigTab:
         action = Action.of(event)
         change = Settings.fix if action.name == "fix-option" else Settings.reset
         return self._attempt(tab, lambda settings: change(settings, action.subject))
+
+    def _restrict(self, tab: str, is_on: bool) -> Updates:
+        self._visits[tab].settings.ship_only = is_on
+        return self._attempt(tab, lambda _: None)
+
+    def _export(self, tab: str, request: gr.Request) -> str:
+        visit, model = self._visits[tab], self._client.model
+        params, turn = visit.settings.params, visit.bench.turn
+        prompt_tokens = max(PROMPT_ALLOWANCE, turn.reply.started.prompt_tokens if turn and turn.reply.started else 0)
+        pages: dict[str, Export | str] = {}
+        for kind, title in zip(FORMATS, ("genai_config.json", "Python", "C#", "Preset"), strict=True):
+            try:
+                pages[title] = export(kind, params, model.folder if model else None, prompt_tokens)
+            except EngineError as error:
+                pages[title] = str(error)
+        url = request.headers.get("origin") or f"http://{request.headers['host']}"
+        pages["curl"] = curl_sample(params, url)
+        pages["OpenAI client"] = client_sample(params, url, model.folder.name if model else "default")
+        return export_dialog(pages, time.monotonic_ns())
 
     def _save(self, tab: str, name: str) -> Updates:
         def save(settings: Settings) -> str:

@@ -9,6 +9,7 @@ import gradio as gr
 from engine.worker.client import WorkerClient
 from playground.backend import Backend
 from playground.chat_tab import ChatTab
+from playground.compare_tab import CompareTab
 from playground.config_tab import ConfigTab
 from playground.models_tab import ModelsTab
 from playground.views.status import opening_banner, status_line
@@ -39,7 +40,7 @@ def build_page(backend: Backend, visits: Visits) -> gr.Blocks:
         status = view("status", status_line(None, 0, None))
         banner = view("banner", optional=True)
         with gr.Tabs() as tabs:
-            for title, build in (("Chat", ChatTab), ("Config", ConfigTab), ("Models", ModelsTab)):
+            for title, build in (("Chat", ChatTab), ("Config", ConfigTab), ("Compare", CompareTab), ("Models", ModelsTab)):
                 with gr.Tab(title, id=title) as tab:
                     build(wiring, tab)
 

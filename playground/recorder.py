@@ -1,15 +1,19 @@
 """Writes one request's events into replies."""
 
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from engine import Delta, Finished, Notice, Progress, Started
 from engine.recording import AnyEvent, Beams, Prompted, Recording, Scored
 from engine.request import Request
+from engine.tuning.replay import RIVALS
 from playground.backend import Backend
 from playground.reply import Reply
 
-PAGE_RECORDING = Recording(rivals=5, logits=True)
+PAGE_RECORDING = Recording(RIVALS, logits=True)
+# How often `on_change` hears of a reply that is still growing.
+_CHANGE_SECONDS = 2
 
 
 class Recorder:
@@ -27,6 +31,7 @@ class Recorder:
         self.replies = list(replies)
         self.request = Request(())
         self._room = 0
+        self._told_at: dict[Reply, float] = {}
         for reply in replies:
             reply.running, reply.error, reply.finished, reply.beams = True, "", None, []
 
@@ -93,7 +98,9 @@ class Recorder:
                 reply.start_length = len(event.token_ids)
             reply.text = event.text if event.replace else reply.text + event.text
             reply.token_ids = event.token_ids if event.replace else reply.token_ids + event.token_ids
-            self._on_change(reply)
+            if time.monotonic() > self._told_at.get(reply, 0) + _CHANGE_SECONDS:
+                self._told_at[reply] = time.monotonic()
+                self._on_change(reply)
         else:
             model = self._backend.client.model
             reply.finished, reply.origin = event, model.origin if model else reply.origin

@@ -6,7 +6,8 @@ from typing import Any
 from engine import GeneratorParams, InputError
 from engine.options import OPTIONS
 from engine.params import fixes_for
-from engine.presets import Preset, load_preset, preset_files, save_preset
+from engine.presets import Preset, known_preset, preset_files, save_preset
+from engine.tuning.shipping import can_ship
 from engine.worker.client import WorkerClient
 from playground.reply import Reply
 
@@ -18,12 +19,16 @@ class Settings:
         self.preset = preset
         self.overrides: dict[str, Any] = {}
         self.refusals: dict[str, str] = {}
+        self.ship_only = False
         self.tensor_log: Path | None = None
 
     @property
     def params(self) -> GeneratorParams:
         """The one source of both what the controls show and what a reply uses."""
         params, model = GeneratorParams(self.preset, **self.overrides), self._client.model
+        if self.ship_only:
+            changed = [name for name, option in OPTIONS.items() if params.values[name] != option.default]
+            params = params.replace(**{name: OPTIONS[name].default for name in changed if not can_ship(name)})
         return model.folder.under(params) if model else params
 
     def seed_for(self, reply: Reply) -> int:
@@ -53,8 +58,16 @@ class Settings:
         self.refusals.clear()
 
     def choose_preset(self, name: str) -> None:
-        """Overrides stay on top. A preset that was given as a file has no other place to be found."""
-        self.preset = self._first_preset if name == self._first_preset.name else load_preset(name)
+        """Overrides stay on top."""
+        self.preset = self.preset_named(name)
+
+    def preset_named(self, name: str) -> Preset:
+        """A preset that was given as a file has no other place to be found."""
+        return self._first_preset if name == self._first_preset.name else known_preset(name)
+
+    def adopt(self, params: GeneratorParams) -> None:
+        self.preset = params.preset
+        self.overrides = {name: params.values[name] for name in OPTIONS if params.origin(name) == "override"}
 
     def save_as(self, name: str) -> None:
         is_selected = name.strip() == self.preset.name

@@ -2,6 +2,10 @@
 
 import threading
 import time
+from contextlib import suppress
+from engine import EngineError
+from playground.comparison import Comparison
+from playground.sweeping import Sweeping
 from dataclasses import dataclass, field
 from uuid import uuid4
 
@@ -18,8 +22,11 @@ class Visit:
     settings: Settings
     chat: Chat
     bench: Bench
+    comparison: Comparison
+    sweeping: Sweeping
     token: str = field(default_factory=lambda: uuid4().hex)
     seen_at: float = 0.0
+    chat_search: str = ""
     open_tab: object = None
     streams: dict[object, object] = field(default_factory=dict)
 
@@ -37,15 +44,19 @@ class Visits:
             if tab not in self._by_tab:
                 if len(self._by_tab) >= _MAX_VISITS:
                     del self._by_tab[min(self._by_tab, key=self._worth)]
-                self._by_tab[tab] = self._new_visit()
+                self._by_tab[tab] = self._new_visit(tab)
             self._by_tab[tab].seen_at = time.monotonic()
             return self._by_tab[tab]
 
-    def _new_visit(self) -> Visit:
+    def _new_visit(self, tab: str) -> Visit:
         backend = self._backend
         settings = Settings(backend.client, backend.preset)
-        chat = Chat(backend, settings)
-        return Visit(settings, chat, Bench(backend, settings, chat))
+        chat = Chat(backend, settings, tab)
+        # A tab that stayed open through a restart gets its chat back. The list of chats reports a broken store.
+        with suppress(EngineError):
+            if key := backend.library.last_of(tab):
+                chat.switch_to(backend.library.load(key))
+        return Visit(settings, chat, Bench(backend, settings, chat), Comparison(backend), Sweeping(backend.client))
 
     def _worth(self, tab: str) -> tuple[bool, float]:
         visit = self._by_tab[tab]

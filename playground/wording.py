@@ -27,6 +27,9 @@ def describe_progress(progress: Progress) -> str:
             return f"Waiting for the model: {count(total, 'request')} ahead" if total else "Waiting for the model"
         case "looking":
             return f"Looking at {progress.detail}" + (f": part {done + 1} of {total}" if total > 1 else "")
+        case "sweeping":
+            left = f", at most {duration(int(progress.detail))} left" if int(progress.detail) else ""
+            return f"{done:,} of {total:,} replies{left}"
         case "rescoring":
             return f"Working out the probabilities again: {done:,} of {total:,} tokens"
         case "reading":
@@ -56,3 +59,13 @@ def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "≈0%"
     return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 0.9995 else f"{share:.0%}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def describe_estimate(replies: int, seconds: float) -> str:
+    return f"{replies:,} {'reply' if replies == 1 else 'replies'}: about {duration(seconds)} if all run to max_new_tokens."

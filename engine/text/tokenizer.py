@@ -63,8 +63,13 @@ class Tokenizer:
     def encode_prompt(self, prompt: str) -> list[int]:
         """Special tokens count unless shielded. Each `image_mark` becomes one IMAGE_ROW."""
         aliased = self._special.sub(lambda found: self._aliases[found[0]], prompt)
-        ids = self.encode_text(self._shielded.sub(lambda found: chr(int(found[1])), aliased))
+        ids = self.encode_text(self._unshield(aliased))
         return ids if ids[: len(self._start_ids)] == self._start_ids else self._start_ids + ids
+
+    def with_start(self, prompt: str) -> str:
+        """The text from which a tokenizer that adds nothing of its own gets the ids of `encode_prompt`."""
+        start = "".join(map(self.piece, self._start_ids))
+        return start + self._unshield(prompt).removeprefix(start)
 
     def encode_text(self, text: str) -> list[int]:
         """Plain text, with no start token."""
@@ -118,6 +123,9 @@ class Tokenizer:
 
     def token_id(self, token: str) -> int | None:
         return self._plain.token_to_id(token)
+
+    def _unshield(self, text: str) -> str:
+        return self._shielded.sub(lambda found: chr(int(found[1])), text)
 
     def _find_start_ids(self) -> list[int]:
         """The tokens, usually BOS or none, that the tokenizer asks for in front of a text."""

@@ -21,7 +21,7 @@ class KeptLogits:
         self.size = 0
         self._oldest_first: OrderedDict[int, Logits] = OrderedDict()
         self._lock = threading.Lock()
-        self.tokenizer = lru_cache(maxsize=2)(Tokenizer)
+        self.tokenizer = lru_cache(maxsize=4)(Tokenizer)
 
     def room(self, prompt: Prompted) -> int:
         """For how many tokens."""

@@ -9,7 +9,10 @@ from typing import Any
 from engine import Delta, Finished, InputError, Notice, Progress, Started
 from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.model import Prompt, make_request
-from engine.storage import user_path
+from engine.storage import user_path, write_whole
+from engine.recording import Recording, Scored
+from engine.tuning.batches import single
+from engine.tuning.replay import RIVALS, Replay, replay_text
 from engine.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
 from engine.worker.client import WorkerClient
 from playground.commands import shared
@@ -24,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--raw", action="store_true", help="skip the chat template")
     parser.add_argument("--input-ids", metavar="FILE", help="a JSON list of token ids, in place of PROMPT")
     parser.add_argument("--log-tensors", metavar="FILE", type=user_path, help="add each step's tensors to FILE")
+    parser.add_argument("--save-replay", metavar="FILE", type=user_path, help="write a file for the replay command")
     parser.add_argument("--json", action="store_true", help="print one JSON object at the end instead")
     parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="read from stdin if left out")
 
@@ -34,10 +38,9 @@ def run(arguments: argparse.Namespace) -> None:
     options = shared.read_load_options(arguments, DEFAULT_VISION_MODEL if arguments.image else DEFAULT_MODEL)
     request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors)
     line = shared.ProgressLine()
-    with WorkerClient() as client:
-        line.follow(client.open(options))
-        assert client.model
-        shared.print_notes(client.model.folder.notes)
+    request = replace(request, recording=Recording(RIVALS)) if arguments.save_replay else request
+    with shared.opened(options) as (client, _):
+        scores = {}
         results, streamed, streams = [], "", not arguments.json
         for event in client.submit(request):
             if isinstance(event, Progress) and not streamed:
@@ -56,7 +59,14 @@ def run(arguments: argparse.Namespace) -> None:
                 streamed += event.text
             elif isinstance(event, Finished):
                 results.append(event)
+            elif isinstance(event, Scored) and event.row == 0:
+                scores[event.position] = event
     results.sort(key=lambda result: result.row)
+    if arguments.save_replay and client.model:
+        result = results[0]
+        made_by = replace(request, rows=(single(result.params).replace(random_seed=result.seed),))
+        replay = Replay(client.model.origin, made_by, result.text, result.token_ids, result.finish_reason, scores)
+        write_whole(arguments.save_replay, replay_text(replay))
     if arguments.json:
         first, *others = map(_as_json, results)
         print(json.dumps(first | ({"alternatives": others} if others else {})))

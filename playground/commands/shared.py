@@ -3,7 +3,8 @@
 import argparse
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from engine.options import find_option
 from engine.presets import DEFAULT_PRESET
 from engine.request import PROVIDERS, LoadOptions
 from engine.spelling import read_bytes
+from engine.worker.client import WorkerClient
+from engine.worker.supervisor import LoadedModel
 from engine.worker.job import Opening
 from playground.wording import describe_progress
 
@@ -40,6 +43,10 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
 def read_load_options(arguments: argparse.Namespace, otherwise: str | LoadOptions) -> LoadOptions:
     """The flags that were given, over the model named by `--model` or else `otherwise`."""
     base = otherwise if arguments.model is None else arguments.model
+    return with_load_flags(arguments, LoadOptions(base) if isinstance(base, str) else base)
+
+
+def with_load_flags(arguments: argparse.Namespace, options: LoadOptions) -> LoadOptions:
     given = {
         name: getattr(arguments, name) for name in ("provider", "threads", "check_memory", "fallback", "metacommands")
     }
@@ -48,7 +55,6 @@ def read_load_options(arguments: argparse.Namespace, otherwise: str | LoadOption
             given["memory_limit"] = read_bytes(arguments.memory_limit)
         except ValueError as expected:
             raise InputError(f"--memory-limit must be {expected}, not {arguments.memory_limit}.") from None
-    options = LoadOptions(base) if isinstance(base, str) else base
     return replace(options, **{name: value for name, value in given.items() if value is not None})
 
 
@@ -74,6 +80,15 @@ def read_params(arguments: argparse.Namespace) -> GeneratorParams:
     return GeneratorParams(arguments.preset, **overrides)
 
 
+@contextmanager
+def opened(options: LoadOptions) -> Iterator[tuple[WorkerClient, LoadedModel]]:
+    with WorkerClient() as client:
+        ProgressLine().follow(client.open(options))
+        assert client.model
+        print_notes(client.model.folder.notes)
+        yield client, client.model
+
+
 def print_notes(notes: Iterable[str]) -> None:
     for note in notes:
         print(f"note: {note}", file=sys.stderr)
@@ -93,7 +108,7 @@ class ProgressLine:
             text = describe_progress(progress)
             print(f"\r{text:{self._width}}", end="", file=sys.stderr, flush=True)
             self._width = len(text)
-        elif progress.phase in ("downloading", "converting", "compiling") and (
+        elif progress.phase in ("downloading", "converting", "compiling", "sweeping") and (
             is_new or time.monotonic() > self._shown_at + 10
         ):
             print(describe_progress(progress), file=sys.stderr, flush=True)

@@ -4,6 +4,8 @@ window.playground = (() => {
   // Resolves to whether this tab is the only one with that id. It holds the lock for as long as it lives.
   const claim = (id) =>
     new Promise((resolve) => {
+      // Plain HTTP from another computer has no locks, no randomUUID and no clipboard.
+      if (!navigator.locks) return resolve(true);
       const hold = () => new Promise(() => resolve(true));
       navigator.locks.request(id, { signal: AbortSignal.timeout(2000) }, hold).catch(() => resolve(false));
     });
@@ -12,18 +14,31 @@ window.playground = (() => {
   async function tabId() {
     let id = sessionStorage.getItem("playground-tab");
     if (!id || !(await claim(id))) {
-      id = crypto.randomUUID();
+      id = crypto.getRandomValues(new Uint32Array(4)).join("-");
       await claim(id);
     }
     sessionStorage.setItem("playground-tab", id);
-    addEventListener("pagehide", () => navigator.sendBeacon(`/page/leave/${id}`));
+    addEventListener("pagehide", () => navigator.sendBeacon(`/page/${id}/leave`));
     return id;
   }
 
   async function copy(button) {
+    if (!navigator.clipboard) return prompt("Copy this text", button.dataset.subject);
     await navigator.clipboard.writeText(button.dataset.subject);
     button.classList.add("done");
     setTimeout(() => button.classList.remove("done"), 1200);
+  }
+
+  function save(blob, name) {
+    const link = Object.assign(document.createElement("a"), { href: URL.createObjectURL(blob), download: name });
+    link.click();
+    setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  }
+
+  async function download(path) {
+    const response = await fetch(`${location.origin}/page/${await playground.tabId}/${path}`);
+    if (!response.ok) return alert((await response.json()).error.message);
+    save(await response.blob(), response.headers.get("Content-Disposition").split('"')[1]);
   }
 
   const tabButton = (id) => document.querySelector(`[role=tab][data-tab-id="${id}"]`);
@@ -55,16 +70,30 @@ window.playground = (() => {
     if (!button) return;
     const { action: name, subject } = button.dataset;
     if (name === "copy") return copy(button);
-    if (name === "delete" && !confirm(`${button.title}?`)) return;
+    if (name === "download") return download(subject);
+    if (name === "save-text") return save(new Blob([subject]), button.name);
+    if (name === "close-dialog") return button.closest("dialog").close();
+    if (name.startsWith("delete") && !confirm(`${button.title}?`)) return;
     if (name === "tune") tabButton("Config").click();
-    const text = button.closest(".pg-editor")?.querySelector("textarea").value ?? "";
-    listeners.get(name)?.({ name, subject, text });
+    const edited = button.closest(".pg-editor")?.querySelector("textarea").value ?? "";
+    const text = name === "rename-chat" ? prompt("A name for this chat", subject) : edited;
+    if (text !== null) listeners.get(name)?.({ name, subject, text });
   }
 
   // The Chatbot labels each message with its source, which here is HTML and no use to a screen reader.
   const unlabel = () =>
     document.querySelectorAll("#chat [aria-label*='<div']").forEach((message) => message.removeAttribute("aria-label"));
-  new MutationObserver(unlabel).observe(document, { subtree: true, childList: true, attributeFilter: ["aria-label"] });
+  let openedStamp = null;
+  function openNewDialog() {
+    const dialog = document.getElementsByClassName("pg-export")[0];
+    if (!dialog || dialog.dataset.stamp === openedStamp) return;
+    openedStamp = dialog.dataset.stamp;
+    dialog.close();
+    dialog.showModal();
+  }
+
+  const watched = { subtree: true, childList: true, attributeFilter: ["aria-label", "data-stamp"] };
+  new MutationObserver(() => [unlabel(), openNewDialog()]).observe(document, watched);
 
   document.addEventListener("click", onClick, true);
   document.addEventListener("keydown", onKey);

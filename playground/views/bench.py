@@ -36,7 +36,10 @@ def reply_panel(turn: Turn, path: Sequence[Turn], tokenizer: Tokenizer | None) -
     prompt = ""
     if tokenizer and reply.prompt and not running:
         text = escape(tokenizer.spell_out(reply.prompt.ids.tolist()))
-        prompt = f"<details><summary>Exact prompt</summary><pre>{text}</pre></details>"
+        files = button("Replay file", "download", f"replay/{turn.number}")
+        if reply.prompt.ids.min() >= 0:
+            files += button("Replay file with token ids for the prompt", "download", f"replay/{turn.number}?ids=1")
+        prompt = f"<details><summary>Exact prompt</summary><pre>{text}</pre>{files}</details>"
     return (
         f'<div class="pg-line">{head}</div>'
         f'<div class="pg-tokens pg-strip" tabindex="0" role="group" aria-label="Tokens: use the arrow keys">'

@@ -6,6 +6,7 @@ from html import escape
 from engine import GeneratorParams
 from engine.options import OPTIONS
 from engine.params import fixes_for
+from engine.tuning.shipping import can_ship
 from playground.views.parts import button
 from playground.wording import count
 
@@ -17,7 +18,7 @@ def option_note(params: GeneratorParams, name: str, refusal: str = "", provider:
     html = f'<span class="pg-origin {origin}">{label}</span>'
     if origin == "override":
         html += button("Reset", "reset-option", name, title=f"Reset {name}")
-    html += "" if OPTIONS[name].in_genai else '<span class="pg-aside">not in onnxruntime-genai</span>'
+    html += "" if can_ship(name) else '<span class="pg-aside">not in onnxruntime-genai</span>'
     if refusal:
         in_use = json.dumps(params.values[name], ensure_ascii=False)
         html += f'<span class="pg-refusal" role="alert">{escape(refusal)} Still using {escape(in_use)}.</span>'

@@ -71,6 +71,7 @@ def _reply(turn: Turn, versions: list[Turn], is_last: bool) -> str:
     actions = [button("Continue", "continue", turn.number, kind="primary")] if is_last and reply.can_continue else []
     actions += [button("Copy", "copy", text)] if text else []
     actions += [button("Tune", "tune", turn.number)] if text else []
+    actions += [button("Replay file", "download", f"replay/{turn.number}")] if reply.params else []
     actions += [button("Retry", "retry", turn.number)] + ([button("Undo", "undo")] if is_last else [])
     if len(versions) > 1:
         actions += [

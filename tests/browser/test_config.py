@@ -35,7 +35,7 @@ def test_each_value_shows_with_its_layer_also_after_a_reload(looping_app, open_t
     tab.go("Config")
     tab.press("Reset temperature")
     shows(tab, "temperature", 0.6, "model's config")
-    tab.press("Reset overrides")
+    tab.press("Reset")
     shows(tab, "stop", "", "default")
 
 

@@ -1,0 +1,81 @@
+"""The settings in force as a file for another program."""
+
+import difflib
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from engine.errors import InputError
+from engine.folders.description import ModelFolder
+from engine.folders.genai import CONFIG_NAME
+from engine.options import OPTIONS
+from engine.params import GeneratorParams, chosen_values
+from engine.presets import GENAI_ONLY, preset_text
+from engine.spelling import read_bool, squash
+from engine.textfiles import MAX_CONFIG_BYTES, parse_json, read_text
+from engine.tuning.shipping import ship, why_genai_cannot_open
+from engine.tuning.snippets import csharp_program, python_program
+
+FORMATS = ("genai-config", "python", "csharp", "preset")
+PROMPT_ALLOWANCE = 1024
+
+
+@dataclass(frozen=True)
+class Export:
+    file_name: str
+    text: str
+    notes: tuple[str, ...] = ()
+    diff: str = ""
+
+
+def export(kind: str, params: GeneratorParams, folder: ModelFolder | None, prompt_tokens: int = PROMPT_ALLOWANCE) -> Export:
+    """`params` have the model's layer. A config's `max_length` leaves room for a prompt of `prompt_tokens`."""
+    if kind == "preset":
+        return Export("tuned.yaml", preset_text(chosen_values(params), "Exported from ONNX Playground."))
+    if folder is None:
+        raise InputError("No model is loaded. Open one first, or export a preset.")
+    if obstacle := why_genai_cannot_open(folder):
+        raise InputError(f"onnxruntime-genai cannot open {folder.name}: {obstacle}. Export a preset instead.")
+    shipment = ship(params, folder, as_code=kind != "genai-config")
+    if kind == "python":
+        return Export("tuned.py", python_program(shipment, params, folder), shipment.notes)
+    if kind == "csharp":
+        return Export("Program.cs", csharp_program(shipment, params, folder), shipment.notes)
+
+    length = min(shipment.length_limit, prompt_tokens + params.max_new_tokens)
+    before = read_text(folder.path / CONFIG_NAME, MAX_CONFIG_BYTES)
+    after = _with_search(before, {**shipment.search, "max_length": length})
+    reason = (
+        f"{prompt_tokens:,} for the prompt plus max_new_tokens" if length < shipment.length_limit else "the limit in force"
+    )
+    note = f"max_length is {length:,}: {reason}. onnxruntime-genai counts prompt and reply together."
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), CONFIG_NAME, CONFIG_NAME, lineterm="")
+    return Export(CONFIG_NAME, after, (note, *shipment.notes), "\n".join(lines))
+
+
+def _with_search(text: str, wanted: dict[str, Any]) -> str:
+    """Where the file is strict JSON, all the rest stays as it is written."""
+    config = parse_json(text, CONFIG_NAME)
+    key = next((key for key in config if squash(key) == "search"), "search")
+    search = _merged(config.pop(key, None) or {}, wanted)
+    whole = {**config, "search": search}
+    for found in re.finditer(r'^([ \t]*)"search"\s*:\s*', text, re.MULTILINE):
+        with suppress(ValueError):
+            end = json.JSONDecoder().raw_decode(text, found.end())[1]
+            block = json.dumps(search, indent=found[1] or 4).replace("\n", f"\n{found[1]}")
+            if json.loads(spliced := text[: found.end()] + block + text[end:]) == whole:
+                return spliced.rstrip("\n") + "\n"
+    return json.dumps(whole, indent=4, ensure_ascii=False) + "\n"
+
+
+def _merged(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """In the old order, without the keys that would stop genai, and without new ones that only repeat a default."""
+    known = {squash(name): name for name in (*wanted, *GENAI_ONLY, "diversity_penalty")}
+    kept = {known[squash(name)]: value for name, value in old.items() if squash(name) in known and value is not None}
+    if isinstance(shares := kept.get("past_present_share_buffer"), str):
+        kept["past_present_share_buffer"] = read_bool(shares)
+    # genai's own default for top_p is 0, which together with top_k 0 means greedy.
+    news = {name: value for name, value in wanted.items() if name in (*kept, "top_p") or value != OPTIONS[name].default}
+    return kept | news

@@ -1,0 +1,65 @@
+"""What of the settings onnxruntime-genai can carry, in its own terms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from engine.folders.description import ModelFolder
+from engine.folders.genai import CONFIG_NAME
+from engine.inertness import greedy_cause
+from engine.options import OPTIONS
+from engine.params import GeneratorParams, refuse_conflicts
+from engine.recording import length_limit
+
+# Not in its `search` block, but an app's code can do the same.
+CARRIED_BY_CODE = ("max_new_tokens", "system_prompt", "json_schema", "regex")
+_LARGEST_SEED = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """`search` has no `max_length`, which depends on the prompt. No reply may pass `length_limit`."""
+
+    search: dict[str, Any]
+    length_limit: int
+    notes: tuple[str, ...]
+
+
+def can_ship(name: str) -> bool:
+    return OPTIONS[name].in_genai or name in CARRIED_BY_CODE
+
+
+def why_genai_cannot_open(folder: ModelFolder) -> str | None:
+    if not (folder.path / CONFIG_NAME).is_file():
+        return f"it has no {CONFIG_NAME}"
+    if folder.model_type == "idefics3":
+        return "it does not know SmolVLM's model type"
+    if folder.vision and "visual_features" in folder.vision.names:
+        return "its graphs are in the early Phi-3-vision layout, which it dropped in version 0.5"
+    return None
+
+
+def ship(params: GeneratorParams, folder: ModelFolder, *, as_code: bool) -> Shipment:
+    refuse_conflicts(params)
+    search = {name: params.values[name] for name, option in OPTIONS.items() if option.in_genai and name != "max_length"}
+    notes = []
+    for name, option in OPTIONS.items():
+        is_carried = option.in_genai or name == "max_new_tokens" or (as_code and name in CARRIED_BY_CODE)
+        if not is_carried and params.values[name] != option.default and not option.inert(params):
+            way = "only the Python and C# exports carry it" if can_ship(name) else "onnxruntime-genai does not have it"
+            notes.append(f"{name} is left out: {way}.")
+    if folder.vocab_size:
+        search["top_k"] = min(params.top_k, folder.vocab_size)
+    if params.random_seed > _LARGEST_SEED:
+        search["random_seed"] = -1
+        notes.append(f"random_seed is left out: onnxruntime-genai's stops at {_LARGEST_SEED}.")
+    if greedy_cause(params) is None:
+        notes.append("onnxruntime-genai draws its own random numbers, so a seed gives another text there.")
+        if params.top_k == 0 and params.top_p < 1:
+            notes.append("With top_k 0, its top_p keeps more tokens than it should. Set a top_k as well.")
+    if params.no_repeat_ngram_size:
+        notes.append("no_repeat_ngram_size needs onnxruntime-genai 0.15 or newer, and fails with its CUDA search.")
+    if folder.vision:
+        notes.append("It always cuts a picture into 16 tiles, whatever max_image_tiles says here.")
+    if folder.notes:
+        notes.append("This model's config has slips that were forgiven here, and that it may refuse: see its notes.")
+    return Shipment(search, length_limit(params, folder.context_length), tuple(notes))

@@ -1,0 +1,81 @@
+"""Small programs that give one reply with onnxruntime-genai, from the prompt text that was tuned here."""
+
+import json
+
+from engine.folders.description import ModelFolder
+from engine.params import GeneratorParams
+from engine.prompt import PromptBuilder
+from engine.request import Message, Request
+from engine.text.tokenizer import Tokenizer
+from engine.tuning.shipping import Shipment
+
+_QUESTION = "Why is the sky blue?"
+_SLOT = "QUESTION-GOES-HERE"
+
+
+def python_program(shipment: Shipment, params: GeneratorParams, folder: ModelFolder) -> str:
+    before, after = _frame(params, folder)
+    search = "".join(f"    {name}={value!r},\n" for name, value in shipment.search.items())
+    guidance = "".join(f"params.set_guidance({kind!r}, {text!a})\n" for kind, text in _constraints(params))
+    return f"""\
+import sys
+
+import onnxruntime_genai as og
+
+question = sys.argv[1] if len(sys.argv) > 1 else {_QUESTION!r}
+model = og.Model({str(folder.path)!a})
+tokenizer = og.Tokenizer(model)
+prompt = tokenizer.encode({before!a} + question + {after!a})
+
+params = og.GeneratorParams(model)
+params.set_search_options(
+    max_length=min(len(prompt) + {params.max_new_tokens}, {shipment.length_limit}),
+{search})
+{guidance}generator = og.Generator(model, params)
+generator.append_tokens(prompt)
+while not generator.is_done():
+    generator.generate_next_token()
+for row in range({params.num_return_sequences}):
+    print(tokenizer.decode(generator.get_sequence(row)[len(prompt) :]))
+"""
+
+
+def csharp_program(shipment: Shipment, params: GeneratorParams, folder: ModelFolder) -> str:
+    # JSON's literals are C#'s too.
+    before, after, path = map(json.dumps, (*_frame(params, folder), str(folder.path)))
+    calls = [("SetSearchOption", pair) for pair in shipment.search.items()]
+    calls += [("SetGuidance", pair) for pair in _constraints(params)]
+    settings = "".join(f"options.{call}({json.dumps(list(pair))[1:-1]});\n" for call, pair in calls)
+    return f"""\
+using System;
+using Microsoft.ML.OnnxRuntimeGenAI;
+
+var question = args.Length > 0 ? args[0] : {json.dumps(_QUESTION)};
+using var runtime = new OgaHandle();
+using var model = new Model({path});
+using var tokenizer = new Tokenizer(model);
+using var prompt = tokenizer.Encode({before} + question + {after});
+var promptLength = prompt[0].Length;
+
+using var options = new GeneratorParams(model);
+options.SetSearchOption("max_length", Math.Min(promptLength + {params.max_new_tokens}L, {shipment.length_limit}));
+{settings}using var generator = new Generator(model, options);
+generator.AppendTokenSequences(prompt);
+while (!generator.IsDone())
+    generator.GenerateNextToken();
+for (ulong row = 0; row < {params.num_return_sequences}; row++)
+    Console.WriteLine(tokenizer.Decode(generator.GetSequence(row)[promptLength..]));
+"""
+
+
+def _frame(params: GeneratorParams, folder: ModelFolder) -> tuple[str, str]:
+    """The templated prompt before and after the user's message."""
+    tokenizer = Tokenizer(folder.tokenizer_folder / "tokenizer.json")
+    builder = PromptBuilder(folder, tokenizer, vocab_size=2**31, context_length=2**31)
+    prompt = builder.build(Request((params,), (Message("user", _SLOT),)), params.replace(max_length=0), 0)
+    before, _, after = tokenizer.with_start(prompt.text).rpartition(_SLOT)
+    return before, after
+
+
+def _constraints(params: GeneratorParams) -> list[tuple[str, str]]:
+    return [(name, params.values[name]) for name in ("json_schema", "regex") if params.values[name]]

@@ -1,0 +1,20 @@
+"""Where two replies part, and whether rounding can explain that."""
+
+from engine.recording import Scored
+
+# In nats. Another processor or precision moves a logit by about this much.
+_NEAR_TIE = 0.5
+
+
+def explain_split(one: Scored, other: Scored) -> str:
+    """For two runs of one vocabulary and the same settings, at the first position where they differ."""
+    first, second = ({**dict(score.rivals), score.token_id: score.logprob} for score in (one, other))
+    rivals = (one.token_id, other.token_id)
+    if not all(token_id in side for side in (first, second) for token_id in rivals):
+        shared = first.keys() & second.keys()
+        shift = max((abs(first[token_id] - second[token_id]) for token_id in shared), default=_NEAR_TIE)
+    else:
+        shift = abs(first[rivals[0]] - first[rivals[1]] - second[rivals[0]] + second[rivals[1]])
+    if shift < _NEAR_TIE:
+        return "A near-tie: both runs found much the same probabilities here, and rounding tipped the choice."
+    return "No near-tie: the two runs disagree on the probabilities here."

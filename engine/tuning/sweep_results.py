@@ -1,0 +1,106 @@
+"""A sweep's replies, the scores of its cells, and the files that they are saved in."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from engine.tuning.repeats import loops
+from engine.tuning.sweep import Cell, Sweep
+
+
+@dataclass(frozen=True)
+class Result:
+    """`prompt` is an index. `mean_logprob` is by the model's raw probabilities."""
+
+    cell: Cell
+    prompt: int
+    seed: int
+    text: str
+    token_ids: tuple[int, ...]
+    finish_reason: str
+    mean_logprob: float
+    passed: bool | None
+
+
+class Score(NamedTuple):
+    label: str
+    form: str
+    values: Callable[[Sequence[Result]], list[float]]
+
+
+def _variety(results: Sequence[Result]) -> list[float]:
+    """For each two seeds of a prompt, the share of their token pairs that only one of them has."""
+    by_prompt: dict[int, list[set[tuple[int, int]]]] = {}
+    for result in results:
+        by_prompt.setdefault(result.prompt, []).append(set(itertools.pairwise((-1, *result.token_ids, -1))))
+    couples = (couple for group in by_prompt.values() for couple in itertools.combinations(group[:16], 2))
+    return [len(one ^ other) / len(one | other) for one, other in couples]
+
+
+SCORES: Mapping[str, Score] = MappingProxyType(
+    {
+        "loop_rate": Score("Loop rate", ".0%", lambda results: [loops(item.token_ids) for item in results]),
+        "natural_endings": Score(
+            "Natural endings", ".0%", lambda results: [item.finish_reason in ("eos", "stop") for item in results]
+        ),
+        "length": Score("Length", ".0f", lambda results: [len(item.token_ids) for item in results]),
+        "variety": Score("Variety across seeds", ".0%", _variety),
+        "mean_logprob": Score("Mean log-probability", ".2f", lambda results: [item.mean_logprob for item in results]),
+        "check": Score("Your check", ".0%", lambda results: [item.passed for item in results if item.passed is not None]),
+    }
+)
+
+
+def score(name: str, results: Sequence[Result]) -> float | None:
+    values = SCORES[name].values(results)
+    return fmean(values) if values else None
+
+
+def show_score(name: str, value: float | None) -> str:
+    return "–" if value is None else format(value, SCORES[name].form)
+
+
+def by_cell(sweep: Sweep, results: Sequence[Result]) -> dict[Cell, list[Result]]:
+    cells: dict[Cell, list[Result]] = {cell: [] for cell in sweep.cells}
+    for result in results:
+        cells[result.cell].append(result)
+    return cells
+
+
+def as_json_lines(sweep: Sweep, results: Sequence[Result]) -> str:
+    return "".join(json.dumps(_record(sweep, item) | {"token_ids": item.token_ids}) + "\n" for item in results)
+
+
+def as_csv(sweep: Sweep, results: Sequence[Result]) -> str:
+    """With a byte order mark, by which Excel knows UTF-8."""
+    file = io.StringIO()
+    records = [_record(sweep, result) for result in results]
+    rows = [[_inert_in_spreadsheets(value) for value in record.values()] for record in records]
+    csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows([*map(list, records[:1]), *rows])
+    return f"\ufeff{file.getvalue()}"
+
+
+def _record(sweep: Sweep, result: Result) -> dict[str, Any]:
+    return sweep.settings(result.cell) | {
+        "prompt": sweep.prompts[result.prompt],
+        "seed": result.seed,
+        "text": result.text,
+        "tokens": len(result.token_ids),
+        "finish_reason": result.finish_reason,
+        "loops": loops(result.token_ids),
+        "mean_logprob": round(result.mean_logprob, 4),
+        "check": result.passed,
+    }
+
+
+def _inert_in_spreadsheets(value: object) -> object:
+    """An apostrophe goes before text that would be taken for a formula, a number or a date."""
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, tuple | dict) else value
+    return f"'{text}" if isinstance(text, str) and re.match(r"\s*[=+\-@＝＋－＠]|[\t\r]|[\d\s.,:/%eE+-]+$", text) else text

@@ -1,0 +1,39 @@
+"""Calls to this server that use the settings in force."""
+
+import json
+import shlex
+from pprint import pformat
+
+from engine import GeneratorParams
+from engine.params import chosen_values
+from engine.tuning.export import Export
+
+_MESSAGES = ({"role": "user", "content": "Why is the sky blue?"},)
+_NOTES = ("If the server has a password, give it as the API key.",)
+
+
+def curl_sample(params: GeneratorParams, url: str) -> Export:
+    body = json.dumps({"messages": _MESSAGES, **_settings(params)}, indent=2)
+    address = shlex.quote(f"{url}/v1/chat/completions")
+    return Export("request.sh", f"curl {address} -H 'Content-Type: application/json' -d {shlex.quote(body)}\n", _NOTES)
+
+
+def client_sample(params: GeneratorParams, url: str, model: str) -> Export:
+    settings = pformat(json.loads(json.dumps(_settings(params))), sort_dicts=False).replace("\n", "\n" + " " * 15)
+    program = f"""\
+from openai import OpenAI
+
+client = OpenAI(base_url={f"{url}/v1"!r}, api_key="none")
+reply = client.chat.completions.create(
+    model={model!r},
+    messages={list(_MESSAGES)!r},
+    extra_body={settings},
+)
+print(reply.choices[0].message.content)
+"""
+    return Export("client.py", program, _NOTES)
+
+
+def _settings(params: GeneratorParams) -> dict[str, object]:
+    """Every value is spelt out, so that the call still means the same after the preset is edited."""
+    return {"preset": "model-default", **chosen_values(params)}

@@ -1,0 +1,34 @@
+"""Print the settings as a genai_config.json, a Python or C# program, or a preset."""
+
+import argparse
+
+from engine import InputError
+from engine.tuning.export import FORMATS, PROMPT_ALLOWANCE, export
+from playground.commands import shared
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    shared.add_model_flag(parser)
+    shared.add_params_flags(parser)
+    parser.add_argument("--to", required=True, type=str.lower, choices=FORMATS)
+    about = "genai-config: the room that max_length leaves for the prompt; default: %(default)s"
+    parser.add_argument("--prompt-tokens", metavar="N", type=int, default=PROMPT_ALLOWANCE, help=about)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    params, folder = shared.read_params(arguments), None
+    if arguments.prompt_tokens < 1:
+        raise InputError(f"--prompt-tokens is {arguments.prompt_tokens}. Give the length of your longest prompt.")
+    if arguments.to != "preset":
+        from engine.convert.target import Target
+        from engine.folders.locate import find_model, prepare
+
+        if arguments.model is None:
+            raise InputError(f"An export to {arguments.to} is for one model. Name it with --model.")
+        line = shared.ProgressLine()
+        folder = prepare(find_model(arguments.model, "cpu"), Target(), line)
+        line.clear()
+        shared.print_notes(folder.notes)
+    result = export(arguments.to, folder.under(params) if folder else params, folder, arguments.prompt_tokens)
+    shared.print_notes(result.notes)
+    print(result.text, end="")

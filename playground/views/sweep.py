@@ -1,0 +1,71 @@
+"""A sweep's heat map, and the replies of one cell."""
+
+import json
+from collections.abc import Sequence
+from html import escape
+
+from engine.tuning.repeats import loops
+from engine.tuning.sweep import Cell, Sweep
+from engine.tuning.sweep_results import SCORES, Result, by_cell, score, show_score
+from playground.views.parts import button, shorten
+from playground.wording import count
+
+_REPLIES_SHOWN = 60
+
+
+def heat_map(sweep: Sweep, results: Sequence[Result], name: str, picked: int | None) -> str:
+    cells = list(by_cell(sweep, results).items())
+    values = [score(name, own) for _, own in cells]
+    known = [value for value in values if value is not None]
+    low, high = (0.0, 1.0) if SCORES[name].form.endswith("%") or not known else (min(known), max(known))
+    boxes = []
+    for index, ((cell, own), value) in enumerate(zip(cells, values, strict=True)):
+        heat = 0 if value is None else (value - low) / (high - low or 1)
+        kinds = "pg-cell" + " hot" * (heat > 0.55) + " picked" * (index == picked)
+        boxes.append(
+            f'<td><button type="button" class="{kinds}" style="--heat:{heat:.0%}" data-action="pick-cell" '
+            f'data-subject="{index}" title="{escape(_settings(sweep, cell))}">{show_score(name, value)}'
+            f"<small>{len(own)} of {len(sweep.prompts) * len(sweep.seeds)}</small></button></td>"
+        )
+    (across, columns), *others = reversed(list(sweep.axes.items()))
+    down, rows = others[0] if others else ("", [None])
+    table = f'<tr><td></td><th colspan="{len(columns)}">{across}</th></tr><tr><th>{down}</th>{"".join(map(_heading, columns))}</tr>'
+    for index, value in enumerate(rows):
+        table += f"<tr>{_heading(value)}{''.join(boxes[index * len(columns) : (index + 1) * len(columns)])}</tr>"
+    choices = "".join(
+        button(about.label, "pick-score", key, kind="primary" if key == name else "quiet")
+        for key, about in SCORES.items()
+        if key != "check" or sweep.check
+    )
+    files = button("Save CSV", "download", "sweep.csv") + button("Save JSON Lines", "download", "sweep.jsonl")
+    return (
+        f'<div class="pg-actions">{choices}</div><div class="pg-heat"><table>{table}</table></div>'
+        f'<div class="pg-actions"><span class="pg-aside">Click a cell to read its replies, and again to adopt its settings.</span>{files}</div>'
+    )
+
+
+def cell_replies(sweep: Sweep, results: Sequence[Result], picked: int) -> str:
+    cell = sweep.cells[picked]
+    own = sorted((result for result in results if result.cell == cell), key=lambda result: (result.prompt, result.seed))
+    scores = " · ".join(f"{about.label} {show_score(name, score(name, own))}" for name, about in SCORES.items())
+    adopt = button("Adopt these settings", "pick-cell", picked, kind="primary")
+    html = f'<div class="pg-line"><strong>{escape(_settings(sweep, cell))}</strong>{adopt}</div><div class="pg-figures">{scores}</div>'
+    for result in own[:_REPLIES_SHOWN]:
+        facts = [shorten(sweep.prompts[result.prompt], 70), f"seed {result.seed}", count(len(result.token_ids), "token")]
+        facts += ["loops"] * loops(result.token_ids) + ["cut"] * (result.finish_reason not in ("eos", "stop"))
+        facts += [] if result.passed is None else ["passes" if result.passed else "fails the check"]
+        html += f'<div class="pg-result"><div class="pg-figures">{escape(" · ".join(facts))}</div><div class="pg-typed">{escape(result.text)}</div></div>'
+    more = f'<p class="pg-aside">The other {len(own) - _REPLIES_SHOWN} are in the saved files.</p>' if own[_REPLIES_SHOWN:] else ""
+    return f'<section class="pg-card">{html}{more}</section>'
+
+
+def _settings(sweep: Sweep, cell: Cell) -> str:
+    return ", ".join(f"{name} {_shown(value)}" for name, value in sweep.settings(cell).items())
+
+
+def _heading(value: object) -> str:
+    return f"<th>{'' if value is None else escape(_shown(value))}</th>"
+
+
+def _shown(value: object) -> str:
+    return shorten(json.dumps(value, ensure_ascii=False), 40)
