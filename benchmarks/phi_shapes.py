@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -53,7 +54,8 @@ class _RandomWeights:
         return False
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return _random(next(shape for word, shape in _SHAPES if word in name))
+        # No two may be equal, or onnxruntime would keep them once.
+        return np.roll(_random(next(shape for word, shape in _SHAPES if word in name)), zlib.crc32(name.encode()))
 
 
 class _AsPublished(DecoderBuilder):

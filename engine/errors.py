@@ -13,6 +13,14 @@ class NotEnoughMemoryError(InputError):
     """The estimate says that a model or a request will not fit. The caller may go ahead anyway."""
 
 
+class PromptTooLongError(InputError):
+    """The prompt leaves no room for a reply."""
+
+
+class QueueFullError(InputError):
+    """Too many requests are waiting for the model."""
+
+
 class DeviceError(EngineError):
     """The device or the process failed. Only a new process can be trusted afterwards."""
 

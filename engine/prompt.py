@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.errors import InputError
+from engine.errors import InputError, PromptTooLongError
 from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.folders.description import ModelFolder
 from engine.params import GeneratorParams
@@ -70,7 +70,7 @@ class PromptBuilder:
             raise InputError("The prompt is empty. Type something for the model to go on from.")
         room = limit - len(prompt.ids) - reply_length
         if room < 1:
-            raise InputError(self._too_long(prompt, reply_length, limit))
+            raise PromptTooLongError(self._too_long(prompt, reply_length, limit))
         if room < params.max_new_tokens:
             note = f"The limit of {limit:,} tokens leaves room for {room:,} new ones, not {params.max_new_tokens:,}."
             prompt = replace(prompt, notes=(*prompt.notes, note))
@@ -101,7 +101,7 @@ class PromptBuilder:
 
         whole = from_turn(0)
         starts = [index for index, message in enumerate(turns) if message.role == "user" and index > 0]
-        if len(whole.ids) <= room or not starts:
+        if len(whole.ids) <= room or not starts or not request.may_drop_turns:
             return whole
         fitting = bisect_left(starts, True, hi=len(starts) - 1, key=lambda first: len(from_turn(first).ids) <= room)
         return from_turn(starts[fitting])

@@ -16,6 +16,8 @@ from engine.vision.picture import Picture
 PROVIDER_TITLES = MappingProxyType({"cpu": "CPU", "dml": "DirectML", "cuda": "CUDA", "webgpu": "WebGPU"})
 PROVIDERS = ("auto", *PROVIDER_TITLES)
 MAX_THREADS = 1024
+MAX_MESSAGE_CHARACTERS = 2_000_000
+MAX_MESSAGE_PICTURES = 32
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,15 @@ class Message:
     text: str
     pictures: tuple[Picture, ...] = ()
 
+    def __post_init__(self) -> None:
+        require_at_most(len(self.text), MAX_MESSAGE_CHARACTERS, "characters in one message")
+        require_at_most(len(self.pictures), MAX_MESSAGE_PICTURES, "pictures in one message")
+
+
+def require_at_most(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InputError(f"There are {count:,} {things}, and the limit is {limit:,}. Send fewer.")
+
 
 @dataclass(frozen=True)
 class Request:
@@ -86,6 +97,7 @@ class Request:
     skim_start: bool = False
     recording: Recording | None = None
     rescore: bool = False
+    may_drop_turns: bool = True
     check_memory: bool = True
     tensor_log: Path | None = None
 

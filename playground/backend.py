@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from engine.presets import Preset
+from engine.storage import home
 from engine.tuning.kept import KeptLogits
 from engine.worker.client import WorkerClient
-from engine.storage import home
 from playground.saved.library import Library
 
 

@@ -6,8 +6,9 @@ from copy import copy
 from functools import partial
 
 from engine import EngineError, InputError
-from engine.request import Request
+from engine.request import MAX_MESSAGE_PICTURES, Request, require_at_most
 from engine.search.draw import new_seed
+from engine.tuning.batches import single
 from engine.worker.supervisor import LoadedModel
 from playground.attachments import Attachment, attach
 from playground.backend import Backend
@@ -16,7 +17,6 @@ from playground.recorder import PAGE_RECORDING, Recorder
 from playground.reply import Reply
 from playground.replying import Replying
 from playground.saved.library import Library
-from engine.tuning.batches import single
 from playground.settings import Settings
 
 # How long a sender waits to hear of a refusal, so that the text can stay in the box. A later one shows in the chat.
@@ -44,6 +44,7 @@ class Chat:
 
     def attachments(self, uploads: Sequence[str]) -> tuple[Attachment, ...]:
         """Decodes each upload once, however often it is previewed."""
+        require_at_most(len(uploads), MAX_MESSAGE_PICTURES, "pictures in one message")
         attached = self._attached = {upload: self._attached.get(upload) or attach(upload) for upload in uploads}
         return tuple(attached[upload] for upload in uploads)
 

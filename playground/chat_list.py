@@ -26,7 +26,9 @@ class ChatList:
             chats = self._library.listing(visit.chat_search)
         except EngineError as error:
             return notice(str(error), "error")
-        return notice(visit.chat.unsaved, "error") + chat_list(chats, visit.chat.conversation.key, bool(visit.chat_search))
+        return notice(visit.chat.unsaved, "error") + chat_list(
+            chats, visit.chat.conversation.key, bool(visit.chat_search)
+        )
 
     def apply(self, visit: Visit, action: Action) -> None:
         chat = visit.chat

@@ -10,8 +10,8 @@ from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.request import LoadOptions
 from playground.chat import Chat
 from playground.chat_list import LIST_ACTIONS, ChatList
-from playground.uploads import as_upload
 from playground.conversation import Conversation
+from playground.uploads import as_upload
 from playground.views.draft import draft_panel
 from playground.views.parts import button, notice
 from playground.views.transcript import transcript, welcome
@@ -60,7 +60,9 @@ class ChatTab:
         wiring.stream_after(events, self._frame, shown, tab, _FRAME_SECONDS)
         wiring.on([self._stop.click], lambda tab: self._visits[tab].chat.stop(wait=False))
         wiring.on(
-            [self._list.new.click], lambda tab: self._attempt(tab, lambda chat: chat.switch_to(Conversation())), outputs=changed
+            [self._list.new.click],
+            lambda tab: self._attempt(tab, lambda chat: chat.switch_to(Conversation())),
+            outputs=changed,
         )
 
         # The box changes with every key, and only a change of files is worth a call to the server.

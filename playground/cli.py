@@ -10,7 +10,15 @@ from engine import EngineError, InputError, NotEnoughMemoryError
 from engine.spelling import suggest
 from playground.commands import convert, doctor, export, generate, params, replay, serve, sweep
 
-_COMMANDS = (("generate", generate), ("params", params), ("convert", convert), ("export", export), ("sweep", sweep), ("replay", replay), ("doctor", doctor))
+_COMMANDS = (
+    ("generate", generate),
+    ("params", params),
+    ("convert", convert),
+    ("export", export),
+    ("sweep", sweep),
+    ("replay", replay),
+    ("doctor", doctor),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -27,7 +27,9 @@ class CompareTab:
         with gr.Tabs(elem_id="compare"):
             with gr.Tab("Side by side"):
                 with gr.Row(elem_classes="pg-composer"):
-                    box = picture_box("compare-prompt", "Prompt", "One prompt for all sides; Enter runs it", max_lines=4)
+                    box = picture_box(
+                        "compare-prompt", "Prompt", "One prompt for all sides; Enter runs it", max_lines=4
+                    )
                     self._stop = gr.Button("Stop", variant="stop", interactive=False, scale=0, min_width=76)
                 fields = self._add_sides()
                 self._message = view("compare-message", optional=True)
@@ -46,7 +48,9 @@ class CompareTab:
     def _add_sides(self) -> list[list[Any]]:
         def choice(label: str, choices: list[str], value: str) -> gr.Dropdown:
             name = label.lower().replace(" ", "-")
-            return gr.Dropdown(choices, value=value, label=label, elem_id=name, filterable=False, allow_custom_value=True)
+            return gr.Dropdown(
+                choices, value=value, label=label, elem_id=name, filterable=False, allow_custom_value=True
+            )
 
         sides: list[list[Any]] = []
         with gr.Row(elem_classes="pg-form"):
@@ -54,8 +58,13 @@ class CompareTab:
                 with gr.Column(min_width=220):
                     preset = choice(f"Side {number}", [first], first)
                     hint = "Changes: top_k=5, top_p=1"
-                    sides.append([preset, gr.Textbox(label=f"Changes {number}", show_label=False, placeholder=hint, max_lines=1)])
-        with gr.Accordion("Other models, precisions or providers", open=False, elem_classes="pg-group"), gr.Row(elem_classes="pg-form"):
+                    sides.append(
+                        [preset, gr.Textbox(label=f"Changes {number}", show_label=False, placeholder=hint, max_lines=1)]
+                    )
+        with (
+            gr.Accordion("Other models, precisions or providers", open=False, elem_classes="pg-group"),
+            gr.Row(elem_classes="pg-form"),
+        ):
             for number, side in enumerate(sides, 1):
                 with gr.Column(min_width=220):
                     side.append(gr.Textbox(label=f"Model {number}", placeholder="A folder or Hub id", max_lines=1))
@@ -79,7 +88,9 @@ class CompareTab:
             return notice(str(error), "error")
         return ""
 
-    def _side(self, visit: Visit, preset: str, changes: str | None, source: str | None, precision: str, provider: str) -> Side:
+    def _side(
+        self, visit: Visit, preset: str, changes: str | None, source: str | None, precision: str, provider: str
+    ) -> Side:
         if (model := self._backend.client.model) is None:
             raise InputError("No model is loaded. Open one on the Models tab first.")
         settings = visit.settings

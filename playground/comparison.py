@@ -55,14 +55,19 @@ class Comparison:
     def start(self, text: str, attachments: Sequence[Attachment], sides: Sequence[Side]) -> None:
         model = self._backend.client.model
         if self.running or model is None:
-            raise InputError("A comparison is running. Stop it first." if model else "No model is loaded. Open one first.")
+            raise InputError(
+                "A comparison is running. Stop it first." if model else "No model is loaded. Open one first."
+            )
         if not text.strip() and not attachments:
             raise InputError("The prompt is empty. Type one to compare the replies to.")
         for side in sides:
             refuse_conflicts(model.folder.under(side.params))
         seed = next((side.params.random_seed for side in sides if side.params.random_seed >= 0), self.seed)
         self.sides = [
-            replace(side, params=single(side.params).replace(random_seed=own if (own := side.params.random_seed) >= 0 else seed))
+            replace(
+                side,
+                params=single(side.params).replace(random_seed=own if (own := side.params.random_seed) >= 0 else seed),
+            )
             for side in sides
         ]
         self._stopped = False

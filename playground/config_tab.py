@@ -9,14 +9,14 @@ import gradio as gr
 
 from engine import EngineError
 from engine.options import OPTIONS
-from playground.bench_panel import BenchPanel
 from engine.tuning.export import FORMATS, PROMPT_ALLOWANCE, Export, export
 from engine.tuning.shipping import can_ship
 from playground.api.samples import client_sample, curl_sample
-from playground.views.export import export_dialog
+from playground.bench_panel import BenchPanel
 from playground.controls import Control
 from playground.settings import Settings
 from playground.views.config import option_note, preset_summary
+from playground.views.export import export_dialog
 from playground.views.parts import notice
 from playground.visits import Visit
 from playground.wiring import Action, Updates, Wiring, view
@@ -33,7 +33,12 @@ class ConfigTab:
             with gr.Column(elem_id="options", scale=0, min_width=320):
                 with gr.Row(elem_classes="pg-toolbar"):
                     self._preset = gr.Dropdown(
-                        label="Preset", elem_id="preset", filterable=False, interactive=True, container=False, min_width=140
+                        label="Preset",
+                        elem_id="preset",
+                        filterable=False,
+                        interactive=True,
+                        container=False,
+                        min_width=140,
                     )
                     reset = gr.Button("Reset", scale=0, min_width=76)
                     ship = gr.Button("Export", scale=0, min_width=84)
@@ -73,7 +78,9 @@ class ConfigTab:
         with gr.Accordion(group, open=group == _OPEN_GROUP, elem_classes="pg-group"):
             for name, option in OPTIONS.items():
                 if option.group == group:
-                    with gr.Column(elem_classes=["pg-option", "pg-ships" if can_ship(name) else "pg-stays"], min_width=0):
+                    with gr.Column(
+                        elem_classes=["pg-option", "pg-ships" if can_ship(name) else "pg-stays"], min_width=0
+                    ):
                         self._controls[name] = Control(option)
                         self._notes[name] = view(f"{name}-note")
 

@@ -1,18 +1,59 @@
-"""Keeps other web sites from using this server, and the page from fetching anything elsewhere."""
+"""Stands before every route: no other web site may use this server, and nothing may make it or its page fetch."""
 
+import base64
 import ipaddress
+import json
+import re
+import secrets
+import socket
+from contextlib import suppress
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from engine.spelling import byte_size
+from playground.api.errors import error_response
+
+MAX_BODY_BYTES = 100_000_000
+# Well above the limit for a picture, so that the refusal is ours and says what to do.
+MAX_UPLOAD_BYTES = 500_000_000
 _CONTENT_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'self'"
+_URL = re.compile(r"\s*https?:", re.IGNORECASE)
 
 
-class LocalOnly:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+@dataclass(frozen=True)
+class Access:
+    """`host` is the name or address that the server listens on."""
+
+    host: str = "127.0.0.1"
+    password: str = ""
+
+    def knows(self, name: str) -> bool:
+        """Another name may be an attacker's, pointed at this address. A bare address cannot be."""
+        if is_loopback(name) or is_loopback(self.host):
+            return is_loopback(name)
+        with suppress(ValueError):
+            return bool(ipaddress.ip_address(name))
+        own = socket.gethostname().lower()
+        return name in (self.host.lower(), own, f"{own}.local")
+
+    def admits(self, authorization: str) -> bool:
+        """The password as an API key, or with any user name."""
+        scheme, _, credential = authorization.partition(" ")
+        given = credential.encode("latin-1")
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                given = base64.b64decode(given).partition(b":")[2]
+        return not self.password or secrets.compare_digest(given, self.password.encode())
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, access: Access) -> None:
+        self._app, self._access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:
@@ -20,19 +61,71 @@ class LocalOnly:
                 MutableHeaders(scope=message).append("Content-Security-Policy", _CONTENT_POLICY)
             await send(message)
 
-        if scope["type"] == "lifespan" or _is_local(Headers(scope=scope)):
-            await self._app(scope, receive, send_with_policy)
-        else:
-            refusal = PlainTextResponse("This server answers only its own page. Open it at localhost.", 403)
-            await refusal(scope, receive, send)
+        if scope["type"] != "http":
+            return await (
+                self._app(scope, receive, send) if scope["type"] == "lifespan" else send({"type": "websocket.close"})
+            )
+        try:
+            self._check_sender(Headers(scope=scope))
+            receive = await _checked_body(scope, receive)
+        except HTTPException as refusal:
+            return await error_response(refusal)(scope, receive, send)
+        except ClientDisconnect:
+            return None
+        return await self._app(scope, receive, send_with_policy)
+
+    def _check_sender(self, headers: Headers) -> None:
+        host, name = headers.get("host", ""), ""
+        with suppress(ValueError):
+            name = urlsplit(f"//{host}").hostname or ""
+        is_embedded = headers.get("sec-fetch-site") == "cross-site" and headers.get("sec-fetch-dest") != "document"
+        if not self._access.knows(name) or headers.get("origin", f"http://{host}") != f"http://{host}" or is_embedded:
+            raise HTTPException(403, "This server answers only its own page. Open it at the address that it printed.")
+        if not self._access.admits(headers.get("authorization", "")):
+            challenge = {"WWW-Authenticate": 'Basic realm="ONNX Playground", charset="UTF-8"'}
+            raise HTTPException(401, "Give this server's password: as the API key, or with any user name.", challenge)
 
 
-def _is_local(headers: Headers) -> bool:
-    host = headers.get("host", "")
-    if headers.get("origin", f"http://{host}") != f"http://{host}":
-        return False
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
+async def _checked_body(scope: Scope, receive: Receive) -> Receive:
+    path, headers = scope["path"], Headers(scope=scope)
+    is_upload = path == "/gradio_api/upload"
+    limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES
+    too_large = HTTPException(
+        413, f"The request is larger than the limit of {byte_size(limit)}. Send fewer or smaller files."
+    )
+    no_fetching = HTTPException(400, "This server fetches nothing. Upload the file itself.")
+    if int(headers.get("content-length", 0)) > limit:
+        raise too_large
+    if re.match(r"/gradio_api/(proxy=|file[=/]\s*https?:)", path, re.IGNORECASE):
+        raise no_fetching
+    if is_upload:
+        if "content-length" not in headers:
+            raise HTTPException(411, "An upload must state its length. Send it with Content-Length.")
+        return receive
+    body = bytearray()
+    async for chunk in Request(scope, receive).stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    if body and not path.startswith("/v1/") and _names_a_url(body):
+        raise no_fetching
+    unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+    async def again() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return again
+
+
+def _names_a_url(body: bytearray) -> bool:
+    """Gradio would download a file whose path is a URL."""
+    paths: list[object] = []
+    with suppress(ValueError, RecursionError):
+        json.loads(body, object_hook=lambda item: paths.append(item.get("path")))
+    return any(isinstance(path, str) and _URL.match(path) for path in paths)
+
+
+def is_loopback(name: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(name).is_loopback
+    return name.lower() == "localhost"

@@ -40,7 +40,12 @@ def build_page(backend: Backend, visits: Visits) -> gr.Blocks:
         status = view("status", status_line(None, 0, None))
         banner = view("banner", optional=True)
         with gr.Tabs() as tabs:
-            for title, build in (("Chat", ChatTab), ("Config", ConfigTab), ("Compare", CompareTab), ("Models", ModelsTab)):
+            for title, build in (
+                ("Chat", ChatTab),
+                ("Config", ConfigTab),
+                ("Compare", CompareTab),
+                ("Models", ModelsTab),
+            ):
                 with gr.Tab(title, id=title) as tab:
                     build(wiring, tab)
 

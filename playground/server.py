@@ -2,7 +2,6 @@
 
 import os
 import socket
-import tempfile
 import webbrowser
 from pathlib import Path
 
@@ -13,48 +12,45 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 import gradio as gr
 import uvicorn
 from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
-from engine.presets import Preset
-from engine.worker.client import WorkerClient
+from engine import EngineError
+from playground.api.errors import error_response
+from playground.api.routes import api_routes
 from playground.backend import Backend
-from playground.guard import LocalOnly
+from playground.downloads import page_routes
+from playground.guard import Access, Guard
 from playground.page import build_page, page_style
+from playground.uploads import upload_folder
 from playground.visits import Visits
 
-# Well above the limit for a picture, so that the refusal is ours and says what to do.
-_MAX_UPLOAD = "200mb"
 
-
-def serve(client: WorkerClient, preset: Preset, listener: socket.socket, *, open_browser: bool) -> None:
+def serve(backend: Backend, access: Access, listener: socket.socket, *, open_browser: bool) -> None:
     host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    with tempfile.TemporaryDirectory(prefix="onnx-playground-", ignore_cleanup_errors=True) as uploads:
-        os.environ["GRADIO_TEMP_DIR"] = uploads
-        app = create_app(client, preset)
+    with upload_folder():
+        app = create_app(backend, access)
         print(f"ONNX Playground is at {url}  (Ctrl+C ends it)", flush=True)
         if open_browser:
             webbrowser.open(url)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)).run([listener])
+        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1, ws="none")).run([listener])
 
 
-def create_app(client: WorkerClient, preset: Preset) -> FastAPI:
-    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
-    app.add_middleware(LocalOnly)
-    backend = Backend(client, preset)
-    visits = Visits(backend)
-
-    @app.post("/page/leave/{tab}", status_code=204)
-    def leave(tab: str) -> None:
-        """The page says so itself: Gradio misses a tab that closes just as a stream starts."""
-        visits[tab].bench.stop(wait=False)
-
+def create_app(backend: Backend, access: Access) -> FastAPI:
+    app, visits = FastAPI(docs_url=None, redoc_url=None, openapi_url=None), Visits(backend)
+    app.add_middleware(Guard, access=access)
+    for failure in (EngineError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(failure, lambda request, error: error_response(error))
+    app.include_router(api_routes(backend))
+    app.include_router(page_routes(backend, visits))
     gr.mount_gradio_app(
         app,
         build_page(backend, visits),
         "/",
         footer_links=[],
         run_history=False,
-        max_file_size=_MAX_UPLOAD,
         ssr_mode=False,
         enable_monitoring=False,
         mcp_server=False,

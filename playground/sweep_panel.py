@@ -51,7 +51,9 @@ class SweepPanel:
     def _add_form(self) -> list[Any]:
         def pair(label: str, choices: list[str], chosen: str, second: str, typed: str, hint: str) -> list[Any]:
             with gr.Row():
-                choice = gr.Dropdown(choices, value=chosen, label=label, elem_id=label.lower().replace(" ", "-"), min_width=150)
+                choice = gr.Dropdown(
+                    choices, value=chosen, label=label, elem_id=label.lower().replace(" ", "-"), min_width=150
+                )
                 return [choice, gr.Textbox(typed, label=second, placeholder=hint, max_lines=4, min_width=150)]
 
         hint = "1, 2, 3 or 1 to 3 by 0.5"

@@ -35,7 +35,9 @@ class Sweeping:
 
     def start(self, sweep: Sweep) -> None:
         if self.running or self._client.model is None:
-            raise InputError("A sweep is running. Cancel it first." if self.running else "No model is loaded. Open one first.")
+            raise InputError(
+                "A sweep is running. Cancel it first." if self.running else "No model is loaded. Open one first."
+            )
         self.run, self.picked, self.error = SweepRun(self._client, sweep), None, ""
         self.score = "check" if sweep.check else "loop_rate" if self.score == "check" else self.score
         self._thread = threading.Thread(target=self._run, args=(self.run,), daemon=True, name="sweep")

@@ -44,7 +44,9 @@ def upload_folder() -> Iterator[None]:
 def tidy(folder: Path, most_bytes: int = MAX_UPLOADED_BYTES) -> None:
     """Removes what is old, and then the oldest of the rest until it fits."""
     with suppress(OSError):  # A file may be arriving just now; the next round gets it.
-        files = sorted((path.stat().st_mtime, path.stat().st_size, path) for path in folder.glob("*/*") if path.is_file())
+        files = sorted(
+            (path.stat().st_mtime, path.stat().st_size, path) for path in folder.glob("*/*") if path.is_file()
+        )
         total = sum(size for _, size, _ in files)
         for changed, size, path in files:
             if total > most_bytes or changed < time.time() - KEPT_SECONDS:

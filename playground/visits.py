@@ -3,16 +3,16 @@
 import threading
 import time
 from contextlib import suppress
-from engine import EngineError
-from playground.comparison import Comparison
-from playground.sweeping import Sweeping
 from dataclasses import dataclass, field
 from uuid import uuid4
 
+from engine import EngineError
 from playground.backend import Backend
 from playground.bench import Bench
 from playground.chat import Chat
+from playground.comparison import Comparison
 from playground.settings import Settings
+from playground.sweeping import Sweeping
 
 _MAX_VISITS = 200
 

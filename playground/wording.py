@@ -68,4 +68,6 @@ def duration(seconds: float) -> str:
 
 
 def describe_estimate(replies: int, seconds: float) -> str:
-    return f"{replies:,} {'reply' if replies == 1 else 'replies'}: about {duration(seconds)} if all run to max_new_tokens."
+    return (
+        f"{replies:,} {'reply' if replies == 1 else 'replies'}: about {duration(seconds)} if all run to max_new_tokens."
+    )

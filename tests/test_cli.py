@@ -80,7 +80,3 @@ def test_a_busy_default_port_moves_on_but_a_chosen_one_does_not(monkeypatch):
             assert port < listener.getsockname()[1] < port + 100
         with pytest.raises(InputError, match="Choose another with --port"):
             serve.listen("localhost", port)
-
-
-def test_only_loopback_is_served():
-    assert "other computers" in cli("--host", "0.0.0.0", status=2)

@@ -39,7 +39,7 @@ def test_encodings_and_line_ends(read, encoding, line_end):
         "Search:\n" + "".join(f"\t{line}\n" for line in CLEAN.splitlines()),
         f"---\n# mine\n{CLEAN}top_k:\n---\n",
         f"```yaml\n{CLEAN}```\n",
-        '// mine\n{\n\t"search": {"do_sample": True, “temperature”: "0.75", "max_new_tokens": 2048.0, "chunk_size": 1,},'
+        '// mine\n{\n\t"search": {"do_sample": True, “temperature”: "0.75", "max_new_tokens": 2048.0, "batch_size":1,},'
         '\n\t"system_prompt": "Réponds", stop: \'no\', # last\n}',
     ],
     ids=["case", "hyphens", "tabs", "nbsp", "no-space", "comment", "nested", "documents", "fence", "json"],

@@ -21,8 +21,9 @@ def test_the_worker_gives_the_in_process_reply_and_survives_bad_input(client, ti
 def test_jobs_wait_their_turn_and_are_cancelled_one_by_one(client, tmp_path):
     load(client, scripted_model(tmp_path, "on ", loops=True, slowness=40))
     pid = client.worker.pid
-    running, skipped, waiting = ask(client, max_new_tokens=4000), ask(client), ask(client, max_new_tokens=3)
+    running = ask(client, max_new_tokens=4000)
     first(running, Delta)
+    skipped, waiting = ask(client), ask(client, max_new_tokens=3)
     client.cancel(skipped)
     assert list(skipped) == [Progress(phase="waiting", total=1)]
     client.cancel(running)

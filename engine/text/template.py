@@ -10,30 +10,40 @@ import jinja2
 from jinja2.ext import Extension
 from jinja2.nodes import Node
 from jinja2.parser import Parser
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from engine.errors import InputError
+from engine.text.sandbox import BoundedSandbox, require_small, time_limit
 from engine.textfiles import MAX_CONFIG_BYTES, read_json_object, read_text
 
 
 class ChatTemplate:
     def __init__(self, source: str, named_tokens: Mapping[str, str]) -> None:
-        sandbox = ImmutableSandboxedEnvironment(
+        sandbox = BoundedSandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
         sandbox.filters["tojson"] = lambda value, **style: json.dumps(value, **{"ensure_ascii": False, **style})
         sandbox.globals.update(named_tokens, raise_exception=_refuse, strftime_now=_format_now)
         try:
-            self._template = sandbox.from_string(source)
+            with time_limit():
+                self._template = sandbox.from_string(source)
         except jinja2.TemplateSyntaxError as error:
             raise InputError(
                 f"The model's chat template is broken at line {error.lineno}: {error.message} "
                 "Restore it from the model's source."
             ) from None
+        except (jinja2.TemplateError, RecursionError) as error:
+            raise InputError(
+                f"The model's chat template is unusable: {error}. Restore it from the model's source."
+            ) from None
 
     def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
+        parts, size = [], 0
         try:
-            return self._template.render(messages=messages, add_generation_prompt=True)
+            with time_limit():
+                for part in self._template.generate(messages=messages, add_generation_prompt=True):
+                    parts.append(part)
+                    require_small(size := size + len(part))
+            return "".join(parts)
         except Exception as error:  # A template is a program, and can fail in any way.
             raise InputError(
                 f"The model's chat template refused this chat: {error}. Start a new chat, or use raw mode."

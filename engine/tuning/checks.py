@@ -47,6 +47,8 @@ def _schema_check(schema: object) -> Check:
         except (ValueError, RecursionError):
             return False
         except Unresolvable as error:
-            raise InputError(f"The check's schema refers to {error.ref}, which it does not hold. Copy that in.") from None
+            raise InputError(
+                f"The check's schema refers to {error.ref}, which it does not hold. Copy that in."
+            ) from None
 
     return check

@@ -30,7 +30,9 @@ class Export:
     diff: str = ""
 
 
-def export(kind: str, params: GeneratorParams, folder: ModelFolder | None, prompt_tokens: int = PROMPT_ALLOWANCE) -> Export:
+def export(
+    kind: str, params: GeneratorParams, folder: ModelFolder | None, prompt_tokens: int = PROMPT_ALLOWANCE
+) -> Export:
     """`params` have the model's layer. A config's `max_length` leaves room for a prompt of `prompt_tokens`."""
     if kind == "preset":
         return Export("tuned.yaml", preset_text(chosen_values(params), "Exported from ONNX Playground."))
@@ -48,7 +50,9 @@ def export(kind: str, params: GeneratorParams, folder: ModelFolder | None, promp
     before = read_text(folder.path / CONFIG_NAME, MAX_CONFIG_BYTES)
     after = _with_search(before, {**shipment.search, "max_length": length})
     reason = (
-        f"{prompt_tokens:,} for the prompt plus max_new_tokens" if length < shipment.length_limit else "the limit in force"
+        f"{prompt_tokens:,} for the prompt plus max_new_tokens"
+        if length < shipment.length_limit
+        else "the limit in force"
     )
     note = f"max_length is {length:,}: {reason}. onnxruntime-genai counts prompt and reply together."
     lines = difflib.unified_diff(before.splitlines(), after.splitlines(), CONFIG_NAME, CONFIG_NAME, lineterm="")

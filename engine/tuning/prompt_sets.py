@@ -51,7 +51,9 @@ def _from_json(text: str, source: str) -> list[str]:
         except (ValueError, RecursionError):
             is_list = found[0] == "["
             at = len(text) if is_list else (text + "\n").index("\n", found.start())
-            value = parse_json("\n" * text.count("\n", 0, found.start()) + text[found.start() : at].rstrip(", "), source)
+            value = parse_json(
+                "\n" * text.count("\n", 0, found.start()) + text[found.start() : at].rstrip(", "), source
+            )
         records += [_prompt_in(item, place) for item in (value if isinstance(value, list) else [value])]
     return records
 
@@ -86,7 +88,9 @@ def _from_table(text: str, source: str) -> list[str]:
     header, prompts = table[row], []
     for cells in table[row + 1 :]:
         if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(f"{source}: the row {quote(cells)} has more cells than the header. Put its text in quotes.")
+            raise InputError(
+                f"{source}: the row {quote(cells)} has more cells than the header. Put its text in quotes."
+            )
         prompts += cells[column : column + 1] if cells != header else []
     return prompts
 

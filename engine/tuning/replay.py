@@ -84,7 +84,9 @@ def read_replay(path: Path) -> Replay:
 def _from_json(content: dict[str, Any]) -> Replay:
     # Pictures are only ever the file's own bytes: a text in their place must not be taken for a path.
     prompt = [
-        {**item, "images": [base64.b64decode(data, validate=True) for data in item["images"]]} if isinstance(item, dict) else item
+        {**item, "images": [base64.b64decode(data, validate=True) for data in item["images"]]}
+        if isinstance(item, dict)
+        else item
         for item in content["prompt"]
     ]
     token_ids = tuple(map(int, content["token_ids"]))
@@ -92,7 +94,9 @@ def _from_json(content: dict[str, Any]) -> Replay:
     start = token_ids[: int(content["start_length"])]
     request = replace(request, reply_start=start, already_drawn=int(content["already_drawn"]))
     ending = str(content["text"]), token_ids, str(content["finish_reason"])
-    return Replay(origin_from_json(content["origin"]), request, *ending, scores_from_json(content["scores"]), int(content["row"]))
+    return Replay(
+        origin_from_json(content["origin"]), request, *ending, scores_from_json(content["scores"]), int(content["row"])
+    )
 
 
 def is_folder(source: str) -> bool:
@@ -105,7 +109,13 @@ def params_from_json(values: Mapping[str, object]) -> GeneratorParams:
 
 def origin_from_json(stored: Mapping[str, Any]) -> Origin:
     blank = Origin()
-    return Origin(**{field.name: type(getattr(blank, field.name))(stored[field.name]) for field in fields(blank) if field.name in stored})
+    return Origin(
+        **{
+            field.name: type(getattr(blank, field.name))(stored[field.name])
+            for field in fields(blank)
+            if field.name in stored
+        }
+    )
 
 
 def scores_to_json(scores: Mapping[int, Scored]) -> list[Any]:

@@ -29,7 +29,9 @@ def read_sweep_file(path: Path) -> SweepFile:
     given: dict[str, Any] = {}
     for name, value, place in read_entries(read_text(path, MAX_PROMPT_FILE_BYTES), path):
         if squash(name) not in _KEYS:
-            raise InputError(f"{place}: a sweep has no {quote(name)}.{suggest(name, _KEYS)} Its keys are {', '.join(_KEYS)}.")
+            raise InputError(
+                f"{place}: a sweep has no {quote(name)}.{suggest(name, _KEYS)} Its keys are {', '.join(_KEYS)}."
+            )
         if squash(name) in ("set", "vary", "check") and not isinstance(value, dict):
             raise InputError(f"{place}: {name} needs indented `name: value` lines under it.")
         if given.setdefault(squash(name), value) != value:
@@ -45,7 +47,11 @@ def read_sweep_file(path: Path) -> SweepFile:
         sweep = Sweep(
             GeneratorParams(beside(given.get("preset", DEFAULT_PRESET))).replace(**given.get("set", {})),
             read_axes(list(given.get("vary", {}).items())),
-            tuple(tidy_prompts(list(map(str, prompts))) if isinstance(prompts, list) else read_prompts(Path(beside(prompts)))),
+            tuple(
+                tidy_prompts(list(map(str, prompts)))
+                if isinstance(prompts, list)
+                else read_prompts(Path(beside(prompts)))
+            ),
             read_seeds(given.get("seeds", 1)),
             make_check(*checks[0]) if checks else None,
         )

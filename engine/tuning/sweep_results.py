@@ -53,7 +53,9 @@ SCORES: Mapping[str, Score] = MappingProxyType(
         "length": Score("Length", ".0f", lambda results: [len(item.token_ids) for item in results]),
         "variety": Score("Variety across seeds", ".0%", _variety),
         "mean_logprob": Score("Mean log-probability", ".2f", lambda results: [item.mean_logprob for item in results]),
-        "check": Score("Your check", ".0%", lambda results: [item.passed for item in results if item.passed is not None]),
+        "check": Score(
+            "Your check", ".0%", lambda results: [item.passed for item in results if item.passed is not None]
+        ),
     }
 )
 
@@ -103,4 +105,6 @@ def _record(sweep: Sweep, result: Result) -> dict[str, Any]:
 def _inert_in_spreadsheets(value: object) -> object:
     """An apostrophe goes before text that would be taken for a formula, a number or a date."""
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, tuple | dict) else value
-    return f"'{text}" if isinstance(text, str) and re.match(r"\s*[=+\-@＝＋－＠]|[\t\r]|[\d\s.,:/%eE+-]+$", text) else text
+    return (
+        f"'{text}" if isinstance(text, str) and re.match(r"\s*[=+\-@＝＋－＠]|[\t\r]|[\d\s.,:/%eE+-]+$", text) else text
+    )

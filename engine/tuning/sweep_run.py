@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from engine.errors import InputError
-from engine.events import Delta, Finished, Notice, Progress
+from engine.events import Finished, Notice, Progress
 from engine.params import GeneratorParams
 from engine.recording import Recording, Scored
 from engine.request import Message, Request

@@ -39,7 +39,7 @@ pillow_heif.register_heif_opener()
 class Picture:
     """The file's own bytes, known by their hash. `size` is the upright width and height."""
 
-    name: str
+    name: str = field(compare=False)
     digest: str
     size: tuple[int, int]
     data: bytes = field(repr=False)

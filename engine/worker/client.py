@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from engine.errors import EngineError, InputError
 from engine.events import Progress
 from engine.request import Interrupted, LoadOptions, Request
+from engine.worker.fair_queue import FairQueue
 from engine.worker.job import Job, Opening
 from engine.worker.process import Patience, Worker
 from engine.worker.protocol import Query
@@ -31,7 +31,7 @@ class WorkerClient:
         self.supervisor = Supervisor(patience)
         self._on_opened = on_opened
         self._patience = patience
-        self._queue: deque[_Task] = deque()
+        self._queue = FairQueue[_Task]()
         self._running: _Task | None = None
         self._changed = threading.Condition()
         self._closed = False
@@ -76,6 +76,7 @@ class WorkerClient:
             self.supervisor.model = None
 
     def submit(self, request: Request | Query, owner: object = None) -> Job:
+        """Owners take turns."""
         job = Job()
 
         def work() -> None:
@@ -85,24 +86,25 @@ class WorkerClient:
                 self.supervisor.answer(request, job)
 
         with self._changed:
-            if ahead := len(self._queue) + (self._running is not None):
-                job.emit(Progress(phase="waiting", total=ahead))
-            self._queue.append(_Task(job, work))
+            self._queue.require_room(owner)
+            self._queue.add(owner, _Task(job, work))
+            self._tell_places()
             self._changed.notify()
         return job
 
     def cancel(self, job: Job) -> None:
         job.cancelled.set()
         with self._changed:
-            for task in [task for task in self._queue if task.asker is job]:
+            for task in [task for task in self._queue.in_order() if task.asker is job]:
                 self._queue.remove(task)
                 job.end()
+                self._tell_places()
 
     def close(self) -> None:
         self.cancel_opening()
         with self._changed:
             self._closed = True
-            for task in filter(None, (self._running, *self._queue)):
+            for task in filter(None, (self._running, *self._queue.in_order())):
                 task.asker.cancelled.set()
             self._changed.notify()
         self._thread.join()
@@ -126,7 +128,7 @@ class WorkerClient:
                 if self._closed:
                     raise Interrupted
                 opening.emit(Progress(phase="waiting"))
-                self._queue.append(_Task(opening, swap))
+                self._queue.add(opening, _Task(opening, swap))
                 self._changed.notify()
         except Exception as failure:
             worker.kill()
@@ -147,8 +149,15 @@ class WorkerClient:
     def _next_task(self) -> _Task | None:
         with self._changed:
             self._changed.wait_for(lambda: self._queue or self._closed)
-            self._running = self._queue.popleft() if self._queue else None
+            self._running = self._queue.pop() if self._queue else None
+            self._tell_places()
             return self._running
+
+    def _tell_places(self) -> None:
+        for ahead, task in enumerate(self._queue.in_order(), self._running is not None):
+            if isinstance(task.asker, Job) and ahead and ahead != task.asker.ahead:
+                task.asker.ahead = ahead
+                task.asker.emit(Progress(phase="waiting", total=ahead))
 
 
 def _as_error(failure: Exception) -> EngineError | None:

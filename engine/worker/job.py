@@ -17,6 +17,7 @@ class Job:
     def __init__(self) -> None:
         self.cancelled = threading.Event()
         self.result: Any = None
+        self.ahead = 0
         self._events: queue.SimpleQueue[AnyEvent | EngineError | None] = queue.SimpleQueue()
 
     def emit(self, event: AnyEvent) -> None:
@@ -24,6 +25,14 @@ class Job:
 
     def end(self, error: EngineError | None = None) -> None:
         self._events.put(error)
+
+    def poll(self) -> Iterator[AnyEvent | None]:
+        """The events that have come, without waiting for more. None is the end."""
+        while not self._events.empty():
+            item = self._events.get()
+            if isinstance(item, EngineError):
+                raise item
+            yield item
 
     def __iter__(self) -> Iterator[AnyEvent]:
         while True:

@@ -9,12 +9,11 @@ from typing import Any
 from engine import Delta, Finished, InputError, Notice, Progress, Started
 from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.model import Prompt, make_request
-from engine.storage import user_path, write_whole
 from engine.recording import Recording, Scored
+from engine.storage import user_path, write_whole
+from engine.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
 from engine.tuning.batches import single
 from engine.tuning.replay import RIVALS, Replay, replay_text
-from engine.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
-from engine.worker.client import WorkerClient
 from playground.commands import shared
 from playground.wording import count, describe_ending
 

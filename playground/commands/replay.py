@@ -27,7 +27,9 @@ def run(arguments: argparse.Namespace) -> None:
     replay = read_replay(arguments.file)
     then = replay.origin
     model_name = _model_of(then) if arguments.model is None else arguments.model
-    options = shared.with_load_flags(arguments, LoadOptions(model_name, then.provider, precision=then.precision, fallback=False))
+    options = shared.with_load_flags(
+        arguments, LoadOptions(model_name, then.provider, precision=then.precision, fallback=False)
+    )
     with shared.opened(options) as (client, model):
         events = list(client.submit(replace(replay.request_again(), check_memory=options.check_memory)))
     now = asdict(model.origin)
@@ -38,7 +40,10 @@ def run(arguments: argparse.Namespace) -> None:
     if (token_ids[: len(replay.token_ids)] if replay.finish_reason == "cancelled" else token_ids) == replay.token_ids:
         print("same")
         return
-    at, tokenizer = common_length(replay.token_ids, token_ids), Tokenizer(model.folder.tokenizer_folder / "tokenizer.json")
+    at, tokenizer = (
+        common_length(replay.token_ids, token_ids),
+        Tokenizer(model.folder.tokenizer_folder / "tokenizer.json"),
+    )
     print(f"differs at token {at + 1}, after {tokenizer.decode(token_ids[:at])[-60:]!r}")
     scores = {event.position: event for event in events if isinstance(event, Scored) and event.row == replay.row}
     for label, score in (("file", replay.scores.get(at)), ("now ", scores.get(at))):

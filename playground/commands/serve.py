@@ -2,7 +2,7 @@
 
 import argparse
 import errno
-import ipaddress
+import os
 import socket
 
 from engine import InputError
@@ -13,35 +13,47 @@ from playground.commands import shared
 
 DEFAULT_PORT = 7860
 _PORTS_TO_TRY = 100
+_PASSWORD_VARIABLE = "ONNX_PLAYGROUND_PASSWORD"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
     shared.add_load_flags(parser)
     shared.add_preset_flag(parser)
-    parser.add_argument("--host", metavar="H", default="127.0.0.1", help="a loopback address; default: %(default)s")
+    parser.add_argument(
+        "--host", metavar="H", default="127.0.0.1", help="any other needs a password; default: %(default)s"
+    )
+    parser.add_argument("--password", metavar="TEXT", help=f"for the page and the API; safer in {_PASSWORD_VARIABLE}")
     parser.add_argument("--port", metavar="N", type=int, help=f"default: the first free one from {DEFAULT_PORT}")
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser window")
 
 
 def run(arguments: argparse.Namespace) -> None:
     from engine.folders.locate import parse_source
+    from playground.guard import Access, is_loopback
     from playground.recents import recent_models, remember
 
+    access = Access(arguments.host.strip("[]"), arguments.password or os.environ.get(_PASSWORD_VARIABLE, ""))
+    if not is_loopback(access.host) and not access.password.strip():
+        raise InputError(
+            f"--host {arguments.host} would let other computers use this one's models and folders. "
+            f"Set a password with --password or in {_PASSWORD_VARIABLE}."
+        )
     preset = load_preset(arguments.preset)
     if arguments.model is not None:
         parse_source(arguments.model)
     options = shared.read_load_options(arguments, next(iter(recent_models()), DEFAULT_MODEL))
-    with listen(arguments.host, arguments.port) as listener, WorkerClient(on_opened=remember) as client:
+    with listen(access.host, arguments.port) as listener, WorkerClient(on_opened=remember) as client:
         client.open(options)
         # Gradio takes seconds to import, and the model loads meanwhile.
+        from playground.backend import Backend
         from playground.server import serve
 
-        serve(client, preset, listener, open_browser=not arguments.no_browser)
+        serve(Backend(client, preset), access, listener, open_browser=not arguments.no_browser)
 
 
 def listen(host: str, port: int | None) -> socket.socket:
-    address = _loopback_address(host)
+    address = "127.0.0.1" if host.lower() == "localhost" else host
     if port is not None and not 0 <= port <= 65535:
         raise InputError(f"--port {port} is out of range. Use 1 to 65535, or 0 for any free port.")
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -50,17 +62,6 @@ def listen(host: str, port: int | None) -> socket.socket:
             return socket.create_server((address, candidate), family=family)
         except OSError as error:
             cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-    raise InputError(f"Cannot listen on port {candidate} of {host}: {cause}. Choose another with --port.")
-
-
-def _loopback_address(host: str) -> str:
-    address = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
-    try:
-        if ipaddress.ip_address(address).is_loopback:
-            return address
-    except ValueError:
-        pass
     raise InputError(
-        f"--host {host} would let other computers use this one's models and folders. "
-        "Use 127.0.0.1, and an SSH tunnel to reach it from elsewhere."
+        f"Cannot listen on port {candidate} of {host}: {cause}. Choose another with --port, or check --host."
     )

@@ -14,8 +14,8 @@ from engine.presets import DEFAULT_PRESET
 from engine.request import PROVIDERS, LoadOptions
 from engine.spelling import read_bytes
 from engine.worker.client import WorkerClient
-from engine.worker.supervisor import LoadedModel
 from engine.worker.job import Opening
+from engine.worker.supervisor import LoadedModel
 from playground.wording import describe_progress
 
 

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 

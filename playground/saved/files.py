@@ -52,7 +52,9 @@ def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
     if ids_only:
         if reply.prompt is None or reply.prompt.ids.min() < 0:
             raise InputError("This prompt cannot be given as token ids. Save the usual replay file.")
-        request = replace(request, rows=(params.replace(system_prompt=""),), messages=(), input_ids=tuple(reply.prompt.ids.tolist()))
+        request = replace(
+            request, rows=(params.replace(system_prompt=""),), messages=(), input_ids=tuple(reply.prompt.ids.tolist())
+        )
     row = finished.row if finished and params.num_beams > 1 else 0
     ending = finished.finish_reason if finished else "cancelled"
     return replay_text(Replay(reply.origin, request, reply.text, reply.token_ids, ending, reply.scores, row))

@@ -19,7 +19,9 @@ FORMAT = 1
 _TITLE_LENGTH = 80
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS chats (key TEXT PRIMARY KEY, title TEXT, seed INTEGER, last INTEGER, changed REAL, tab TEXT);
+    CREATE TABLE IF NOT EXISTS chats (
+        key TEXT PRIMARY KEY, title TEXT, seed INTEGER, last INTEGER, changed REAL, tab TEXT
+    );
     CREATE TABLE IF NOT EXISTS turns (
         chat TEXT REFERENCES chats ON DELETE CASCADE, number INTEGER, parent INTEGER, searched TEXT, content TEXT,
         PRIMARY KEY (chat, number)
@@ -54,7 +56,10 @@ class Library:
             if not database.execute("UPDATE chats SET seed=?, last=?, changed=?, tab=? WHERE key=?", row).rowcount:
                 turns = list(conversation.turns)
                 title = next((turn.text for turn in turns if turn.text.strip()), "A picture")
-                database.execute("INSERT INTO chats (seed, last, changed, tab, key, title) VALUES (?,?,?,?,?,?)", (*row, _as_title(title)))
+                database.execute(
+                    "INSERT INTO chats (seed, last, changed, tab, key, title) VALUES (?,?,?,?,?,?)",
+                    (*row, _as_title(title)),
+                )
             for each in turns:
                 _write_turn(database, key, each)
 
@@ -68,13 +73,16 @@ class Library:
             database.execute("UPDATE chats SET last=:last WHERE key=:key", names)
             unused = "NOT EXISTS (SELECT 1 FROM turns WHERE chat=:key AND instr(content, digest))"
             database.execute(f"DELETE FROM pictures WHERE chat=:key AND {unused}", names)
-            database.execute("DELETE FROM chats WHERE key=:key AND NOT EXISTS (SELECT 1 FROM turns WHERE chat=:key)", names)
+            database.execute(
+                "DELETE FROM chats WHERE key=:key AND NOT EXISTS (SELECT 1 FROM turns WHERE chat=:key)", names
+            )
 
     def listing(self, search: str = "") -> list[Listed]:
         """Newest first. Each word of `search` must be in the title, a message or a reply."""
         words = _storable(search).casefold().split()[:20]
         found = "(instr(folded(title), ?) OR EXISTS (SELECT 1 FROM turns WHERE chat=key AND instr(searched, ?)))"
-        query = f"SELECT key, title, changed FROM chats WHERE {' AND '.join([found] * len(words) or ['1'])} ORDER BY changed DESC"
+        matches = " AND ".join(["1", *[found] * len(words)])
+        query = f"SELECT key, title, changed FROM chats WHERE {matches} ORDER BY changed DESC"
         with self._transaction() as database:
             return [Listed(*row) for row in database.execute(query, [word for word in words for _ in range(2)])]
 
@@ -87,7 +95,9 @@ class Library:
     def load(self, key: str) -> Conversation:
         with self._transaction() as database:
             chat = database.execute("SELECT seed, last FROM chats WHERE key=?", [key]).fetchone()
-            rows = database.execute("SELECT number, parent, content FROM turns WHERE chat=? ORDER BY number", [key]).fetchall()
+            rows = database.execute(
+                "SELECT number, parent, content FROM turns WHERE chat=? ORDER BY number", [key]
+            ).fetchall()
             stored = database.execute("SELECT digest, width, height, thumbnail, data FROM pictures WHERE chat=?", [key])
             pictures = {digest: rest for digest, *rest in stored}
         if chat is None:
@@ -98,7 +108,9 @@ class Library:
             for name, digest in content["pictures"]:
                 width, height, thumbnail, data = pictures[digest]
                 attachments.append(Attachment(Picture(name, digest, (width, height), data), thumbnail))
-            turn = turns[number] = Turn(number, turns.get(parent), content["text"], tuple(attachments), reply_from_json(content["reply"]))
+            turn = turns[number] = Turn(
+                number, turns.get(parent), content["text"], tuple(attachments), reply_from_json(content["reply"])
+            )
             if turn.parent:
                 turn.parent.last_visited_child = turn
         conversation = Conversation(key, chat[0], list(turns.values()))

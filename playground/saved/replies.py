@@ -35,7 +35,9 @@ def reply_from_json(stored: dict[str, Any]) -> Reply:
         shared |= {"text": reply.text, "token_ids": reply.token_ids}
         reply.finished = stored["finished"] and Finished(**shared, **stored["finished"])
     if beams := stored["beams"]:
-        reply.beams = [Beams(*(tuple(Hypothesis(**_with_tuples(beam)) for beam in beams[key]) for key in ("open", "ended")))]
+        reply.beams = [
+            Beams(*(tuple(Hypothesis(**_with_tuples(beam)) for beam in beams[key]) for key in ("open", "ended")))
+        ]
     return reply
 
 

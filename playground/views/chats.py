@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date
-from html import escape
 
 from playground.saved.library import Listed
 from playground.views.parts import button

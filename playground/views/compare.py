@@ -21,7 +21,10 @@ from playground.wording import percent
 def side_by_side(sides: Sequence[Side], tokenizer_at: Callable[[Path], Tokenizer]) -> str:
     tokenizers = [tokenizer_at(side.reply.prompt.tokenizer_file) if side.reply.prompt else None for side in sides]
     # Compared as text, since two models may not share their ids.
-    texts = [pieces(side.reply.token_ids, tokenizer) if tokenizer else [] for side, tokenizer in zip(sides, tokenizers, strict=True)]
+    texts = [
+        pieces(side.reply.token_ids, tokenizer) if tokenizer else []
+        for side, tokenizer in zip(sides, tokenizers, strict=True)
+    ]
     splits = [_split(sides[0].reply, texts[0], side.reply, text) for side, text in zip(sides, texts, strict=True)]
     splits[0] = min((split for split in splits[1:] if split is not None), default=None)
     columns = []
@@ -49,7 +52,8 @@ def _column(side: Side, text: list[str], split: int | None) -> str:
     if split is not None:
         start = len("".join(text[:split]))
         end = start + len("".join(text[split : split + 1]))
-        body = f"{escape(reply.text[:start])}<mark>{escape(reply.text[start:end]) or '⟨end⟩'}</mark>{escape(reply.text[end:])}"
+        before, marked, after = map(escape, (reply.text[:start], reply.text[start:end], reply.text[end:]))
+        body = f"{before}<mark>{marked or '⟨end⟩'}</mark>{after}"
     running, progress = reply.running and not reply.finished, reply.progress
     status = (progress_bar(progress) if progress else "") if running else figures(reply) if reply.started else ""
     return (
@@ -63,7 +67,8 @@ def _column(side: Side, text: list[str], split: int | None) -> str:
 def _rivals(score: Scored, tokenizer: Tokenizer) -> str:
     rows = "".join(
         f'<div class="pg-candidate pg-rival"><span>{token_name(token_id, tokenizer)}</span>'
-        f'<span><i class="{"final" if token_id == score.token_id else "raw"}" style="width:{math.exp(logprob):.1%}"></i></span>'
+        f'<span><i class="{"final" if token_id == score.token_id else "raw"}" '
+        f'style="width:{math.exp(logprob):.1%}"></i></span>'
         f"<span>{percent(math.exp(logprob))}</span></div>"
         for token_id, logprob in (dict(score.rivals) | {score.token_id: score.logprob}).items()
     )
@@ -72,7 +77,9 @@ def _rivals(score: Scored, tokenizer: Tokenizer) -> str:
 
 def _explanation(first: Side, side: Side, split: int) -> str:
     one, other = first.reply, side.reply
-    is_comparable = one.params == other.params and one.token_ids[:split] == other.token_ids[:split] and split in one.scores
+    is_comparable = (
+        one.params == other.params and one.token_ids[:split] == other.token_ids[:split] and split in one.scores
+    )
     if side.load == first.load or not is_comparable:
         return ""
     return f'<p class="pg-aside">{explain_split(one.scores[split], other.scores[split])}</p>'

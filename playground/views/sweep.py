@@ -11,6 +11,7 @@ from playground.views.parts import button, shorten
 from playground.wording import count
 
 _REPLIES_SHOWN = 60
+_HINT = "Click a cell to read its replies, and again to adopt its settings."
 
 
 def heat_map(sweep: Sweep, results: Sequence[Result], name: str, picked: int | None) -> str:
@@ -29,7 +30,8 @@ def heat_map(sweep: Sweep, results: Sequence[Result], name: str, picked: int | N
         )
     (across, columns), *others = reversed(list(sweep.axes.items()))
     down, rows = others[0] if others else ("", [None])
-    table = f'<tr><td></td><th colspan="{len(columns)}">{across}</th></tr><tr><th>{down}</th>{"".join(map(_heading, columns))}</tr>'
+    table = f'<tr><td></td><th colspan="{len(columns)}">{across}</th></tr>'
+    table += f"<tr><th>{down}</th>{''.join(map(_heading, columns))}</tr>"
     for index, value in enumerate(rows):
         table += f"<tr>{_heading(value)}{''.join(boxes[index * len(columns) : (index + 1) * len(columns)])}</tr>"
     choices = "".join(
@@ -40,7 +42,7 @@ def heat_map(sweep: Sweep, results: Sequence[Result], name: str, picked: int | N
     files = button("Save CSV", "download", "sweep.csv") + button("Save JSON Lines", "download", "sweep.jsonl")
     return (
         f'<div class="pg-actions">{choices}</div><div class="pg-heat"><table>{table}</table></div>'
-        f'<div class="pg-actions"><span class="pg-aside">Click a cell to read its replies, and again to adopt its settings.</span>{files}</div>'
+        f'<div class="pg-actions"><span class="pg-aside">{_HINT}</span>{files}</div>'
     )
 
 
@@ -49,13 +51,23 @@ def cell_replies(sweep: Sweep, results: Sequence[Result], picked: int) -> str:
     own = sorted((result for result in results if result.cell == cell), key=lambda result: (result.prompt, result.seed))
     scores = " · ".join(f"{about.label} {show_score(name, score(name, own))}" for name, about in SCORES.items())
     adopt = button("Adopt these settings", "pick-cell", picked, kind="primary")
-    html = f'<div class="pg-line"><strong>{escape(_settings(sweep, cell))}</strong>{adopt}</div><div class="pg-figures">{scores}</div>'
+    html = f'<div class="pg-line"><strong>{escape(_settings(sweep, cell))}</strong>{adopt}</div>'
+    html += f'<div class="pg-figures">{scores}</div>'
     for result in own[:_REPLIES_SHOWN]:
-        facts = [shorten(sweep.prompts[result.prompt], 70), f"seed {result.seed}", count(len(result.token_ids), "token")]
+        facts = [
+            shorten(sweep.prompts[result.prompt], 70),
+            f"seed {result.seed}",
+            count(len(result.token_ids), "token"),
+        ]
         facts += ["loops"] * loops(result.token_ids) + ["cut"] * (result.finish_reason not in ("eos", "stop"))
         facts += [] if result.passed is None else ["passes" if result.passed else "fails the check"]
-        html += f'<div class="pg-result"><div class="pg-figures">{escape(" · ".join(facts))}</div><div class="pg-typed">{escape(result.text)}</div></div>'
-    more = f'<p class="pg-aside">The other {len(own) - _REPLIES_SHOWN} are in the saved files.</p>' if own[_REPLIES_SHOWN:] else ""
+        html += f'<div class="pg-result"><div class="pg-figures">{escape(" · ".join(facts))}</div>'
+        html += f'<div class="pg-typed">{escape(result.text)}</div></div>'
+    more = (
+        f'<p class="pg-aside">The other {len(own) - _REPLIES_SHOWN} are in the saved files.</p>'
+        if own[_REPLIES_SHOWN:]
+        else ""
+    )
     return f'<section class="pg-card">{html}{more}</section>'
 
 

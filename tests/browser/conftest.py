@@ -1,7 +1,8 @@
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.browser.driver import App, Tab
+from tests.browser.driver import Tab
+from tests.support.app import App
 from tests.support.needs import chromium
 from tests.support.scripted import scripted_model
 

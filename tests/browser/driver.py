@@ -1,39 +1,10 @@
-"""The real app in a process of its own, and a person's moves on its page."""
+"""A person's moves on the page."""
 
-import re
-import subprocess
-import sys
-import tempfile
-
-import psutil
 from playwright.sync_api import expect
 
 from engine.options import OPTIONS
-from run import ROOT
 
 expect.set_options(timeout=60_000)
-
-
-class App:
-    def __init__(self, *arguments):
-        self._log = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115 - closed in end()
-        command = [sys.executable, ROOT / "app.py", "--no-browser", "--port", "0", *map(str, arguments)]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=self._log, text=True)
-        announced = re.search(r"http://\S+", self.process.stdout.readline())
-        assert announced, self.end()
-        self.url = announced[0]
-
-    def workers(self):
-        children = psutil.Process(self.process.pid).children(recursive=True)
-        return [child for child in children if child.status() != "zombie" and "spawn_main" in " ".join(child.cmdline())]
-
-    def end(self):
-        """Returns what the app wrote to stderr."""
-        self.process.kill()
-        self.process.communicate()
-        with self._log:
-            self._log.seek(0)
-            return self._log.read()
 
 
 class Tab:
@@ -92,6 +63,11 @@ class Tab:
         self.unfold(OPTIONS[option].group)
         (self.page.locator(f"#{option} input[type=range]") if slider else self.field(option)).fill(str(value))
         expect(self.note(option)).to_contain_text("set by you")
+
+    def download(self, name):
+        with self.page.expect_download() as download:
+            self.press(name)
+        return download.value.path()
 
     def choose(self, dropdown, option):
         self.page.locator(f"#{dropdown} input").click()

@@ -1,8 +1,5 @@
 import re
-import urllib.error
-import urllib.request
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.scenes import disc
@@ -140,9 +137,3 @@ def test_pictures_by_upload_paste_and_drop(start_app, open_tab, tiny_vision, tin
     tab.press("Open")
     tab.ready("textCPU").ask("And now?")
     expect(tab.messages.first).to_contain_text("cannot see these pictures")
-
-
-@pytest.mark.parametrize("header", [{"Host": "elsewhere.example"}, {"Origin": "http://elsewhere.example"}])
-def test_other_sites_are_refused(looping_app, header):
-    with pytest.raises(urllib.error.HTTPError, match="403"):
-        urllib.request.urlopen(urllib.request.Request(looping_app.url, headers=header))

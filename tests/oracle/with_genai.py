@@ -2,6 +2,10 @@
 
 import jobs  # isort: skip - turns telemetry off before the runtime is imported
 
+import contextlib
+import io
+import sys
+
 import numpy as np
 import onnxruntime_genai as og
 
@@ -13,6 +17,21 @@ def greedy(folder, ids, count, search=None):
     generator = og.Generator(model, params)
     generator.append_tokens(ids)
     return _finish(generator, len(ids))
+
+
+def as_configured(folder, ids):
+    model = og.Model(folder)
+    generator = og.Generator(model, og.GeneratorParams(model))
+    generator.append_tokens(ids)
+    return _finish(generator, len(ids))
+
+
+def run_program(text, question):
+    """What an exported program prints, and the ids of its prompt and reply."""
+    sys.argv, names = ["tuned.py", question], {}
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        exec(text, names)
+    return {"printed": out.getvalue(), "ids": names["generator"].get_sequence(0).tolist()}
 
 
 def beams(folder, ids, count, search):

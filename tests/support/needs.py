@@ -29,12 +29,16 @@ def chromium():
     return path
 
 
-def oracle(script, *jobs, overlay=None):
-    """Runs a script of tests/oracle on some jobs, each a function's name and its arguments."""
+def oracle_python():
     python = python_in(TOOLS / "oracle")
     need(python.exists(), "needs the oracles: python run.py test --full")
+    return python
+
+
+def oracle(script, *jobs, overlay=None):
+    """Runs a script of tests/oracle on some jobs, each a function's name and its arguments."""
     result = subprocess.run(
-        [python, ROOT / "tests" / "oracle" / f"{script}.py"],
+        [oracle_python(), ROOT / "tests" / "oracle" / f"{script}.py"],
         input=json.dumps(jobs, default=lambda value: str(value) if isinstance(value, Path) else value.tolist()),
         capture_output=True,
         text=True,

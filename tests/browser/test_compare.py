@@ -1,0 +1,101 @@
+import json
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.running import cli
+from tests.support.scripted import scripted_model
+
+
+def test_job_a_from_a_loop_to_a_config_for_the_users_app(start_app, open_tab, tmp_path):
+    folder = scripted_model(
+        tmp_path / "model", "round and ", loops=True, search={"do_sample": True, "top_k": 20, "min_p": 0.01}
+    )
+    tab = open_tab(start_app("--model", folder, "--preset", "model-default")).ready()
+    page = tab.page
+    tab.set("max_new_tokens", 60)
+    tab.set("dry_multiplier", 0.001)
+    tab.press("Why is the sky blue?")
+    expect(page.locator("#bench-reply")).to_contain_text("cut at max_new_tokens")
+    expect(page.locator(".pg-strip .again").first).to_be_visible()
+    expect(page.locator("#bench-chart")).to_contain_text("end token")
+    page.get_by_label("Only what onnxruntime-genai can run").check()
+    expect(page.locator("#dry_multiplier")).to_be_hidden()
+    expect(page.locator("#repetition_penalty")).to_be_visible()
+
+    tab.go("Compare")
+    tab.go("Sweep")
+    (tmp_path / "prompts.csv").write_text("Test set;\nid;prompt\n" + "".join(f"{n};Prompt {n}\n" for n in range(5)))
+    page.locator("#prompt-file input[type=file]").set_input_files(tmp_path / "prompts.csv")
+    page.get_by_label("Column values").fill("1, 100")
+    page.get_by_label("Seeds").fill("5")
+    expect(page.locator("#sweep-estimate")).to_contain_text(re.compile(r"150 replies: about \d+"))
+    tab.press("Run sweep")
+    expect(page.locator("#sweep-status")).to_contain_text("150 of 150 replies are done")
+    cells = page.locator(".pg-cell")
+    expect(cells).to_have_text(["100%25 of 25", "0%25 of 25"] * 3)
+    assert len(tab.download("Save JSON Lines").read_text().splitlines()) == 150
+    cells.nth(3).click()
+    expect(page.locator(".pg-result")).to_have_count(25)
+    cells.nth(3).click()
+    expect(page.locator("#cell")).to_contain_text("Adopted")
+
+    tab.go("Config")
+    expect(tab.field("repetition_penalty")).to_have_value("100")
+    tab.press("Export")
+    dialog = page.get_by_role("dialog")
+    expect(dialog.locator(".added", has_text="repetition_penalty")).to_be_visible()
+    expect(dialog).to_contain_text("max_length is 1,084")
+    search = json.loads(tab.download("Save genai_config.json").read_text())["search"]
+    assert (search["repetition_penalty"], search["temperature"], "min_p" in search) == (100, 0.7, False)
+    dialog.get_by_text("C#", exact=True).click()
+    expect(dialog.locator("pre:visible")).to_contain_text('SetSearchOption("repetition_penalty", 100.0)')
+    page.keyboard.press("Escape")
+    expect(dialog).to_be_hidden()
+    tab.press("Export")
+    expect(dialog).to_be_visible()
+
+
+def test_sides_stream_on_one_seed_with_the_first_difference_marked(looping_app, open_tab):
+    tab = open_tab(looping_app).ready()
+    tab.set("max_new_tokens", 13)
+    tab.go("Compare")
+    tab.choose("side-2", "my settings")
+    tab.page.get_by_label("Changes 2").fill("logit_bias=w=ban")
+    tab.page.locator("#compare-prompt textarea").fill("Count")
+    tab.page.keyboard.press("Enter")
+    sides = tab.page.locator(".pg-sides section")
+    expect(sides.last).to_contain_text("cut at max_new_tokens")
+    expect(sides.first.locator("mark")).to_have_text("w")
+    expect(sides.last).to_contain_text("own odds at token 6")
+    assert len(set(re.findall(r"seed \d+", " ".join(sides.all_inner_texts())))) == 1
+
+
+def test_chats_survive_a_kill_and_are_searched_renamed_exported_and_deleted(start_app, open_tab, tmp_path):
+    folder = scripted_model(tmp_path / "model", "Noted.")
+    app = start_app("--model", folder)
+    tab = open_tab(app).ready()
+    tab.ask("About <b>herons</b>")
+    tab.press("New chat")
+    expect(tab.messages).to_have_count(0)
+    tab.ask("About cranes")
+    app.process.kill()
+    tab.page.close()
+
+    tab = open_tab(start_app("--model", folder)).ready()
+    chats = tab.page.locator(".pg-chats .chat")
+    expect(chats).to_have_text(["About cranes", "About <b>herons</b>"])
+    tab.page.get_by_label("Search chats").fill("HERON")
+    expect(chats).to_have_count(1)
+    chats.click()
+    expect(tab.replies).to_have_text("Noted.")
+    tab.page.on("dialog", lambda dialog: dialog.accept("Birds"))
+    tab.press("Rename")
+    expect(chats).to_have_text("Birds")
+    assert tab.download("Markdown").read_text().startswith("# Birds")
+    assert cli("replay", tab.download("Replay file")) == "same\n"
+    tab.press("Tune")
+    expect(tab.page.locator("#bench-verdict")).to_contain_text("the same reply")
+    tab.go("Chat")
+    tab.press("Delete this chat")
+    expect(chats).to_have_count(0)

@@ -1,0 +1,22 @@
+"""Chats for ever with the app's own parts, and prints each reply once the page would show it as finished."""
+
+import json
+import sys
+import time
+
+from engine.presets import load_preset
+from engine.worker.client import WorkerClient
+from playground.backend import Backend
+from playground.visits import Visits
+from tests.support.running import load
+
+if __name__ == "__main__":
+    with WorkerClient() as client:
+        load(client, sys.argv[1])
+        visit = Visits(Backend(client, load_preset("creative")))["tab"]
+        visit.settings.set("max_new_tokens", 8)
+        while True:
+            turn = visit.chat.begin(None, "Hello", ())
+            while turn.reply.running:
+                time.sleep(0.001)
+            print(json.dumps([visit.chat.conversation.key, turn.number, turn.reply.token_ids]), flush=True)

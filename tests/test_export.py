@@ -1,0 +1,97 @@
+import json
+import shutil
+
+import pytest
+
+from engine import GeneratorParams, InputError, Model
+from engine.folders.genai import read_genai_folder
+from engine.presets import load_preset, preset_files
+from engine.tuning.export import export
+from tests.support import tiny
+from tests.support.needs import oracle
+from tests.support.real import SMOL_135M
+from tests.support.running import cli, reply
+
+QUESTION = "Name a colour."
+AWKWARD = 'Say "hi" \\n {x} \'\'\' """ é\nOK'
+
+
+def exported(kind, path, preset, prompt_tokens=5, **overrides):
+    folder = read_genai_folder(path, path.name)
+    return export(kind, folder.under(GeneratorParams(preset, **overrides)), folder, prompt_tokens)
+
+
+def test_every_exported_config_loads_in_genai_and_gives_our_tokens_unless_sampled(tmp_path):
+    source, ids = tiny.tiny_model(tmp_path / "model", eos_token_id=tiny.END), [5, 9, 200, 31, 7]
+    slips = {"Top_K": "1", "min_p": 0.1, "typo": 3, "past_present_share_buffer": "True"}
+    tiny.edit_json(source / "genai_config.json", lambda config: config["search"].update(slips))
+    exact = [("precise", {"repetition_penalty": 1.4, "no_repeat_ngram_size": 2}), ("beam", {"length_penalty": 2})]
+    cases = [*exact, *((name, {}) for name in preset_files()), ("creative", {"top_k": 9999, "random_seed": 2**40})]
+    jobs = []
+    for index, (preset, overrides) in enumerate(cases):
+        folder = shutil.copytree(source, tmp_path / str(index))
+        (folder / "genai_config.json").write_text(
+            exported("genai-config", source, preset, max_new_tokens=20, **overrides).text
+        )
+        jobs.append(("as_configured", {"folder": folder, "ids": ids}))
+    ours = [
+        list(reply(Model(source), ids, preset, max_new_tokens=20, **options).token_ids) for preset, options in exact
+    ]
+    assert oracle("with_genai", *jobs)[:2] == ours
+
+
+def test_the_exported_python_runs_in_genai_and_gives_our_tokens(converted):
+    folder = converted(SMOL_135M, "fp32")
+    cases = [
+        ("precise", {"system_prompt": AWKWARD}),
+        ("beam", {}),
+        ("creative", {}),
+        ("precise", {"regex": "(Red|Blue)"}),
+    ]
+    programs = [exported("python", folder, preset, max_new_tokens=10, **options).text for preset, options in cases]
+    results = oracle("with_genai", *(("run_program", {"text": text, "question": QUESTION}) for text in programs))
+    model = Model(folder)
+    for (preset, options), result in zip(cases[:2], results, strict=False):
+        ours = reply(model, QUESTION, preset, max_new_tokens=10, **options)
+        assert result["ids"][ours.prompt_tokens :][: len(ours.token_ids)] == list(ours.token_ids)
+        assert result["printed"] == ours.text + "\n"
+    assert results[2]["printed"].strip()
+    assert results[3]["printed"].strip() in ("Red", "Blue")
+
+
+def test_only_search_changes_and_what_is_left_out_is_listed(own_copy):
+    before = (own_copy / "genai_config.json").read_text()
+    result = exported("genai-config", own_copy, "no-loops", 100, stop="x", system_prompt="Hi", xtc_threshold=0.3)
+    assert result.text.startswith(before[: before.index('"search"')])
+    assert json.loads(result.text)["search"]["max_length"] == 612
+    assert [note.split()[0] for note in result.notes if "left out" in note] == [
+        "dry_multiplier",
+        "stop",
+        "system_prompt",
+    ]
+    assert '+        "temperature": 0.7,' in result.diff.splitlines()
+    assert json.loads(exported("genai-config", own_copy, "precise", 9000).text)["search"]["max_length"] == 2048
+
+
+def test_csharp_sets_each_option_and_quotes_text(tiny_text):
+    text = exported("csharp", tiny_text, "beam", system_prompt=AWKWARD).text
+    for line in (
+        'SetSearchOption("do_sample", false);',
+        'SetSearchOption("num_beams", 4);',
+        "promptLength + 512L, 2048",
+    ):
+        assert line in text
+    assert json.dumps(f"<|system|>{AWKWARD}<|end|><|user|>") in text
+
+
+def test_a_folder_that_genai_cannot_open_exports_a_preset_only(tiny_vision, tmp_path):
+    assert "does not know SmolVLM" in cli("export", "--model", tiny_vision, "--to", "python", status=2)
+    (tmp_path / "p.yaml").write_text(
+        cli("export", "--model", tiny_vision, "--preset", "json", "--set", "top_k=3", "--to", "preset")
+    )
+    assert load_preset(tmp_path / "p.yaml").values == {**load_preset("json").values, "top_k": 3}
+
+
+def test_a_conflict_is_not_exported(tiny_text):
+    with pytest.raises(InputError, match="beams cannot be sampled"):
+        exported("genai-config", tiny_text, "balanced", num_beams=2)
