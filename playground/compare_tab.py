@@ -48,9 +48,7 @@ class CompareTab:
     def _add_sides(self) -> list[list[Any]]:
         def choice(label: str, choices: list[str], value: str) -> gr.Dropdown:
             name = label.lower().replace(" ", "-")
-            return gr.Dropdown(
-                choices, value=value, label=label, elem_id=name, filterable=False, allow_custom_value=True
-            )
+            return gr.Dropdown(choices, value=value, label=label, elem_id=name, allow_custom_value=True)
 
         sides: list[list[Any]] = []
         with gr.Row(elem_classes="pg-form"):

@@ -79,7 +79,9 @@ def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, clie
             visit.settings.params, {"temperature": (0.2, 0.7, 1.3), "top_p": (0.5, 0.9, 1)}, ("Tell a story.",), (0, 1)
         ),
         Sweep(
-            GeneratorParams("beam", max_new_tokens=6), {"num_beams": (1, 2), "system_prompt": ("", "Rhyme.")}, ("Hi",)
+            GeneratorParams("beam", max_new_tokens=6),
+            {"num_beams": (1, 2), "system_prompt": ("", "Rhyme.")},
+            ("Tell a story.",),
         ),
     ]
     for sweep in sweeps:
@@ -116,7 +118,7 @@ def test_scores_of_a_hand_made_cell():
 
 
 def test_the_users_checks():
-    assert [make_check("contains", "PARIS")(text) for text in ("In Paris.", "Rome")] == [True, False]
+    assert [make_check("contains", "CAFE\u0301")(text) for text in ("Un café.", "Rome")] == [True, False]
     assert [make_check("regex", r"^\d+$")(text) for text in ("12", "12a")] == [True, False]
     schema = make_check("json_schema", '{"required": ["a"]}')
     assert [schema(text) for text in ('{"a": 1}', "{}", "Sure!")] == [True, False, False]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 
 from engine.errors import InputError
@@ -14,7 +15,7 @@ Check = Callable[[str], bool]
 
 def make_check(kind: str, given: object) -> Check:
     if squash(kind) == "contains":
-        return lambda text: str(given).casefold() in text.casefold()
+        return lambda text: _folded(str(given)) in _folded(text)
     if squash(kind) == "regex":
         try:
             pattern = re.compile(str(given))
@@ -24,6 +25,10 @@ def make_check(kind: str, given: object) -> Check:
     if squash(kind) == "jsonschema":
         return _schema_check(parse_json(given, "The check's schema") if isinstance(given, str) else given)
     raise InputError(f"There is no check {quote(kind)}. Use one of {', '.join(CHECKS)}.")
+
+
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _schema_check(schema: object) -> Check:

@@ -23,8 +23,9 @@ def read_prompts(path: Path) -> list[str]:
     if suffix in (".xlsx", ".xls", ".ods", ".docx"):
         raise InputError(f"{path.name} is not a text file. Save it as CSV.")
     text = document(read_text(path, MAX_PROMPT_FILE_BYTES), path.name)
-    if "\0" in text:
+    if text.count("\0") > len(text) / 20:
         raise InputError(f"{path.name} is not a text file. Save it as text, CSV or JSON Lines.")
+    text = text.replace("\0", "")  # Fixed-width exports pad with these.
     if suffix in (".jsonl", ".ndjson", ".json"):
         prompts = _from_json(text, path.name)
     else:

@@ -72,7 +72,7 @@ def read_replay(path: Path) -> Replay:
     content = parse_json(read_text(path, _MAX_BYTES), path)
     if not isinstance(content, dict) or _KIND not in content:
         raise InputError(f"{path} is not a replay file. Save one with a reply's Replay file button.")
-    if content[_KIND] != FORMAT:
+    if str(content[_KIND]) != str(FORMAT):
         raise InputError(f"{path} is from a newer ONNX Playground. Update this one.")
     try:
         return _from_json(content)
