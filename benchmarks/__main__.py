@@ -3,13 +3,14 @@
 import argparse
 import importlib
 import os
-from importlib.metadata import packages_distributions, version
 
 from benchmarks.common import THREADS
+from benchmarks.table import as_markdown
 from engine.runtime.machine import processor
+from engine.worker.origin import versions
 from run import TOOLS
 
-NAMES = ("decoding", "quality", "memory")
+NAMES = ("decoding", "quality", "converting", "latency", "tuning", "page", "scaling", "memory", "soak")
 
 
 def main() -> None:
@@ -19,10 +20,12 @@ def main() -> None:
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {unknown.pop()}; use {', '.join(NAMES)}")
     os.environ["ONNX_PLAYGROUND_HOME"] = str(TOOLS / "benchmarks")
-    print(f"{processor()}, {THREADS} threads, onnxruntime {version(packages_distributions()['onnxruntime'][0])}")
+    runtime = [f"{name} {number}" for name, number in versions("onnxruntime", "onnxruntime-directml").items()]
+    print(f"{processor()}, {THREADS} threads, {', '.join(runtime)}\n")
+    print(as_markdown(["Work", "Ours", "Peer", "Result", "Target"]), as_markdown(["---"] * 5), sep="\n")
     for name in names:
-        print(f"\n## {name}", flush=True)
-        importlib.import_module(f"benchmarks.{name}").run()
+        for row in importlib.import_module(f"benchmarks.{name}").run():
+            print(as_markdown(row), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,23 +1,36 @@
-"""What the benchmarks share: models, the fixed passage, and the two sides of a comparison."""
+"""What the benchmarks share: models, the fixed passage, and our side as the page runs it."""
 
-import json
-import statistics
-import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from engine import Delta, GeneratorParams
 from engine.convert.target import Target
 from engine.events import ignore_progress
 from engine.folders.locate import find_model, prepare
-from engine.request import LoadOptions
+from engine.folders.variants import SIDE_FILES
+from engine.model import make_request
+from engine.presets import load_preset
+from engine.request import LoadOptions, Request
 from engine.runtime.machine import default_threads
 from engine.text.tokenizer import Tokenizer
 from engine.worker.client import WorkerClient
-from run import ROOT, TOOLS, python_in
+from playground.backend import Backend
+from playground.conversation import Conversation
+from playground.recorder import PAGE_RECORDING, Recorder
+from playground.reply import Reply
+from run import ROOT
 
 THREADS = default_threads()
+PASSAGE = (ROOT / "tests" / "fixtures" / "passage.txt").read_text(encoding="utf-8")
+
+
+def original(repo: str) -> Path:
+    found = find_model(repo, "cpu")
+    found.source.fetch(found.present(*SIDE_FILES, "model.safetensors"), ignore_progress)
+    return found.folder
 
 
 def converted(repo: str, precision: str = "int8") -> Path:
@@ -25,42 +38,43 @@ def converted(repo: str, precision: str = "int8") -> Path:
 
 
 def passage_ids(folder: Path) -> list[int]:
-    text = (ROOT / "tests" / "fixtures" / "passage.txt").read_text(encoding="utf-8")
-    return Tokenizer(folder / "tokenizer.json").encode_text(text)[:512]
-
-
-def spread(values: Sequence[float]) -> str:
-    return f"{statistics.median(values):.1f} ({min(values):.1f} to {max(values):.1f})"
+    return Tokenizer(folder / "tokenizer.json").encode_text(PASSAGE)[:512]
 
 
 @contextmanager
-def our_worker(folder: Path) -> Iterator[WorkerClient]:
+def our_worker(folder: Path) -> Iterator[Backend]:
     with WorkerClient() as client:
         opening = client.open(LoadOptions(str(folder), "cpu", THREADS))
         opening.ended.wait()
         if opening.error:
             raise opening.error
-        yield client
+        yield Backend(client, load_preset("balanced"))
 
 
-class GenaiPeer:
-    """onnxruntime-genai in the oracle environment, loaded once so that runs can alternate with ours."""
+def token_times(backend: Backend, request: Request, *, recorded: bool = True) -> list[float]:
+    """The seconds after which each token arrives from the worker, with its logits kept as on the page."""
+    recorder, began, times = Recorder(backend, [Reply(0)]), time.perf_counter(), []
+    recorder.request = replace(request, recording=PAGE_RECORDING if recorded else None)
+    for event in backend.client.submit(recorder.request):
+        recorder(event)
+        if isinstance(event, Delta) and event.token_ids:
+            times.append(time.perf_counter() - began)
+    return times
 
-    def __init__(self, folder: Path) -> None:
-        command = [python_in(TOOLS / "oracle"), Path(__file__).with_name("genai_peer.py"), folder, str(THREADS)]
-        self._process = subprocess.Popen(
-            list(map(str, command)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
 
-    def __enter__(self) -> "GenaiPeer":
-        return self
+def forget_prompt(backend: Backend) -> None:
+    """So that the next one is read cold."""
+    list(backend.client.submit(make_request([7, 7], GeneratorParams("precise", max_new_tokens=1))))
 
-    def __exit__(self, *details: object) -> None:
-        self._process.communicate()
 
-    def generate(self, ids: Sequence[int], count: int, **search: object) -> dict[str, Any]:
-        assert self._process.stdin
-        assert self._process.stdout
-        print(json.dumps({"ids": ids, "count": count, "search": search}), file=self._process.stdin, flush=True)
-        result: dict[str, Any] = json.loads(self._process.stdout.readline())
-        return result
+def rate(times: Sequence[float]) -> float:
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+def long_chat(turns: int) -> Conversation:
+    """Each turn has about 25 tokens of message and 475 of reply, from the passage."""
+    conversation, sentences = Conversation(), PASSAGE.split(". ")
+    for number in range(turns):
+        reply = Reply(0, PASSAGE[number % 50 :][:2150], running=False)
+        conversation.visit(conversation.add(conversation.last, sentences[number % len(sentences)][:110], (), reply))
+    return conversation

@@ -1,50 +1,78 @@
 """Peak memory against genai's, and our estimate against the worker's real peak."""
 
 import importlib
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from PIL import Image
 
-from benchmarks.common import GenaiPeer, converted, our_worker, passage_ids
+from benchmarks.common import converted, our_worker, passage_ids
+from benchmarks.peers.programs import peer
 from benchmarks.phi_shapes import MAX_LENGTH, long_prompt, phi_shaped_folder
+from benchmarks.table import Row, duel, interleaved, verdict
 from engine import Finished, GeneratorParams, Started
 from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.model import make_request
 from engine.request import Request
 from engine.spelling import byte_size
+from playground.recorder import PAGE_RECORDING
 
 NEW_TOKENS = 16
 
 
-def measure(title: str, folder: Path, request: Request) -> tuple[int, float]:
-    """The peak of all our processes, and the seconds to the first token."""
-    with our_worker(folder) as client:
-        events = list(client.submit(request))
-        assert client.worker
+class Run(NamedTuple):
+    """`all_bytes` adds this process, which stands for the page's server, to the worker's peak."""
+
+    estimate: int
+    peak: int
+    all_bytes: int
+    first_token_seconds: float
+
+
+def measure(folder: Path, request: Request) -> Run:
+    with our_worker(folder) as backend:
+        events, worker = list(backend.client.submit(replace(request, recording=PAGE_RECORDING))), backend.client.worker
+        assert worker
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-        others = sum(process.memory_info().rss for process in family if process.pid != client.worker.pid)
+        others = sum(process.memory_info().rss for process in family if process.pid != worker.pid)
     estimate = next(event.estimated_memory_bytes for event in events if isinstance(event, Started))
     result = next(event for event in events if isinstance(event, Finished))
-    peak = result.peak_memory_bytes
-    print(f"{title}: worker {byte_size(peak)}, estimate {byte_size(estimate)} ({estimate / peak - 1:+.0%})", flush=True)
-    return peak + others, result.first_token_seconds
+    return Run(estimate, result.peak_memory_bytes, result.peak_memory_bytes + others, result.first_token_seconds)
 
 
-def run() -> None:
-    # So that this process weighs what the page's server does.
+def _estimate_row(title: str, run: Run) -> Row:
+    error = run.estimate / run.peak - 1
+    figures = byte_size(run.estimate), f"the real peak: {byte_size(run.peak)}", f"{error:+.0%}"
+    return Row(f"Memory estimate, {title}", *figures, verdict("within 15%", abs(error) <= 0.15))
+
+
+def run() -> Iterator[Row]:
     importlib.import_module("playground.server")
     params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS, max_length=MAX_LENGTH)
     text, vision = converted(DEFAULT_MODEL), converted(DEFAULT_VISION_MODEL)
-    measure("SmolLM2-360M, a short prompt", text, make_request("Why is the sky blue?", params))
-    measure("SmolLM2-360M, 2,048 tokens", text, make_request(passage_ids(text) * 4, params))
     picture = Image.effect_mandelbrot((1600, 1200), (-2, -1.2, 1, 1.2), 50)
-    measure("SmolVLM-256M, a picture of 4 tiles", vision, make_request("What is this?", params, [picture]))
+    for title, folder, request in (
+        ("SmolLM2-360M, a short prompt", text, make_request("Why is the sky blue?", params)),
+        ("SmolLM2-360M, 2,048 tokens", text, make_request(passage_ids(text) * 4, params)),
+        ("SmolVLM-256M, a picture of 4 tiles", vision, make_request("What is this?", params, [picture])),
+    ):
+        yield _estimate_row(title, measure(folder, request))
 
     folder, ids = phi_shaped_folder(), long_prompt()
-    ours, our_seconds = measure("Phi-3-mini shapes, 2,550 tokens", folder, make_request(ids, params))
-    with GenaiPeer(folder) as genai:
-        result = genai.generate(ids, NEW_TOKENS, max_length=MAX_LENGTH)
-    theirs, their_seconds = result["peak_memory_bytes"], result["times"][0]
-    print(f"  all our processes {byte_size(ours)}, genai {byte_size(theirs)}, ratio {ours / theirs:.2f}")
-    print(f"  first token: ours {our_seconds:.0f} s, genai {their_seconds:.0f} s, {their_seconds / our_seconds:.2f}x")
+
+    def in_genai() -> Run:
+        with peer("genai", folder) as genai:
+            result = genai(ids=ids, count=NEW_TOKENS, searches=[{"max_length": MAX_LENGTH}])
+        return Run(0, result["peak_memory_bytes"], result["peak_memory_bytes"], result["times"][0])
+
+    ours, theirs = interleaved(2, lambda: measure(folder, make_request(ids, params)), in_genai, warm_up=False)
+    title = "Phi-3-mini shapes, int4, 2,550 tokens"
+    yield _estimate_row(title, ours[0])
+    mine, other = (max(run.all_bytes for run in side) for side in (ours, theirs))
+    figures = byte_size(mine), f"genai: {byte_size(other)}", f"{mine / other:.2f} of its memory"
+    yield Row(f"Peak memory of all processes, {title}", *figures, verdict("0.6", mine <= 0.6 * other))
+    our_waits, their_waits = ([run.first_token_seconds for run in side] for side in (ours, theirs))
+    yield duel(f"First token, {title}, s", our_waits, "genai", their_waits, 1.3, less_is_better=True)

@@ -53,6 +53,9 @@ class _RandomWeights:
     def __contains__(self, name: str) -> bool:
         return False
 
+    def get(self, name: str) -> None:
+        """It has no biases."""
+
     def __getitem__(self, name: str) -> NDArray[Any]:
         # No two may be equal, or onnxruntime would keep them once.
         return np.roll(_random(next(shape for word, shape in _SHAPES if word in name)), zlib.crc32(name.encode()))

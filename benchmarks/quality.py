@@ -1,16 +1,21 @@
 """Mean KL divergence from the float32 conversion, over the fixed 512-token passage."""
 
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.common import converted, passage_ids
+from benchmarks.peers.programs import built_by_genai, gguf, peer
+from benchmarks.table import Row, verdict
 from engine.events import ignore_progress
-from engine.folders.catalogue import SMALL_MODELS
+from engine.folders.catalogue import DEFAULT_MODEL, SMALL_MODELS
 from engine.loading import load_generator, prepare_model
 from engine.request import Interrupt, LoadOptions
 from engine.search.divergence import mean_kl
+from engine.spelling import byte_size
 
 
 def passage_logits(folder: Path) -> NDArray[np.float32]:
@@ -19,10 +24,24 @@ def passage_logits(folder: Path) -> NDArray[np.float32]:
     return np.concatenate([network.step(np.array([[token]])) for token in passage_ids(folder)])
 
 
-def run() -> None:
-    for repo in (item.repo for item in SMALL_MODELS):
+def run() -> Iterator[Row]:
+    exact = passage_logits(converted(DEFAULT_MODEL, "fp32"))
+    for precision, most in (("int8", 1.0), ("int4", 0.5)):
+        folders = converted(DEFAULT_MODEL, precision), built_by_genai(DEFAULT_MODEL, precision)
+        ours, theirs = (mean_kl(exact, passage_logits(folder)) for folder in folders)
+        our_size, their_size = (sum(path.stat().st_size for path in folder.glob("*.onnx*")) for folder in folders)
+        is_met = ours <= most * theirs and (precision == "int8" or our_size <= 1.15 * their_size)
+        yield Row(
+            f"KL from float32, SmolLM2-360M {precision}",
+            f"{ours:.4f} at {byte_size(our_size)}",
+            f"genai's builder: {theirs:.4f} at {byte_size(their_size)}",
+            f"{ours / theirs:.2f} of its KL",
+            verdict("no worse" if precision == "int8" else "half, at most 15% larger", is_met),
+        )
+    with peer("llama", gguf(DEFAULT_MODEL)) as llama, tempfile.TemporaryDirectory() as scratch:
+        llama(ids=passage_ids(converted(DEFAULT_MODEL)), logits_file=f"{scratch}/logits.npy")
+        yield Row("The same in Q8_0", "", f"llama.cpp: {mean_kl(exact, np.load(f'{scratch}/logits.npy')):.4f}")
+    for repo in (item.repo for item in SMALL_MODELS if item.repo != DEFAULT_MODEL):
         exact = passage_logits(converted(repo, "fp32"))
-        scores = {
-            precision: mean_kl(exact, passage_logits(converted(repo, precision))) for precision in ("int8", "int4")
-        }
-        print(f"{repo}: " + ", ".join(f"{precision} {score:.4f}" for precision, score in scores.items()), flush=True)
+        scores = [f"{mean_kl(exact, passage_logits(converted(repo, precision))):.4f}" for precision in ("int8", "int4")]
+        yield Row(f"KL from float32, {Path(repo).name}, int8 and int4", " and ".join(scores))

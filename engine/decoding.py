@@ -40,11 +40,14 @@ class Decoding:
 
     def rescore(self, end_ids: Sequence[int]) -> Iterator[AnyEvent]:
         """Records the tokens of `start` as if they were drawn, and after them the likeliest end token."""
-        logits = yield from self.reader.read(self.prompt)
         recording = self.request.recording or Recording()
-        for position, token_id in enumerate(self.start):
-            yield Scored.of(logits, token_id, position, 0, recording)
-            [logits] = yield from self.reader.follow([self.start[: position + 1]])
+        try:
+            logits = yield from self.reader.read(self.prompt)
+            for position, token_id in enumerate(self.start):
+                yield Scored.of(logits, token_id, position, 0, recording)
+                [logits] = yield from self.reader.follow([self.start[: position + 1]])
+        except Interrupted:
+            return
         if ends := [end_id for end_id in end_ids if end_id < len(logits)]:
             yield Scored.of(logits, max(ends, key=lambda end_id: logits[end_id]), len(self.start), 0, recording)
 

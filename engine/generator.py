@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Generator
+from contextlib import suppress
 
 from engine.beam_decoding import search_beams
 from engine.budget import Budget
@@ -12,7 +13,7 @@ from engine.params import GeneratorParams, refuse_conflicts
 from engine.prompt import Prompt, PromptBuilder
 from engine.reader import Reader
 from engine.recording import AnyEvent, Prompted
-from engine.request import Interrupt, Plan, Request
+from engine.request import Interrupt, Interrupted, Plan, Request
 from engine.row import Row
 from engine.runtime.network import Network
 from engine.search.draw import new_seed
@@ -55,6 +56,10 @@ class TextGenerator:
         if request.check_memory:
             self._budget.check(request, prompt, params, given)
         self.network.log.path = request.tensor_log
+        if request.read_only:
+            with suppress(Interrupted):
+                yield from self.reader.read(prompt) if self.network.cache.takes_chunks else ()
+            return
         prompted = self._describe(prompt)
         rows = [Row(index, *row, prompted, self.tokenizer, given) for index, row in enumerate(seeded)]
         if start and not request.rescore:

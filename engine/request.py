@@ -85,7 +85,7 @@ class Request:
 
     Each reply goes on from `reply_start`: ids that this model made, or text. The last `already_drawn` of those ids
     count against max_new_tokens. `skim_start` reads them with the prompt, which is quicker and not bit-exact.
-    With `rescore` nothing is drawn: those ids are only recorded.
+    With `rescore` nothing is drawn: those ids are only recorded. `read_only` just brings the cache to the prompt.
     """
 
     rows: tuple[GeneratorParams, ...]
@@ -97,6 +97,7 @@ class Request:
     skim_start: bool = False
     recording: Recording | None = None
     rescore: bool = False
+    read_only: bool = False
     may_drop_turns: bool = True
     check_memory: bool = True
     tensor_log: Path | None = None

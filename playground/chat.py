@@ -9,6 +9,7 @@ from engine import EngineError, InputError
 from engine.request import MAX_MESSAGE_PICTURES, Request, require_at_most
 from engine.search.draw import new_seed
 from engine.tuning.batches import single
+from engine.worker.job import Job
 from engine.worker.supervisor import LoadedModel
 from playground.attachments import Attachment, attach
 from playground.backend import Backend
@@ -32,6 +33,7 @@ class Chat:
         self._backend = backend
         self._settings = settings
         self._replying: Replying | None = None
+        self._reading_ahead: Job | None = None
         self._attached: dict[str, Attachment] = {}
         self._refused: Callable[[bool], object] | None = None
         self.lock = threading.Lock()
@@ -50,6 +52,16 @@ class Chat:
 
     def send(self, text: str, uploads: Sequence[str] = ()) -> None:
         self.begin(self.conversation.last, text, self.attachments(uploads))
+
+    def read_ahead(self) -> Job | None:
+        """While the user types, the model reads the last reply again as history, which the next message needs."""
+        client, last = self._backend.client, self.conversation.last
+        if last and client.is_idle and client.model:
+            messages = Turn(0, last, "", (), Reply(0)).messages()
+            self._reading_ahead = client.submit(
+                Request((self._settings.params,), messages, read_only=True), self._settings
+            )
+        return self._reading_ahead
 
     def retry(self, turn: Turn) -> None:
         self.conversation.seed = new_seed()
@@ -125,6 +137,8 @@ class Chat:
         self.conversation, self.editing, self._refused = conversation, None, None
 
     def stop(self, *, wait: bool = True) -> None:
+        if self._reading_ahead:
+            self._backend.client.cancel(self._reading_ahead)
         if self._replying:
             self._replying.stop(wait=wait)
 

@@ -65,9 +65,11 @@ class ChatTab:
             outputs=changed,
         )
 
-        # The box changes with every key, and only a change of files is worth a call to the server.
-        files = gr.Textbox(visible="hidden")
-        self._box.change(None, self._box, files, js="(draft) => (draft?.files ?? []).map((file) => file.path).join()")
+        # The box changes with every key, and only the first key or a change of files is worth a call to the server.
+        files, typing = gr.Textbox(visible="hidden"), gr.Textbox(visible="hidden")
+        summary = "(draft) => [(draft?.files ?? []).map((file) => file.path).join(), draft?.text ? 'yes' : '']"
+        self._box.change(None, self._box, [files, typing], js=summary)
+        wiring.on([typing.change], self._read_ahead, [typing])
         wiring.on([files.change, tab.select, wiring.epoch.change], self._preview, [self._box], [self._panel])
 
     def _view(self, visit: Visit, *, with_list: bool = True) -> Updates:
@@ -88,6 +90,10 @@ class ChatTab:
                 way_round = button("Go ahead anyway", "go-ahead") if isinstance(error, NotEnoughMemoryError) else ""
                 updates = {self._panel: notice(str(error), "error", way_round)}
             return self._view(self._visits[tab]) | updates
+
+    def _read_ahead(self, tab: str, is_typing: str) -> None:
+        if is_typing:
+            self._visits[tab].chat.read_ahead()
 
     def _preview(self, tab: str, draft: Draft) -> str:
         visit, client = self._visits[tab], self._client

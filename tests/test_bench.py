@@ -5,9 +5,11 @@ import random
 import pytest
 
 from engine import GeneratorParams
+from engine.option_values import Biases
 from engine.options import OPTIONS
 from engine.params import fixes_for
 from engine.tuning.kept import KeptLogits
+from playground.conversation import Conversation
 from playground.views.bench import reply_panel, version_list
 from playground.views.chart import candidate_chart
 from tests.support.real import SMOL_135M
@@ -141,3 +143,19 @@ def test_one_click_fixes_every_inert_option(preset):
     inert = [name for name in OPTIONS if params.why_inert(name)]
     assert len(inert) > 4
     assert [name for name in inert if params.replace(**fixes_for(params, name)).why_inert(name)] == []
+
+
+def test_reading_ahead_spares_the_next_message_the_last_reply_and_changes_no_token(visit_with, tiny_text):
+    results = []
+    for reads_ahead in (False, True):
+        visit = visit_with(tiny_text)
+        visit.chat.switch_to(Conversation(seed=1))
+        visit.settings.overrides |= {"max_new_tokens": 40, "logit_bias": Biases({"a": 99})}
+        visit.chat.send("Hello")
+        settled(visit)
+        visit.settings.reset("logit_bias")
+        list(visit.chat.read_ahead() if reads_ahead else ())
+        visit.chat.send("More")
+        results.append(settled(visit).reply.finished)
+    assert [result.cached_tokens for result in results] == [8, 8 + 40 + 2]
+    assert results[0].token_ids == results[1].token_ids

@@ -26,7 +26,7 @@ from engine.spelling import read_int
 from engine.storage import require_space, whole_folder
 
 # Raise this when the graphs change, so that stored conversions are made again.
-CONVERTER_VERSION = 1
+CONVERTER_VERSION = 2
 _VISION_TYPES = ("idefics3", "smolvlm")
 
 
@@ -87,8 +87,8 @@ def _text_config(config: Fields) -> Fields:
 def _write_graphs(out: Path, config: Fields, shape: Architecture, weights: Checkpoint, target: Target) -> None:
     if not _sees_images(config):
         with write_graph(out / "model.onnx", target) as graph:
-            embeddings = embed_tokens(graph, weights, "model")
-            DecoderBuilder(graph, weights, shape, "model").build(embeddings)
+            decoder = DecoderBuilder(graph, weights, shape, "model")
+            decoder.build(decoder.embed())
         return
     rows: list[int | str] = ["batch_size", "sequence_length", shape.hidden_size]
     with write_graph(out / "embedding.onnx", target) as graph:

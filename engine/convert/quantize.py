@@ -1,29 +1,44 @@
 """Block quantisation in the layout of onnxruntime's MatMulNBits."""
 
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-BLOCK_SIZE = 32
-_ROWS_AT_ONCE = 1024
+# Small enough for the processor's cache.
+_VALUES_AT_ONCE = 1 << 17
+_THREADS = 4
 
 
-def quantize(weight: NDArray[Any], bits: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """[out, in] to codes [out, blocks, bytes] and scales [out * blocks]. The zero point is the default, mid-range."""
-    parts = [_quantize_rows(weight[at : at + _ROWS_AT_ONCE], bits) for at in range(0, len(weight), _ROWS_AT_ONCE)]
-    return np.concatenate([codes for codes, _ in parts]), np.concatenate([scales for _, scales in parts])
+class Rounding(NamedTuple):
+    bits: int
+    block_size: int
 
 
-def _quantize_rows(rows: NDArray[Any], bits: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    padded = np.pad(rows.astype(np.float32), ((0, 0), (0, -rows.shape[1] % BLOCK_SIZE)))
-    blocks = padded.reshape(len(rows), -1, BLOCK_SIZE)
-    middle = 2 ** (bits - 1)
+def quantize(weight: NDArray[Any], rounding: Rounding) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    """[out, in] to codes [out, blocks, bytes] and scales [out, blocks]. The zero point is the default, mid-range."""
+    blocks = -(-weight.shape[1] // rounding.block_size)
+    codes = np.empty((len(weight), blocks, rounding.block_size * rounding.bits // 8), np.uint8)
+    scales, step = np.empty((len(weight), blocks), np.float32), max(1, _VALUES_AT_ONCE // weight.shape[1])
+
+    def fill(start: int) -> None:
+        rows = slice(start, start + step)
+        codes[rows], scales[rows] = _quantize_rows(weight[rows], *rounding)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(fill, range(0, len(weight), step)))
+    return codes, scales
+
+
+def _quantize_rows(rows: NDArray[Any], bits: int, block_size: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
+    padded = np.zeros((len(rows), rows.shape[1] + -rows.shape[1] % block_size), np.float32)
+    padded[:, : rows.shape[1]] = rows
+    blocks, middle = padded.reshape(len(rows), -1, block_size), 2 ** (bits - 1)
     # The range has one more step below zero than above, so the largest weight is put there, whatever its sign.
-    largest = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=-1, keepdims=True), axis=-1)
-    scales = largest / -middle
-    steps = np.rint(blocks / np.where(scales == 0, 1, scales))
-    codes = (np.clip(steps, -middle, middle - 1) + middle).astype(np.uint8)
-    if bits == 4:
-        codes = codes[..., 0::2] | (codes[..., 1::2] << 4)
-    return codes, scales.ravel()
+    scales = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=-1, keepdims=True), axis=-1) / -middle
+    blocks /= np.where(scales == 0, 1, scales)
+    np.rint(blocks, out=blocks)
+    blocks += middle
+    codes = np.minimum(blocks, 2 * middle - 1, out=blocks).astype(np.uint8)
+    return codes[..., 0::2] | (codes[..., 1::2] << 4) if bits == 4 else codes, scales[..., 0]

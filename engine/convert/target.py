@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.convert.quantize import Rounding
 from engine.errors import InputError
 
 PRECISIONS = ("int8", "int4", "fp32", "fp16")
@@ -25,6 +26,15 @@ class Target:
     def bits(self) -> int | None:
         """Of a quantised weight."""
         return {"int8": 8, "int4": 4}.get(self.precision)
+
+    @property
+    def rotates(self) -> bool:
+        """Whether the residual stream is rotated. That harms 4-bit weights, and a GPU does not round activations."""
+        return self.bits == 8 and self.provider == "cpu"
+
+    def rounding(self, *, sensitive: bool = False, rotated: bool = False) -> Rounding | None:
+        """A `sensitive` weight keeps 8 bits in an int4 build. A `rotated` one takes long, quicker blocks."""
+        return Rounding(8 if sensitive else self.bits, 128 if rotated else 32) if self.bits else None
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -61,7 +61,8 @@ class VisionBuilder:
         return self._graph.op("LayerNormalization", value, scale, bias, epsilon=epsilon)
 
     def _linear(self, name: str, value: str) -> str:
-        return self._graph.linear(name, value, self._weights[f"{name}.weight"], self._weights.get(f"{name}.bias"))
+        weight, bias = self._weights[f"{name}.weight"], self._weights.get(f"{name}.bias")
+        return self._graph.linear(name, value, weight, bias, self._graph.target.rounding(sensitive=True))
 
     def _stored(self, name: str) -> str:
         return self._graph.weight(name, self._weights[name])

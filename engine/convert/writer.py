@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
 
-from engine.convert.quantize import BLOCK_SIZE, quantize
+from engine.convert.quantize import Rounding, quantize
 from engine.convert.target import Target
 
 # The newest that DirectML has kernels for.
@@ -31,6 +31,15 @@ _ALIGNMENT = 4096
 _INT8_ARITHMETIC = 4
 
 Shape = Sequence[int | str]
+
+
+class Quantised(NamedTuple):
+    """The names of a weight's two tensors, and its shape as [out, in]."""
+
+    codes: str
+    scales: str
+    shape: tuple[int, ...]
+    rounding: Rounding
 
 
 class GraphWriter:
@@ -87,24 +96,40 @@ class GraphWriter:
         self.graph.initializer.append(tensor)
         return name
 
-    def linear(self, name: str, value: str, weight: NDArray[Any], bias: NDArray[Any] | None = None) -> str:
+    def linear(
+        self, name: str, value: str, weight: NDArray[Any], bias: NDArray[Any] | None, rounding: Rounding | None
+    ) -> str:
         """`weight` is [out, in], as torch keeps it. The bias is a node of its own, as DirectML needs."""
-        if bits := self.target.bits:
-            codes, scales = quantize(weight, bits)
-            product = self.op(
-                "MatMulNBits",
-                value,
-                self.weight(f"{name}.codes", codes, np.uint8),
-                self.weight(f"{name}.scales", scales),
-                K=weight.shape[1],
-                N=weight.shape[0],
-                bits=bits,
-                block_size=BLOCK_SIZE,
-                accuracy_level=_INT8_ARITHMETIC if self.target.provider == "cpu" else 0,
-            )
+        if rounding:
+            product = self.quantised_product(value, self.quantised(name, weight, rounding))
         else:
             product = self.op("MatMul", value, self.weight(f"{name}.weight", weight.T))
         return product if bias is None else self.op("Add", product, self.weight(f"{name}.bias", bias))
+
+    def quantised(self, name: str, weight: NDArray[Any], rounding: Rounding) -> Quantised:
+        codes, scales = quantize(weight, rounding)
+        stored = self.weight(f"{name}.codes", codes, np.uint8), self.weight(f"{name}.scales", scales)
+        return Quantised(*stored, weight.shape, rounding)
+
+    def quantised_product(self, value: str, weight: Quantised) -> str:
+        return self.op(
+            "MatMulNBits",
+            value,
+            weight.codes,
+            weight.scales,
+            N=weight.shape[0],
+            K=weight.shape[1],
+            bits=weight.rounding.bits,
+            block_size=weight.rounding.block_size,
+            accuracy_level=_INT8_ARITHMETIC if self.target.provider == "cpu" else 0,
+        )
+
+    def quantised_rows(self, ids: str, table: Quantised) -> str:
+        """A lookup in an 8-bit weight whose rows are whole blocks."""
+        codes = self.op("Cast", self.op("Gather", table.codes, ids), to=onnx_type(self.target.dtype))
+        steps = self.op("Sub", codes, self.weight(self.fresh("middle"), np.array([128])))
+        scales = self.op("Unsqueeze", self.op("Gather", table.scales, ids), self.integers([-1]))
+        return self.reshape(self.op("Mul", steps, scales), 0, 0, table.shape[1])
 
 
 def onnx_type(dtype: DTypeLike) -> int:

@@ -56,6 +56,10 @@ class WorkerClient:
     def is_opening(self) -> bool:
         return self.opening is not None and not self.opening.ended.is_set()
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self._running or self._queue or self.is_opening)
+
     def open(self, options: LoadOptions) -> Opening:
         """Returns at once. It cancels any opening that is under way."""
         with self._changed:

@@ -1,0 +1,97 @@
+"""The wait for a first token: after a long chat, and after a picture."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from benchmarks.common import converted, forget_prompt, long_chat, original, our_worker, token_times
+from benchmarks.peers.programs import peer
+from benchmarks.table import Row, duel, interleaved
+from engine import Finished, GeneratorParams
+from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from engine.model import make_request
+from engine.request import Request
+from playground.chat import Chat
+from playground.conversation import Turn
+from playground.recorder import PAGE_RECORDING
+from playground.reply import Reply
+from playground.settings import Settings
+
+_ONE_TOKEN = GeneratorParams("precise", max_new_tokens=1, min_length=10**6)
+
+
+def run() -> Iterator[Row]:
+    yield from _follow_up()
+    yield from _picture()
+
+
+def _follow_up() -> Iterator[Row]:
+    with our_worker(converted(DEFAULT_MODEL)) as backend:
+        chat = Chat(backend, Settings(backend.client, backend.preset))
+        chat.switch_to(long_chat(4))
+        last = chat.conversation.path()[-1]
+        question = Request((_ONE_TOKEN,), Turn(0, last, "And what happened then?", (), Reply(0)).messages())
+
+        def cold() -> float:
+            forget_prompt(backend)
+            return token_times(backend, question)[0]
+
+        def warm(is_typed: bool) -> float:
+            # As the last reply leaves the cache: nothing after its prompt can be used again.
+            token_times(backend, replace(question, messages=last.messages()))
+            list((is_typed and chat.read_ahead()) or ())
+            return token_times(backend, question)[0]
+
+        colds, typed, pasted = interleaved(5, cold, lambda: warm(True), lambda: warm(False))
+    yield duel(
+        "First token of a typed follow-up after 2,000 tokens, s", typed, "our cold time", colds, 10, less_is_better=True
+    )
+    yield duel(
+        "The same, sent before the 475-token reply is read again",
+        pasted,
+        "our cold time",
+        colds,
+        None,
+        less_is_better=True,
+    )
+
+
+def _picture() -> Iterator[Row]:
+    question, params = "What is this?", _ONE_TOKEN.replace(max_image_tiles=4)
+    with (
+        our_worker(converted(DEFAULT_VISION_MODEL)) as backend,
+        peer("transformers", original(DEFAULT_VISION_MODEL)) as transformers,
+        tempfile.TemporaryDirectory() as scratch,
+    ):
+        files = [Path(scratch, f"{number}.jpg") for number in range(6)]
+        for number, file in enumerate(files):
+            Image.effect_mandelbrot((1600, 1200), (-2, -1.2, 1, 1.2), 40 + number).convert("RGB").save(file)
+        unseen, lengths = iter(files), set()
+
+        def ours() -> float:
+            began = time.perf_counter()
+            events = backend.client.submit(
+                replace(make_request(question, params, [next(unseen)]), recording=PAGE_RECORDING)
+            )
+            lengths.add(next(event.prompt_tokens for event in events if isinstance(event, Finished)))
+            return time.perf_counter() - began
+
+        def theirs() -> float:
+            result = transformers(picture=str(files[0]), question=question, longest_edge=1024)
+            lengths.add(result["tokens"])
+            return float(result["seconds"])
+
+        mine, other = interleaved(len(files) - 1, ours, theirs)
+    assert len(lengths) == 1, f"the two sides cut the picture differently: {lengths}"
+    yield duel(
+        "A picture of 4 tiles to first token, SmolVLM-256M, s",
+        mine,
+        "transformers float32",
+        other,
+        1.5,
+        less_is_better=True,
+    )

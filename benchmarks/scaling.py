@@ -1,0 +1,52 @@
+"""How time and the worker's peak memory grow at ten times the usual size. Each run has a new worker."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from benchmarks.common import converted, long_chat, our_worker, passage_ids, token_times
+from benchmarks.table import Row
+from benchmarks.tuning import seconds, sixteen_cells
+from engine import Finished, GeneratorParams
+from engine.folders.catalogue import DEFAULT_MODEL
+from engine.model import make_request
+from engine.request import Request
+from engine.spelling import byte_size
+from engine.tuning.sweep_run import SweepRun
+from playground.backend import Backend
+
+_PARAMS = GeneratorParams("precise", max_new_tokens=64, min_length=10**6)
+
+
+def _prompt(backend: Backend, scale: int) -> float:
+    return token_times(backend, make_request(passage_ids(converted(DEFAULT_MODEL)) * scale, _PARAMS))[0]
+
+
+def _chat(backend: Backend, scale: int) -> float:
+    """The newest turn, when all before it is in the cache."""
+    request = Request((_PARAMS,), long_chat(scale + 1).path()[-1].messages())
+    token_times(backend, replace(request, read_only=True))
+    return token_times(backend, request)[-1]
+
+
+def _sweep(backend: Backend, scale: int) -> float:
+    return seconds(SweepRun(backend.client, sixteen_cells(64, seeds=scale)).run)
+
+
+def _measure(work: Callable[[Backend, int], float], scale: int) -> tuple[float, int]:
+    with our_worker(converted(DEFAULT_MODEL)) as backend:
+        taken = work(backend, scale)
+        events = backend.client.submit(make_request("Hi", _PARAMS.replace(max_new_tokens=1)))
+        return taken, next(event.peak_memory_bytes for event in events if isinstance(event, Finished))
+
+
+def run() -> Iterator[Row]:
+    for title, work in (
+        ("Reading a prompt of 512, then 5,120 tokens", _prompt),
+        ("A 64-token reply after 500, then 5,000 tokens of chat", _chat),
+        ("A sweep of 16, then 160 replies of 64 tokens", _sweep),
+    ):
+        (usual, usual_peak), (large, large_peak) = _measure(work, 1), _measure(work, 10)
+        figures = f"{usual:.1f} s and {byte_size(usual_peak)}, then {large:.1f} s and {byte_size(large_peak)}"
+        yield Row(
+            title, figures, result=f"{large / usual:.1f} times the time, {large_peak / usual_peak:.1f} times the memory"
+        )

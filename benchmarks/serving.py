@@ -1,0 +1,39 @@
+"""The whole app in a process of its own."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from run import ROOT
+
+
+class Served(NamedTuple):
+    url: str
+    process: psutil.Process
+    home: Path
+
+    def workers(self) -> list[psutil.Process]:
+        alive = [child for child in self.process.children() if child.status() != psutil.STATUS_ZOMBIE]
+        return [child for child in alive if "spawn_main" in " ".join(child.cmdline())]
+
+
+@contextmanager
+def served(model: Path) -> Iterator[Served]:
+    command = [sys.executable, str(ROOT / "app.py"), "--no-browser", "--port", "0", "--model", str(model)]
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        environment = {**os.environ, "ONNX_PLAYGROUND_HOME": home}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+            try:
+                assert process.stdout
+                [url] = re.findall(r"http://\S+", process.stdout.readline())
+                yield Served(url, psutil.Process(process.pid), Path(home))
+            finally:
+                process.terminate()

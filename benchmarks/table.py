@@ -1,0 +1,54 @@
+"""Interleaved runs, and the table's rows."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Row(NamedTuple):
+    work: str
+    ours: str
+    peer: str = ""
+    result: str = ""
+    target: str = ""
+
+
+def interleaved(rounds: int, *sides: Callable[[], T], warm_up: bool = True) -> list[list[T]]:
+    """Each side's results. The order is reversed every round, so that a drift in the machine's speed hits all alike."""
+    results: list[list[T]] = [[] for _ in sides]
+    for number in range(rounds + warm_up):
+        for index in range(len(sides))[:: 1 if number % 2 else -1]:
+            results[index].append(sides[index]())
+    return [own[warm_up:] for own in results]
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median, and the range."""
+    digits = 0 if median(values) >= 100 else 1 if median(values) >= 10 else 2
+    text = f"{median(values):,.{digits}f}"
+    return f"{text} ({min(values):,.{digits}f} to {max(values):,.{digits}f})" if values[1:] else text
+
+
+def duel(
+    work: str,
+    ours: Sequence[float],
+    peer: str,
+    theirs: Sequence[float],
+    target: float | None,
+    *,
+    less_is_better: bool = False,
+) -> Row:
+    """The result is the median of the rounds' ratios, with above 1 in our favour."""
+    ratio = median((other / mine if less_is_better else mine / other) for mine, other in zip(ours, theirs, strict=True))
+    goal = "" if target is None else verdict(f"{target:g}x", round(ratio, 2) >= target)
+    return Row(work, spread(ours), f"{peer}: {spread(theirs)}", f"{ratio:.2f}x", goal)
+
+
+def verdict(target: str, is_met: bool) -> str:
+    return f"{target}, {'met' if is_met else '**missed**'}"
+
+
+def as_markdown(row: Sequence[str]) -> str:
+    return f"| {' | '.join(row)} |"
