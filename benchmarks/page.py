@@ -35,7 +35,8 @@ _DRAG = """(value) => new Promise((resolve) => {
 })"""
 # The seconds from the reply's first text on the page to its figures.
 _WATCH = """(count) => new Promise((resolve) => {
-  const texts = document.getElementsByClassName('pg-text'), figures = document.getElementById('chat').getElementsByClassName('pg-figures');
+  const texts = document.getElementsByClassName('pg-text');
+  const figures = document.getElementById('chat').getElementsByClassName('pg-figures');
   let began = 0;
   const observer = new MutationObserver(() => {
     if (!began && texts[count]?.textContent && !figures[count]) began = performance.now();
@@ -87,6 +88,7 @@ def _streaming(page: Page, conversation: Conversation) -> Row:
     for name, value in options.items():
         page.locator(f"#{name} input[type=number]").fill(str(value))
         expect(page.locator(f"#{name}-note")).to_contain_text("set by you")
+    page.wait_for_timeout(1000)
     page.get_by_role("tab", name="Chat").click()
     page.locator(".pg-chats .chat").click()
     turns, box = len(conversation.turns), page.locator("#message textarea")
@@ -113,7 +115,7 @@ def _streaming(page: Page, conversation: Conversation) -> Row:
         session.detach()
         return float(result["tokens_per_second"])
 
-    browser, terminal = interleaved(5, in_the_browser, on_the_command_line, warm_up=False)
+    browser, terminal = interleaved(7, in_the_browser, on_the_command_line, warm_up=False)
     return duel("Tokens/s seen in the browser, after 50 earlier messages", browser, "our command line", terminal, 0.9)
 
 

@@ -14,12 +14,10 @@ from playground.conversation import Conversation
 from playground.uploads import as_upload
 from playground.views.draft import draft_panel
 from playground.views.parts import button, notice
-from playground.views.transcript import transcript, welcome
+from playground.views.transcript import reply_body, transcript, welcome
 from playground.visits import Visit
 from playground.wiring import Action, Draft, Updates, Wiring, picture_box, view
 
-# Faster than this, the browser falls behind in a long chat.
-_FRAME_SECONDS = 0.08
 _ACTIONS = (
     *("example", "switch-to-vision", "go-ahead", "retry", "continue", "undo"),
     *("edit", "send-edit", "cancel-edit", "previous", "next"),
@@ -52,12 +50,11 @@ class ChatTab:
 
         shown = [self._welcome, self._chatbot, self._stop, self._list.view]
         changed = [*shown, self._panel, self._box]
-        events = [
-            wiring.on([self._box.submit], self._send, [self._box], changed, trigger_mode="once"),
-            wiring.on([wiring.actions(*_ACTIONS, *LIST_ACTIONS)], self._act, [self._box], changed, trigger_mode="once"),
-            wiring.on_shown(tab, lambda tab: self._view(self._visits[tab]), shown),
-        ]
-        wiring.stream_after(events, self._frame, shown, tab, _FRAME_SECONDS)
+        wiring.on([self._box.submit], self._send, [self._box], changed, trigger_mode="once")
+        wiring.on([wiring.actions(*_ACTIONS, *LIST_ACTIONS)], self._act, [self._box], changed, trigger_mode="once")
+        redraws = [*wiring.shown(tab), wiring.actions("settled:reply")]
+        wiring.on(redraws, lambda tab: self._view(self._visits[tab]), outputs=shown)
+        wiring.live.add("reply", _growing_reply)
         wiring.on([self._stop.click], lambda tab: self._visits[tab].chat.stop(wait=False))
         wiring.on(
             [self._list.new.click],
@@ -70,15 +67,16 @@ class ChatTab:
         summary = "(draft) => [(draft?.files ?? []).map((file) => file.path).join(), draft?.text ? 'yes' : '']"
         self._box.change(None, self._box, [files, typing], js=summary)
         wiring.on([typing.change], self._read_ahead, [typing])
-        wiring.on([files.change, tab.select, wiring.epoch.change], self._preview, [self._box], [self._panel])
+        wiring.on([files.change, tab.select, wiring.epoch], self._preview, [self._box], [self._panel])
 
-    def _view(self, visit: Visit, *, with_list: bool = True) -> Updates:
-        chat = visit.chat
+    def _view(self, visit: Visit) -> Updates:
+        chat, last = visit.chat, visit.chat.conversation.last
         return {
             self._welcome: "" if chat.conversation.last else welcome(),
             self._chatbot: transcript(chat.conversation, chat.editing),
-            self._stop: gr.update(interactive=chat.is_replying),
-        } | ({self._list.view: self._list.draw(visit)} if with_list else {})
+            self._stop: gr.update(interactive=last is not None and last.reply.running),
+            self._list.view: self._list.draw(visit),
+        }
 
     def _attempt(self, tab: str, action: Callable[[Chat], Updates | None]) -> Updates:
         """A refusal shows above the box, and leaves the box and the chat as they were."""
@@ -160,6 +158,7 @@ class ChatTab:
                 chat.show_version(turn, 1 if action.name == "next" else -1)
         return {} if draft and draft["files"] else {self._panel: ""}
 
-    def _frame(self, visit: Visit) -> tuple[Updates, bool]:
-        is_replying = visit.chat.is_replying
-        return self._view(visit, with_list=not is_replying), is_replying
+
+def _growing_reply(visit: Visit) -> str | None:
+    last = visit.chat.conversation.last
+    return reply_body(last.reply) if last and last.reply.running else None

@@ -12,13 +12,12 @@ from playground.comparison import Side, read_changes
 from playground.reply import Reply
 from playground.sweep_panel import SweepPanel
 from playground.views.compare import side_by_side
-from playground.views.parts import notice
+from playground.views.parts import notice, slot
 from playground.visits import Visit
 from playground.wiring import Draft, Updates, Wiring, picture_box, view
 
 _MINE, _OFF, _SAME = "my settings", "not used", "as loaded"
 _FIRST_CHOICES = (_MINE, "creative", _OFF, _OFF)
-_FRAME_SECONDS = 0.15
 
 
 class CompareTab:
@@ -35,15 +34,16 @@ class CompareTab:
                 self._message = view("compare-message", optional=True)
                 self._results = view("sides")
             with gr.Tab("Sweep") as sweep_tab:
-                sweep = SweepPanel(wiring, tab, sweep_tab)
+                SweepPanel(wiring, sweep_tab)
 
         shown, self._presets = [self._results, self._stop], [side[0] for side in fields]
         inputs = [box, *(field for side in fields for field in side)]
-        selected = wiring.on_shown(tab, self._list_presets, self._presets)
-        started = wiring.on([box.submit], self._start, inputs, [self._message], trigger_mode="once")
-        wiring.stream_after([started, selected], self._frame, shown, tab, _FRAME_SECONDS)
+        in_view = wiring.shown(tab)
+        wiring.on(in_view, self._list_presets, outputs=self._presets)
+        wiring.on([box.submit], self._start, inputs, [self._message, *shown], trigger_mode="once")
+        wiring.on([*in_view, wiring.actions("settled:sides")], lambda tab: self._view(self._visits[tab]), outputs=shown)
         wiring.on([self._stop.click], lambda tab: self._visits[tab].comparison.stop())
-        sweep.follow_after(selected)
+        wiring.live.add("sides", lambda visit: self._sides(visit) if visit.comparison.running else None)
 
     def _add_sides(self) -> list[list[Any]]:
         def choice(label: str, choices: list[str], value: str) -> gr.Dropdown:
@@ -73,7 +73,7 @@ class CompareTab:
     def _list_presets(self, tab: str) -> list[Any]:
         return [gr.update(choices=[_MINE, *self._visits[tab].settings.preset_names(), _OFF]) for _ in self._presets]
 
-    def _start(self, tab: str, draft: Draft, *values: Any) -> str:
+    def _start(self, tab: str, draft: Draft, *values: Any) -> Updates:
         visit, width = self._visits[tab], len(values) // len(_FIRST_CHOICES)
         try:
             groups = [values[at : at + width] for at in range(0, len(values), width)]
@@ -83,8 +83,8 @@ class CompareTab:
             text, files = (draft["text"], draft["files"]) if draft else ("", [])
             visit.comparison.start(text, visit.chat.attachments(files), sides)
         except EngineError as error:
-            return notice(str(error), "error")
-        return ""
+            return {self._message: notice(str(error), "error")}
+        return self._view(visit) | {self._message: ""}
 
     def _side(
         self, visit: Visit, preset: str, changes: str | None, source: str | None, precision: str, provider: str
@@ -100,7 +100,10 @@ class CompareTab:
         label = ", ".join(filter(None, [preset, (changes or "").strip(), chosen.get("precision")]))
         return Side(label, params.replace(**read_changes(changes or "")), load, Reply(0))
 
-    def _frame(self, visit: Visit) -> tuple[Updates, bool]:
-        running, sides = visit.comparison.running, visit.comparison.sides
-        html = side_by_side(sides, self._backend.kept.tokenizer) if sides else ""
-        return {self._results: html, self._stop: gr.update(interactive=running)}, running
+    def _sides(self, visit: Visit) -> str:
+        sides = visit.comparison.sides
+        return side_by_side(sides, self._backend.kept.tokenizer) if sides else ""
+
+    def _view(self, visit: Visit) -> Updates:
+        running, html = visit.comparison.running, self._sides(visit)
+        return {self._results: slot("sides", html) if running else html, self._stop: gr.update(interactive=running)}

@@ -53,7 +53,7 @@ class ConfigTab:
                     self._name = gr.Textbox(label="Preset name", placeholder=hint, max_lines=1, container=False)
                     save = gr.Button("Save as preset", scale=0, min_width=140)
             with gr.Column(elem_id="bench", min_width=320):
-                self._bench = bench = BenchPanel(wiring, tab)
+                self._bench = bench = BenchPanel(wiring, wiring.shown(tab))
 
         dialog = view("export")
         notes = [self._summary, *self._notes.values(), bench.verdict]
@@ -66,7 +66,8 @@ class ConfigTab:
             # Unprocessed, so that the option's own check decides and explains, not the slider's.
             wiring.on(control.edits, edit, [control.component], drawn, preprocess=False)
         wiring.on([self._edited.change], lambda tab: self._annotations(self._visits[tab]), outputs=notes)
-        wiring.on([tab.select, wiring.epoch.change], lambda tab: self._attempt(tab, lambda _: None), outputs=everything)
+        wiring.on([tab.select], self._come_back, outputs=everything)
+        wiring.on([wiring.epoch], lambda tab: self._attempt(tab, lambda _: None), outputs=everything)
         wiring.on([self._preset.input], self._choose, [self._preset], everything, preprocess=False)
         wiring.on([reset.click], lambda tab: self._attempt(tab, Settings.reset), outputs=everything)
         wiring.on([wiring.actions("reset-option", "fix-option")], self._act, outputs=everything)
@@ -111,12 +112,20 @@ class ConfigTab:
         except EngineError as error:
             message = notice(str(error), "error")
         settings.refusals.clear()
+        settings.changed_elsewhere = False
         values = settings.params.values
         controls = {control.component: control.show(values[name]) for name, control in self._controls.items()}
         presets = gr.update(choices=settings.preset_names(), value=settings.preset.name)
         chart = self._bench.draw_chart(visit)
         rest = {self._preset: presets, self._bench.chart: chart, self._ship_only: settings.ship_only}
         return self._annotations(visit, message) | controls | rest
+
+    def _come_back(self, tab: str) -> Updates:
+        """The controls are sent only if they are out of date, since they could overwrite a quick first edit."""
+        settings = self._visits[tab].settings
+        if settings.changed_elsewhere:
+            return self._attempt(tab, lambda _: None)
+        return {self._preset: gr.update(choices=settings.preset_names())}
 
     def _choose(self, tab: str, name: str) -> Updates:
         return self._attempt(tab, lambda settings: settings.choose_preset(name))

@@ -31,7 +31,7 @@ class DoctorPanel:
         wiring.on([report.click], partial(self._report, False), outputs=[text], trigger_mode="once")
         wiring.on([compare.click], partial(self._report, True), outputs=[text], trigger_mode="once")
         wiring.on([log.change], self._switch_log, [log])
-        wiring.on([wiring.epoch.change], lambda tab: bool(self._visits[tab].settings.tensor_log), outputs=[log])
+        wiring.on([wiring.epoch], lambda tab: bool(self._visits[tab].settings.tensor_log), outputs=[log])
 
     def _report(self, compare: bool, tab: str) -> str:
         return doctor_report(self._client, compare=compare)

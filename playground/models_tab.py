@@ -42,8 +42,8 @@ class ModelsTab:
         wiring.on([open_button.click, source.submit], self._open, [source, *fields], lists)
         wiring.on([reload_button.click], self._reload, fields, lists)
         wiring.on([wiring.actions("open", "open-recent", "unload", "delete")], self._act, fields, lists)
-        wiring.on_shown(tab, lambda _: self._own_models(), [self._own])
-        wiring.on([wiring.epoch.change], self._sync, outputs=[*lists, *fields])
+        wiring.on([tab.select], lambda _: self._own_models(), outputs=[self._own])
+        wiring.on([wiring.epoch], self._sync, outputs=[*lists, *fields])
         wiring.on([self._form.provider.change], self._show_catalogue, [self._form.provider], [self._catalogue])
 
     def _sync(self, tab: str) -> Updates:

@@ -1,6 +1,7 @@
 """The page: a status line above the tabs."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,15 @@ from playground.backend import Backend
 from playground.chat_tab import ChatTab
 from playground.compare_tab import CompareTab
 from playground.config_tab import ConfigTab
+from playground.live import LiveViews
 from playground.models_tab import ModelsTab
+from playground.views.parts import slot
 from playground.views.status import opening_banner, status_line
-from playground.visits import Visits
-from playground.wiring import Action, Updates, Wiring, view
+from playground.visits import Visit, Visits
+from playground.wiring import Action, Wiring, view
 
 _STATIC = Path(__file__).parent / "static"
-_STATUS_SECONDS = 0.5
+_TABS = (("Chat", ChatTab), ("Config", ConfigTab), ("Compare", CompareTab), ("Models", ModelsTab))
 _ACTIONS = ("cancel-opening", "reopen", "force-open", "open-choice", "use-provider", "dismiss", "show-models")
 
 
@@ -28,46 +31,40 @@ def page_style() -> dict[str, Any]:
         font=["system-ui", "Segoe UI", "sans-serif"],
         font_mono=["ui-monospace", "Consolas", "monospace"],
     )
-    script = (_STATIC / "page.js").read_text(encoding="utf-8")
+    script = "".join((_STATIC / name).read_text(encoding="utf-8") for name in ("page.js", "bench.js", "live.js"))
     return {"theme": theme, "css_paths": sorted(_STATIC.glob("*.css")), "head": f"<script>{script}</script>"}
 
 
-def build_page(backend: Backend, visits: Visits) -> gr.Blocks:
+def build_page(backend: Backend, visits: Visits, live: LiveViews) -> gr.Blocks:
     client = backend.client
+    live.add("status", partial(_status, client))
+    live.add("banner", lambda visit: opening_banner(client.opening, client.model is not None))
     page: gr.Blocks = gr.Blocks(title="ONNX Playground", analytics_enabled=False, fill_width=True)
     with page:
-        wiring = Wiring(backend, visits)
-        status = view("status", status_line(None, 0, None))
-        banner = view("banner", optional=True)
+        wiring = Wiring(backend, visits, live)
+        view("status", slot("status", status_line(None, 0, None)))
+        view("banner", slot("banner", ""), optional=True)
         with gr.Tabs() as tabs:
-            for title, build in (
-                ("Chat", ChatTab),
-                ("Config", ConfigTab),
-                ("Compare", CompareTab),
-                ("Models", ModelsTab),
-            ):
+            for title, build in _TABS:
                 with gr.Tab(title, id=title) as tab:
                     build(wiring, tab)
 
-        def refresh(tab: str) -> Updates:
-            visit, model, worker = visits[tab], client.model, client.worker
-            last = visit.chat.conversation.last
-            return {
-                status: status_line(model, worker.memory() if worker else 0, last.reply if last else None),
-                banner: opening_banner(client.opening, model is not None),
-                wiring.epoch: f"{visit.token} {id(model)} {id(client.opening)} {client.is_opening}",
-            }
-
-        def act(tab: str, event: gr.EventData) -> Updates:
+        def act(tab: str, event: gr.EventData) -> Any:
             action = Action.of(event)
             _steer_opening(client, action)
             leads_to_models = action.name == "show-models" or (action.name == "cancel-opening" and not client.model)
-            return refresh(tab) | ({tabs: gr.Tabs(selected="Models")} if leads_to_models else {})
+            return gr.Tabs(selected="Models") if leads_to_models else gr.skip()
 
-        outputs = [status, banner, wiring.epoch]
-        wiring.on([page.load, gr.Timer(_STATUS_SECONDS).tick], refresh, outputs=outputs)
-        wiring.on([wiring.actions(*_ACTIONS)], act, outputs=[*outputs, tabs])
+        wiring.on([wiring.actions(*_ACTIONS)], act, outputs=[tabs])
+        wiring.place_listeners()
+    # No event here uses Gradio's queue, which would still wake a thousand times a second, on the model's cores.
+    page._queue.sleep_when_free = page._queue.progress_update_sleep_when_free = 1
     return page
+
+
+def _status(client: WorkerClient, visit: Visit) -> str:
+    worker, last = client.worker, visit.chat.conversation.last
+    return status_line(client.model, worker.memory() if worker else 0, last.reply if last else None)
 
 
 def _steer_opening(client: WorkerClient, action: Action) -> None:

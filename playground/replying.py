@@ -34,7 +34,7 @@ class Replying:
 
     @property
     def running(self) -> bool:
-        return self._thread.is_alive()
+        return any(reply.running for reply in self._recorder.replies)
 
     def stop(self, *, wait: bool = True) -> None:
         self._stopped = True

@@ -19,9 +19,10 @@ from engine import EngineError
 from playground.api.errors import error_response
 from playground.api.routes import api_routes
 from playground.backend import Backend
-from playground.downloads import page_routes
 from playground.guard import Access, Guard
+from playground.live import LiveViews
 from playground.page import build_page, page_style
+from playground.page_routes import page_routes
 from playground.uploads import upload_folder
 from playground.visits import Visits
 
@@ -40,14 +41,15 @@ def serve(backend: Backend, access: Access, listener: socket.socket, *, open_bro
 
 def create_app(backend: Backend, access: Access) -> FastAPI:
     app, visits = FastAPI(docs_url=None, redoc_url=None, openapi_url=None), Visits(backend)
+    live = LiveViews(backend.client)
     app.add_middleware(Guard, access=access)
     for failure in (EngineError, HTTPException, ClientDisconnect):
         app.add_exception_handler(failure, lambda request, error: error_response(error))
     app.include_router(api_routes(backend))
-    app.include_router(page_routes(backend, visits))
+    app.include_router(page_routes(backend, visits, live))
     gr.mount_gradio_app(
         app,
-        build_page(backend, visits),
+        build_page(backend, visits, live),
         "/",
         footer_links=[],
         run_history=False,

@@ -20,6 +20,7 @@ class Settings:
         self.overrides: dict[str, Any] = {}
         self.refusals: dict[str, str] = {}
         self.ship_only = False
+        self.changed_elsewhere = False
         self.tensor_log: Path | None = None
 
     @property
@@ -66,7 +67,7 @@ class Settings:
         return self._first_preset if name == self._first_preset.name else known_preset(name)
 
     def adopt(self, params: GeneratorParams) -> None:
-        self.preset = params.preset
+        self.preset, self.changed_elsewhere = params.preset, True
         self.overrides = {name: params.values[name] for name in OPTIONS if params.origin(name) == "override"}
 
     def save_as(self, name: str) -> None:

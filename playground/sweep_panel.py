@@ -1,5 +1,7 @@
 """The Compare tab's second half: a sweep's form, heat map and replies."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,9 @@ from engine.tuning.checks import CHECKS, make_check
 from engine.tuning.prompt_sets import read_prompts, tidy_prompts
 from engine.tuning.sweep import Sweep, read_axes, read_seeds
 from engine.tuning.sweep_results import SCORES
-from playground.views.parts import notice, progress_bar
+from engine.tuning.sweep_run import SweepRun
+from playground.sweeping import Sweeping
+from playground.views.parts import notice, progress_bar, slot
 from playground.views.sweep import cell_replies, heat_map
 from playground.views.transcript import EXAMPLES
 from playground.visits import Visit
@@ -19,7 +23,6 @@ from playground.wiring import Action, Updates, Wiring, view
 from playground.wording import describe_estimate
 
 _NONE = "none"
-_FRAME_SECONDS = 0.5
 _EMPTY = (
     '<div class="pg-welcome"><h2>Try many settings at once</h2><p>A sweep starts from the Config tab\'s settings, '
     "and runs every pair of values on every prompt and seed. Its scores fill in here as a heat map.</p></div>"
@@ -27,8 +30,8 @@ _EMPTY = (
 
 
 class SweepPanel:
-    def __init__(self, wiring: Wiring, outer_tab: gr.Tab, tab: gr.Tab) -> None:
-        self._wiring, self._visits, self._outer_tab = wiring, wiring.visits, outer_tab
+    def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
+        self._visits = wiring.visits
         with gr.Row(elem_id="sweep"):
             with gr.Column(scale=0, min_width=320, elem_id="sweep-form", elem_classes="pg-form"):
                 fields = self._add_form()
@@ -41,12 +44,16 @@ class SweepPanel:
 
         self._shown = [self._status, self._map, self._replies, self._cancel]
         wiring.on([tab.select, *(field.change for field in fields)], self._show_estimate, fields, [self._estimate])
-        self.follow_after(wiring.on([run.click], self._start, fields, [self._estimate], trigger_mode="once"))
+        wiring.on([run.click], self._start, fields, [self._estimate, *self._shown], trigger_mode="once")
         wiring.on([self._cancel.click], lambda tab: self._visits[tab].sweeping.cancel())
         wiring.on([wiring.actions("pick-cell", "pick-score")], self._act, outputs=self._shown)
-
-    def follow_after(self, event: Any) -> None:
-        self._wiring.stream_after([event], self._frame, self._shown, self._outer_tab, _FRAME_SECONDS)
+        wiring.on(
+            [tab.select, wiring.actions("settled:sweep")],
+            lambda tab: self._view(self._visits[tab]),
+            outputs=self._shown,
+        )
+        for name, draw in _PARTS:
+            wiring.live.add(name, partial(_while_running, draw))
 
     def _add_form(self) -> list[Any]:
         def pair(label: str, choices: list[str], chosen: str, second: str, typed: str, hint: str) -> list[Any]:
@@ -88,7 +95,7 @@ class SweepPanel:
             visit.sweeping.start(self._read(visit, values))
         except EngineError as error:
             return {self._estimate: notice(str(error), "error")}
-        return {self._estimate: estimate}
+        return self._view(visit) | {self._estimate: estimate}
 
     def _act(self, tab: str, event: gr.EventData) -> Updates:
         action, visit, adopted = Action.of(event), self._visits[tab], ""
@@ -100,19 +107,36 @@ class SweepPanel:
                 visit.settings.adopt(run.sweep.base.replace(**run.sweep.settings(run.sweep.cells[index])))
                 adopted = notice("Adopted: the chat and the Config tab now use this cell's settings.", "offer")
             sweeping.picked = index
-        updates, _ = self._frame(visit)
-        return updates | ({self._replies: adopted + updates[self._replies]} if adopted else {})
+        updates = self._view(visit)
+        return updates | {self._replies: adopted + updates[self._replies]}
 
-    def _frame(self, visit: Visit) -> tuple[Updates, bool]:
+    def _view(self, visit: Visit) -> Updates:
         sweeping, run, running = visit.sweeping, visit.sweeping.run, visit.sweeping.running
         if run is None:
-            return {self._status: "", self._map: _EMPTY, self._replies: ""}, False
-        results, picked = list(run.results), sweeping.picked
-        status = progress_bar(run.progress) if running else f"{len(results):,} of {run.sweep.size:,} replies are done."
-        notes = "".join(notice(note, "warning") for note in run.notes[:5]) + notice(sweeping.error, "error")
-        return {
-            self._status: f'<div class="pg-summary" role="status">{status}</div>{notes}',
-            self._map: heat_map(run.sweep, results, sweeping.score, picked),
-            self._replies: "" if picked is None else cell_replies(run.sweep, results, picked),
-            self._cancel: gr.update(interactive=running),
-        }, running
+            return {self._status: "", self._map: _EMPTY, self._replies: ""}
+        drawn = [slot(name, draw(sweeping, run)) if running else draw(sweeping, run) for name, draw in _PARTS]
+        return dict(zip(self._shown, [*drawn, gr.update(interactive=running)], strict=True))
+
+
+def _status(sweeping: Sweeping, run: SweepRun) -> str:
+    done = f"{len(run.results):,} of {run.sweep.size:,} replies are done."
+    notes = "".join(notice(note, "warning") for note in run.notes[:5]) + notice(sweeping.error, "error")
+    return (
+        f'<div class="pg-summary" role="status">{progress_bar(run.progress) if sweeping.running else done}</div>{notes}'
+    )
+
+
+def _map(sweeping: Sweeping, run: SweepRun) -> str:
+    return heat_map(run.sweep, list(run.results), sweeping.score, sweeping.picked)
+
+
+def _cell(sweeping: Sweeping, run: SweepRun) -> str:
+    return "" if sweeping.picked is None else cell_replies(run.sweep, list(run.results), sweeping.picked)
+
+
+def _while_running(draw: Callable[[Sweeping, SweepRun], str], visit: Visit) -> str | None:
+    sweeping = visit.sweeping
+    return draw(sweeping, sweeping.run) if sweeping.run and sweeping.running else None
+
+
+_PARTS = (("sweep", _status), ("heat-map", _map), ("cell", _cell))

@@ -27,8 +27,6 @@ class Visit:
     token: str = field(default_factory=lambda: uuid4().hex)
     seen_at: float = 0.0
     chat_search: str = ""
-    open_tab: object = None
-    streams: dict[object, object] = field(default_factory=dict)
 
 
 class Visits:

@@ -1,19 +1,17 @@
 """What the tabs share: the browser tab's id, the clicks on buttons inside views, and how events are declared."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any
 
 import gradio as gr
 
 from playground.backend import Backend
-from playground.visits import Visit, Visits
+from playground.live import LiveViews
+from playground.visits import Visits
 
 Updates = dict[Any, Any]
 Draft = dict[str, Any] | None
-_PRIVATE: Mapping[str, Any] = MappingProxyType({"show_progress": "hidden", "api_visibility": "private"})
 
 
 @dataclass(frozen=True)
@@ -33,19 +31,29 @@ class Action:
 
 
 class Wiring:
-    def __init__(self, backend: Backend, visits: Visits) -> None:
-        self.backend = backend
-        self.client = backend.client
-        self.visits = visits
+    """`epoch` fires when the page loads, the model changes or the server has restarted."""
+
+    def __init__(self, backend: Backend, visits: Visits, live: LiveViews) -> None:
+        self.backend, self.client, self.visits, self.live = backend, backend.client, visits, live
         self._tab_id = gr.Textbox(visible="hidden")
-        # Changes with the model, and with a restart of the server. Whatever shows either listens to it.
-        self.epoch = gr.Textbox(visible="hidden")
+        self._listeners: list[gr.HTML] = []
+        self.epoch = self.actions("epoch")
 
     def actions(self, *names: str) -> Callable[..., Any]:
         """An event that fires for these actions."""
         script = f"playground.onAction({list(names)}, (action) => trigger('submit', action));"
-        event: Callable[..., Any] = gr.HTML(js_on_load=script, elem_classes="pg-unseen").submit
+        self._listeners.append(gr.HTML(js_on_load=script, elem_classes="pg-unseen", render=False))
+        event: Callable[..., Any] = self._listeners[-1].submit
         return event
+
+    def shown(self, tab: gr.Tab) -> list[Any]:
+        """Events for when a tab comes into view, and for a new epoch while it is."""
+        return [tab.select, self.actions(f"shown:{tab.id}")]
+
+    def place_listeners(self) -> None:
+        """Outside the tabs, whose content does not exist until they are opened."""
+        for listener in self._listeners:
+            listener.render()
 
     def on(
         self,
@@ -56,46 +64,12 @@ class Wiring:
         **options: Any,
     ) -> Any:
         """The handler gets the tab's id first. Gradio's queue is not used: the model has its own."""
-        options = {"queue": False, "trigger_mode": "always_last", **_PRIVATE, **options}
+        # Even a hidden progress mark is drawn for each output, which triples a slider's delay.
+        unmarked = {"show_progress": "hidden", "show_progress_on": [self._tab_id]}
+        options = {"queue": False, "trigger_mode": "always_last", "api_visibility": "private", **unmarked, **options}
         return gr.on(
             list(triggers), handler, [self._tab_id, *inputs], list(outputs), js=_with_tab_id(inputs), **options
         )
-
-    def on_shown(self, tab: gr.Tab, handler: Callable[[str], Any], outputs: Sequence[Any]) -> Any:
-        """When a tab of the page is selected, and when the model or the server changes."""
-
-        def selected(tab_id: str, is_shown: bool) -> Any:
-            if is_shown:
-                self.visits[tab_id].open_tab = tab
-            return handler(tab_id)
-
-        script = f"async () => [await playground.tabId, playground.isShown('{tab.id}')]"
-        options = {"queue": False, "trigger_mode": "always_last", "preprocess": False, **_PRIVATE}
-        triggers = [tab.select, self.epoch.change]
-        return gr.on(triggers, selected, [self._tab_id, self._tab_id], list(outputs), js=script, **options)
-
-    def stream_after(
-        self,
-        events: Sequence[Any],
-        frame: Callable[[Visit], tuple[Updates, bool]],
-        outputs: Sequence[Any],
-        tab: gr.Tab,
-        seconds: float,
-    ) -> None:
-        """Sends frames while each says that more will come, the tab is in view and no newer stream has taken over."""
-
-        async def stream(tab_id: str) -> AsyncIterator[Updates]:
-            visit, goes_on = self.visits[tab_id], True
-            me = visit.streams[frame] = object()
-            while goes_on and visit.streams[frame] is me and visit.open_tab is tab:
-                updates, goes_on = await asyncio.to_thread(frame, visit)
-                yield updates
-                await asyncio.sleep(seconds * goes_on)
-            yield {outputs[0]: gr.skip()}
-
-        for event in events:
-            options = {"concurrency_limit": None, "trigger_mode": "multiple", **_PRIVATE}
-            event.then(stream, self._tab_id, list(outputs), js=_with_tab_id([]), **options)
 
 
 def view(name: str, html: str = "", *, optional: bool = False) -> gr.HTML:

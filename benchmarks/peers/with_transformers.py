@@ -10,6 +10,7 @@ from PIL import Image
 
 
 def main(folder: str, threads: str) -> None:
+    transformers.logging.disable_progress_bar()
     torch.set_num_threads(int(threads))
     processor = transformers.AutoProcessor.from_pretrained(folder)
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)

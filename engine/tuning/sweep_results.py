@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -28,6 +29,10 @@ class Result:
     mean_logprob: float
     passed: bool | None
 
+    @cached_property
+    def is_looping(self) -> bool:
+        return loops(self.token_ids)
+
 
 class Score(NamedTuple):
     label: str
@@ -46,7 +51,7 @@ def _variety(results: Sequence[Result]) -> list[float]:
 
 SCORES: Mapping[str, Score] = MappingProxyType(
     {
-        "loop_rate": Score("Loop rate", ".0%", lambda results: [loops(item.token_ids) for item in results]),
+        "loop_rate": Score("Loop rate", ".0%", lambda results: [item.is_looping for item in results]),
         "natural_endings": Score(
             "Natural endings", ".0%", lambda results: [item.finish_reason in ("eos", "stop") for item in results]
         ),
@@ -96,7 +101,7 @@ def _record(sweep: Sweep, result: Result) -> dict[str, Any]:
         "text": result.text,
         "tokens": len(result.token_ids),
         "finish_reason": result.finish_reason,
-        "loops": loops(result.token_ids),
+        "loops": result.is_looping,
         "mean_logprob": round(result.mean_logprob, 4),
         "check": result.passed,
     }

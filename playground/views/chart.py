@@ -46,13 +46,13 @@ def _candidate(candidate: Candidate, choice: Choice, position: int, written: int
     )
 
 
-def beam_table(beams: Beams, step: int, prompt_length: int, params: GeneratorParams, tokenizer: Tokenizer) -> str:
+def beam_table(beams: Beams, prompt_length: int, params: GeneratorParams, tokenizer: Tokenizer) -> str:
     """Ranked by the length penalty of `params`, which need not be that of the search."""
 
     def score(beam: Hypothesis) -> float:
         return beam.score(prompt_length, params.length_penalty)
 
-    rows = []
+    rows, step = [], max((len(beam.token_ids) for beam in (*beams.open, *beams.ended)), default=0)
     for state, group in (("ended", beams.ended), ("open", beams.open)):
         for beam in sorted(group, key=score, reverse=True)[:_BEAMS_SHOWN]:
             text = " ".join(tokenizer.decode(beam.token_ids).split())
@@ -62,7 +62,7 @@ def beam_table(beams: Beams, step: int, prompt_length: int, params: GeneratorPar
                 f"<td>{len(beam.token_ids)}</td><td>{beam.logprob:.2f}</td><td><b>{score(beam):.4g}</b></td></tr>"
             )
     return (
-        f'<table class="pg-beams"><tr><th></th><th>Beams after {count(step, "step")}, ranked with length_penalty '
+        f'<table class="pg-beams"><tr><th></th><th>Beams after {count(step, "token")}, ranked with length_penalty '
         f"{params.length_penalty:g}</th><th>tokens</th><th>log p</th><th>score</th></tr>{''.join(rows)}</table>"
     )
 

@@ -1,5 +1,6 @@
 """Small pieces that the views share."""
 
+import time
 from html import escape
 
 from engine import Progress
@@ -27,6 +28,11 @@ def progress_bar(progress: Progress) -> str:
     measured = progress.total and progress.phase != "waiting"
     value = f' value="{progress.done}" max="{progress.total}"' if measured else ""
     return f'<span class="pg-progress"><progress{value}></progress>{escape(describe_progress(progress))}</span>'
+
+
+def slot(name: str, html: str) -> str:
+    """A place that is kept up to date, as `playground.live` describes. The stamp makes Gradio draw it afresh."""
+    return f'<div data-live="{name}" data-drawn="{time.monotonic_ns()}">{html}</div>'
 
 
 def shorten(text: str, length: int) -> str:

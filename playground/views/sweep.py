@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from html import escape
 
-from engine.tuning.repeats import loops
 from engine.tuning.sweep import Cell, Sweep
 from engine.tuning.sweep_results import SCORES, Result, by_cell, score, show_score
 from playground.views.parts import button, shorten
@@ -59,7 +58,7 @@ def cell_replies(sweep: Sweep, results: Sequence[Result], picked: int) -> str:
             f"seed {result.seed}",
             count(len(result.token_ids), "token"),
         ]
-        facts += ["loops"] * loops(result.token_ids) + ["cut"] * (result.finish_reason not in ("eos", "stop"))
+        facts += ["loops"] * result.is_looping + ["cut"] * (result.finish_reason not in ("eos", "stop"))
         facts += [] if result.passed is None else ["passes" if result.passed else "fails the check"]
         html += f'<div class="pg-result"><div class="pg-figures">{escape(" · ".join(facts))}</div>'
         html += f'<div class="pg-typed">{escape(result.text)}</div></div>'

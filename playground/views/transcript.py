@@ -8,10 +8,10 @@ from engine.tuning.repeats import loops
 from playground.conversation import Conversation, Turn
 from playground.reply import Reply
 from playground.views.markdown import render_markdown
-from playground.views.parts import button, notice, progress_bar
+from playground.views.parts import button, notice, progress_bar, slot
 from playground.wording import count, describe_ending
 
-# Every update of a streaming reply draws the earlier ones again.
+# Every change to a chat draws the earlier ones again.
 _render_finished = lru_cache(maxsize=512)(render_markdown)
 _loops = lru_cache(maxsize=512)(loops)
 
@@ -56,14 +56,19 @@ def _message(turn: Turn, marks: list[str], draft: str | None) -> str:
     return html + "".join(f'<div class="pg-mark">{mark}</div>' for mark in marks)
 
 
-def _reply(turn: Turn, versions: list[Turn], is_last: bool) -> str:
-    reply = turn.reply
+def reply_body(reply: Reply) -> str:
     # Read once: another thread is filling the reply in.
     running, progress, text = reply.running, reply.progress, reply.text
     html = f'<div class="pg-text">{render_markdown(text) if running else _render_finished(text)}</div>'
     html += "".join(notice(words, "warning") for words in reply.notices)
-    if running:
-        return html + (progress_bar(progress) if progress else "")
+    return html + (progress_bar(progress) if running and progress else "")
+
+
+def _reply(turn: Turn, versions: list[Turn], is_last: bool) -> str:
+    reply = turn.reply
+    if reply.running:
+        return slot("reply", reply_body(reply))
+    html, text = reply_body(reply), reply.text
     html += "".join(notice(note) for note in (reply.started.notes if reply.started else ()))
     if _loops(reply.token_ids):
         html += notice("This reply repeats itself. Tune marks where, and the preset no-loops may cure it.")

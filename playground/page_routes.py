@@ -1,16 +1,22 @@
-"""The page's own routes beside Gradio's: files to save, and word that a tab has closed."""
+"""The page's own routes beside Gradio's: live views, files to save, and word that a tab has closed."""
 
 from fastapi import APIRouter, Response
 
 from engine import InputError
 from engine.tuning.sweep_results import as_csv, as_json_lines
+from playground.api.errors import json_response
 from playground.backend import Backend
+from playground.live import LiveViews
 from playground.saved.files import chat_json, chat_markdown, replay_file
 from playground.visits import Visits
 
 
-def page_routes(backend: Backend, visits: Visits) -> APIRouter:
+def page_routes(backend: Backend, visits: Visits, live: LiveViews) -> APIRouter:
     routes = APIRouter(prefix="/page/{tab}")
+
+    @routes.get("/live")
+    def live_views(tab: str, slots: str) -> Response:
+        return json_response(live.answer(visits[tab], slots.split(",")), headers={"Cache-Control": "no-store"})
 
     @routes.post("/leave", status_code=204)
     def leave(tab: str) -> None:
