@@ -88,7 +88,6 @@ def _streaming(page: Page, conversation: Conversation) -> Row:
     for name, value in options.items():
         page.locator(f"#{name} input[type=number]").fill(str(value))
         expect(page.locator(f"#{name}-note")).to_contain_text("set by you")
-    page.wait_for_timeout(1000)
     page.get_by_role("tab", name="Chat").click()
     page.locator(".pg-chats .chat").click()
     turns, box = len(conversation.turns), page.locator("#message textarea")

@@ -34,7 +34,8 @@ class Target:
 
     def rounding(self, *, sensitive: bool = False, rotated: bool = False) -> Rounding | None:
         """A `sensitive` weight keeps 8 bits in an int4 build. A `rotated` one takes long, quicker blocks."""
-        return Rounding(8 if sensitive else self.bits, 128 if rotated else 32) if self.bits else None
+        # Blocks of 128 are quicker still, but their kernel gives other numbers for an odd count of rows.
+        return Rounding(8 if sensitive else self.bits, 64 if rotated else 32) if self.bits else None
 
     @property
     def dtype(self) -> np.dtype[Any]:
