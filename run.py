@@ -71,8 +71,10 @@ def test(arguments: list[str]) -> int:
         arguments.remove("--full")
         set_up_oracles()
         set_up_overlay(python, "onnxruntime-1.24")
+    # The tests write their files as UTF-8, which is not yet the default on Windows.
+    environment = {**os.environ, "PYTHONUTF8": "1"} if os.name == "nt" else None
     for check in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["pytest", *IN_PARALLEL, *arguments]):
-        if status := subprocess.call([str(python), "-m", *check], cwd=ROOT):
+        if status := subprocess.call([str(python), "-m", *check], cwd=ROOT, env=environment):
             return status
     return 0
 

@@ -17,10 +17,10 @@ from engine.request import LoadOptions, Request
 from engine.runtime.machine import default_threads
 from engine.text.tokenizer import Tokenizer
 from engine.worker.client import WorkerClient
-from playground.backend import Backend
-from playground.conversation import Conversation
-from playground.recorder import PAGE_RECORDING, Recorder
-from playground.reply import Reply
+from playground.state.backend import Backend
+from playground.state.conversation import Conversation
+from playground.state.recorder import PAGE_RECORDING, Recorder
+from playground.state.reply import Reply
 from run import ROOT
 
 THREADS = default_threads()

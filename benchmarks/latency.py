@@ -15,11 +15,11 @@ from engine import Finished, GeneratorParams
 from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.model import make_request
 from engine.request import Request
-from playground.chat import Chat
-from playground.conversation import Turn
-from playground.recorder import PAGE_RECORDING
-from playground.reply import Reply
-from playground.settings import Settings
+from playground.state.chat import Chat
+from playground.state.conversation import Turn
+from playground.state.recorder import PAGE_RECORDING
+from playground.state.reply import Reply
+from playground.state.settings import Settings
 
 _ONE_TOKEN = GeneratorParams("precise", max_new_tokens=1, min_length=10**6)
 

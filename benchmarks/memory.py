@@ -18,7 +18,7 @@ from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.model import make_request
 from engine.request import Request
 from engine.spelling import byte_size
-from playground.recorder import PAGE_RECORDING
+from playground.state.recorder import PAGE_RECORDING
 
 NEW_TOKENS = 16
 

@@ -16,9 +16,9 @@ from benchmarks.serving import served
 from benchmarks.table import Row, duel, interleaved, spread, verdict
 from benchmarks.tuning import PROMPT
 from engine.folders.catalogue import DEFAULT_MODEL
-from playground.conversation import Conversation
-from playground.reply import Reply
 from playground.saved.library import Library
+from playground.state.conversation import Conversation
+from playground.state.reply import Reply
 from run import ROOT
 
 _NEW_TOKENS = 256

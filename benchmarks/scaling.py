@@ -12,7 +12,7 @@ from engine.model import make_request
 from engine.request import Request
 from engine.spelling import byte_size
 from engine.tuning.sweep_run import SweepRun
-from playground.backend import Backend
+from playground.state.backend import Backend
 
 _PARAMS = GeneratorParams("precise", max_new_tokens=64, min_length=10**6)
 

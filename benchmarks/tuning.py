@@ -24,13 +24,13 @@ from engine.tuning.kept import KeptLogits
 from engine.tuning.sweep import Sweep
 from engine.tuning.sweep_run import SweepRun
 from engine.tuning.whatif import Prediction
-from playground.backend import Backend
-from playground.bench import Bench
-from playground.chat import Chat
-from playground.conversation import Conversation
-from playground.reply import Reply
 from playground.saved.library import Library
-from playground.settings import Settings
+from playground.state.backend import Backend
+from playground.state.bench import Bench
+from playground.state.chat import Chat
+from playground.state.conversation import Conversation
+from playground.state.reply import Reply
+from playground.state.settings import Settings
 from playground.views.chats import chat_list
 
 PROMPT = "Write a long story about a lighthouse keeper."

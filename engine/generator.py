@@ -5,16 +5,16 @@ import time
 from collections.abc import Generator
 from contextlib import suppress
 
-from engine.beam_decoding import search_beams
-from engine.budget import Budget
-from engine.decoding import Decoding
 from engine.events import Started
+from engine.loop.beam_decoding import search_beams
+from engine.loop.budget import Budget
+from engine.loop.decoding import Decoding
+from engine.loop.reader import Reader
+from engine.loop.row import Row
 from engine.params import GeneratorParams, refuse_conflicts
 from engine.prompt import Prompt, PromptBuilder
-from engine.reader import Reader
 from engine.recording import AnyEvent, Prompted
 from engine.request import Interrupt, Interrupted, Plan, Request
-from engine.row import Row
 from engine.runtime.network import Network
 from engine.search.draw import new_seed
 from engine.search.history import Logits

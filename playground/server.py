@@ -18,13 +18,13 @@ from starlette.requests import ClientDisconnect
 from engine import EngineError
 from playground.api.errors import error_response
 from playground.api.routes import api_routes
-from playground.backend import Backend
 from playground.guard import Access, Guard
-from playground.live import LiveViews
-from playground.page import build_page, page_style
-from playground.page_routes import page_routes
-from playground.uploads import upload_folder
-from playground.visits import Visits
+from playground.page.layout import build_page, page_style
+from playground.page.live import LiveViews
+from playground.page.routes import page_routes
+from playground.page.uploads import upload_folder
+from playground.state.backend import Backend
+from playground.state.visits import Visits
 
 
 def serve(backend: Backend, access: Access, listener: socket.socket, *, open_browser: bool) -> None:

@@ -5,8 +5,8 @@ import pytest
 import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
 from engine.presets import load_preset
 from engine.worker.client import WorkerClient
-from playground.backend import Backend
-from playground.visits import Visits
+from playground.state.backend import Backend
+from playground.state.visits import Visits
 from tests.support import phi, real, tiny
 from tests.support.hub import MockHub
 from tests.support.running import load

@@ -5,11 +5,11 @@ import random
 import pytest
 
 from engine import GeneratorParams
-from engine.option_values import Biases
 from engine.options import OPTIONS
+from engine.options.values import Biases
 from engine.params import fixes_for
 from engine.tuning.kept import KeptLogits
-from playground.conversation import Conversation
+from playground.state.conversation import Conversation
 from playground.views.bench import reply_panel, version_list
 from playground.views.chart import candidate_chart
 from tests.support.real import SMOL_135M

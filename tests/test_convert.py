@@ -7,7 +7,7 @@ import pytest
 
 from engine import InputError, Model
 from engine.convert.folder import convert_folder
-from engine.convert.quantize import quantize
+from engine.convert.quantize import Rounding, quantize
 from engine.convert.target import Target
 from run import ROOT
 from tests.support import tiny
@@ -31,7 +31,7 @@ def test_other_stored_types_agree_with_bfloat16(tiny_text, tmp_path, dtype):
 def test_quantised_weights_are_within_a_step(bits):
     weight = np.random.default_rng(0).normal(size=(5, 40)).astype(np.float32)
     weight[2] = 0
-    codes, scales = quantize(weight, bits)
+    codes, scales = quantize(weight, Rounding(bits, 32))
     codes = np.stack([codes & 15, codes >> 4], axis=-1).reshape(5, 2, 32) if bits == 4 else codes
     restored = ((codes.astype(int) - 2 ** (bits - 1)) * scales.reshape(5, 2, 1)).reshape(5, 64)
     assert np.abs(restored[:, :40] - weight).max() <= np.abs(weight).max() / 2 ** (bits - 1)

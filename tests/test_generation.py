@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from engine import Delta, EngineError, Finished, GeneratorParams, InputError, Model, Progress, Started
-from engine.reader import plan_steps
+from engine.loop.reader import plan_steps
 from engine.request import Interrupt, Message, Request
+from engine.search.sequences import common_length
 from tests.support import tiny
 from tests.support.running import events, first, generator, logits_after, reply
 from tests.support.scenes import disc
@@ -196,3 +197,30 @@ def test_a_text_model_refuses_a_new_picture_and_reports_an_old_one(tiny_text):
         events(model, [asked])
     chat = [asked, {"role": "assistant", "content": "Yes"}, {"role": "user", "content": "Well?"}]
     assert first(events(model, chat, max_new_tokens=1), Started).unseen_images == 1
+
+
+@pytest.mark.parametrize(
+    ("base", "change"),
+    [
+        *(({}, change) for change in ({"typical_p": 0.3}, {"top_n_sigma": 0.3}, {"min_p": 0.8}, {"temperature": 1e-9})),
+        *(({}, {name: 1.9}) for name in ("repetition_penalty", "presence_penalty", "frequency_penalty")),
+        ({"temperature": 3, "top_p": 0.4}, {"temperature_last": True}),
+        ({}, {"xtc_probability": 1}),
+        ({"xtc_probability": 1}, {"xtc_threshold": 0.4}),
+    ],
+    ids=str,
+)
+def test_each_sampling_option_changes_the_reply(tiny_text, base, change):
+    options = {"preset": "balanced", "random_seed": 0, "max_new_tokens": 60, **base}
+    assert reply(Model(tiny_text), **options).token_ids != reply(Model(tiny_text), **options | change).token_ids
+
+
+@pytest.mark.parametrize(
+    ("change", "kept"),
+    [({}, 8), ({"dry_base": 4}, 7), ({"dry_allowed_length": 5}, 11), ({"dry_breakers": "b"}, 40)],
+    ids=str,
+)
+def test_each_dry_option_moves_the_place_where_a_loop_breaks(tmp_path, change, kept):
+    model = Model(scripted_model(tmp_path, "abc", loops=True))
+    text = reply(model, "", max_new_tokens=40, **{"dry_multiplier": 4, "dry_base": 2.1} | change).text
+    assert common_length(text, "abc" * 20) == kept

@@ -6,10 +6,11 @@ import shutil
 import pytest
 
 from engine import Model, Started
+from engine.search.divergence import mean_kl
 from tests.support import real, tiny
 from tests.support.needs import oracle
 from tests.support.phi import SWITCH, TEXT_BUILDS
-from tests.support.running import events, first, generator, logits_after, reply
+from tests.support.running import events, first, generator, logits_after, reply, stepwise_logits
 
 IDS = random.Random(0).choices(range(256), k=700)
 # In this order on one cache: short, crossing in mid-reply, at the switch, past it in chunks, and back again.
@@ -79,19 +80,25 @@ def checkpoint_jobs(root, configs):
 def test_conversions_of_each_architecture_match_transformers_and_run_in_genai(tmp_path):
     shape = {"num_key_value_heads": 2, "max_position_embeddings": 1024}
     bands = {"low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+    biases = {"mlp_bias": True, "attention_bias": True}
     configs = {
         "qwen2": {"model_type": "qwen2", "tie_word_embeddings": True, "rope_theta": 1e6, **shape},
         "qwen3": {"model_type": "qwen3", "head_dim": 32, **shape},
         "llama3": {"model_type": "llama", "rope_scaling": {"rope_type": "llama3", "factor": 8.0, **bands}, **shape},
-        "linear": {"model_type": "llama", "rope_scaling": {"rope_type": "linear", "factor": 2.0}, "mlp_bias": True},
+        "linear": {"model_type": "llama", "rope_scaling": {"rope_type": "linear", "factor": 2.0}, **biases},
     }
     results = oracle("with_transformers", *checkpoint_jobs(tmp_path, configs))[len(configs) :]
     for name, expected in zip(configs, results, strict=True):
         for provider in ("cpu", "dml"):
             folder = tiny.convert(tmp_path / name, tmp_path / f"{name}-{provider}", "fp32", provider)
             assert greedy(Model(folder), IDS[:300]) == until_end(expected["tokens"]), (name, provider)
+        # Rotating, balancing and sharing the table must cost no more than rounding does.
+        exact = stepwise_logits(generator(folder), IDS[:40])
+        for precision, most in (("int8", 0.005), ("int4", 0.3)):
+            rounded = generator(tiny.convert(tmp_path / name, tmp_path / f"{name}-{precision}", precision))
+            assert mean_kl(exact, stepwise_logits(rounded, IDS[:40])) < most, (name, precision)
 
-    small = [tiny.convert(tmp_path / name, tmp_path / f"{name}-int4", "int4") for name in ("qwen2", "qwen3")]
+    small = [tmp_path / f"{name}-int4" for name in ("qwen2", "qwen3")]
     jobs = [("greedy", {"folder": folder, "ids": IDS[:40], "count": COUNT}) for folder in small]
     assert [greedy(Model(folder), IDS[:40]) for folder in small] == oracle("with_genai", *jobs)
 

@@ -3,8 +3,8 @@ import pickle
 import pytest
 
 from engine import GeneratorParams, InputError, Model
-from engine.inertness import greedy_cause
 from engine.options import OPTIONS
+from engine.options.inertness import greedy_cause
 from engine.params import with_model_layer
 from engine.presets import load_preset, preset_files, save_preset
 from tests.support.running import reply

@@ -11,11 +11,11 @@ import pytest
 
 from engine import EngineError
 from engine.tuning.replay import read_replay
-from playground.conversation import Conversation
-from playground.reply import Reply
 from playground.saved.files import chat_json, chat_markdown, replay_file
 from playground.saved.library import Library
-from playground.visits import Visits
+from playground.state.conversation import Conversation
+from playground.state.reply import Reply
+from playground.state.visits import Visits
 from run import ROOT
 from tests.support import tiny
 from tests.support.running import cli, wait_until

@@ -12,8 +12,8 @@ from engine.tuning.prompt_sets import read_prompts
 from engine.tuning.sweep import Sweep, read_axes, read_seeds
 from engine.tuning.sweep_results import Result, as_csv, score
 from engine.tuning.sweep_run import SweepRun
-from playground.comparison import Side, read_changes
-from playground.reply import Reply
+from playground.state.comparison import Side, read_changes
+from playground.state.reply import Reply
 from playground.views.compare import side_by_side
 from tests.support import tiny
 from tests.support.real import SMOL_135M
@@ -79,7 +79,7 @@ def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, clie
             visit.settings.params, {"temperature": (0.2, 0.7, 1.3), "top_p": (0.5, 0.9, 1)}, ("Tell a story.",), (0, 1)
         ),
         Sweep(
-            GeneratorParams("beam", max_new_tokens=6),
+            GeneratorParams("beam", max_new_tokens=14),
             {"num_beams": (1, 2), "system_prompt": ("", "Rhyme.")},
             ("Tell a story.",),
         ),

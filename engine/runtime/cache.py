@@ -1,6 +1,8 @@
 """The key-value cache, on the provider's device. Which tokens it stands for is the Reader's business."""
 
+import math
 import mmap
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -203,5 +205,7 @@ class GrowingCache(KVCache):
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Pages straight from the system cost nothing until written, and go back to it when freed."""
-    pages = mmap.mmap(-1, int(np.prod(shape)) * dtype.itemsize, access=mmap.ACCESS_COPY)
+    # Private on Unix. On Windows the plain kind is, and a copy-on-write one would count twice against its limit.
+    access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=access)
     return np.frombuffer(pages, dtype).reshape(shape)

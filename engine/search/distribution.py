@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engine.inertness import greedy_cause
+from engine.options.inertness import greedy_cause
 from engine.params import GeneratorParams
 from engine.search import cutoffs, penalties
 from engine.search.cutoffs import Kept, Scores

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from engine.option_values import BAN
+from engine.options.values import BAN
 from engine.params import GeneratorParams
 from engine.search.history import History, Ids, Logits
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engine.budget import MAX_BATCH
+from engine.loop.budget import MAX_BATCH
 from engine.params import GeneratorParams, prompt_values
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from engine.folders.description import ModelFolder
 from engine.folders.genai import CONFIG_NAME
-from engine.inertness import greedy_cause
 from engine.options import OPTIONS
+from engine.options.inertness import greedy_cause
 from engine.params import GeneratorParams, refuse_conflicts
 from engine.recording import length_limit
 

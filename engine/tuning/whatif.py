@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from engine.events import FinishReason
-from engine.row import Row
+from engine.loop.row import Row
 from engine.search.cutoffs import best, softmax
 from engine.search.distribution import Cuts, make_distribution
 from engine.search.draw import draw

@@ -16,7 +16,7 @@ from engine.worker.supervisor import LoadedModel
 from playground.api.answer import Answer
 from playground.api.calls import Call, read_call, require_loaded
 from playground.api.errors import NoModelError, describe_error, json_response
-from playground.backend import Backend
+from playground.state.backend import Backend
 from playground.wording import describe_progress
 
 _POLL_SECONDS = 0.02

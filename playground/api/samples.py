@@ -10,12 +10,17 @@ from engine.tuning.export import Export
 
 _MESSAGES = ({"role": "user", "content": "Why is the sky blue?"},)
 _NOTES = ("If the server has a password, give it as the API key.",)
+_QUOTING = "This is quoted for sh. On Windows, run it in Git Bash or WSL."
 
 
 def curl_sample(params: GeneratorParams, url: str) -> Export:
     body = json.dumps({"messages": _MESSAGES, **_settings(params)}, indent=2)
     address = shlex.quote(f"{url}/v1/chat/completions")
-    return Export("request.sh", f"curl {address} -H 'Content-Type: application/json' -d {shlex.quote(body)}\n", _NOTES)
+    return Export(
+        "request.sh",
+        f"curl {address} -H 'Content-Type: application/json' -d {shlex.quote(body)}\n",
+        (*_NOTES, _QUOTING),
+    )
 
 
 def client_sample(params: GeneratorParams, url: str, model: str) -> Export:

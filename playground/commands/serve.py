@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from engine.folders.locate import parse_source
     from playground.guard import Access, is_loopback
-    from playground.recents import recent_models, remember
+    from playground.state.recents import recent_models, remember
 
     access = Access(arguments.host.strip("[]"), arguments.password or os.environ.get(_PASSWORD_VARIABLE, ""))
     if not is_loopback(access.host) and not access.password.strip():
@@ -46,8 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
     with listen(access.host, arguments.port) as listener, WorkerClient(on_opened=remember) as client:
         client.open(options)
         # Gradio takes seconds to import, and the model loads meanwhile.
-        from playground.backend import Backend
         from playground.server import serve
+        from playground.state.backend import Backend
 
         serve(Backend(client, preset), access, listener, open_browser=not arguments.no_browser)
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from engine import InputError
 from engine.request import Request
 from engine.tuning.replay import Replay, replay_text
-from playground.conversation import Conversation, Turn
 from playground.saved.library import FORMAT
 from playground.saved.replies import reply_to_json
+from playground.state.conversation import Conversation, Turn
 
 
 def chat_markdown(conversation: Conversation, title: str) -> str:

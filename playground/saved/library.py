@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from engine import EngineError, InputError
 from engine.vision.picture import Picture
-from playground.attachments import Attachment
-from playground.conversation import Conversation, Turn
 from playground.saved.replies import reply_from_json, reply_to_json
+from playground.state.attachments import Attachment
+from playground.state.conversation import Conversation, Turn
 
 FORMAT = 1
 _TITLE_LENGTH = 80

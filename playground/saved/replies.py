@@ -7,7 +7,7 @@ from engine import Finished, Started
 from engine.recording import Beams
 from engine.search.beams import Hypothesis
 from engine.tuning.replay import origin_from_json, params_from_json, scores_from_json, scores_to_json
-from playground.reply import Reply
+from playground.state.reply import Reply
 
 _PLAIN = ("seed", "text", "token_ids", "forced", "sample", "start_length", "already_drawn", "error", "notices")
 # The reply holds these itself.

@@ -1,4 +1,4 @@
-// Keeps the slots of playground/live.py up to date.
+// Keeps the slots of playground/page/live.py up to date.
 (() => {
   const BUSY_MS = 160, IDLE_MS = 700, STATUS_MS = 1000;
   const ALWAYS = ["status", "banner"];

@@ -6,7 +6,7 @@ from html import escape
 from engine.search.sequences import common_length
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.whatif import Prediction
-from playground.conversation import Turn
+from playground.state.conversation import Turn
 from playground.views.chart import outline
 from playground.views.parts import button, notice, progress_bar, shorten
 from playground.views.tokens import legend, token_name, token_strip

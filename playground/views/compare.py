@@ -10,8 +10,8 @@ from engine.request import PROVIDER_TITLES
 from engine.search.sequences import common_length
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.split import explain_split
-from playground.comparison import Side
-from playground.reply import Reply
+from playground.state.comparison import Side
+from playground.state.reply import Reply
 from playground.views.parts import notice, progress_bar
 from playground.views.tokens import pieces, token_name
 from playground.views.transcript import figures
@@ -20,7 +20,6 @@ from playground.wording import percent
 
 def side_by_side(sides: Sequence[Side], tokenizer_at: Callable[[Path], Tokenizer]) -> str:
     tokenizers = [tokenizer_at(side.reply.prompt.tokenizer_file) if side.reply.prompt else None for side in sides]
-    # Compared as text, since two models may not share their ids.
     texts = [
         pieces(side.reply.token_ids, tokenizer) if tokenizer else []
         for side, tokenizer in zip(sides, tokenizers, strict=True)
@@ -39,10 +38,13 @@ def side_by_side(sides: Sequence[Side], tokenizer_at: Callable[[Path], Tokenizer
 
 
 def _split(first: Reply, first_text: list[str], other: Reply, other_text: list[str]) -> int | None:
-    common = common_length(first_text, other_text)
-    shorter = first if len(first_text) < len(other_text) else other
-    is_open = common == min(len(first_text), len(other_text)) and not shorter.finished
-    return None if first_text == other_text or is_open else common
+    """By ids where the two share a vocabulary, and else by the tokens' text."""
+    shares_ids = first.prompt and other.prompt and first.prompt.vocab_size == other.prompt.vocab_size
+    ones: Sequence[object] = first.token_ids[: len(first_text)] if shares_ids else first_text
+    others: Sequence[object] = other.token_ids[: len(other_text)] if shares_ids else other_text
+    common, shorter = common_length(ones, others), first if len(ones) < len(others) else other
+    is_open = common == min(len(ones), len(others)) and not shorter.finished
+    return None if ones == others or is_open else common
 
 
 def _column(side: Side, text: list[str], split: int | None) -> str:

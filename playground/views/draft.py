@@ -7,7 +7,7 @@ from engine import GeneratorParams
 from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.folders.description import ModelFolder
 from engine.vision.family import VisionFamily
-from playground.attachments import Attachment, thumbnail_url
+from playground.state.attachments import Attachment, thumbnail_url
 from playground.views.parts import button, notice
 from playground.wording import count
 

@@ -8,7 +8,7 @@ from engine.request import PROVIDER_TITLES
 from engine.spelling import byte_size
 from engine.worker.job import Opening
 from engine.worker.supervisor import LoadedModel
-from playground.reply import Reply
+from playground.state.reply import Reply
 from playground.views.parts import button, notice, progress_bar
 from playground.wording import describe_provider
 

@@ -7,7 +7,7 @@ from html import escape
 from engine.text.stream import TextStream
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.repeats import repeated
-from playground.reply import Reply
+from playground.state.reply import Reply
 from playground.wording import percent
 
 # Lightness and a line below carry the level, so that it needs no colour vision.

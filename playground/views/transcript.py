@@ -3,10 +3,10 @@
 from functools import lru_cache
 from html import escape
 
-from engine.inertness import greedy_cause
+from engine.options.inertness import greedy_cause
 from engine.tuning.repeats import loops
-from playground.conversation import Conversation, Turn
-from playground.reply import Reply
+from playground.state.conversation import Conversation, Turn
+from playground.state.reply import Reply
 from playground.views.markdown import render_markdown
 from playground.views.parts import button, notice, progress_bar, slot
 from playground.wording import count, describe_ending

@@ -17,8 +17,8 @@ from engine.text import sandbox
 from engine.text.template import ChatTemplate
 from engine.tuning.checks import make_check
 from engine.tuning.replay import read_replay
-from playground import uploads
 from playground.guard import Access
+from playground.page import uploads
 from run import ROOT
 from tests.api.conftest import serving
 from tests.api.test_openai import HI, chat, with_picture

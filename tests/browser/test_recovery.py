@@ -14,6 +14,7 @@ def test_the_chat_survives_a_killed_worker_and_no_worker_outlives_the_app(start_
     worker.kill()
     assert tab.finished(1) == ("one two three " * 12).strip()
     expect(tab.page.locator("#chat .pg-notice.warning")).to_contain_text("was killed")
+    expect(tab.page.locator("#chat")).to_contain_text("This reply repeats itself")
     tab.send("Again")
     expect(tab.replies.nth(1)).to_contain_text("one two")
     expect(tab.messages).to_have_count(2)

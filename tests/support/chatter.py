@@ -6,8 +6,8 @@ import time
 
 from engine.presets import load_preset
 from engine.worker.client import WorkerClient
-from playground.backend import Backend
-from playground.visits import Visits
+from playground.state.backend import Backend
+from playground.state.visits import Visits
 from tests.support.running import load
 
 if __name__ == "__main__":

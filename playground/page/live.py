@@ -1,0 +1,30 @@
+"""The parts of the page that change by themselves: the status line, and whatever the model is writing.
+
+They go round Gradio, whose every update costs the browser enough to halve the model's speed on two cores. Gradio
+draws a view with a `views.parts.slot` in it, and live.js asks for the slot's content until there is none. Then it
+fires the action `settled:NAME`, on which Gradio draws the finished view.
+"""
+
+from collections.abc import Callable, Sequence
+
+from engine.worker.client import WorkerClient
+from playground.state.visits import Visit
+
+Draw = Callable[[Visit], str | None]
+
+
+class LiveViews:
+    def __init__(self, client: WorkerClient) -> None:
+        self._client = client
+        self._by_name: dict[str, Draw] = {}
+
+    def add(self, name: str, draw: Draw) -> None:
+        """`draw` gives None once the view has settled."""
+        self._by_name[name] = draw
+
+    def answer(self, visit: Visit, names: Sequence[str]) -> dict[str, object]:
+        client = self._client
+        return {
+            "epoch": f"{visit.token} {id(client.model)} {id(client.opening)} {client.is_opening}",
+            "slots": {name: self._by_name[name](visit) for name in names if name in self._by_name},
+        }
