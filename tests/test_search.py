@@ -5,6 +5,7 @@ import pytest
 
 from engine import GeneratorParams
 from engine.presets import Preset
+from engine.search.cutoffs import best
 from engine.search.distribution import make_distribution, penalised
 from engine.search.divergence import mean_kl
 from engine.search.draw import coin, draw, gumbel_noise
@@ -192,3 +193,11 @@ def test_stop_strings_cut_at_the_same_place_however_the_text_arrives():
             "".join(stop_filter.push(text[at : at + size]) for at in range(0, 20, size)) + stop_filter.flush()
             == expected
         )
+
+
+def test_the_best_of_a_large_vocabulary_equal_those_of_a_full_sort():
+    chance = np.random.default_rng(0)
+    for count in (1, 5, 40, 97, 3000):
+        scores = chance.normal(size=50_001).round(1)
+        scores[-1] = 9
+        assert best(scores, count).tolist() == np.argsort(-scores, kind="stable")[:count].tolist()

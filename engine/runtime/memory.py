@@ -16,6 +16,7 @@ _REPACKED = 1.15
 _SESSION_BYTES = 40_000_000
 # How many tensors of a layer's widest size are alive at once, arena slack included.
 _LIVE_ACTIVATIONS = 6
+_LIVE_VISION_ACTIVATIONS = 3
 _FLOAT = 4
 
 
@@ -91,4 +92,4 @@ class MemoryModel:
             return 0
         # Vision towers have a head for each 256 of their widest layer, and each head a square of scores.
         width = self._vision.widest_layer
-        return crops * patches * (_LIVE_ACTIVATIONS * width + max(1, width // 256) * patches) * _FLOAT
+        return crops * patches * (_LIVE_VISION_ACTIVATIONS * width + max(1, width // 256) * patches) * _FLOAT

@@ -31,6 +31,9 @@ class Session:
         self._usual_run, self._shrinking_run = _run_options(interrupt), _run_options(interrupt)
         if options.enable_cpu_mem_arena and not provider.is_gpu:
             self._shrinking_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        if not provider.is_gpu:
+            # Without this entry, onnxruntime's wrapper raises and catches an exception on every run.
+            self._usual_run.add_run_config_entry("gpu_graph_id", "-1")
         ort.disable_telemetry_events()
         with diagnosed(provider.is_gpu, f"loading {file.path.name}"):
             providers = provider.configure(options, file.settings, plan.options.metacommands and not plan.gentle)

@@ -13,8 +13,8 @@ from engine.search.history import History
 
 Scores = NDArray[np.floating[Any]]
 Kept = NDArray[np.intp] | None
-# How many tokens are sorted at first when looking for a prefix of some probability.
-_FIRST_SORT = 64
+_BLOCK = 256
+_SHORT_SORT = 512
 
 
 def top_n_sigma(scores: Scores, history: History, params: GeneratorParams) -> Kept:
@@ -29,7 +29,12 @@ def top_k(scores: Scores, history: History, params: GeneratorParams) -> Kept:
 
 
 def top_p(scores: Scores, history: History, params: GeneratorParams) -> Kept:
-    return _best_up_to(scores, softmax(scores), params.top_p) if 0 < params.top_p < 1 else None
+    if not 0 < params.top_p < 1:
+        return None
+    probabilities = softmax(scores)
+    # Tokens under this floor cannot add up to 1 - top_p, so they need no ranking.
+    contenders = np.flatnonzero(probabilities >= (1 - params.top_p) / len(scores))
+    return contenders[_best_up_to(scores[contenders], probabilities[contenders], params.top_p)]
 
 
 def min_p(scores: Scores, history: History, params: GeneratorParams) -> Kept:
@@ -65,22 +70,19 @@ def log_total(scores: Scores) -> float:
 
 def best(scores: Scores, count: int) -> NDArray[np.intp]:
     """The indices of the `count` highest scores, best first, without sorting the rest."""
-    count = min(count, len(scores))
-    floor = np.partition(scores, -count)[-count]
-    above = _best_first(scores, np.flatnonzero(scores > floor))
-    return np.concatenate([above, np.flatnonzero(scores == floor)[: count - len(above)]])
+    count, blocks = min(count, len(scores)), len(scores) // _BLOCK
+    # As many blocks hold a score this high, which takes one quick pass to find out.
+    peaks = scores[: blocks * _BLOCK].reshape(blocks, _BLOCK).max(axis=1) if 2 * count < blocks else scores
+    return _best_first(scores, np.flatnonzero(scores >= np.partition(peaks, -count)[-count]))[:count]
 
 
 def _best_up_to(merit: Scores, probabilities: Scores, mass: float) -> NDArray[np.intp]:
     """The best by merit, through the one that takes their probability to `mass`."""
-    ranked = best(merit, _FIRST_SORT)
-    reached = int(np.searchsorted(np.cumsum(probabilities[ranked]), mass))
-    if reached < len(ranked) or len(ranked) == len(merit):
-        return ranked[: reached + 1]
     # A flat distribution keeps thousands. Halving the range of merit finds the last of them without a long sort.
     kept, open_ids, missing = [], np.arange(len(merit)), mass
-    while len(open_ids) > _FIRST_SORT:
-        above = merit[open_ids] > merit[open_ids].mean()
+    while len(open_ids) > _SHORT_SORT:
+        open_merit = merit[open_ids]
+        above = open_merit > open_merit.mean()
         if above.all() or not above.any():
             break
         upper = open_ids[above]
