@@ -16,6 +16,8 @@ from engine.vision.picture import Picture
 PROVIDER_TITLES = MappingProxyType({"cpu": "CPU", "dml": "DirectML", "cuda": "CUDA", "webgpu": "WebGPU"})
 PROVIDERS = ("auto", *PROVIDER_TITLES)
 MAX_THREADS = 1024
+# A larger batch is hardly quicker for each row.
+MAX_BATCH = 16
 MAX_MESSAGE_CHARACTERS = 2_000_000
 MAX_MESSAGE_PICTURES = 32
 

@@ -48,7 +48,8 @@ def test_a_real_model_writes_to_the_schema(converted):
     assert (
         valid_replies(all_replies(model, prompt, "creative", json_schema=TICKET, num_samples=12, random_seed=0)) == 12
     )
-    assert isinstance(json.loads(reply(model, "Give Ada's age, 36, as JSON.", "json").text), dict)
+    answer = json.loads(reply(model, "Give Ada's age, 36, as JSON.", "json").text)
+    assert answer and "" not in answer
 
 
 @pytest.mark.parametrize(
@@ -94,3 +95,8 @@ def test_presets_hold_schemas_and_biases(tmp_path):
     values = load_preset(tmp_path / "p.yaml").values
     assert values == {"json_schema": '{"enum": ["no", 3, "4", true]}', "logit_bias": {" the": -5, "12": -100}}
     assert save_preset("mine", values).values == values
+
+
+def test_a_model_cannot_spend_its_reply_on_white_space(tmp_path):
+    model = Model(scripted_model(tmp_path, "\n ", loops=True))
+    assert json.loads(reply(model, json_schema={"const": {"a": [1]}}).text) == {"a": [1]}

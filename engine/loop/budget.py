@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING
 
 from engine.params import GeneratorParams
 from engine.prompt import Prompt, PromptBuilder
-from engine.request import Request
+from engine.request import MAX_BATCH, Request
 from engine.runtime.memory import Estimate
 
 if TYPE_CHECKING:
     from engine.runtime.network import Network
-
-# A larger batch is hardly quicker for each row.
-MAX_BATCH = 16
 
 
 class Budget:

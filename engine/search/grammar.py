@@ -8,8 +8,8 @@ from engine.errors import InputError
 
 
 def schema_grammar(schema: str) -> str:
-    # Given free white space, a small model can spend its whole reply on it.
-    spacing = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+    # With no white space a model loses its way at the first brace, and with any amount it may never write more.
+    spacing = {"whitespace_pattern": r"\n? {1,16}|\n"}
     return _checked("json_schema", lambda: LLMatcher.grammar_from_json_schema(schema, defaults=spacing))  # type: ignore[arg-type]
 
 

@@ -128,6 +128,9 @@ class ConfigTab:
         return {self._preset: gr.update(choices=settings.preset_names())}
 
     def _choose(self, tab: str, name: str) -> Updates:
+        # The list also fires when the keyboard only passes through it.
+        if name == self._visits[tab].settings.preset.name:
+            return {self._preset: gr.skip()}
         return self._attempt(tab, lambda settings: settings.choose_preset(name))
 
     def _act(self, tab: str, event: gr.EventData) -> Updates:

@@ -23,7 +23,7 @@ def candidate_chart(choice: Choice, position: int, written: int, tokenizer: Toke
         f"<span><b>{percent(choice.mass_removed)}</b> of the probability removed</span>"
         f"<span>end token {percent(choice.end_probability)}</span></div>"
         '<div class="pg-candidate pg-columns"><span>Click one to branch</span>'
-        '<span><i class="raw"></i> raw <i class="final"></i> with your settings</span>'
+        '<span><i class="raw"></i> raw <i class="final"></i> final</span>'
         f"<span>raw</span><span>final</span><span></span></div>{rows}"
     )
 

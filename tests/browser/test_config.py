@@ -74,3 +74,17 @@ def test_presets_are_saved_and_exact_values_survive_the_sliders(start_app, open_
     tab.choose("preset", "mine")
     expect(tab.page.locator("#preset-summary")).to_contain_text("line 1: top_k must be a whole number")
     expect(tab.page.locator("#preset input")).to_have_value("creative")
+
+
+def test_the_keyboard_passes_through_the_preset_list_to_the_sliders(looping_app, open_tab):
+    tab = open_tab(looping_app).ready()
+    tab.go("Config")
+    shows(tab, "temperature", 0.7, "preset")
+    slider = tab.page.locator("#temperature input[type=range]")
+    for _ in range(12):
+        if not slider.evaluate("slider => slider === document.activeElement"):
+            tab.page.keyboard.press("Tab")
+    for _ in range(20):
+        tab.page.keyboard.press("ArrowRight")
+    shows(tab, "temperature", 0.9, "set by you")
+    expect(tab.page.get_by_role("option")).to_have_count(0, timeout=5000)
