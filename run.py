@@ -18,7 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 # The oracles and the test models: large, and worth keeping between checkouts.
 TOOLS = Path(os.environ.get("ONNX_PLAYGROUND_TOOLS", ROOT / ".tools"))
-IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile"]
+IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
 
 
 def python_in(environment: Path) -> Path:

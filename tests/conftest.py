@@ -12,6 +12,11 @@ from tests.support.hub import MockHub
 from tests.support.running import load
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that the two test processes end together."""
+    items.sort(key=lambda item: item.path.name not in ("test_oldest_runtime.py", "test_real_models.py"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _never_the_users_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

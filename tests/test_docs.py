@@ -46,7 +46,7 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
-        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert anchor in [heading.lower().replace(",", "").replace(" ", "-") for heading in headings]
 
 
 def test_the_files_and_commands(workplace):

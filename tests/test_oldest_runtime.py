@@ -7,9 +7,8 @@ import sys
 from run import ROOT, TOOLS
 from tests.support.needs import need
 
-# These have their own browser, install or download, or never load a graph.
-_LEFT_OUT = ("browser", "test_oldest_runtime.py", "test_packaging.py", "test_real_models.py", "test_hub.py")
-_LEFT_OUT += ("test_cli.py", "test_params.py", "test_preset_files.py", "test_pictures.py")
+# The rest have their own browser, server, install or download, or never load a graph.
+_ON_GRAPHS = "beams convert diagnosis folders generation memory other_exports phi_vision text webgpu worker"
 
 
 def test_the_engines_tests_pass_on_onnxruntime_1_24_4():
@@ -21,5 +20,5 @@ def test_the_engines_tests_pass_on_onnxruntime_1_24_4():
         return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
 
     assert python("-c", "import onnxruntime; print(onnxruntime.__version__)").stdout.strip() == "1.24.4"
-    result = python("-m", "pytest", "-q", *(f"--ignore=tests/{name}" for name in _LEFT_OUT))
+    result = python("-m", "pytest", "-q", "tests/directml", *(f"tests/test_{name}.py" for name in _ON_GRAPHS.split()))
     assert result.returncode == 0, result.stdout[-6000:]

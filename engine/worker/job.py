@@ -18,6 +18,7 @@ class Job:
         self.cancelled = threading.Event()
         self.result: Any = None
         self.ahead = 0
+        self.ended = threading.Event()
         self._events: queue.SimpleQueue[AnyEvent | EngineError | None] = queue.SimpleQueue()
 
     def emit(self, event: AnyEvent) -> None:
@@ -25,6 +26,7 @@ class Job:
 
     def end(self, error: EngineError | None = None) -> None:
         self._events.put(error)
+        self.ended.set()
 
     def poll(self) -> Iterator[AnyEvent | None]:
         """The events that have come, without waiting for more. None is the end."""

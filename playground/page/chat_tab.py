@@ -90,8 +90,10 @@ class ChatTab:
             return self._view(self._visits[tab]) | updates
 
     def _read_ahead(self, tab: str, is_typing: str) -> None:
-        if is_typing:
-            self._visits[tab].chat.read_ahead()
+        chat = self._visits[tab].chat
+        with chat.lock:
+            if is_typing and not chat.is_replying:
+                chat.read_ahead()
 
     def _preview(self, tab: str, draft: Draft) -> str:
         visit, client = self._visits[tab], self._client

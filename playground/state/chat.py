@@ -139,6 +139,9 @@ class Chat:
     def stop(self, *, wait: bool = True) -> None:
         if self._reading_ahead:
             self._backend.client.cancel(self._reading_ahead)
+            if wait:
+                # Or the next message would queue behind it, and hear of a refusal too late to stay in the box.
+                self._reading_ahead.ended.wait()
         if self._replying:
             self._replying.stop(wait=wait)
 
