@@ -44,7 +44,7 @@ def test_even_a_random_model_writes_to_the_schema(tmp_path, byte_fallback):
 
 
 def test_a_real_model_writes_to_the_schema(converted):
-    model, prompt = Model(converted(SMOL_135M, "int8")), "File a ticket: the printer is on fire."
+    model, prompt = Model(converted(SMOL_135M, "fp32")), "File a ticket: the printer is on fire."
     assert (
         valid_replies(all_replies(model, prompt, "creative", json_schema=TICKET, num_samples=12, random_seed=0)) == 12
     )

@@ -72,7 +72,7 @@ def test_seeds_are_a_count_or_a_list_and_changes_a_line():
 
 
 def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, client):
-    visit = visit_with(converted(SMOL_135M, "int8"))
+    visit = visit_with(converted(SMOL_135M, "fp32"))
     visit.settings.set("max_new_tokens", 14)
     sweeps = [
         Sweep(
@@ -80,7 +80,7 @@ def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, clie
         ),
         Sweep(
             GeneratorParams("beam", max_new_tokens=14),
-            {"num_beams": (1, 2), "system_prompt": ("", "Rhyme.")},
+            {"num_beams": (1, 2), "system_prompt": ("", "You are a pirate.")},
             ("Tell a story.",),
         ),
     ]

@@ -8,7 +8,7 @@ from tests.support.real import SMOL_135M
 
 
 def test_job_c_from_an_inert_slider_to_a_branch(start_app, open_tab, converted, tmp_path):
-    folder = shutil.copytree(converted(SMOL_135M, "int8"), tmp_path / "model")
+    folder = shutil.copytree(converted(SMOL_135M, "fp32"), tmp_path / "model")
     config = folder / "genai_config.json"
     tiny.edit_json(config, lambda config: config["search"].update(do_sample=True, top_k=1, random_seed=0))
     tab = open_tab(start_app("--model", folder, "--preset", "model-default")).ready()
