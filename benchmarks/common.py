@@ -8,13 +8,13 @@ from pathlib import Path
 
 from engine import Delta, GeneratorParams
 from engine.convert.target import Target
-from engine.events import ignore_progress
-from engine.folders.locate import find_model, prepare
-from engine.folders.variants import SIDE_FILES
+from engine.core.events import ignore_progress
+from engine.core.presets import load_preset
+from engine.core.request import LoadOptions, Request
 from engine.model import make_request
-from engine.presets import load_preset
-from engine.request import LoadOptions, Request
 from engine.runtime.machine import default_threads
+from engine.sources.locate import find_model, prepare
+from engine.sources.variants import SIDE_FILES
 from engine.text.tokenizer import Tokenizer
 from engine.worker.client import WorkerClient
 from playground.state.backend import Backend

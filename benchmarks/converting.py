@@ -14,7 +14,7 @@ import psutil
 from benchmarks.common import original
 from benchmarks.peers.programs import builder_command
 from benchmarks.table import Row, duel, interleaved
-from engine.folders.catalogue import DEFAULT_MODEL
+from engine.sources.catalogue import DEFAULT_MODEL
 from run import ROOT
 
 

@@ -12,9 +12,9 @@ from benchmarks.common import converted, forget_prompt, long_chat, original, our
 from benchmarks.peers.programs import peer
 from benchmarks.table import Row, duel, interleaved
 from engine import Finished, GeneratorParams
-from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from engine.core.request import Request
 from engine.model import make_request
-from engine.request import Request
+from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from playground.state.chat import Chat
 from playground.state.conversation import Turn
 from playground.state.recorder import PAGE_RECORDING

@@ -14,10 +14,10 @@ from benchmarks.peers.programs import peer
 from benchmarks.phi_shapes import MAX_LENGTH, long_prompt, phi_shaped_folder
 from benchmarks.table import Row, duel, interleaved, verdict
 from engine import Finished, GeneratorParams, Started
-from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from engine.core.request import Request
+from engine.core.spelling import byte_size
 from engine.model import make_request
-from engine.request import Request
-from engine.spelling import byte_size
+from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from playground.state.recorder import PAGE_RECORDING
 
 NEW_TOKENS = 16

@@ -15,7 +15,7 @@ from benchmarks.common import converted
 from benchmarks.serving import served
 from benchmarks.table import Row, duel, interleaved, spread, verdict
 from benchmarks.tuning import PROMPT
-from engine.folders.catalogue import DEFAULT_MODEL
+from engine.sources.catalogue import DEFAULT_MODEL
 from playground.saved.library import Library
 from playground.state.conversation import Conversation
 from playground.state.reply import Reply

@@ -17,9 +17,9 @@ from engine.convert.decoder import DecoderBuilder, embed_tokens
 from engine.convert.folder import genai_config
 from engine.convert.target import Target
 from engine.convert.writer import write_graph
-from engine.folders.catalogue import DEFAULT_MODEL
-from engine.folders.fields import Fields
-from engine.storage import home, whole_folder
+from engine.core.storage import home, whole_folder
+from engine.sources.catalogue import DEFAULT_MODEL
+from engine.sources.fields import Fields
 
 PROMPT_TOKENS, MAX_LENGTH = 2550, 7680
 _WIDTH, _INNER, _VOCABULARY = 3072, 8192, 32064

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from benchmarks.common import converted, passage_ids
 from benchmarks.peers.programs import built_by_genai, gguf, peer
 from benchmarks.table import Row, verdict
-from engine.events import ignore_progress
-from engine.folders.catalogue import DEFAULT_MODEL, SMALL_MODELS
+from engine.core.events import ignore_progress
+from engine.core.request import Interrupt, LoadOptions
+from engine.core.spelling import byte_size
 from engine.loading import load_generator, prepare_model
-from engine.request import Interrupt, LoadOptions
-from engine.search.divergence import mean_kl
-from engine.spelling import byte_size
+from engine.sampling.divergence import mean_kl
+from engine.sources.catalogue import DEFAULT_MODEL, SMALL_MODELS
 
 
 def passage_logits(folder: Path) -> NDArray[np.float32]:

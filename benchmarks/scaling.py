@@ -7,10 +7,10 @@ from benchmarks.common import converted, long_chat, our_worker, passage_ids, tok
 from benchmarks.table import Row
 from benchmarks.tuning import seconds, sixteen_cells
 from engine import Finished, GeneratorParams
-from engine.folders.catalogue import DEFAULT_MODEL
+from engine.core.request import Request
+from engine.core.spelling import byte_size
 from engine.model import make_request
-from engine.request import Request
-from engine.spelling import byte_size
+from engine.sources.catalogue import DEFAULT_MODEL
 from engine.tuning.sweep_run import SweepRun
 from playground.state.backend import Backend
 

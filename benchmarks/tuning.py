@@ -15,11 +15,11 @@ from benchmarks.common import PASSAGE, converted, forget_prompt, our_worker
 from benchmarks.peers.programs import peer
 from benchmarks.table import Row, duel, interleaved, spread, verdict
 from engine import GeneratorParams
-from engine.folders.catalogue import DEFAULT_MODEL
+from engine.core.recording import PromptInfo, Recording
+from engine.core.request import Request
+from engine.core.spelling import byte_size
 from engine.model import make_request
-from engine.recording import Prompted, Recording
-from engine.request import Request
-from engine.spelling import byte_size
+from engine.sources.catalogue import DEFAULT_MODEL
 from engine.tuning.kept import KeptLogits
 from engine.tuning.sweep import Sweep
 from engine.tuning.sweep_run import SweepRun
@@ -61,7 +61,9 @@ def seconds(work: Callable[[], object]) -> float:
 def _sweep(backend: Backend) -> Row:
     sweep = sixteen_cells(_NEW_TOKENS)
     searches = [{"do_sample": True, "top_k": sweep.base.top_k, **sweep.settings(cell)} for cell in sweep.cells]
-    ids = next(event.ids for event in backend.client.submit(_recorded(PROMPT)) if isinstance(event, Prompted)).tolist()
+    ids = next(
+        event.ids for event in backend.client.submit(_recorded(PROMPT)) if isinstance(event, PromptInfo)
+    ).tolist()
 
     def ours() -> float:
         forget_prompt(backend)
@@ -103,7 +105,7 @@ def _predictions(backend: Backend) -> Iterator[Row]:
 
 
 def _kept_logits() -> Row:
-    kept, prompt = KeptLogits(), Prompted(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
+    kept, prompt = KeptLogits(), PromptInfo(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
     before = psutil.Process().memory_info().rss
     for position in range(3000):
         kept.put(prompt, range(position), np.ones(prompt.vocab_size, np.float32))

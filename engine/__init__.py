@@ -1,9 +1,9 @@
 """Runs ONNX language and vision models on plain onnxruntime. Only the names exported here are public."""
 
-from engine.errors import DeviceError, EngineError, InputError, NotEnoughMemoryError
-from engine.events import Delta, Event, Finished, Notice, Progress, Started
+from engine.core.errors import DeviceError, EngineError, InputError, NotEnoughMemoryError
+from engine.core.events import Delta, Event, Finished, Notice, Progress, Started
+from engine.core.params import GeneratorParams
 from engine.model import Model
-from engine.params import GeneratorParams
 
 __all__ = [
     "Delta",

@@ -5,21 +5,21 @@ import time
 from collections.abc import Generator
 from contextlib import suppress
 
-from engine.events import Started
-from engine.loop.beam_decoding import search_beams
-from engine.loop.budget import Budget
-from engine.loop.decoding import Decoding
-from engine.loop.reader import Reader
-from engine.loop.row import Row
-from engine.params import GeneratorParams, refuse_conflicts
-from engine.prompt import Prompt, PromptBuilder
-from engine.recording import AnyEvent, Prompted
-from engine.request import Interrupt, Interrupted, Plan, Request
-from engine.runtime.network import Network
-from engine.search.draw import new_seed
-from engine.search.history import Logits
+from engine.core.events import Started
+from engine.core.params import GeneratorParams, refuse_conflicts
+from engine.core.recording import AnyEvent, PromptInfo
+from engine.core.request import Interrupt, Interrupted, Plan, Request
+from engine.core.tokens import Logits
+from engine.generation.beam_decoding import search_beams
+from engine.generation.budget import Budget
+from engine.generation.decoding import Decoding
+from engine.generation.features import FeatureCache
+from engine.generation.reader import Reader
+from engine.generation.sequence import TokenSequence
+from engine.runtime.runner import Runner
+from engine.sampling.draw import new_seed
+from engine.text.prompt import Prompt, PromptBuilder
 from engine.text.tokenizer import Tokenizer
-from engine.vision.features import FeatureCache
 
 _ONE_BY_ONE = "This provider or model cannot run a batch here, so beams and samples go one by one, which is slower."
 # Its next word is open and depends on all of it. Where one word is certain, even large errors hardly show.
@@ -37,7 +37,7 @@ class TextGenerator:
     def __init__(self, plan: Plan, interrupt: Interrupt) -> None:
         self.folder = folder = plan.folder
         self.tokenizer = Tokenizer(folder.tokenizer_folder / "tokenizer.json")
-        self.network = network = Network(plan, interrupt)
+        self.network = network = Runner(plan, interrupt)
         self.prompts = PromptBuilder(folder, self.tokenizer, network.vocab_size, network.context_length)
         self.reader = Reader(network, FeatureCache(self.prompts.family, network.encode_image))
         self._budget = Budget(network, self.prompts)
@@ -61,9 +61,9 @@ class TextGenerator:
                 yield from self.reader.read(prompt) if self.network.cache.takes_chunks else ()
             return
         prompted = self._describe(prompt)
-        rows = [Row(index, *row, prompted, self.tokenizer, given) for index, row in enumerate(seeded)]
+        rows = [TokenSequence(index, *row, prompted, self.tokenizer, given) for index, row in enumerate(seeded)]
         if start and not request.rescore:
-            rows[0].steering.history(start)  # Refuses a start that breaks the constraint.
+            rows[0].sampler.history(start)  # Refuses a start that breaks the constraint.
 
         length = len(prompt.ids) + len(start)
         together = self.reader.can_batch(length, length + max(row.params.max_new_tokens for row in rows))
@@ -97,10 +97,10 @@ class TextGenerator:
         count = min(_PROBE_TOKENS, self.network.longest_step, self.network.context_length - 1)
         return self.reader.read_afresh(ids[:count], at_once)
 
-    def _describe(self, prompt: Prompt) -> Prompted:
+    def _describe(self, prompt: Prompt) -> PromptInfo:
         network = self.network
         digest = hashlib.sha256(f"{self.folder.fingerprint} {network.provider.name}".encode() + prompt.keys().tobytes())
-        return Prompted(
+        return PromptInfo(
             int.from_bytes(digest.digest()[:7]),
             prompt.ids,
             prompt.completion,

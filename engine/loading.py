@@ -1,15 +1,15 @@
 """The two halves of opening a model. The first needs little memory, so it can run while another model is loaded."""
 
 from engine.convert.target import Target
-from engine.errors import DeviceError
-from engine.events import Progress, Report
-from engine.folders.graph import inspect_graph
-from engine.folders.locate import find_model, full_name, prepare
+from engine.core.errors import DeviceError
+from engine.core.events import Progress, Report
+from engine.core.request import Interrupt, LoadOptions, Plan
 from engine.generator import TextGenerator
-from engine.request import Interrupt, LoadOptions, Plan
 from engine.runtime.providers import choose_provider, present_gpus, provider_named
 from engine.runtime.signature import cache_slots
-from engine.search.divergence import mean_kl
+from engine.sampling.divergence import mean_kl
+from engine.sources.graph import inspect_graph
+from engine.sources.locate import find_model, full_name, prepare
 
 # A sound float16 build stays under 0.01. One that loses its history is far above 1.
 _MOST_ROUNDED_KL = 0.1

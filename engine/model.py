@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from engine.errors import EngineError, InputError
-from engine.events import Event, Report, ignore_progress
-from engine.params import GeneratorParams
-from engine.request import Interrupt, LoadOptions, Message, Request
-from engine.spelling import quote
-from engine.vision.picture import PictureSource, open_picture
+from engine.core.errors import EngineError, InputError
+from engine.core.events import Event, Report, ignore_progress
+from engine.core.params import GeneratorParams
+from engine.core.pictures import PictureSource, open_picture
+from engine.core.request import Interrupt, LoadOptions, Message, Request
+from engine.core.spelling import quote
 
 # There is no worker here to restart with a larger cache, so DirectML's starts out roomy.
 _FIXED_CACHE_TOKENS = 8192

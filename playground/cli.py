@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from engine import EngineError, InputError, NotEnoughMemoryError
-from engine.spelling import suggest
+from engine.core.spelling import suggest
 from playground.commands import convert, doctor, export, generate, params, replay, serve, sweep
 
 _COMMANDS = (

@@ -3,9 +3,9 @@
 import time
 
 from engine import Progress
-from engine.events import FinishReason
-from engine.request import PROVIDER_TITLES, Plan
-from engine.spelling import byte_size
+from engine.core.events import FinishReason
+from engine.core.request import PROVIDER_TITLES, Plan
+from engine.core.spelling import byte_size
 
 
 def describe_progress(progress: Progress) -> str:

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
-from engine.presets import load_preset
+from engine.core.presets import load_preset
 from engine.worker.client import WorkerClient
 from playground.state.backend import Backend
 from playground.state.visits import Visits

@@ -14,12 +14,12 @@ BOUNDARIES = {
     "gradio": ["playground/page", "playground/server.py"],
     "fastapi": ["playground/api", "playground/page/routes.py", "playground/server.py"],
     "sqlite3": ["playground/saved"],
-    "huggingface_hub": ["engine/folders/hub.py"],
+    "huggingface_hub": ["engine/sources/hub.py"],
     "playground": ["playground", "app.py"],
     "playground.page": ["playground/page", "playground/server.py"],
-    "engine.tuning": ["engine/tuning", "playground"],
-    "engine.worker": ["engine/worker", "engine/tuning", "playground"],
-    "engine.runtime.network": ["engine/runtime", "engine/loop", "engine/generator.py"],
+    "engine.tuning": ["engine/tuning", "engine/doctor.py", "playground"],
+    "engine.worker": ["engine/worker", "engine/tuning", "engine/doctor.py", "playground"],
+    "engine.runtime.runner": ["engine/runtime", "engine/generation", "engine/generator.py"],
     **{name: [] for name in ("torch", "transformers", "onnxruntime_genai", "tests", "benchmarks")},
 }
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from engine import GeneratorParams
-from engine.options import OPTIONS
-from engine.options.values import Biases
-from engine.params import fixes_for
+from engine.core.options import OPTIONS
+from engine.core.options.values import Biases
+from engine.core.params import fixes_for
 from engine.tuning.kept import KeptLogits
 from playground.state.conversation import Conversation
 from playground.views.bench import reply_panel, version_list

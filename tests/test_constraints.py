@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 
 from engine import GeneratorParams, InputError, Model
-from engine.presets import load_preset, save_preset
+from engine.core.presets import load_preset, save_preset
 from tests.support import tiny
 from tests.support.real import SMOL_135M
 from tests.support.running import all_replies, reply

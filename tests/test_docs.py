@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from engine.presets import load_preset, preset_files
+from engine.core.presets import load_preset, preset_files
 from run import ROOT
 from tests.support import tiny
 from tests.support.app import App

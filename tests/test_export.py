@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from engine import GeneratorParams, InputError, Model
-from engine.folders.genai import read_genai_folder
-from engine.presets import load_preset, preset_files
+from engine.core.presets import load_preset, preset_files
+from engine.sources.genai import read_genai_folder
 from engine.tuning.export import export
 from tests.support import tiny
 from tests.support.needs import oracle

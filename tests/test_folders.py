@@ -7,14 +7,14 @@ import onnx
 import pytest
 
 from engine import GeneratorParams, InputError, Model
-from engine.events import ignore_progress
-from engine.folders.catalogue import CATALOGUE
-from engine.folders.genai import read_genai_folder
-from engine.folders.locate import find_model
-from engine.folders.stored import delete_stored, stored_models
-from engine.folders.variants import ChoiceError, choose_variant, find_variants
+from engine.core.events import ignore_progress
+from engine.core.request import LoadOptions
 from engine.loading import prepare_model
-from engine.request import LoadOptions
+from engine.sources.catalogue import CATALOGUE
+from engine.sources.genai import read_genai_folder
+from engine.sources.locate import find_model
+from engine.sources.stored import delete_stored, stored_models
+from engine.sources.variants import ChoiceError, choose_variant, find_variants
 from engine.text.template import load_template
 from tests.support import tiny
 from tests.support.needs import oracle, shared_configs

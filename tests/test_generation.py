@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from engine import Delta, EngineError, Finished, GeneratorParams, InputError, Model, Progress, Started
-from engine.loop.reader import plan_steps
-from engine.request import Interrupt, Message, Request
-from engine.search.sequences import common_length
+from engine.core.request import Interrupt, Message, Request
+from engine.core.tokens import common_length
+from engine.generation.reader import plan_steps
 from tests.support import tiny
 from tests.support.running import events, first, generator, logits_after, reply
 from tests.support.scenes import disc

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from engine import EngineError, InputError, Model
-from engine.folders.catalogue import DEFAULT_MODEL
-from engine.request import LoadOptions
+from engine.core.request import LoadOptions
+from engine.sources.catalogue import DEFAULT_MODEL
 from engine.worker.client import WorkerClient
 from tests.support import tiny
 from tests.support.running import cli, reply, wait_until

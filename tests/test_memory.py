@@ -4,10 +4,10 @@ import re
 import pytest
 
 from engine import GeneratorParams, Model, NotEnoughMemoryError, Started
+from engine.core.spelling import read_bytes
 from engine.model import make_request
 from engine.runtime import memory
 from engine.runtime.machine import free_memory
-from engine.spelling import read_bytes
 from tests.support import phi, tiny
 from tests.support.running import cli, events, first, generator, reply
 from tests.support.scenes import scene

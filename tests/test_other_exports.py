@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from engine import Model, Started
-from engine.search.divergence import mean_kl
+from engine.sampling.divergence import mean_kl
 from tests.support import real, tiny
 from tests.support.needs import oracle
 from tests.support.phi import SWITCH, TEXT_BUILDS

@@ -3,10 +3,10 @@ import pickle
 import pytest
 
 from engine import GeneratorParams, InputError, Model
-from engine.options import OPTIONS
-from engine.options.inertness import greedy_cause
-from engine.params import with_model_layer
-from engine.presets import load_preset, preset_files, save_preset
+from engine.core.options import OPTIONS
+from engine.core.options.inertness import greedy_cause
+from engine.core.params import with_model_layer
+from engine.core.presets import load_preset, preset_files, save_preset
 from tests.support.running import reply
 from tests.support.tiny import edit_json
 

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from engine import GeneratorParams, Model
+from engine.families.phi3v import Phi3Vision
 from engine.model import make_request
-from engine.vision.phi3v import Phi3Vision
 from tests.support import phi, tiny
 from tests.support.needs import oracle
 from tests.support.running import generator, reply

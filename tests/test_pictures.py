@@ -9,9 +9,9 @@ import pytest
 from PIL import Image, ImageCms, ImageOps
 
 from engine import GeneratorParams, InputError
-from engine.vision import picture as picture_module
-from engine.vision.phi3v import Phi3Vision
-from engine.vision.picture import open_picture
+from engine.core import pictures as picture_module
+from engine.core.pictures import open_picture
+from engine.families.phi3v import Phi3Vision
 
 
 def saved(image, kind, **options):

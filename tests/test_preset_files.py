@@ -5,8 +5,8 @@ import random
 import pytest
 
 from engine import InputError
-from engine.options import OPTIONS
-from engine.presets import load_preset
+from engine.core.options import OPTIONS
+from engine.core.presets import load_preset
 
 CLEAN = "do_sample: true\ntemperature: 0.75\nmax_new_tokens: 2048\nsystem_prompt: Réponds\nstop:\n  - no\n"
 VALUES = {"do_sample": True, "temperature": 0.75, "max_new_tokens": 2048, "system_prompt": "Réponds", "stop": ("no",)}

@@ -7,9 +7,9 @@ import numpy as np
 import tokenizers
 
 from engine import GeneratorParams, Model
-from engine.folders.catalogue import DEFAULT_VISION_MODEL
 from engine.model import make_request
-from engine.search.divergence import mean_kl
+from engine.sampling.divergence import mean_kl
+from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from tests.support.needs import oracle
 from tests.support.real import SMOL_135M
 from tests.support.running import generator, logits_after, reply, stepwise_logits

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from engine import GeneratorParams
-from engine.presets import Preset
-from engine.search.cutoffs import best
-from engine.search.distribution import make_distribution, penalised
-from engine.search.divergence import mean_kl
-from engine.search.draw import coin, draw, gumbel_noise
-from engine.search.history import History
-from engine.search.stopping import StopFilter
+from engine.core.presets import Preset
+from engine.sampling.cutoffs import best
+from engine.sampling.distribution import make_distribution, penalised
+from engine.sampling.divergence import mean_kl
+from engine.sampling.draw import coin, draw, gumbel_noise
+from engine.sampling.history import History
+from engine.text.output import StopFilter
 from tests.support.needs import oracle
 
 LOGITS = np.log([0.5, 0.25, 0.15, 0.07, 0.03]).astype(np.float32)

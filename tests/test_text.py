@@ -4,7 +4,7 @@ import pytest
 import tokenizers
 
 from engine import InputError, Model
-from engine.text.stream import TextStream
+from engine.text.output import TextStream
 from engine.text.template import ChatTemplate, load_template
 from engine.text.tokenizer import Tokenizer
 from tests.support import tiny

@@ -5,10 +5,10 @@ import importlib.util
 import pytest
 
 from engine import GeneratorParams, Model
+from engine.core.request import LoadOptions
+from engine.doctor import doctor_report
 from engine.model import make_request
-from engine.request import LoadOptions
 from engine.worker.client import WorkerClient
-from engine.worker.doctor import doctor_report
 from run import ROOT, TOOLS
 from tests.support import tiny
 from tests.support.needs import need

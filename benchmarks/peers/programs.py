@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from benchmarks.common import THREADS, original
-from engine.storage import home, whole_folder
+from engine.core.storage import home, whole_folder
 from run import TOOLS, python_in
 
 ORACLE = python_in(TOOLS / "oracle")

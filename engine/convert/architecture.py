@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.folders.fields import Fields, read_count, read_name
-from engine.spelling import read_bool, read_float
+from engine.core.spelling import read_bool, read_float
+from engine.sources.fields import Fields, read_count, read_name
 
 DECODER_TYPES = ("llama", "qwen2", "qwen3")
 _ROPE_TYPES = ("default", "linear", "llama3")

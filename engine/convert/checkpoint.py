@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
-from engine.errors import InputError
-from engine.events import Progress, Report
-from engine.folders.description import inside, require_file
-from engine.textfiles import read_json_object
+from engine.core.errors import InputError
+from engine.core.events import Progress, Report
+from engine.core.textfiles import read_json_object
+from engine.sources.description import inside, require_file
 
 INDEX_NAME = "model.safetensors.index.json"
 

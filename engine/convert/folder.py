@@ -14,16 +14,16 @@ from engine.convert.decoder import DecoderBuilder, embed_tokens
 from engine.convert.target import Target
 from engine.convert.vision_tower import VisionBuilder
 from engine.convert.writer import write_graph
-from engine.errors import EngineError, InputError
-from engine.events import Report
-from engine.folders.description import require_file
-from engine.folders.fields import Fields, read_generation_config, read_ids, read_name
-from engine.folders.genai import CONFIG_NAME
-from engine.folders.optimum import read_configs
-from engine.folders.sources import MANIFEST_NAME
-from engine.folders.variants import SIDE_FILES
-from engine.spelling import read_int
-from engine.storage import require_space, whole_folder
+from engine.core.errors import EngineError, InputError
+from engine.core.events import Report
+from engine.core.spelling import read_int
+from engine.core.storage import require_space, whole_folder
+from engine.sources.description import require_file
+from engine.sources.fields import Fields, read_generation_config, read_ids, read_name
+from engine.sources.genai import CONFIG_NAME
+from engine.sources.optimum import read_configs
+from engine.sources.source import MANIFEST_NAME
+from engine.sources.variants import SIDE_FILES
 
 # Raise this when the graphs change, so that stored conversions are made again.
 CONVERTER_VERSION = 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine.convert.quantize import Rounding
-from engine.errors import InputError
+from engine.core.errors import InputError
 
 PRECISIONS = ("int8", "int4", "fp32", "fp16")
 

@@ -2,8 +2,8 @@
 
 from engine.convert.checkpoint import Checkpoint
 from engine.convert.writer import GraphWriter
-from engine.folders.fields import Fields, read_count
-from engine.spelling import read_float
+from engine.core.spelling import read_float
+from engine.sources.fields import Fields, read_count
 
 _TOWER = "model.vision_model"
 

@@ -11,10 +11,10 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from engine.errors import CacheFullError
+from engine.core.errors import CacheFullError
 from engine.runtime.diagnosis import diagnosed
 from engine.runtime.providers.base import Provider
-from engine.runtime.signature import CacheSlot
+from engine.runtime.signature import StateTensor
 
 _ROW_STEP = 8
 
@@ -28,7 +28,7 @@ class KVCache(ABC):
     reuses_binding = True
     least_mask_width = 0
 
-    def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
+    def __init__(self, slots: Sequence[StateTensor], provider: Provider) -> None:
         self.slots = slots
         self.rows = 1
         self.length = 0
@@ -67,7 +67,7 @@ class SharedCache(KVCache):
 
     takes_wide_mask = True
 
-    def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
+    def __init__(self, slots: Sequence[StateTensor], provider: Provider) -> None:
         super().__init__(slots, provider)
         self.capacity = 0
         self._values = [None] * len(slots)
@@ -142,7 +142,7 @@ class FixedCache(SharedCache):
     takes_chunks = False
     takes_batches = False
 
-    def __init__(self, slots: Sequence[CacheSlot], provider: Provider, capacity: int, context: int) -> None:
+    def __init__(self, slots: Sequence[StateTensor], provider: Provider, capacity: int, context: int) -> None:
         super().__init__(slots, provider)
         self._context = context
         self._reallocate([0], capacity)
@@ -158,7 +158,7 @@ class FixedCache(SharedCache):
             raise error
 
 
-def fixed_capacity(slots: Sequence[CacheSlot], length: int, context: int) -> int:
+def fixed_capacity(slots: Sequence[StateTensor], length: int, context: int) -> int:
     """DirectML rounds each buffer up to a power of two, so take all the tokens that such a buffer holds."""
     per_token = max(slot.bytes_per_token for slot in slots)
     return min(context, (1 << (length * per_token - 1).bit_length()) // per_token)
@@ -170,7 +170,7 @@ class GrowingCache(KVCache):
     # The presents live inside their binding, and a step that is interrupted would take them with it.
     reuses_binding = False
 
-    def __init__(self, slots: Sequence[CacheSlot], provider: Provider) -> None:
+    def __init__(self, slots: Sequence[StateTensor], provider: Provider) -> None:
         super().__init__(slots, provider)
         self._values = [ort.OrtValue.ortvalue_from_numpy(np.zeros(slot.shape(1, 0), slot.dtype)) for slot in slots]
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from engine.errors import NotEnoughMemoryError
-from engine.folders.facts import GraphFacts
-from engine.request import Plan
+from engine.core.errors import NotEnoughMemoryError
+from engine.core.request import Plan
+from engine.core.spelling import byte_size
+from engine.families.graph import GraphFacts
 from engine.runtime.machine import free_memory, resident_memory
 from engine.runtime.providers.base import Provider
-from engine.runtime.signature import CacheSlot
-from engine.spelling import byte_size
+from engine.runtime.signature import StateTensor
 
 # The factors are fitted to `python run.py bench memory`, on the CPU.
 # onnxruntime repacks quantised weights, with sums and scales for each block beside them.
@@ -41,7 +41,7 @@ class Estimate:
 class MemoryModel:
     """Made before the sessions are, while the process and the device hold nothing of the model."""
 
-    def __init__(self, plan: Plan, slots: list[CacheSlot], provider: Provider) -> None:
+    def __init__(self, plan: Plan, slots: list[StateTensor], provider: Provider) -> None:
         folder = plan.folder
         self._decoder = plan.graphs[folder.decoder.path]
         self._vision = plan.graphs[folder.vision.path] if folder.vision else None

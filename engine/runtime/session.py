@@ -8,15 +8,15 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import ArrayLike, NDArray
 
-from engine.errors import DeviceError
-from engine.folders.description import GraphFile, SessionSettings
-from engine.folders.facts import TensorSpec
-from engine.request import PROVIDER_TITLES, Interrupt, Interrupted, LoadOptions, Plan
+from engine.core.errors import DeviceError
+from engine.core.request import PROVIDER_TITLES, Interrupt, Interrupted, LoadOptions, Plan
+from engine.core.storage import home
+from engine.families.graph import TensorSpec
 from engine.runtime.diagnosis import diagnosed
 from engine.runtime.machine import default_threads
 from engine.runtime.providers.base import Provider
 from engine.runtime.tensor_log import TensorLog
-from engine.storage import home
+from engine.sources.description import GraphFile, SessionSettings
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.errors import InputError
-from engine.folders.description import ModelFolder
-from engine.folders.facts import GraphFacts
+from engine.core.errors import InputError
+from engine.families.graph import GraphFacts
+from engine.sources.description import ModelFolder
 
 _ROLES = ("input_ids", "inputs_embeds", "attention_mask", "position_ids", "use_cache_branch", "num_logits_to_keep")
 _KNOWN_OBSTACLES = (
@@ -22,7 +22,7 @@ _KNOWN_OBSTACLES = (
 
 
 @dataclass(frozen=True)
-class CacheSlot:
+class StateTensor:
     """The keys or the values of one layer."""
 
     past: str
@@ -39,7 +39,7 @@ class CacheSlot:
         return rows, self.heads, length, self.head_size
 
 
-def cache_slots(folder: ModelFolder, facts: GraphFacts) -> list[CacheSlot]:
+def cache_slots(folder: ModelFolder, facts: GraphFacts) -> list[StateTensor]:
     """Refuses, by name, a graph that needs anything more than tokens and a plain cache."""
     names = folder.decoder.names
     slots = []
@@ -49,13 +49,13 @@ def cache_slots(folder: ModelFolder, facts: GraphFacts) -> list[CacheSlot]:
         if past in facts.inputs and present in facts.outputs and len(facts.inputs[past].shape) == 4:
             spec = facts.inputs[past]
             heads, head_size = spec.shape[1] or folder.kv_heads, spec.shape[3] or folder.head_size
-            slots.append(CacheSlot(past, present, heads, head_size, spec.dtype))
+            slots.append(StateTensor(past, present, heads, head_size, spec.dtype))
     if obstacle := _obstacle(folder, facts, slots):
         raise InputError(f"{folder.name} cannot run here: its decoder {obstacle}. Choose another build or model.")
     return slots
 
 
-def _obstacle(folder: ModelFolder, facts: GraphFacts, slots: list[CacheSlot]) -> str | None:
+def _obstacle(folder: ModelFolder, facts: GraphFacts, slots: list[StateTensor]) -> str | None:
     decoder = folder.decoder
     filled = {slot.past for slot in slots} | {decoder.name(role) for role in _ROLES}
     if others := [name for name in facts.inputs if name not in filled]:

@@ -11,9 +11,9 @@ from jinja2.ext import Extension
 from jinja2.nodes import Node
 from jinja2.parser import Parser
 
-from engine.errors import InputError
+from engine.core.errors import InputError
+from engine.core.textfiles import MAX_CONFIG_BYTES, read_json_object, read_text
 from engine.text.sandbox import BoundedSandbox, require_small, time_limit
-from engine.textfiles import MAX_CONFIG_BYTES, read_json_object, read_text
 
 
 class ChatTemplate:

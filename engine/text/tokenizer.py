@@ -9,8 +9,8 @@ from pathlib import Path
 import tokenizers
 from llguidance import LLTokenizer
 
-from engine.errors import InputError
-from engine.textfiles import read_text
+from engine.core.errors import InputError
+from engine.core.textfiles import read_text
 
 IMAGE_ROW = -1
 _MAX_TOKENIZER_BYTES = 200_000_000

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from engine.params import GeneratorParams, prompt_values
-from engine.request import MAX_BATCH
+from engine.core.params import GeneratorParams, prompt_values
+from engine.core.request import MAX_BATCH
 
 
 def single(params: GeneratorParams) -> GeneratorParams:

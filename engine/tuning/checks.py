@@ -5,9 +5,9 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from engine.errors import InputError
-from engine.spelling import quote, squash
-from engine.textfiles import parse_json
+from engine.core.errors import InputError
+from engine.core.spelling import quote, squash
+from engine.core.textfiles import parse_json
 
 CHECKS = ("contains", "regex", "json_schema")
 Check = Callable[[str], bool]

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from engine.errors import InputError
-from engine.folders.description import ModelFolder
-from engine.folders.genai import CONFIG_NAME
-from engine.options import OPTIONS
-from engine.params import GeneratorParams, chosen_values
-from engine.presets import GENAI_ONLY, preset_text
-from engine.spelling import read_bool, squash
-from engine.textfiles import MAX_CONFIG_BYTES, parse_json, read_text
+from engine.core.errors import InputError
+from engine.core.options import OPTIONS
+from engine.core.params import GeneratorParams, chosen_values
+from engine.core.presets import GENAI_ONLY, preset_text
+from engine.core.spelling import read_bool, squash
+from engine.core.textfiles import MAX_CONFIG_BYTES, parse_json, read_text
+from engine.sources.description import ModelFolder
+from engine.sources.genai import CONFIG_NAME
 from engine.tuning.shipping import ship, why_genai_cannot_open
 from engine.tuning.snippets import csharp_program, python_program
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 
-from engine.recording import Prompted
-from engine.search.history import Logits
+from engine.core.recording import PromptInfo
+from engine.core.tokens import Logits
 from engine.text.tokenizer import Tokenizer
 
 MAX_KEPT_BYTES = 512_000_000
@@ -23,11 +23,11 @@ class KeptLogits:
         self._lock = threading.Lock()
         self.tokenizer = lru_cache(maxsize=4)(Tokenizer)
 
-    def room(self, prompt: Prompted) -> int:
+    def room(self, prompt: PromptInfo) -> int:
         """For how many tokens."""
         return self.cap // (4 * prompt.vocab_size)
 
-    def put(self, prompt: Prompted, before: Sequence[int], logits: Logits) -> None:
+    def put(self, prompt: PromptInfo, before: Sequence[int], logits: Logits) -> None:
         key = _keys(prompt, before)[-1]
         with self._lock:
             if self._oldest_first.pop(key, None) is None:
@@ -36,7 +36,7 @@ class KeptLogits:
             while self.size > self.cap:
                 self.size -= self._oldest_first.popitem(last=False)[1].nbytes
 
-    def along(self, prompt: Prompted, token_ids: Sequence[int]) -> list[Logits | None]:
+    def along(self, prompt: PromptInfo, token_ids: Sequence[int]) -> list[Logits | None]:
         """Before each token, and after the last."""
         keys = _keys(prompt, token_ids)
         with self._lock:
@@ -46,5 +46,5 @@ class KeptLogits:
             return list(map(self._oldest_first.get, keys))
 
 
-def _keys(prompt: Prompted, token_ids: Sequence[int]) -> list[int]:
+def _keys(prompt: PromptInfo, token_ids: Sequence[int]) -> list[int]:
     return list(accumulate(token_ids, lambda key, token_id: hash((key, token_id)), initial=prompt.key))

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from engine.errors import InputError
-from engine.spelling import quote, squash
-from engine.textfiles import document, parse_json, read_text
+from engine.core.errors import InputError
+from engine.core.spelling import quote, squash
+from engine.core.textfiles import document, parse_json, read_text
 
 MAX_PROMPT_FILE_BYTES = 5_000_000
 _COLUMNS = ("prompt", "prompts", "question", "input", "instruction", "message", "text")

@@ -7,18 +7,18 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from engine.errors import InputError
+from engine.core.errors import InputError
+from engine.core.options import read_options
+from engine.core.params import GeneratorParams
+from engine.core.presets import Preset
+from engine.core.recording import Recording, TokenScore
+from engine.core.request import Request
+from engine.core.textfiles import parse_json, read_text
 from engine.model import make_request
-from engine.options import read_options
-from engine.params import GeneratorParams
-from engine.presets import Preset
-from engine.recording import Recording, Scored
-from engine.request import Request
-from engine.textfiles import parse_json, read_text
 from engine.worker.origin import Origin
 
 FORMAT = 1
-RIVALS = 5
+TOP_LOGPROBS = 5
 _KIND = "onnx-playground-replay"
 _MAX_BYTES = 500_000_000
 
@@ -32,11 +32,11 @@ class Replay:
     text: str
     token_ids: tuple[int, ...]
     finish_reason: str
-    scores: Mapping[int, Scored]
+    scores: Mapping[int, TokenScore]
     row: int = 0
 
     def request_again(self) -> Request:
-        request = replace(self.request, recording=Recording(RIVALS))
+        request = replace(self.request, recording=Recording(TOP_LOGPROBS))
         if self.finish_reason != "cancelled":
             return request
         drawn = len(self.token_ids) - len(request.reply_start) + request.already_drawn
@@ -118,15 +118,20 @@ def origin_from_json(stored: Mapping[str, Any]) -> Origin:
     )
 
 
-def scores_to_json(scores: Mapping[int, Scored]) -> list[Any]:
+def scores_to_json(scores: Mapping[int, TokenScore]) -> list[Any]:
     return [
-        [at, score.token_id, round(score.logprob, 5), [[rival, round(logprob, 5)] for rival, logprob in score.rivals]]
+        [
+            at,
+            score.token_id,
+            round(score.logprob, 5),
+            [[rival, round(logprob, 5)] for rival, logprob in score.top_logprobs],
+        ]
         for at, score in sorted(dict(scores).items())
     ]
 
 
-def scores_from_json(stored: list[Any]) -> dict[int, Scored]:
+def scores_from_json(stored: list[Any]) -> dict[int, TokenScore]:
     return {
-        int(at): Scored(int(at), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in rivals))
+        int(at): TokenScore(int(at), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in rivals))
         for at, token_id, logprob, rivals in stored
     }

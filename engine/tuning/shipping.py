@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-from engine.folders.description import ModelFolder
-from engine.folders.genai import CONFIG_NAME
-from engine.options import OPTIONS
-from engine.options.inertness import greedy_cause
-from engine.params import GeneratorParams, refuse_conflicts
-from engine.recording import length_limit
+from engine.core.options import OPTIONS
+from engine.core.options.inertness import greedy_cause
+from engine.core.params import GeneratorParams, refuse_conflicts
+from engine.core.recording import length_limit
+from engine.sources.description import ModelFolder
+from engine.sources.genai import CONFIG_NAME
 
 # Not in its `search` block, but an app's code can do the same.
 CARRIED_BY_CODE = ("max_new_tokens", "system_prompt", "json_schema", "regex")

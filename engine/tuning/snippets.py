@@ -2,10 +2,10 @@
 
 import json
 
-from engine.folders.description import ModelFolder
-from engine.params import GeneratorParams
-from engine.prompt import PromptBuilder
-from engine.request import Message, Request
+from engine.core.params import GeneratorParams
+from engine.core.request import Message, Request
+from engine.sources.description import ModelFolder
+from engine.text.prompt import PromptBuilder
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.shipping import Shipment
 

@@ -1,14 +1,14 @@
 """Where two replies part, and whether rounding can explain that."""
 
-from engine.recording import Scored
+from engine.core.recording import TokenScore
 
 # In nats. Another processor or precision moves a logit by about this much.
 _NEAR_TIE = 0.5
 
 
-def explain_split(one: Scored, other: Scored) -> str:
+def explain_split(one: TokenScore, other: TokenScore) -> str:
     """For two runs of one vocabulary and the same settings, at the first position where they differ."""
-    first, second = ({**dict(score.rivals), score.token_id: score.logprob} for score in (one, other))
+    first, second = ({**dict(score.top_logprobs), score.token_id: score.logprob} for score in (one, other))
     rivals = (one.token_id, other.token_id)
     if not all(token_id in side for side in (first, second) for token_id in rivals):
         shared = first.keys() & second.keys()

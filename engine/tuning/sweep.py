@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from engine.errors import InputError
-from engine.options import OPTIONS, find_option
-from engine.params import GeneratorParams, refuse_conflicts
-from engine.spelling import quote, read_int
+from engine.core.errors import InputError
+from engine.core.options import OPTIONS, find_option
+from engine.core.params import GeneratorParams, refuse_conflicts
+from engine.core.spelling import quote, read_int
 from engine.tuning.batches import single
 from engine.tuning.checks import Check
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engine.errors import InputError
-from engine.params import GeneratorParams
-from engine.preset_syntax import read_entries
-from engine.presets import DEFAULT_PRESET
-from engine.spelling import quote, squash, suggest
-from engine.storage import user_path
-from engine.textfiles import read_text
+from engine.core.errors import InputError
+from engine.core.params import GeneratorParams
+from engine.core.preset_syntax import read_entries
+from engine.core.presets import DEFAULT_PRESET
+from engine.core.spelling import quote, squash, suggest
+from engine.core.storage import user_path
+from engine.core.textfiles import read_text
 from engine.tuning.checks import make_check
 from engine.tuning.prompt_sets import MAX_PROMPT_FILE_BYTES, read_prompts, tidy_prompts
 from engine.tuning.sweep import Sweep, read_axes, read_seeds

@@ -5,11 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from engine.errors import InputError
-from engine.events import Finished, Notice, Progress
-from engine.params import GeneratorParams
-from engine.recording import Recording, Scored
-from engine.request import Message, Request
+from engine.core.errors import InputError
+from engine.core.events import Finished, Notice, Progress
+from engine.core.params import GeneratorParams
+from engine.core.recording import Recording, TokenScore
+from engine.core.request import Message, Request
 from engine.tuning.batches import batches
 from engine.tuning.sweep import Cell, Sweep
 from engine.tuning.sweep_results import Result
@@ -103,7 +103,7 @@ class SweepRun:
                 self._client.cancel(job)
             for event in job:
                 self.waiting = event if isinstance(event, Progress) and event.phase != "reading" else None
-                if isinstance(event, Scored):
+                if isinstance(event, TokenScore):
                     logprobs[event.row][event.position] = event.logprob
                 elif isinstance(event, Notice):
                     self.notes.append(event.text)

@@ -1,4 +1,4 @@
-"""What other params would make of a reply, from its kept logits. It runs the same Row as the worker does."""
+"""What other params would make of a reply, from its kept logits. It runs the same TokenSequence as the worker does."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from engine.events import FinishReason
-from engine.loop.row import Row
-from engine.search.cutoffs import best, softmax
-from engine.search.distribution import Cuts, make_distribution
-from engine.search.draw import draw
-from engine.search.history import Logits
+from engine.core.events import FinishReason
+from engine.core.tokens import Logits
+from engine.generation.sequence import TokenSequence
+from engine.sampling.cutoffs import best, softmax
+from engine.sampling.distribution import Cuts, make_distribution
+from engine.sampling.draw import draw
 
 _LIKELIEST_SHOWN = 8
 
@@ -48,7 +48,7 @@ class Choice:
 
 
 def predict(
-    row: Row, tokens: Sequence[int], logits: Sequence[Logits | None], forced: Collection[int] = ()
+    row: TokenSequence, tokens: Sequence[int], logits: Sequence[Logits | None], forced: Collection[int] = ()
 ) -> Prediction:
     """`row` is new. `tokens` include any end token, and those at `forced` positions were picked by hand."""
     for position, token_id in enumerate(tokens):
@@ -64,9 +64,9 @@ def predict(
     return Prediction("same" if row.reason_to_end() else "goes on", len(tokens))
 
 
-def choice_at(row: Row, before: Sequence[int], logits: Logits, written: int) -> Choice:
+def choice_at(row: TokenSequence, before: Sequence[int], logits: Logits, written: int) -> Choice:
     """The likeliest tokens, and with them the one that was `written` and the one that would be drawn now."""
-    history, cuts = row.steering.history(before), Cuts()
+    history, cuts = row.sampler.history(before), Cuts()
     distribution = make_distribution(logits, history, row.params, cuts)
     drawn = draw(distribution, row.seed, len(history.ids))
     raw, final = softmax(logits.astype(np.float64)), np.zeros(len(logits))

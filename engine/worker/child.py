@@ -11,10 +11,10 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from engine.errors import DeviceError, EngineError
+from engine.core.errors import DeviceError, EngineError
+from engine.core.request import Interrupt, LoadOptions, Plan
 from engine.generator import TextGenerator
 from engine.loading import load_generator, prepare_model
-from engine.request import Interrupt, LoadOptions, Plan
 from engine.runtime.environment import runtime_facts
 from engine.worker.outbox import Outbox
 from engine.worker.protocol import Cancel, Command, Done, Failed, Query

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from engine.errors import EngineError, InputError
-from engine.events import Progress
-from engine.request import Interrupted, LoadOptions, Request
+from engine.core.errors import EngineError, InputError
+from engine.core.events import Progress
+from engine.core.request import Interrupted, LoadOptions, Request
 from engine.worker.fair_queue import FairQueue
 from engine.worker.job import Job, Opening
 from engine.worker.process import Patience, Worker

@@ -3,7 +3,7 @@
 from itertools import zip_longest
 from typing import Generic, TypeVar
 
-from engine.errors import QueueFullError
+from engine.core.errors import QueueFullError
 
 T = TypeVar("T")
 MAX_WAITING = 64

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from engine.errors import EngineError
-from engine.events import Notice, Progress
-from engine.recording import AnyEvent
-from engine.request import LoadOptions
+from engine.core.errors import EngineError
+from engine.core.events import Notice, Progress
+from engine.core.recording import AnyEvent
+from engine.core.request import LoadOptions
 
 
 class Job:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 
-from engine.request import Plan
+from engine.core.request import Plan
 from engine.runtime.machine import processor
 
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from engine.events import Delta, Started
-from engine.recording import Beams, Scored
+from engine.core.events import Delta, Started
+from engine.core.recording import Beams, TokenScore
 
 # Waking the parent takes a core from the model, so quick tokens travel together.
 _TOKEN_BATCH_SECONDS = 0.08
@@ -25,7 +25,7 @@ class Outbox:
             self._unsent.append(message)
             is_first_text = self._awaits_text and isinstance(message, Delta)
             self._awaits_text = isinstance(message, Started) or (self._awaits_text and not is_first_text)
-            self._is_urgent |= is_first_text or not isinstance(message, Delta | Scored | Beams)
+            self._is_urgent |= is_first_text or not isinstance(message, Delta | TokenScore | Beams)
             if self._is_urgent or len(self._unsent) == 1:
                 self._changed.notify()
 

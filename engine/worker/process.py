@@ -11,10 +11,10 @@ from typing import Any
 
 import psutil
 
-from engine.errors import DeviceError
-from engine.events import Delta, Progress
-from engine.recording import AnyEvent, Beams, Scored
-from engine.request import Interrupted, LoadOptions, Request
+from engine.core.errors import DeviceError
+from engine.core.events import Delta, Progress
+from engine.core.recording import AnyEvent, Beams, TokenScore
+from engine.core.request import Interrupted, LoadOptions, Request
 from engine.worker.lifetime import end_with_parent, take_along
 from engine.worker.protocol import Cancel, Command, Done, Failed
 
@@ -38,7 +38,7 @@ class Patience:
     token: float = 60
 
     def after(self, last: object) -> float:
-        if isinstance(last, Scored | Beams) or (isinstance(last, Delta) and not last.replace):
+        if isinstance(last, TokenScore | Beams) or (isinstance(last, Delta) and not last.replace):
             return self.token
         is_loading = isinstance(last, Progress) and last.phase in ("loading", "compiling", "checking")
         return self.loading if is_loading else self.reading

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from engine.errors import EngineError
-from engine.request import LoadOptions, Plan, Request
+from engine.core.errors import EngineError
+from engine.core.request import LoadOptions, Plan, Request
 
 
 class Query(Enum):

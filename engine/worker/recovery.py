@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from engine.errors import CacheFullError, DeviceError
-from engine.events import Delta, Finished, Started
-from engine.recording import AnyEvent, Scored
-from engine.request import PROVIDER_TITLES, Plan, Request
+from engine.core.errors import CacheFullError, DeviceError
+from engine.core.events import Delta, Finished, Started
+from engine.core.recording import AnyEvent, TokenScore
+from engine.core.request import PROVIDER_TITLES, Plan, Request
 
 _GENTLE_CACHE_TOKENS = 1024
 
@@ -53,7 +53,7 @@ class Relay:
             if self._started:
                 return
             self._started = event
-        elif isinstance(event, Delta | Finished | Scored) and event.row in self._finished_rows:
+        elif isinstance(event, Delta | Finished | TokenScore) and event.row in self._finished_rows:
             return
         elif isinstance(event, Finished):
             self._finished_rows.add(event.row)

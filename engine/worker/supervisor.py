@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from threading import Event as Flag
 from typing import Any, Protocol
 
-from engine.errors import CacheFullError, DeviceError, InputError
-from engine.events import Notice
-from engine.folders.description import ModelFolder
-from engine.recording import AnyEvent
-from engine.request import LoadOptions, Plan, Request
+from engine.core.errors import CacheFullError, DeviceError, InputError
+from engine.core.events import Notice
+from engine.core.recording import AnyEvent
+from engine.core.request import LoadOptions, Plan, Request
+from engine.sources.description import ModelFolder
 from engine.worker.origin import Origin, origin_of
 from engine.worker.process import Patience, Worker
 from engine.worker.protocol import Query

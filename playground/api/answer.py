@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from engine import Delta, EngineError, Finished, Notice, Started
-from engine.recording import AnyEvent, Scored
+from engine.core.recording import AnyEvent, TokenScore
 from engine.text.tokenizer import Tokenizer
 from playground.api.calls import Call
 
@@ -19,7 +19,7 @@ Json = dict[str, Any]
 class _Choice:
     text: str = ""
     length: int = 0
-    scores: dict[int, Scored] = field(default_factory=dict)
+    scores: dict[int, TokenScore] = field(default_factory=dict)
     finished: Finished | None = None
     sent_text: str = ""
     sent_length: int = 0
@@ -44,9 +44,9 @@ class Answer:
             self._notes += event.notes
         elif isinstance(event, Notice):
             self._notes.append(event.text)
-        elif isinstance(event, Delta | Scored | Finished):
+        elif isinstance(event, Delta | TokenScore | Finished):
             choice = self._choices.setdefault(request_index * self._call.choices + event.row, _Choice())
-            if isinstance(event, Scored):
+            if isinstance(event, TokenScore):
                 choice.scores[event.position] = event
             elif isinstance(event, Finished):
                 choice.finished = event
@@ -116,25 +116,25 @@ class Answer:
         return {"usage": usage} | ({"notes": self._notes} if self._notes else {})
 
 
-def _chat_logprobs(scores: Sequence[Scored], tokenizer: Tokenizer) -> Json:
+def _chat_logprobs(scores: Sequence[TokenScore], tokenizer: Tokenizer) -> Json:
     def entry(token_id: int, logprob: float) -> Json:
         piece = tokenizer.piece(token_id)
         return {"token": piece, "logprob": logprob, "bytes": None if "\ufffd" in piece else list(piece.encode())}
 
     content = [
-        entry(score.token_id, score.logprob) | {"top_logprobs": [entry(*rival) for rival in score.rivals]}
+        entry(score.token_id, score.logprob) | {"top_logprobs": [entry(*rival) for rival in score.top_logprobs]}
         for score in scores
     ]
     return {"content": content, "refusal": None}
 
 
-def _text_logprobs(scores: Sequence[Scored], tokenizer: Tokenizer, offset: int) -> Json:
+def _text_logprobs(scores: Sequence[TokenScore], tokenizer: Tokenizer, offset: int) -> Json:
     tokens = [tokenizer.piece(score.token_id) for score in scores]
     return {
         "tokens": tokens,
         "token_logprobs": [score.logprob for score in scores],
         "top_logprobs": [
-            {tokenizer.piece(rival): logprob for rival, logprob in score.rivals[::-1]} for score in scores
+            {tokenizer.piece(rival): logprob for rival, logprob in score.top_logprobs[::-1]} for score in scores
         ],
         "text_offset": list(accumulate(map(len, tokens), initial=offset))[:-1],
     }

@@ -9,19 +9,19 @@ from types import MappingProxyType
 from typing import Any
 
 from engine import GeneratorParams, InputError
+from engine.core.options import OPTIONS
+from engine.core.params import refuse_conflicts
+from engine.core.presets import Preset, known_preset, preset_files
+from engine.core.recording import Recording
+from engine.core.request import Request, require_at_most
+from engine.core.spelling import quote, suggest
 from engine.model import make_request
-from engine.options import OPTIONS
-from engine.params import refuse_conflicts
-from engine.presets import Preset, known_preset, preset_files
-from engine.recording import Recording
-from engine.request import Request, require_at_most
-from engine.spelling import quote, suggest
 from engine.worker.supervisor import LoadedModel
 from playground.api.errors import FieldError, UnknownModelError
 from playground.api.messages import MAX_CHARACTERS, read_messages
 
 MAX_PROMPTS = 64
-_MOST_RIVALS = 20
+_MOST_TOP_LOGPROBS = 20
 _OUR_NAMES = MappingProxyType(
     {
         "max_tokens": "max_new_tokens",
@@ -135,8 +135,10 @@ def _recording(fields: dict[str, Any], is_chat: bool) -> Recording | None:
     wanted = _take(fields, "logprobs", bool, False) if is_chat else "logprobs" in fields
     name = "top_logprobs" if is_chat else "logprobs"
     rivals = _take(fields, name, int, 0)
-    if not 0 <= rivals <= _MOST_RIVALS or (rivals and not wanted):
-        raise FieldError(name, f"{name} must be from 0 to {_MOST_RIVALS}{', and needs logprobs: true' * is_chat}.")
+    if not 0 <= rivals <= _MOST_TOP_LOGPROBS or (rivals and not wanted):
+        raise FieldError(
+            name, f"{name} must be from 0 to {_MOST_TOP_LOGPROBS}{', and needs logprobs: true' * is_chat}."
+        )
     return Recording(rivals) if wanted else None
 
 

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from engine import InputError, NotEnoughMemoryError
-from engine.errors import PromptTooLongError, QueueFullError
+from engine.core.errors import PromptTooLongError, QueueFullError
 
 
 class FieldError(InputError):

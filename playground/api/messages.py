@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from engine import InputError
-from engine.request import Message, require_at_most
-from engine.spelling import quote
-from engine.vision.picture import Picture, open_picture
+from engine.core.pictures import Picture, open_picture
+from engine.core.request import Message, require_at_most
+from engine.core.spelling import quote
 
 MAX_MESSAGES = 4000
 MAX_PICTURES = 64

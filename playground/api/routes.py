@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
 from engine import EngineError, Progress, Started
-from engine.recording import AnyEvent
+from engine.core.recording import AnyEvent
 from engine.worker.client import WorkerClient
 from engine.worker.supervisor import LoadedModel
 from playground.api.answer import Answer

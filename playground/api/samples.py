@@ -5,7 +5,7 @@ import shlex
 from pprint import pformat
 
 from engine import GeneratorParams
-from engine.params import chosen_values
+from engine.core.params import chosen_values
 from engine.tuning.export import Export
 
 _MESSAGES = ({"role": "user", "content": "Why is the sky blue?"},)

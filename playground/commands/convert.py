@@ -3,7 +3,7 @@
 import argparse
 
 from engine.convert.target import PRECISIONS, Target
-from engine.storage import user_path
+from engine.core.storage import user_path
 from playground.commands import shared
 
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from engine.convert.folder import require_vacant
-    from engine.folders.locate import fetch_and_convert, find_model
+    from engine.sources.locate import fetch_and_convert, find_model
 
     target = Target(arguments.precision, "cpu" if arguments.provider == "auto" else arguments.provider)
     out = user_path(arguments.out).resolve()

@@ -4,7 +4,7 @@ import argparse
 from contextlib import suppress
 
 from engine import EngineError
-from engine.folders.catalogue import DEFAULT_MODEL
+from engine.sources.catalogue import DEFAULT_MODEL
 from engine.worker.client import WorkerClient
 from playground.commands import shared
 
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from engine.worker.doctor import doctor_report
+    from engine.doctor import doctor_report
 
     with WorkerClient() as client:
         if arguments.model is not None or arguments.compare or arguments.provider:

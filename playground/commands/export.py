@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"--prompt-tokens is {arguments.prompt_tokens}. Give the length of your longest prompt.")
     if arguments.to != "preset":
         from engine.convert.target import Target
-        from engine.folders.locate import find_model, prepare
+        from engine.sources.locate import find_model, prepare
 
         if arguments.model is None:
             raise InputError(f"An export to {arguments.to} is for one model. Name it with --model.")

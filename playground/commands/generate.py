@@ -7,13 +7,13 @@ from dataclasses import fields, replace
 from typing import Any
 
 from engine import Delta, Finished, InputError, Notice, Progress, Started
-from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from engine.core.recording import Recording, TokenScore
+from engine.core.storage import user_path, write_whole
+from engine.core.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
 from engine.model import Prompt, make_request
-from engine.recording import Recording, Scored
-from engine.storage import user_path, write_whole
-from engine.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
+from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.tuning.batches import single
-from engine.tuning.replay import RIVALS, Replay, replay_text
+from engine.tuning.replay import TOP_LOGPROBS, Replay, replay_text
 from playground.commands import shared
 from playground.wording import count, describe_ending
 
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = shared.read_load_options(arguments, DEFAULT_VISION_MODEL if arguments.image else DEFAULT_MODEL)
     request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors)
     line = shared.ProgressLine()
-    request = replace(request, recording=Recording(RIVALS)) if arguments.save_replay else request
+    request = replace(request, recording=Recording(TOP_LOGPROBS)) if arguments.save_replay else request
     with shared.opened(options) as (client, _):
         scores = {}
         results, streamed, streams = [], "", not arguments.json
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
                 streamed += event.text
             elif isinstance(event, Finished):
                 results.append(event)
-            elif isinstance(event, Scored) and event.row == 0:
+            elif isinstance(event, TokenScore) and event.row == 0:
                 scores[event.position] = event
     results.sort(key=lambda result: result.row)
     if arguments.save_replay and client.model:

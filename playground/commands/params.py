@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     params = shared.read_params(arguments)
     if arguments.model is not None:
-        from engine.folders.locate import find_model, params_for
+        from engine.sources.locate import find_model, params_for
 
         line = shared.ProgressLine()
         params, notes = params_for(find_model(arguments.model, "cpu"), params, line)

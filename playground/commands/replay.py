@@ -6,10 +6,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from engine import EngineError, Finished, InputError
-from engine.recording import Scored
-from engine.request import LoadOptions
-from engine.search.sequences import common_length
-from engine.storage import user_path
+from engine.core.recording import TokenScore
+from engine.core.request import LoadOptions
+from engine.core.storage import user_path
+from engine.core.tokens import common_length
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.replay import read_replay
 from engine.tuning.split import explain_split
@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
         Tokenizer(model.folder.tokenizer_folder / "tokenizer.json"),
     )
     print(f"differs at token {at + 1}, after {tokenizer.decode(token_ids[:at])[-60:]!r}")
-    scores = {event.position: event for event in events if isinstance(event, Scored) and event.row == replay.row}
+    scores = {event.position: event for event in events if isinstance(event, TokenScore) and event.row == replay.row}
     for label, score in (("file", replay.scores.get(at)), ("now ", scores.get(at))):
         print(f"  {label}: {_describe(score, tokenizer) if score else 'no token'}")
     if at in scores and at in replay.scores:
@@ -65,8 +65,8 @@ def _model_of(origin: Origin) -> str:
     return known[0]
 
 
-def _describe(score: Scored, tokenizer: Tokenizer) -> str:
+def _describe(score: TokenScore, tokenizer: Tokenizer) -> str:
     def chance(token_id: int, logprob: float) -> str:
         return f"{tokenizer.piece(token_id)!r} {math.exp(min(logprob, 0)):.1%}"
 
-    return f"{chance(score.token_id, score.logprob)}, of {', '.join(chance(*rival) for rival in score.rivals)}"
+    return f"{chance(score.token_id, score.logprob)}, of {', '.join(chance(*rival) for rival in score.top_logprobs)}"

@@ -6,8 +6,8 @@ import os
 import socket
 
 from engine import InputError
-from engine.folders.catalogue import DEFAULT_MODEL
-from engine.presets import load_preset
+from engine.core.presets import load_preset
+from engine.sources.catalogue import DEFAULT_MODEL
 from engine.worker.client import WorkerClient
 from playground.commands import shared
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from engine.folders.locate import parse_source
+    from engine.sources.locate import parse_source
     from playground.guard import Access, is_loopback
     from playground.state.recents import recent_models, remember
 

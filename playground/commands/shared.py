@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from engine import GeneratorParams, InputError, Progress
-from engine.options import find_option
-from engine.presets import DEFAULT_PRESET
-from engine.request import PROVIDERS, LoadOptions
-from engine.spelling import read_bytes
+from engine.core.options import find_option
+from engine.core.presets import DEFAULT_PRESET
+from engine.core.request import PROVIDERS, LoadOptions
+from engine.core.spelling import read_bytes
 from engine.worker.client import WorkerClient
 from engine.worker.job import Opening
 from engine.worker.supervisor import LoadedModel

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from engine import InputError
-from engine.folders.catalogue import DEFAULT_MODEL
-from engine.storage import user_path, write_whole
+from engine.core.storage import user_path, write_whole
+from engine.sources.catalogue import DEFAULT_MODEL
 from engine.tuning.sweep_file import read_sweep_file
 from engine.tuning.sweep_results import SCORES, as_csv, as_json_lines, by_cell, score, show_score
 from engine.tuning.sweep_run import SweepRun, estimate_seconds, measure_pace

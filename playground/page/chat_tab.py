@@ -6,8 +6,8 @@ from dataclasses import replace
 import gradio as gr
 
 from engine import EngineError, InputError, NotEnoughMemoryError
-from engine.folders.catalogue import DEFAULT_VISION_MODEL
-from engine.request import LoadOptions
+from engine.core.request import LoadOptions
+from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from playground.page.chat_list import LIST_ACTIONS, ChatList
 from playground.page.uploads import as_upload
 from playground.page.wiring import Action, Draft, Updates, Wiring, picture_box, view

@@ -7,7 +7,7 @@ import gradio as gr
 
 from engine import EngineError, GeneratorParams, InputError
 from engine.convert.target import PRECISIONS
-from engine.request import PROVIDERS
+from engine.core.request import PROVIDERS
 from playground.page.sweep_panel import SweepPanel
 from playground.page.wiring import Draft, Updates, Wiring, picture_box, view
 from playground.state.comparison import Side, read_changes

@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError
-from engine.options import OPTIONS
+from engine.core.options import OPTIONS
 from engine.tuning.export import FORMATS, PROMPT_ALLOWANCE, Export, export
 from engine.tuning.shipping import can_ship
 from playground.api.samples import client_sample, curl_sample

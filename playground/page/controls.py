@@ -6,8 +6,8 @@ from typing import Any
 
 import gradio as gr
 
-from engine.options.option import Option
-from engine.options.values import Biases
+from engine.core.options.option import Option
+from engine.core.options.values import Biases
 
 _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\t", "\\t"), ("\r", "\\r"))
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import gradio as gr
 
-from engine.storage import home
-from engine.worker.doctor import doctor_report
+from engine.core.storage import home
+from engine.doctor import doctor_report
 from playground.page.wiring import Wiring
 
 

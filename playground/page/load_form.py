@@ -7,8 +7,8 @@ import gradio as gr
 
 from engine import InputError
 from engine.convert.target import PRECISIONS
-from engine.request import PROVIDERS, LoadOptions
-from engine.spelling import quote, read_bytes, read_int
+from engine.core.request import PROVIDERS, LoadOptions
+from engine.core.spelling import quote, read_bytes, read_int
 
 _ARENA = (("as configured", None), ("on", True), ("off", False))
 

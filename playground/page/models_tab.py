@@ -6,9 +6,9 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError, InputError
-from engine.folders.locate import parse_source
-from engine.folders.stored import delete_stored, stored_models
-from engine.request import LoadOptions
+from engine.core.request import LoadOptions
+from engine.sources.locate import parse_source
+from engine.sources.stored import delete_stored, stored_models
 from playground.page.doctor_panel import DoctorPanel
 from playground.page.load_form import LoadForm
 from playground.page.wiring import Action, Updates, Wiring, view

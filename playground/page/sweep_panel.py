@@ -8,7 +8,7 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError
-from engine.options import OPTIONS
+from engine.core.options import OPTIONS
 from engine.tuning.checks import CHECKS, make_check
 from engine.tuning.prompt_sets import read_prompts, tidy_prompts
 from engine.tuning.sweep import Sweep, read_axes, read_seeds

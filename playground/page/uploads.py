@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from engine.storage import home
-from engine.vision.picture import Picture
+from engine.core.pictures import Picture
+from engine.core.storage import home
 
 KEPT_SECONDS = 6 * 3600
 MAX_UPLOADED_BYTES = 2_000_000_000

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from engine import InputError
-from engine.request import Request
+from engine.core.request import Request
 from engine.tuning.replay import Replay, replay_text
 from playground.saved.library import FORMAT
 from playground.saved.replies import reply_to_json

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from engine import EngineError, InputError
-from engine.vision.picture import Picture
+from engine.core.pictures import Picture
 from playground.saved.replies import reply_from_json, reply_to_json
 from playground.state.attachments import Attachment
 from playground.state.conversation import Conversation, Turn

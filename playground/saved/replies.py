@@ -4,8 +4,8 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from engine import Finished, Started
-from engine.recording import Beams
-from engine.search.beams import Hypothesis
+from engine.core.recording import Beams
+from engine.sampling.beams import Hypothesis
 from engine.tuning.replay import origin_from_json, params_from_json, scores_from_json, scores_to_json
 from playground.state.reply import Reply
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from engine.presets import Preset
-from engine.storage import home
+from engine.core.presets import Preset
+from engine.core.storage import home
 from engine.tuning.kept import KeptLogits
 from engine.worker.client import WorkerClient
 from playground.saved.library import Library

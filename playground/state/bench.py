@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from engine import GeneratorParams, InputError
-from engine.loop.row import Row
-from engine.params import prompt_values, refuse_conflicts
-from engine.recording import Prompted, Scored
-from engine.request import LoadOptions, Request
-from engine.search.history import Logits
+from engine.core.params import prompt_values, refuse_conflicts
+from engine.core.recording import PromptInfo, TokenScore
+from engine.core.request import LoadOptions, Request
+from engine.core.tokens import Logits
+from engine.generation.sequence import TokenSequence
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.batches import single
 from engine.tuning.whatif import Choice, Prediction, choice_at, predict
@@ -60,7 +60,11 @@ class Bench:
         if reply.beams or reply.running:
             return last
         scores = [reply.scores[at] for at in range(min(last + 1, _FIRST_LOOK_TOKENS)) if at in reply.scores]
-        return min(scores, key=lambda score: score.rivals[0][1] if score.rivals else 0).position if scores else 0
+        return (
+            min(scores, key=lambda score: score.top_logprobs[0][1] if score.top_logprobs else 0).position
+            if scores
+            else 0
+        )
 
     def versions(self, turn: Turn) -> list[Turn]:
         """The replies to the very same message."""
@@ -119,7 +123,7 @@ class Bench:
         logits = self._logits(turn.reply, turn.reply.tokens[:position])[-1]
         if logits is not None and 0 <= token_id < len(logits):
             self._branch(
-                turn, position, Scored.of(logits, token_id, position, 0, replace(PAGE_RECORDING, logits=False))
+                turn, position, TokenScore.of(logits, token_id, position, 0, replace(PAGE_RECORDING, logits=False))
             )
 
     def use_in_chat(self, number: int) -> None:
@@ -179,7 +183,7 @@ class Bench:
         recorder = Recorder(self._backend, [self.rebuilt], on_change=adopt, keep_from=first)
         self._rebuilding = Replying(self._backend.client, self._settings, lambda model: request, recorder)
 
-    def _branch(self, turn: Turn, position: int, forced: Scored | None) -> None:
+    def _branch(self, turn: Turn, position: int, forced: TokenScore | None) -> None:
         source, picked = turn.reply, [forced] if forced else []
         if not self.has_model_of(source):
             raise InputError(f"This reply is from {source.origin.model}. Open that model again to branch from it.")
@@ -207,9 +211,9 @@ class Bench:
     def _logits(self, reply: Reply, tokens: Sequence[int]) -> list[Logits | None]:
         return self._backend.kept.along(reply.prompt, tokens) if reply.prompt else [None] * (len(tokens) + 1)
 
-    def _row(self, reply: Reply) -> Row | None:
+    def _row(self, reply: Reply) -> TokenSequence | None:
         if reply.prompt and (tokenizer := self.tokenizer(reply)):
-            return Row(0, self._settings.params, self._settings.seed_for(reply), reply.prompt, tokenizer)
+            return TokenSequence(0, self._settings.params, self._settings.seed_for(reply), reply.prompt, tokenizer)
         return None
 
     def _alters_prompt(self, turn: Turn, params: GeneratorParams) -> bool:
@@ -222,5 +226,5 @@ class Bench:
         )
 
 
-def _leaves_too_little(prompt: Prompted, params: GeneratorParams) -> bool:
+def _leaves_too_little(prompt: PromptInfo, params: GeneratorParams) -> bool:
     return len(prompt.ids) + params.max_new_tokens > prompt.limit(params)

@@ -6,8 +6,8 @@ from copy import copy
 from functools import partial
 
 from engine import EngineError, InputError
-from engine.request import MAX_MESSAGE_PICTURES, Request, require_at_most
-from engine.search.draw import new_seed
+from engine.core.request import MAX_MESSAGE_PICTURES, Request, require_at_most
+from engine.sampling.draw import new_seed
 from engine.tuning.batches import single
 from engine.worker.job import Job
 from engine.worker.supervisor import LoadedModel

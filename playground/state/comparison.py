@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from engine import GeneratorParams, InputError, Progress
-from engine.options import find_option
-from engine.params import refuse_conflicts
-from engine.request import LoadOptions, Message, Request
-from engine.search.draw import new_seed
+from engine.core.options import find_option
+from engine.core.params import refuse_conflicts
+from engine.core.request import LoadOptions, Message, Request
+from engine.sampling.draw import new_seed
 from engine.tuning.batches import batches, single
 from playground.state.attachments import Attachment
 from playground.state.backend import Backend

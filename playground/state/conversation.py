@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 from uuid import uuid4
 
-from engine.request import Message
-from engine.search.draw import new_seed
+from engine.core.request import Message
+from engine.sampling.draw import new_seed
 from playground.state.attachments import Attachment
 from playground.state.reply import Reply
 

@@ -6,10 +6,10 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from engine import EngineError
-from engine.folders.locate import full_name
-from engine.request import LoadOptions
-from engine.storage import home, write_whole
-from engine.textfiles import read_json_object
+from engine.core.request import LoadOptions
+from engine.core.storage import home, write_whole
+from engine.core.textfiles import read_json_object
+from engine.sources.locate import full_name
 
 _FORMAT = 1
 _KEPT = 6

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from engine import Delta, Finished, Notice, Progress, Started
-from engine.recording import AnyEvent, Beams, Prompted, Recording, Scored
-from engine.request import Request
-from engine.tuning.replay import RIVALS
+from engine.core.recording import AnyEvent, Beams, PromptInfo, Recording, TokenScore
+from engine.core.request import Request
+from engine.tuning.replay import TOP_LOGPROBS
 from playground.state.backend import Backend
 from playground.state.reply import Reply
 
-PAGE_RECORDING = Recording(RIVALS, logits=True)
+PAGE_RECORDING = Recording(TOP_LOGPROBS, logits=True)
 # How often `on_change` hears of a reply that is still growing.
 _CHANGE_SECONDS = 2
 
@@ -37,14 +37,14 @@ class Recorder:
 
     def __call__(self, event: AnyEvent) -> None:
         match event:
-            case Delta() | Scored() | Finished():
+            case Delta() | TokenScore() | Finished():
                 self._record(self._reply(event.row), event)
             case Beams():
                 self.replies[0].beams.append(event)
             case Started():
                 for row, reply in enumerate(self.replies):
                     self._start(reply, event, row)
-            case Prompted():
+            case PromptInfo():
                 self._room = self._backend.kept.room(event)
                 for reply in self.replies:
                     reply.prompt = event
@@ -84,9 +84,9 @@ class Recorder:
         else:
             reply.seed = started.seed
 
-    def _record(self, reply: Reply, event: Delta | Scored | Finished) -> None:
+    def _record(self, reply: Reply, event: Delta | TokenScore | Finished) -> None:
         reply.progress = None
-        if isinstance(event, Scored):
+        if isinstance(event, TokenScore):
             reply.scores[event.position] = replace(event, logits=None, row=0)
             # A reply longer than the cap keeps its beginning, which is where a prediction starts.
             if event.logits is not None and reply.prompt and self._room and event.position >= self._keep_from:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from engine import Finished, GeneratorParams, Progress, Started
-from engine.recording import Beams, Prompted, Scored
+from engine.core.recording import Beams, PromptInfo, TokenScore
 from engine.worker.origin import Origin
 
 
@@ -18,7 +18,7 @@ class Reply:
     seed: int
     text: str = ""
     token_ids: tuple[int, ...] = ()
-    scores: dict[int, Scored] = field(default_factory=dict)
+    scores: dict[int, TokenScore] = field(default_factory=dict)
     beams: list[Beams] = field(default_factory=list)
     forced: tuple[int, ...] = ()
     sample: int = 0
@@ -26,7 +26,7 @@ class Reply:
     already_drawn: int = 0
     params: GeneratorParams | None = None
     origin: Origin = field(default_factory=Origin)
-    prompt: Prompted | None = None
+    prompt: PromptInfo | None = None
     running: bool = True
     progress: Progress | None = None
     started: Started | None = None

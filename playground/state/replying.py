@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from engine import EngineError, InputError, Progress
-from engine.request import Request
+from engine.core.request import Request
 from engine.worker.client import WorkerClient
 from engine.worker.job import Job
 from engine.worker.supervisor import LoadedModel

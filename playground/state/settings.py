@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from engine import GeneratorParams, InputError
-from engine.options import OPTIONS
-from engine.params import fixes_for
-from engine.presets import Preset, known_preset, preset_files, save_preset
+from engine.core.options import OPTIONS
+from engine.core.params import fixes_for
+from engine.core.presets import Preset, known_preset, preset_files, save_preset
 from engine.tuning.shipping import can_ship
 from engine.worker.client import WorkerClient
 from playground.state.reply import Reply

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from html import escape
 
-from engine.search.sequences import common_length
+from engine.core.tokens import common_length
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.whatif import Prediction
 from playground.state.conversation import Turn

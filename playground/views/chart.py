@@ -3,8 +3,8 @@
 from html import escape
 
 from engine import GeneratorParams
-from engine.recording import Beams
-from engine.search.beams import Hypothesis
+from engine.core.recording import Beams
+from engine.sampling.beams import Hypothesis
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.whatif import Candidate, Choice
 from playground.views.tokens import token_name

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from html import escape
 from pathlib import Path
 
-from engine.recording import Scored
-from engine.request import PROVIDER_TITLES
-from engine.search.sequences import common_length
+from engine.core.recording import TokenScore
+from engine.core.request import PROVIDER_TITLES
+from engine.core.tokens import common_length
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.split import explain_split
 from playground.state.comparison import Side
@@ -66,13 +66,13 @@ def _column(side: Side, text: list[str], split: int | None) -> str:
     )
 
 
-def _rivals(score: Scored, tokenizer: Tokenizer) -> str:
+def _rivals(score: TokenScore, tokenizer: Tokenizer) -> str:
     rows = "".join(
         f'<div class="pg-candidate pg-rival"><span>{token_name(token_id, tokenizer)}</span>'
         f'<span><i class="{"final" if token_id == score.token_id else "raw"}" '
         f'style="width:{math.exp(logprob):.1%}"></i></span>'
         f"<span>{percent(math.exp(logprob))}</span></div>"
-        for token_id, logprob in (dict(score.rivals) | {score.token_id: score.logprob}).items()
+        for token_id, logprob in (dict(score.top_logprobs) | {score.token_id: score.logprob}).items()
     )
     return f"<h2>The model's own odds at token {score.position + 1}</h2>{rows}"
 

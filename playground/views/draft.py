@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from html import escape
 
 from engine import GeneratorParams
-from engine.folders.catalogue import DEFAULT_VISION_MODEL
-from engine.folders.description import ModelFolder
-from engine.vision.family import VisionFamily
+from engine.families.vision import VisionFamily
+from engine.sources.catalogue import DEFAULT_VISION_MODEL
+from engine.sources.description import ModelFolder
 from playground.state.attachments import Attachment, thumbnail_url
 from playground.views.parts import button, notice
 from playground.wording import count

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from engine.folders.catalogue import CATALOGUE
-from engine.folders.stored import Stored
-from engine.request import LoadOptions
-from engine.spelling import byte_size
+from engine.core.request import LoadOptions
+from engine.core.spelling import byte_size
+from engine.sources.catalogue import CATALOGUE
+from engine.sources.stored import Stored
 from engine.worker.supervisor import LoadedModel
 from playground.views.parts import button, notice
 from playground.wording import describe_provider

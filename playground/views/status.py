@@ -3,9 +3,9 @@
 from html import escape
 
 from engine import NotEnoughMemoryError
-from engine.folders.variants import ChoiceError
-from engine.request import PROVIDER_TITLES
-from engine.spelling import byte_size
+from engine.core.request import PROVIDER_TITLES
+from engine.core.spelling import byte_size
+from engine.sources.variants import ChoiceError
 from engine.worker.job import Opening
 from engine.worker.supervisor import LoadedModel
 from playground.state.reply import Reply

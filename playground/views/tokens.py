@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from engine.text.stream import TextStream
+from engine.text.output import TextStream
 from engine.text.tokenizer import Tokenizer
 from engine.tuning.repeats import repeated
 from playground.state.reply import Reply

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from html import escape
 
-from engine.options.inertness import greedy_cause
+from engine.core.options.inertness import greedy_cause
 from engine.tuning.repeats import loops
 from playground.state.conversation import Conversation, Turn
 from playground.state.reply import Reply

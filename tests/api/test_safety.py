@@ -12,7 +12,7 @@ import openai
 import pytest
 
 from engine import InputError
-from engine.folders.genai import read_genai_folder
+from engine.sources.genai import read_genai_folder
 from engine.text import sandbox
 from engine.text.template import ChatTemplate
 from engine.tuning.checks import make_check

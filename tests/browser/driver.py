@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from engine.options import OPTIONS
+from engine.core.options import OPTIONS
 
 expect.set_options(timeout=60_000)
 

@@ -1,7 +1,7 @@
 from playwright.sync_api import expect
 
-from engine.options import OPTIONS
-from engine.presets import load_preset
+from engine.core.options import OPTIONS
+from engine.core.presets import load_preset
 
 
 def shows(tab, option, value, origin):

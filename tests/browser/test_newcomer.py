@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from engine.folders.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from tests.support import real, tiny
 from tests.support.scenes import disc
 from tests.support.scripted import scripted_model

@@ -5,10 +5,10 @@ import re
 import pytest
 
 from engine import Delta, DeviceError, Finished, GeneratorParams, Model, Notice, Started
+from engine.core.request import LoadOptions
+from engine.doctor import doctor_report
 from engine.model import make_request
-from engine.request import LoadOptions
 from engine.worker.client import WorkerClient
-from engine.worker.doctor import doctor_report
 from engine.worker.process import Patience
 from playground.wording import describe_progress
 from tests.support.running import all_replies, first, load, reply, wait_until

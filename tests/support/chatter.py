@@ -4,7 +4,7 @@ import json
 import sys
 import time
 
-from engine.presets import load_preset
+from engine.core.presets import load_preset
 from engine.worker.client import WorkerClient
 from playground.state.backend import Backend
 from playground.state.visits import Visits

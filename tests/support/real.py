@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from engine import EngineError
-from engine.events import ignore_progress
-from engine.folders.locate import find_model
-from engine.folders.variants import SIDE_FILES
+from engine.core.events import ignore_progress
+from engine.sources.locate import find_model
+from engine.sources.variants import SIDE_FILES
 from run import TOOLS
 
 SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"

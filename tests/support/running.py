@@ -7,10 +7,10 @@ import time
 import numpy as np
 
 from engine import Delta, Finished, GeneratorParams
-from engine.events import ignore_progress
+from engine.core.events import ignore_progress
+from engine.core.request import Interrupt, LoadOptions
 from engine.loading import load_generator, prepare_model
-from engine.prompt import Prompt
-from engine.request import Interrupt, LoadOptions
+from engine.text.prompt import Prompt
 from run import ROOT
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from engine.errors import InputError
-from engine.folders.description import ModelFolder
-from engine.folders.facts import GraphFacts
-from engine.request import PROVIDER_TITLES
+from engine.core.errors import InputError
+from engine.core.request import PROVIDER_TITLES
+from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
 from engine.runtime.providers.cuda import Cuda
 from engine.runtime.providers.directml import DirectMl
 from engine.runtime.providers.webgpu import WebGpu
+from engine.sources.description import ModelFolder
 
 CPU = Provider()
 # Best first.

@@ -6,8 +6,8 @@ from typing import Any
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from engine.folders.description import SessionSettings
-from engine.folders.facts import GraphFacts
+from engine.families.graph import GraphFacts
+from engine.sources.description import SessionSettings
 
 
 class Provider:

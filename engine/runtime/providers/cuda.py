@@ -8,9 +8,9 @@ from typing import Any
 
 import onnxruntime as ort
 
-from engine.folders.description import SessionSettings
-from engine.folders.facts import GraphFacts
+from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
+from engine.sources.description import SessionSettings
 
 # CUDA graphs need fixed buffers, the cache is placed on device 0, and the rest are genai's own arena keys.
 _NOT_PASSED_ON = frozenset(

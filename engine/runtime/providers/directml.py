@@ -11,9 +11,9 @@ from typing import Any
 import onnxruntime as ort
 import psutil
 
-from engine.folders.description import SessionSettings
-from engine.folders.facts import GraphFacts
+from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
+from engine.sources.description import SessionSettings
 
 # A card with less than this is an integrated one, and uses the system's memory.
 _LEAST_DEDICATED_BYTES = 2**30

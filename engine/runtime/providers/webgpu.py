@@ -5,8 +5,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from engine.folders.description import SessionSettings
 from engine.runtime.providers.base import Provider
+from engine.sources.description import SessionSettings
 
 
 class WebGpu(Provider):

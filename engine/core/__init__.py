@@ -1,0 +1,1 @@
+"""What every other package speaks in: errors, messages, requests, events, replies and options."""

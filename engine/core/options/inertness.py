@@ -1,0 +1,109 @@
+"""The rules for when an option has no effect, or conflicts with another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from engine.core.options.option import Inert
+
+if TYPE_CHECKING:
+    from engine.core.options import Options
+
+Rule = Callable[["Options"], Inert | None]
+_SAMPLING_AGAIN = (("do_sample", True), ("top_k", 40), ("temperature", 0.7), ("top_p", 1.0))
+
+
+def greedy_cause(options: Options) -> str | None:
+    """The option that makes every draw take the likeliest token, by onnxruntime-genai's rules."""
+    causes = {
+        "do_sample": not options.do_sample,
+        "top_k": options.top_k == 1,
+        "temperature": options.temperature == 0,
+        "top_p": options.top_p == 0 and options.top_k == 0,
+    }
+    return next((name for name, applies in causes.items() if applies), None)
+
+
+def when_greedy(own_name: str = "") -> Rule:
+    def inert(options: Options) -> Inert | None:
+        cause = greedy_cause(options)
+        if cause is None or cause == own_name:
+            return None
+        if options.num_beams > 1:
+            return Inert("and beams draw nothing at random", "num_beams", 1)
+        return Inert("so nothing is drawn at random", cause, dict(_SAMPLING_AGAIN)[cause])
+
+    return inert
+
+
+def when_no_xtc(options: Options) -> Inert | None:
+    off = Inert("so XTC is off", "xtc_probability", 0.5) if not options.xtc_probability else None
+    return when_greedy()(options) or off
+
+
+def when_xtc_cannot_cut(options: Options) -> Inert | None:
+    too_high = Inert("which two tokens can never reach", "xtc_threshold", 0.1) if options.xtc_threshold > 0.5 else None
+    return when_greedy()(options) or too_high
+
+
+def when_temperature_is_one(options: Options) -> Inert | None:
+    neutral = Inert("so its place does not matter", "temperature", 0.7) if options.temperature == 1 else None
+    return when_greedy()(options) or neutral
+
+
+def when_no_dry(options: Options) -> Inert | None:
+    return None if options.dry_multiplier else Inert("so DRY is off", "dry_multiplier", 0.8)
+
+
+def when_samples_cannot_differ(options: Options) -> Inert | None:
+    if options.num_beams > 1 and options.num_samples > 1:
+        return Inert("and beams give their replies by num_return_sequences", "num_beams", 1, is_conflict=True)
+    return when_greedy()(options)
+
+
+def when_beams_are_sampled(options: Options) -> Inert | None:
+    if options.num_beams > 1 and greedy_cause(options) is None:
+        return Inert("but beams cannot be sampled", "do_sample", False, is_conflict=True)
+    return None
+
+
+def when_one_beam(options: Options) -> Inert | None:
+    return Inert("so there is no beam search", "num_beams", 4) if options.num_beams == 1 else None
+
+
+def when_too_few_beams(options: Options) -> Inert | None:
+    if options.num_return_sequences > options.num_beams:
+        reason = "and each returned sequence needs a beam (num_samples gives several sampled replies)"
+        return Inert(reason, "num_beams", options.num_return_sequences, is_conflict=True)
+    return when_one_beam(options)
+
+
+def when_groups_are_uneven(options: Options) -> Inert | None:
+    beams, groups = options.num_beams, options.num_beam_groups
+    if beams > 1 and beams % groups:
+        even = max(groups, beams - beams % groups)
+        return Inert(f"which cannot be split into {groups} equal groups", "num_beams", even, is_conflict=True)
+    if beams > 1 and groups > 1 and not options.diversity_penalty:
+        return Inert("so every group finds the same beams", "diversity_penalty", 1.0)
+    return when_one_beam(options)
+
+
+def when_one_group(options: Options) -> Inert | None:
+    if options.num_beams > 1 and options.num_beam_groups == 1:
+        return Inert("and the penalty acts between groups", "num_beam_groups", options.num_beams)
+    return when_one_beam(options)
+
+
+def when_schema_is_set(options: Options) -> Inert | None:
+    both = options.json_schema and options.regex
+    return Inert("and a reply can follow only one constraint", "json_schema", "", is_conflict=True) if both else None
+
+
+def when_blind(options: Options) -> Inert | None:
+    return None if options.sees_images else Inert("this model cannot see pictures")
+
+
+def when_one_tile(options: Options) -> Inert | None:
+    one_tile = Inert("so every picture is one tile", "max_image_tiles", 4) if options.max_image_tiles == 1 else None
+    return when_blind(options) or one_tile

@@ -1,0 +1,65 @@
+"""What an option's declaration consists of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
+
+from engine.core.errors import InputError
+from engine.core.options.values import Biases, read_biases, read_text, read_texts
+from engine.core.spelling import quote, read_bool, read_float, read_int
+
+if TYPE_CHECKING:
+    from engine.core.options import Options
+
+T = TypeVar("T")
+_READERS: Mapping[type, Callable[[object], object]] = MappingProxyType(
+    {bool: read_bool, int: read_int, float: read_float, str: read_text, tuple: read_texts, Biases: read_biases}
+)
+
+
+class Inert(NamedTuple):
+    """Why an option has no effect, or with `is_conflict` cannot be used. Setting `cause` to `fix` mends that."""
+
+    reason: str
+    cause: str | None = None
+    fix: object = None
+    is_conflict: bool = False
+
+
+@dataclass
+class Option(Generic[T]):
+    """One option. Its type is that of its default; read from an `Options` it gives the value in force."""
+
+    default: T
+    group: str
+    help: str
+    valid: tuple[float, float] | None = None
+    slider: tuple[float, float, float] | None = None
+    in_genai: bool = False
+    shapes_prompt: bool = False
+    inert: Callable[[Options], Inert | None] = lambda options: None
+    reader: Callable[[object], T] | None = None
+    example: str = ""
+    name: str = field(init=False)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, options: Options, owner: type) -> T:
+        return cast(T, self if options is None else options.values[self.name])
+
+    def read(self, given: object) -> T:
+        """The value that `given` stands for, checked against the valid range."""
+        try:
+            value: Any = (self.reader or _READERS[type(self.default)])(given)
+        except InputError:
+            raise
+        except (ValueError, ArithmeticError) as expected:
+            raise InputError(f"{self.name} must be {expected}, not {quote(given)}.") from None
+        if self.valid and not self.valid[0] <= value <= self.valid[1]:
+            low, high = self.valid
+            raise InputError(f"{self.name} is {quote(value)}, which is out of range. Use a value from {low} to {high}.")
+        return cast(T, value)

@@ -1,0 +1,118 @@
+"""Finding, reading and saving presets."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from engine.core.errors import InputError
+from engine.core.options import find_option, read_options
+from engine.core.preset_syntax import Entry, read_entries
+from engine.core.spelling import quote, squash, suggest
+from engine.core.storage import home, user_path, write_whole
+from engine.core.textfiles import read_text
+
+DEFAULT_PRESET = "balanced"
+MAX_PRESET_BYTES = 100_000
+_BUILT_IN = Path(__file__).parents[2] / "presets"
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+# Keys of onnxruntime-genai's `search` block that are not options here, since they do not change a reply.
+GENAI_ONLY = ("batch_size", "blank_penalty", "chunk_size", "past_present_share_buffer")
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    description: str = ""
+
+
+def preset_files() -> dict[str, Path]:
+    """By name. The user's own hides a built-in one, so that a new built-in never replaces saved work."""
+    folders = [folder for folder in (_BUILT_IN, home() / "presets") if folder.is_dir()]
+    files = [path for folder in folders for path in sorted(folder.iterdir())]
+    return {path.stem: path for path in files if path.suffix.lower() in (".yaml", ".yml")}
+
+
+def load_preset(name_or_file: str | os.PathLike[str]) -> Preset:
+    path = _locate(name_or_file)
+    values: dict[str, Any] = {}
+    description = ""
+    for entry in read_entries(read_text(path, MAX_PRESET_BYTES), path):
+        if squash(entry.name) == "description":
+            description = str(entry.value)
+        else:
+            add_setting(entry, values)
+    return Preset(path.stem, values, description)
+
+
+def known_preset(name: str) -> Preset:
+    """By name alone, for names that come from the page or the API, and so must never be taken for a path."""
+    known = preset_files()
+    if not (path := _named(name, known)):
+        raise InputError(f"There is no preset {quote(name)}.{suggest(name, known)} The presets are {', '.join(known)}.")
+    return load_preset(path)
+
+
+def add_setting(entry: Entry, values: dict[str, Any]) -> None:
+    """Checks one entry of a preset or of a model's `search` block, and adds it to `values`."""
+    if squash(entry.name) in map(squash, GENAI_ONLY):
+        return
+    try:
+        option = find_option(entry.name)
+        value = option.read(entry.value)
+    except InputError as error:
+        raise InputError(f"{entry.place}: {error}") from None
+    if values.setdefault(option.name, value) != value:
+        raise InputError(f"{entry.place}: {option.name} is set twice, to different values. Remove one of them.")
+
+
+def _named(name: str, known: Mapping[str, Path]) -> Path | None:
+    return known.get(name) or {key.casefold(): path for key, path in known.items()}.get(name.strip().casefold())
+
+
+def _locate(name_or_file: str | os.PathLike[str]) -> Path:
+    known = preset_files()
+    if isinstance(name_or_file, str) and (found := _named(name_or_file, known)):
+        return found
+    path = user_path(name_or_file)
+    if os.path.exists(path):  # noqa: PTH110 - Path's raises on a name that is too long
+        return path
+    raise InputError(
+        f"There is no preset or file {quote(os.fspath(name_or_file))}.{suggest(path.stem, known)} "
+        f"The presets are {', '.join(known)}."
+    )
+
+
+def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, overwrite: bool = False) -> Preset:
+    name = name.strip()
+    if not re.fullmatch(r"\w[\w .+-]{0,59}", name) or name.endswith(".") or _WINDOWS_DEVICES.fullmatch(name):
+        raise InputError(f"{quote(name)} cannot name a preset. Use up to 60 letters, digits, spaces and hyphens.")
+    existing = next((path for known, path in preset_files().items() if known.casefold() == name.casefold()), None)
+    if existing and existing.parent == _BUILT_IN:
+        raise InputError(f"{name} is a built-in preset. Choose another name.")
+    if existing and not overwrite:
+        raise InputError(f"You already have a preset named {name}. Choose another name, or select it to update it.")
+    text = preset_text(values, description)
+    if len(text.encode()) > MAX_PRESET_BYTES:
+        raise InputError(f"This preset would pass the limit of {MAX_PRESET_BYTES:,} bytes. Shorten the system prompt.")
+    path = existing or home() / "presets" / f"{name}.yaml"
+    write_whole(path, text)
+    return load_preset(path)
+
+
+def preset_text(values: Mapping[str, Any], description: str = "") -> str:
+    plain = json.loads(json.dumps(read_options(values)))
+    document = {"description": description, **plain} if description else plain
+    return yaml.dump(document, Dumper=_PresetDumper, sort_keys=False, allow_unicode=True, width=float("inf"))
+
+
+class _PresetDumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        """Text with line breaks or odd spaces is escaped onto one line, where no editor can alter it."""
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')

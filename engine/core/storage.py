@@ -1,0 +1,67 @@
+"""The user's data folder, and writes that are whole or absent."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import platformdirs
+from filelock import FileLock
+
+from engine.core.errors import EngineError
+from engine.core.spelling import byte_size
+
+
+def home() -> Path:
+    chosen = os.environ.get("ONNX_PLAYGROUND_HOME")
+    return user_path(chosen).absolute() if chosen else platformdirs.user_data_path("onnx-playground", appauthor=False)
+
+
+def user_path(given: str | os.PathLike[str]) -> Path:
+    """A path as typed or pasted: Explorer's "Copy as path" adds quotes."""
+    return Path(os.path.expanduser(os.fspath(given).strip().strip("\"'")))  # noqa: PTH111 - Path's raises on ~nobody
+
+
+def write_whole(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
+        draft.replace(path)
+    except OSError as error:
+        raise EngineError(f"Cannot write {path}: {error.strerror}. Check its permissions and free space.") from error
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keeps other processes from making `folder` at the same time. The lock dies with its process."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_name(f".{folder.name}.lock")):
+        yield
+
+
+@contextmanager
+def whole_folder(folder: Path) -> Iterator[Path]:
+    """Yields a draft that becomes `folder` only if the block ends well."""
+    draft = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+        if folder.is_dir():
+            folder.rmdir()
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def require_space(folder: Path, needed: int, purpose: str) -> None:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    if free < needed:
+        raise EngineError(
+            f"{purpose} needs {byte_size(needed)}, but {existing} has {byte_size(free)} free. "
+            "Free some space, or use another disk (ONNX_PLAYGROUND_HOME moves the data folder)."
+        )

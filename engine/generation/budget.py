@@ -1,0 +1,58 @@
+"""Checks a request against the memory that is free, and works out what would fit instead."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from engine.core.params import GeneratorParams
+from engine.core.request import MAX_BATCH, Request
+from engine.runtime.memory import Estimate
+from engine.text.prompt import Prompt, PromptBuilder
+
+if TYPE_CHECKING:
+    from engine.runtime.runner import Runner
+
+
+class Budget:
+    def __init__(self, network: "Runner", prompts: PromptBuilder) -> None:
+        self._network, self._prompts, self._memory = network, prompts, network.memory
+
+    def estimate(self, prompt: Prompt, params: GeneratorParams, reply_length: int, rows: int = 1) -> Estimate:
+        """For the longest reply that the params allow."""
+        length = min(len(prompt.ids) + reply_length + params.max_new_tokens, self._prompts.limit(params))
+        return self._for_length(prompt, length, rows * params.num_beams)
+
+    def rows_at_once(self, prompt: Prompt, rows: Sequence[GeneratorParams], reply_length: int) -> int:
+        longest = max(rows, key=lambda params: params.max_new_tokens)
+        counts = range(min(len(rows), MAX_BATCH), 1, -1)
+        return next((n for n in counts if self._memory.fits(self.estimate(prompt, longest, reply_length, n))), 1)
+
+    def check(self, request: Request, prompt: Prompt, params: GeneratorParams, reply_length: int) -> None:
+        estimate = self.estimate(prompt, params, reply_length)
+        if self._memory.fits(estimate):
+            return
+        remedies = []
+        for tiles in range(params.max_image_tiles - 1, 0, -1) if prompt.images else ():
+            fewer = params.replace(max_image_tiles=tiles)
+            if self._memory.fits(self.estimate(self._prompts.build(request, fewer, 0), fewer, reply_length)):
+                remedies.append(f"max_image_tiles={tiles}")
+                break
+        for beams in range(params.num_beams - 1, 0, -1):
+            if self._memory.fits(self.estimate(prompt, params.replace(num_beams=beams), reply_length)):
+                remedies.append(f"num_beams={beams}")
+                break
+        lengths = range(1, self._prompts.limit(params) + 1)
+        longest = bisect_left(
+            lengths, True, key=lambda n: not self._memory.fits(self._for_length(prompt, n, params.num_beams))
+        )
+        if longest:
+            remedies.append(f"a shorter prompt, history or reply, {longest:,} tokens in all (max_length={longest})")
+        remedy = f"It would fit with {', or with '.join(remedies)}." if remedies else "Close other programs first."
+        raise self._memory.refusal("This request", estimate, remedy)
+
+    def _for_length(self, prompt: Prompt, length: int, rows: int) -> Estimate:
+        family, cache = self._prompts.family, self._network.cache
+        crops = max((family.crops_at_once(tiling) for _, tiling in prompt.images if family), default=0)
+        step = min(len(prompt.ids), length, self._network.longest_step)
+        rows = rows if cache.takes_batches else 1
+        return self._memory.estimate(cache.capacity_for(length), step, rows, family.patches if family else 0, crops)

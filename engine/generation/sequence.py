@@ -1,0 +1,68 @@
+"""One reply in the making: its tokens, its text and the reason that it ends."""
+
+import time
+from collections.abc import Sequence
+
+from engine.core.events import FinishReason
+from engine.core.params import GeneratorParams
+from engine.core.recording import PromptInfo
+from engine.core.tokens import Logits
+from engine.sampling.distribution import make_distribution
+from engine.sampling.draw import draw
+from engine.sampling.sampler import Sampler
+from engine.text.output import StopFilter, TextStream
+from engine.text.tokenizer import Tokenizer
+
+
+class TokenSequence:
+    """The first `given` tokens do not count against max_new_tokens."""
+
+    def __init__(
+        self, index: int, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer, given: int = 0
+    ) -> None:
+        self.index, self.params, self.seed = index, params, seed
+        self.sampler = Sampler(params, seed, prompt, tokenizer)
+        self.token_ids: list[int] = []
+        self.text = ""
+        self.draw_times: list[float] = []
+        self.cached_tokens = 0
+        self.finish_reason: FinishReason | None = None
+        self._prompt = prompt
+        self._last_length = given + params.max_new_tokens
+        self._saw_end = False
+        # A completion goes on from the prompt's last word, so the space before its first word counts.
+        self._stream = TextStream(tokenizer, prompt.ids[-4:].tolist() if prompt.completion else ())
+        self._stops = StopFilter(params.stop)
+
+    def draw(self, logits: Logits) -> int:
+        history = self.sampler.history(self.token_ids)
+        token_id = draw(make_distribution(logits, history, self.params), self.seed, len(history.ids))
+        self.draw_times.append(time.perf_counter())
+        return token_id
+
+    def take(self, token_ids: Sequence[int]) -> str:
+        """Returns the text that these tokens add. An end token adds nothing, not even itself."""
+        before = len(self.text)
+        for token_id in token_ids:
+            self._saw_end = token_id in self._prompt.end_ids
+            if not self._saw_end:
+                self.token_ids.append(token_id)
+                self.text += self._stops.push(self._stream.push(token_id))
+        return self.text[before:]
+
+    def reason_to_end(self) -> FinishReason | None:
+        if self._stops.stopped:
+            return "stop"
+        return "eos" if self._saw_end else self.limit_at(len(self.token_ids))
+
+    def limit_at(self, length: int) -> FinishReason | None:
+        if length >= self._last_length:
+            return "length"
+        return "context" if len(self._prompt.ids) + length >= self._prompt.limit(self.params) else None
+
+    def finish(self, reason: FinishReason) -> str:
+        """Returns the text that was still held back."""
+        self.finish_reason = reason
+        rest = self._stops.push(self._stream.flush()) + self._stops.flush()
+        self.text += rest
+        return rest

@@ -1,0 +1,1 @@
+"""From logits to a token: the stages, the draw, beams and grammars."""

@@ -1,0 +1,84 @@
+"""The one function from logits and params to the tokens that can be drawn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from engine.core.options.inertness import greedy_cause
+from engine.core.params import GeneratorParams
+from engine.core.tokens import Ids, Logits
+from engine.sampling import cutoffs, penalties
+from engine.sampling.cutoffs import Kept, Scores
+from engine.sampling.history import History
+
+# The order of all stages, which keeps onnxruntime-genai's for those that it has. One that cuts is named for its option.
+PENALTIES = (
+    penalties.constraint,
+    penalties.logit_bias,
+    penalties.min_length,
+    penalties.repetition_penalty,
+    penalties.presence_and_frequency,
+    penalties.dry,
+    penalties.no_repeat_ngram_size,
+)
+# Temperature cannot change what these two keep, so they come first, and spare it most of the vocabulary.
+CUTOFFS_BY_RANK = (cutoffs.top_n_sigma, cutoffs.top_k)
+CUTOFFS_BY_PROBABILITY = (cutoffs.top_p, cutoffs.min_p, cutoffs.typical_p, cutoffs.xtc_probability)
+# Colder than this is greedy in all but name, and would overflow.
+_COLDEST = 1e-30
+
+Cuts = dict[str, Ids]
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The surviving tokens and their scores: log-probabilities plus a constant."""
+
+    ids: Ids
+    scores: Scores
+
+    @property
+    def probabilities(self) -> Scores:
+        return cutoffs.softmax(self.scores)
+
+
+def make_distribution(
+    logits: Logits, history: History, params: GeneratorParams, cuts: Cuts | None = None
+) -> Distribution:
+    """If `cuts` is given, it receives the ids that each stage removed, under the stage's name."""
+    logits = penalised(logits, history, params, cuts)
+    if cause := greedy_cause(params):
+        best = np.array([logits.argmax()])
+        if cuts is not None:
+            cuts[cause] = np.setdiff1d(np.flatnonzero(logits > -np.inf), best, assume_unique=True)
+        return Distribution(best, np.zeros(1))
+
+    def narrow(stages: Sequence[Callable[..., Kept]], ids: Ids, scores: Scores) -> tuple[Ids, Scores]:
+        for stage in stages:
+            if (kept := stage(scores, history, params)) is not None:
+                if cuts is not None:
+                    cuts[stage.__name__] = np.delete(ids, kept)
+                ids, scores = ids[kept], scores[kept]
+        return ids, scores
+
+    ids = np.flatnonzero(logits > -np.inf)
+    ids, scores = narrow(CUTOFFS_BY_RANK, ids, logits if len(ids) == len(logits) else logits[ids])
+    temperature = max(params.temperature, _COLDEST)
+    scores = scores.astype(np.float64)
+    scores -= scores.max()
+    scores /= 1 if params.temperature_last else temperature
+    ids, scores = narrow(CUTOFFS_BY_PROBABILITY, ids, scores)
+    # Where the best token was cut, the noise of the draw must not vanish beside a huge common offset.
+    return Distribution(ids, (scores - scores.max()) / (temperature if params.temperature_last else 1))
+
+
+def penalised(logits: Logits, history: History, params: GeneratorParams, cuts: Cuts | None = None) -> Logits:
+    """A copy, after the stages that sampling and beams share."""
+    logits = logits.copy()
+    for penalty in PENALTIES:
+        alive = logits > -np.inf if cuts is not None else None
+        penalty(logits, history, params)
+        if cuts is not None:
+            cuts[penalty.__name__] = np.flatnonzero(alive & (logits == -np.inf))
+    return logits

@@ -1,0 +1,11 @@
+"""How far apart two models' predictions are."""
+
+import numpy as np
+
+from engine.core.tokens import Logits
+
+
+def mean_kl(reference: Logits, other: Logits) -> float:
+    """The mean over rows of KL(reference || other), in nats."""
+    log_p, log_q = (rows - np.logaddexp.reduce(rows, axis=1, keepdims=True, dtype=float) for rows in (reference, other))
+    return float((np.exp(log_p) * (log_p - log_q)).sum(axis=1).mean())

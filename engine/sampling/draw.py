@@ -1,0 +1,56 @@
+"""A Gumbel-max draw whose noise is a hash of seed, position and token id.
+
+No state is carried from one draw to the next, so with a fixed seed a changed setting alters a reply only where
+it changes the winner. Stored seeds depend on this hash: it must never change.
+"""
+
+import secrets
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.core.tokens import Ids
+from engine.sampling.distribution import Distribution
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_NO_TOKEN = 2**32
+
+
+def new_seed() -> int:
+    """A seed that onnxruntime-genai's 32-bit `random_seed` can hold too."""
+    return secrets.randbelow(2**31)
+
+
+def draw(distribution: Distribution, seed: int, position: int) -> int:
+    """`position` counts from the start of the prompt."""
+    if len(distribution.ids) == 1:
+        return int(distribution.ids[0])
+    noisy = distribution.scores + gumbel_noise(seed, position, distribution.ids)
+    return int(distribution.ids[noisy.argmax()])
+
+
+def gumbel_noise(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
+    noise: NDArray[np.float64] = -np.log(-np.log(_uniform(seed, position, ids)))
+    return noise
+
+
+def coin(seed: int, position: int) -> float:
+    """A number in (0, 1) that is independent of every token's noise."""
+    return float(_uniform(seed, position, np.array([_NO_TOKEN]))[0])
+
+
+def _uniform(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
+    stream = _mix(_mix(np.array([seed], dtype=np.uint64)) + np.uint64(position))
+    bits = _mix(stream + ids.astype(np.uint64) * _GOLDEN_RATIO)
+    bits >>= np.uint64(12)
+    return (bits.view(np.int64) + 0.5) / 2**52
+
+
+def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """The SplitMix64 hash, in place."""
+    values += _GOLDEN_RATIO
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        values ^= values >> np.uint64(shift)
+        values *= np.uint64(factor)
+    values ^= values >> np.uint64(31)
+    return values

@@ -1,0 +1,53 @@
+"""Turns one set of params into the History that the search stages need, for any reply to one prompt."""
+
+import re
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from engine.core.errors import InputError
+from engine.core.options.grammar import regex_grammar, schema_grammar
+from engine.core.params import GeneratorParams
+from engine.core.recording import PromptInfo
+from engine.sampling.draw import coin
+from engine.sampling.grammar import Constraint
+from engine.sampling.history import History
+from engine.text.tokenizer import Tokenizer
+
+
+class Sampler:
+    def __init__(self, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer) -> None:
+        self._seed, self._prompt, self._tokenizer = seed, prompt, tokenizer
+        self._biases = [(self._biased_ids(key), amount) for key, amount in params.logit_bias.items()]
+        self._breaks_repeat = cache(
+            lambda token_id: any(text in tokenizer.piece(token_id) for text in params.dry_breakers)
+        )
+        self._constraint = None
+        if params.json_schema or params.regex:
+            grammar = schema_grammar(params.json_schema) if params.json_schema else regex_grammar(params.regex)
+            vocabulary = tokenizer.for_grammars(prompt.vocab_size, prompt.end_ids)
+            self._constraint = Constraint("json_schema" if params.json_schema else "regex", grammar, vocabulary)
+
+    def history(self, reply: Sequence[int]) -> History:
+        ids = np.concatenate([self._prompt.ids, np.array(reply, np.int64)])
+        allowed = self._constraint.allowed(reply)[: self._prompt.vocab_size] if self._constraint else None
+        return History(
+            ids,
+            self._prompt.end_ids,
+            len(self._prompt.ids),
+            allowed,
+            self._biases,
+            self._breaks_repeat,
+            partial(coin, self._seed, len(ids)),
+        )
+
+    def _biased_ids(self, key: str) -> list[int]:
+        is_id = re.fullmatch(r"[0-9]{1,18}", key)
+        ids = [int(key)] if is_id else self._tokenizer.encode_inside(re.sub(r'^"(\d+)"$', r"\1", key))
+        if not ids or max(ids) >= self._prompt.vocab_size:
+            raise InputError(
+                f"logit_bias names the token {key}, but this model's ids run from 0 to {self._prompt.vocab_size - 1}. "
+                "Use an id of this model, or the token's text in quotes."
+            )
+        return ids

@@ -1,1 +1,0 @@
-"""From logits to a token, and when to stop. Pure NumPy."""

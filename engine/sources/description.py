@@ -1,0 +1,107 @@
+"""What the rest of the engine knows about a model, whatever the layout of its folder."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from glob import escape
+from pathlib import Path
+from typing import Any
+
+from engine.core.errors import InputError
+from engine.core.params import GeneratorParams, with_model_layer
+from engine.families.registry import FAMILIES
+from engine.families.vision import VisionFamily
+
+
+@dataclass(frozen=True)
+class SessionSettings:
+    """A config's `session_options`, checked. None leaves the choice to us."""
+
+    threads: int | None = None
+    inter_op_threads: int | None = None
+    arena: bool | None = None
+    memory_pattern: bool | None = None
+    optimization: str | None = None
+    log_id: str | None = None
+    log_severity: int | None = None
+    log_verbosity: int | None = None
+    profile_prefix: str | None = None
+    entries: Mapping[str, str] = field(default_factory=dict)
+    provider_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    path: Path
+    names: Mapping[str, str] = field(default_factory=dict)
+    settings: SessionSettings = field(default_factory=SessionSettings)
+
+    def name(self, role: str) -> str:
+        """The graph's own name for an input or output."""
+        return self.names.get(role, role)
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """`vocab_size`, `kv_heads` and `head_size` are the config's word, used only where the graph leaves them open."""
+
+    name: str
+    path: Path
+    model_type: str
+    context_length: int
+    end_ids: tuple[int, ...]
+    vocab_size: int
+    kv_heads: int
+    head_size: int
+    decoder: GraphFile
+    tokenizer_folder: Path
+    embedding: GraphFile | None = None
+    vision: GraphFile | None = None
+    shares_buffer: bool = True
+    search: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def graphs(self) -> list[GraphFile]:
+        return [graph for graph in (self.decoder, self.embedding, self.vision) if graph]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells one build from another, wherever it lies, from samples of its graphs, weights and tokenizer."""
+        files = [
+            path for graph in self.graphs for path in sorted(graph.path.parent.glob(f"{escape(graph.path.name)}*"))
+        ]
+        digest = hashlib.sha256()
+        for path in filter(Path.is_file, [*files, self.tokenizer_folder / "tokenizer.json"]):
+            with path.open("rb") as file:
+                for offset in range(0, size := path.stat().st_size, max(size // 32, 1 << 16)):
+                    file.seek(offset)
+                    digest.update(file.read(1 << 16))
+        return digest.hexdigest()[:16]
+
+    def family(self) -> VisionFamily | None:
+        return FAMILIES[self.model_type](self.path) if self.vision else None
+
+    def under(self, params: GeneratorParams) -> GeneratorParams:
+        """The params with this model's config as their second layer."""
+        return with_model_layer(params, self.search, sees_images=self.vision is not None)
+
+    def check_files(self) -> None:
+        for path in [*(graph.path for graph in self.graphs), self.tokenizer_folder / "tokenizer.json"]:
+            require_file(path)
+
+
+def require_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"{path} is missing. Copy or download the model's whole folder again.")
+    if path.stat().st_size < 200 and path.read_bytes().startswith(b"version https://git-lfs"):
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
+
+
+def inside(folder: Path, relative: str, named_by: object) -> Path:
+    """A file that a config names. Links are allowed, since the Hub's cache is made of them."""
+    parts = relative.replace("\\", "/").split("/")
+    if ".." in parts or not parts[0] or ":" in relative:
+        raise InputError(f"{named_by} names {relative}, which is outside the model's folder. Move that file inside.")
+    return folder.joinpath(*parts)

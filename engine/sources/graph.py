@@ -1,0 +1,112 @@
+"""Reads an ONNX file's structure, without loading it into onnxruntime."""
+
+import math
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from engine.core.errors import InputError
+from engine.families.graph import Attention, GraphFacts, RopeSwitch, TensorSpec
+from engine.sources.description import inside, require_file
+
+_PRODUCTS = ("MatMul", "MatMulNBits", "Gemm")
+# GroupQueryAttention takes a bias, sinks and more from this input on.
+_FIRST_EXTRA_INPUT = 10
+
+
+def inspect_graph(path: Path) -> GraphFacts:
+    require_file(path)
+    try:
+        graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    except Exception as error:  # protobuf's DecodeError, whichever backend it uses.
+        raise InputError(f"{path} is not a whole ONNX graph ({error}). Copy or download it again.") from None
+    if not graph.output:
+        raise InputError(f"{path} is not a whole ONNX graph: it has no outputs. Copy or download it again.")
+    _check_weights(path, graph)
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    sizes = {name: _byte_count(tensor) for name, tensor in constants.items()}
+    quantised = [node for node in graph.node if node.op_type == "MatMulNBits"]
+    computed = {name for node in graph.node if node.op_type in (*_PRODUCTS, "Conv", "Transpose") for name in node.input}
+    tables = [name for name, tensor in constants.items() if tensor.external_data and name not in computed]
+    products = [node for node in graph.node if node.op_type in _PRODUCTS and node.input[1] in constants]
+    widths = [_attributes(node).get("N") or constants[node.input[1]].dims[-1] for node in products]
+    return GraphFacts(
+        inputs=_specs(value for value in graph.input if value.name not in constants),
+        outputs=_specs(graph.output),
+        attention=tuple(
+            Attention(_attributes(node), packed=not node.input[1], has_extras=any(node.input[_FIRST_EXTRA_INPUT:]))
+            for node in graph.node
+            if node.op_type == "GroupQueryAttention"
+        ),
+        rope_switch=_find_rope_switch(path, graph),
+        has_quantised_extras=any(any(node.input[4:]) for node in quantised),
+        rounds_activations=any(_attributes(node).get("accuracy_level", 0) > 1 for node in quantised),
+        weight_bytes=path.stat().st_size + sum(sizes[name] for name in constants if constants[name].external_data),
+        quantised_bytes=sum(sizes.get(name, 0) for name in {name for node in quantised for name in node.input}),
+        table_bytes=sum(sizes[name] for name in tables),
+        # The last product is the head, which is counted with the logits.
+        widest_layer=max(widths[:-1], default=0),
+    )
+
+
+def _byte_count(tensor: onnx.TensorProto) -> int:
+    return math.prod(tensor.dims) * int(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize)
+
+
+def _specs(values: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorSpec]:
+    return {
+        value.name: TensorSpec(
+            onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type),
+            tuple(dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim),
+        )
+        for value in values
+        if value.type.HasField("tensor_type")
+    }
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def _check_weights(path: Path, graph: onnx.GraphProto) -> None:
+    """A short weights file would otherwise end in an obscure error, or a crash."""
+    sizes: dict[str, int] = {}
+    for tensor in graph.initializer:
+        if place := {entry.key: entry.value for entry in tensor.external_data}:
+            end = int(place.get("offset", 0)) + int(place.get("length", 0))
+            sizes[place["location"]] = max(end, sizes.get(place["location"], 0))
+    for location, size in sizes.items():
+        file = inside(path.parent, location, path)
+        require_file(file)
+        if file.stat().st_size < size:
+            raise InputError(f"{file} is cut short: it should have {size:,} bytes. Copy or download it again.")
+
+
+def _find_rope_switch(path: Path, graph: onnx.GraphProto) -> RopeSwitch | None:
+    """Looks for the comparison with a constant by which genai's builder picks a table."""
+    makers = {output: node for node in graph.node for output in node.output}
+    conditions = {node.input[0] for node in graph.node if node.op_type == "If"}
+    for node in graph.node:
+        if node.op_type not in ("Greater", "GreaterOrEqual") or node.input[0] not in makers:
+            continue
+        measured = makers[node.input[0]]
+        by_position = measured.op_type == "ReduceMax" and "position" in measured.input[0]
+        if by_position or (node.output[0] in conditions and measured.op_type == "Gather"):
+            limit = _scalar(path, graph, makers, node.input[1])
+            if limit is not None and limit > 1:
+                # The last position is one less than the length.
+                length = limit + by_position - (node.op_type == "GreaterOrEqual")
+                return RopeSwitch(length, by_mask=not by_position)
+    return None
+
+
+def _scalar(path: Path, graph: onnx.GraphProto, makers: Mapping[str, onnx.NodeProto], name: str) -> int | None:
+    tensor = next((tensor for tensor in graph.initializer if tensor.name == name), None)
+    if name in makers and makers[name].op_type == "Constant":
+        tensor = _attributes(makers[name]).get("value")
+    if tensor is None or np.prod(tensor.dims) != 1:
+        return None
+    return int(onnx.numpy_helper.to_array(tensor, str(path.parent)).item())

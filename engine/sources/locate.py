@@ -1,0 +1,153 @@
+"""From a folder or Hub id to a model that is ready on disk: choosing, downloading and converting as needed."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from engine.convert.checkpoint import INDEX_NAME, weight_files
+from engine.convert.folder import CONVERTER_VERSION, check_convertible, convert_folder, converted_size
+from engine.convert.target import Target
+from engine.core.errors import InputError
+from engine.core.events import Report
+from engine.core.params import GeneratorParams, with_model_layer
+from engine.core.storage import exclusive, user_path
+from engine.sources.catalogue import listed_variant
+from engine.sources.description import ModelFolder
+from engine.sources.fields import read_generation_config
+from engine.sources.genai import CONFIG_NAME, read_genai_folder
+from engine.sources.optimum import read_configs, read_optimum_folder
+from engine.sources.source import LocalSource, Source
+from engine.sources.variants import SIDE_FILES, Variant, choose_variant, find_variants, join, weights_beside
+
+_HUB_ID = re.compile(
+    r"(?:https?://(?:huggingface|hf)\.co/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?:tree|blob)/main)?(?P<inner>(/[^/]+)*)/?",
+    re.ASCII,
+)
+
+
+@dataclass(frozen=True)
+class Found:
+    """One model of a source. Its files may not be downloaded yet."""
+
+    source: Source
+    variant: Variant
+
+    @property
+    def folder(self) -> Path:
+        return self.source.root / self.variant.folder
+
+    @property
+    def name(self) -> str:
+        base = self.source.root.name if isinstance(self.source, LocalSource) else self.source.name
+        return join(base, self.variant.folder if self.variant.layout == "safetensors" else self.variant.path)
+
+    def present(self, *names: str) -> list[str]:
+        return [path for name in names if (path := join(self.variant.folder, name)) in self.source.files]
+
+
+def find_model(given: str, provider: str, *, only_safetensors: bool = False) -> Found:
+    source, wanted = open_source(given)
+    variants = find_variants(source.files)
+    if only_safetensors:
+        variants = [variant for variant in variants if variant.layout == "safetensors"]
+        if not variants:
+            raise InputError(f"{source.name} has no config.json with model.safetensors. Name the original model.")
+    listed = listed_variant(source.name, provider)
+    wanted = wanted or next((variant.path for variant in variants if variant.path == listed), "")
+    return Found(source, choose_variant(variants, wanted, provider, source.name))
+
+
+def parse_source(given: str) -> tuple[Path | str, str]:
+    """A local folder or a Hub repo's id, and the path inside it that `given` names. Uses no network."""
+    text = given.strip().strip("\"'")
+    if not text:
+        raise InputError("No model is named. Give a model folder or a Hub id such as owner/name.")
+    path = user_path(text)
+    if os.path.isdir(path):  # noqa: PTH112 - Path's raises on a name that is too long
+        return (path.parent, "onnx") if _is_graph_folder(path) else (path, "")
+    if os.path.isfile(path):  # noqa: PTH113
+        root = path.parent.parent if _is_graph_folder(path.parent) else path.parent
+        names_a_variant = path.suffix in (".onnx", ".safetensors") and not (path.parent / CONFIG_NAME).exists()
+        return root, path.relative_to(root).as_posix() if names_a_variant else ""
+    hub_id = _HUB_ID.fullmatch(text)
+    # A folder named after the owner often holds a user's downloads, so only the longer path proves a typing slip.
+    if not hub_id or os.path.isdir(hub_id["repo"]):  # noqa: PTH112
+        raise InputError(f"There is no folder {text}. Check the path, or give a Hub id such as owner/name.")
+    return hub_id["repo"], hub_id["inner"].strip("/")
+
+
+def full_name(given: str) -> str:
+    """A Hub id, or an absolute path."""
+    place, inner = parse_source(given)
+    return str(place.resolve() / inner) if isinstance(place, Path) else join(place, inner)
+
+
+def open_source(given: str) -> tuple[Source, str]:
+    place, wanted = parse_source(given)
+    if isinstance(place, Path):
+        return LocalSource(place), wanted
+    from engine.sources.hub import HubSource
+
+    return HubSource(place), wanted
+
+
+def _is_graph_folder(path: Path) -> bool:
+    return path.name == "onnx" and not (path / CONFIG_NAME).exists() and (path.parent / "config.json").exists()
+
+
+def prepare(found: Found, target: Target, report: Report) -> ModelFolder:
+    """`target` matters only where the model has to be converted."""
+    if found.variant.layout == "safetensors":
+        folder = read_genai_folder(_converted(found, target, report), found.name)
+    else:
+        folder = _describe(found, report)
+        graphs = [graph.path.relative_to(found.source.root).as_posix() for graph in folder.graphs]
+        weights = [name for graph in graphs for name in weights_beside(graph, found.source.files)]
+        tokenizer = folder.tokenizer_folder.relative_to(found.folder).as_posix()
+        side_files = found.present(*SIDE_FILES, *(join(tokenizer, name) for name in SIDE_FILES))
+        found.source.fetch(dict.fromkeys([*side_files, *weights]), report)
+    folder.check_files()
+    return folder
+
+
+def params_for(found: Found, params: GeneratorParams, report: Report) -> tuple[GeneratorParams, tuple[str, ...]]:
+    """The params over this model's config, with the notes on that config. Fetches no weights."""
+    if found.variant.layout != "safetensors":
+        folder = _describe(found, report)
+        return folder.under(params), folder.notes
+    notes: list[str] = []
+    found.source.fetch(found.present("config.json", "generation_config.json"), report)
+    config, generation = read_configs(found.folder, notes)
+    sees_images = config.raw("vision_config") is not None
+    return with_model_layer(params, read_generation_config(generation, notes), sees_images), tuple(notes)
+
+
+def _describe(found: Found, report: Report) -> ModelFolder:
+    if found.variant.layout == "genai":
+        found.source.fetch(found.present(CONFIG_NAME), report)
+        return read_genai_folder(found.folder, found.name)
+    found.source.fetch(found.present("config.json", "generation_config.json"), report)
+    return read_optimum_folder(found.folder, found.source.root / found.variant.path, found.name)
+
+
+def _converted(found: Found, target: Target, report: Report) -> Path:
+    siblings = [name for name in found.source.files if Path(name).parent == Path(found.variant.folder)]
+    inputs = sorted(name for name in siblings if name.endswith(".safetensors") or Path(name).name in SIDE_FILES)
+    place = re.sub(r"\W", "_", found.variant.folder)
+    key = (place, target.precision, target.provider, found.source.revision(inputs), f"v{CONVERTER_VERSION}")
+    out = found.source.store / "-".join(filter(None, key))
+    if not (out / CONFIG_NAME).is_file():
+        with exclusive(out):
+            if not (out / CONFIG_NAME).is_file():
+                fetch_and_convert(found, out, target, report)
+    return out
+
+
+def fetch_and_convert(found: Found, out: Path, target: Target, report: Report) -> None:
+    found.source.fetch(found.present("config.json", INDEX_NAME), report)
+    check_convertible(found.folder, join(found.source.name, found.variant.folder), target)
+    names = found.present(*SIDE_FILES, *weight_files(found.folder))
+    # Most checkpoints take two bytes for a parameter.
+    found.source.fetch(names, report, spare_bytes=converted_size(found.variant.size // 2, target))
+    convert_folder(found.folder, out, target, {"source": found.name, "revision": found.source.revision(names)}, report)

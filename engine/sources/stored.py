@@ -1,0 +1,58 @@
+"""The downloads and conversions in our own data folder, which are the only things that we ever delete."""
+
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from engine.core.errors import EngineError, InputError
+from engine.core.textfiles import read_json_object
+from engine.sources.source import DOWNLOAD_NAME, LISTING_NAME, MANIFEST_NAME, models_folder
+
+
+@dataclass(frozen=True)
+class Stored:
+    key: str
+    path: Path
+    source: str
+    kind: str
+    size: int
+
+
+def stored_models() -> list[Stored]:
+    folders = sorted(path for path in models_folder().glob("*/*") if path.is_dir())
+    return [Stored(f"{path.parent.name}/{path.name}", path, *_origin(path), _size(path)) for path in folders]
+
+
+def delete_stored(key: str, in_use: Path | None) -> None:
+    item = next((item for item in stored_models() if item.key == key), None)
+    if item is None:
+        return
+    if in_use and in_use.resolve().is_relative_to(item.path.resolve()):
+        raise InputError(f"{item.source} is loaded from these files. Unload it or open another model first.")
+    try:
+        # Renamed first, so that a deletion cut short leaves nothing that looks whole.
+        shutil.rmtree(item.path.rename(item.path.with_name(f".{item.path.name.lstrip('.')}.deleted")))
+        # The listing pins the revision, and goes with the last thing that was made from it.
+        if not any(path.is_dir() for path in item.path.parent.iterdir()):
+            shutil.rmtree(item.path.parent)
+    except OSError as error:
+        raise EngineError(f"Cannot delete {item.path}: {error.strerror}. Close whatever is using it.") from error
+
+
+def _origin(path: Path) -> tuple[str, str]:
+    with suppress(InputError, KeyError):
+        if path.name == DOWNLOAD_NAME:
+            return read_json_object(path.parent / LISTING_NAME)["repo"], "download"
+        if not path.name.startswith("."):
+            manifest = read_json_object(path / MANIFEST_NAME)
+            return manifest["source"], f"converted to {manifest['precision']} for {manifest['provider']}"
+    return path.parent.name, "unfinished"
+
+
+def _size(folder: Path) -> int:
+    total = 0
+    with suppress(OSError):  # A download may be renaming its files just now.
+        for path in folder.rglob("*"):
+            total += path.stat().st_size if path.is_file() else 0
+    return total

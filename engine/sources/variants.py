@@ -1,0 +1,141 @@
+"""The models that a list of files holds, and which of them suits a provider. The same for a folder and a Hub repo."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Literal
+
+from engine.core.errors import InputError
+from engine.core.spelling import byte_size
+from engine.sources.genai import CONFIG_NAME
+
+Layout = Literal["genai", "optimum", "safetensors"]
+SIDE_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.json",
+    "chat_template.jinja",
+    "preprocessor_config.json",
+    "processor_config.json",
+)
+_SUFFIXES = "fp16|quantized|int8|uint8|q4|q4f16|bnb4|q2|q2f16|q1|q1f16"
+_OPTIMUM_GRAPH = re.compile(rf"(model|decoder_model_merged)(_({_SUFFIXES}))?\.onnx")
+# Words in a build's path, best first. A GPU takes a CPU build last, which `auto` then runs on the CPU.
+_DEVICE_WORDS = (
+    ("cpu", ("cpu",)),
+    ("dml", ("directml", "dml", "gpu", "cpu")),
+    ("cuda", ("cuda", "gpu", "directml", "dml", "cpu")),
+    ("webgpu", ("webgpu", "cuda", "gpu", "directml", "dml", "cpu")),
+)
+_NPU_WORDS = frozenset({"npu", "qnn", "openvino", "vitisai", "ryzenai"})
+# Plain rounding ruins small models, and transformers.js repos are mostly small, so full precision comes first.
+_CPU_PRECISIONS = ("", "q4", "quantized", "int8", "uint8", "fp16", "q4f16")
+_GPU_PRECISIONS = ("fp16", "q4f16", "", "q4")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`path` selects it when put after the folder or Hub id; `folder` is where its configs are."""
+
+    layout: Layout
+    path: str
+    folder: str
+    size: int
+
+    @property
+    def label(self) -> str:
+        kind = "safetensors, converted here" if self.layout == "safetensors" else "ONNX"
+        return f"{self.path or 'the top folder'} ({kind}, {byte_size(self.size)})"
+
+
+class ChoiceError(InputError):
+    """The source holds several models and none is clearly meant. `choices` maps a label to a source for each."""
+
+    problem: str
+    choices: Mapping[str, str]
+
+
+def join(*parts: str) -> str:
+    return "/".join(part for part in parts if part not in ("", "."))
+
+
+def weights_beside(graph: str, files: Iterable[str]) -> list[str]:
+    """A graph and its external data, by the names that genai's builder and Optimum give it."""
+    pattern = re.compile(rf"{re.escape(graph.removesuffix('.onnx'))}(\.onnx)?([._]data(_\d+)?)?")
+    return [name for name in files if pattern.fullmatch(name)]
+
+
+def find_variants(files: Mapping[str, int]) -> list[Variant]:
+    variants: list[Variant] = []
+    for name in sorted(files):
+        path = PurePosixPath(name)
+        folder = join(str(path.parent))
+        if path.name == CONFIG_NAME:
+            variants.append(Variant("genai", folder, folder, _size_of(files, folder, r".*\.onnx.*")))
+        elif path.name in ("model.safetensors", "model.safetensors.index.json"):
+            if join(folder, "config.json") in files:
+                variants.append(Variant("safetensors", name, folder, _size_of(files, folder, r"model.*\.safetensors")))
+        elif _OPTIMUM_GRAPH.fullmatch(path.name) and join(folder, CONFIG_NAME) not in files:
+            root = join(str(path.parent.parent)) if path.parent.name == "onnx" else folder
+            if join(root, "config.json") in files:
+                size = sum(files[part] for part in weights_beside(name, files))
+                variants.append(Variant("optimum", name, root, size))
+    # transformers.js repos can carry a genai config whose graph is not there.
+    optimum_roots = {variant.folder for variant in variants if variant.layout == "optimum"}
+    return [v for v in variants if not (v.layout == "genai" and v.size == 0 and v.folder in optimum_roots)]
+
+
+def _size_of(files: Mapping[str, int], folder: str, pattern: str) -> int:
+    prefix = re.escape(f"{folder}/") if folder else ""
+    return sum(size for name, size in files.items() if re.fullmatch(f"{prefix}(?!.*/){pattern}", name))
+
+
+def choose_variant(variants: Sequence[Variant], wanted: str, provider: str, name: str) -> Variant:
+    """`wanted` is a path inside the source, or empty."""
+    exact = [variant for variant in variants if variant.path == wanted]
+    below = exact or [variant for variant in variants if not wanted or variant.path.startswith(f"{wanted}/")]
+    if len(below) == 1:
+        return below[0]
+    if not variants:
+        raise InputError(
+            f"{name} holds no model that can be opened. Choose a folder with a {CONFIG_NAME}, or one with a "
+            "config.json and either model.safetensors, model.onnx or decoder_model_merged.onnx."
+        )
+    if best := _best_for(below, provider):
+        return best
+    problem = f"{name} holds several models" if below else f"{name} has no model at {wanted}"
+    choices = {variant.label: join(name, variant.path) for variant in below or variants}
+    lines = "".join(f"\n  {join(name, v.path)}  ({byte_size(v.size)})" for v in below or variants)
+    error = ChoiceError(f"{problem}. Name one of these:{lines}")
+    error.problem, error.choices = problem, choices
+    raise error
+
+
+def _best_for(variants: Sequence[Variant], provider: str) -> Variant | None:
+    layouts = {variant.layout for variant in variants}
+    if layouts == {"optimum"} and len({variant.folder for variant in variants}) == 1:
+        order = _CPU_PRECISIONS if provider == "cpu" else _GPU_PRECISIONS
+        by_suffix = {match[3] or "": v for v in variants if (match := _OPTIMUM_GRAPH.search(v.path))}
+        return next((by_suffix[suffix] for suffix in order if suffix in by_suffix), None)
+    # Builds of one model are named after their devices alone; other words mean different models.
+    if layouts != {"genai"} or len({_model_words(variant) for variant in variants}) > 1:
+        return None
+    for word in dict(_DEVICE_WORDS)[provider]:
+        if suited := [v for v in variants if word in _words(v) and not _NPU_WORDS & set(_words(v))]:
+            return min(suited, key=lambda v: ("int4" not in v.path, "acc-level-4" not in v.path, v.size))
+    return None
+
+
+def _words(variant: Variant) -> list[str]:
+    return re.split(r"[-_/ .]", variant.path.lower())
+
+
+def _model_words(variant: Variant) -> tuple[str, ...]:
+    devices = _NPU_WORDS | {word for _, words in _DEVICE_WORDS for word in words}
+    words = _words(variant)
+    first_device = next((index for index, word in enumerate(words) if word in devices), len(words))
+    return tuple(word for word in words[:first_device] if not re.fullmatch(r"(int|fp|bf)\d+", word))
