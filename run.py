@@ -1,7 +1,7 @@
 """Sets up an environment beside this file, then runs the app or the checks in it. Needs nothing but Python.
 
 python run.py [ARGUMENTS]                       the app; any argument of app.py works
-python run.py test [--full] [PYTEST ARGUMENTS]  ruff, mypy and the tests; --full adds the oracles
+python run.py test [--full] [PYTEST ARGUMENTS]  the linters and the tests; --full adds the oracles
 python run.py bench [NAME...]                   the benchmarks
 """
 
@@ -18,6 +18,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 # The oracles and the test models: large, and worth keeping between checkouts.
 TOOLS = Path(os.environ.get("ONNX_PLAYGROUND_TOOLS", ROOT / ".tools"))
+# import-linter cannot be run with -m.
+LINT_IMPORTS = "from importlinter.cli import lint_imports_command; lint_imports_command()"
 IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
 
 
@@ -73,8 +75,14 @@ def test(arguments: list[str]) -> int:
         set_up_overlay(python, "onnxruntime-1.24")
     # The tests write their files as UTF-8, which is not yet the default on Windows.
     environment = {**os.environ, "PYTHONUTF8": "1"} if os.name == "nt" else None
-    for check in (["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["pytest", *IN_PARALLEL, *arguments]):
-        if status := subprocess.call([str(python), "-m", *check], cwd=ROOT, env=environment):
+    linters = (
+        ["-m", "ruff", "check"],
+        ["-m", "ruff", "format", "--check"],
+        ["-m", "mypy"],
+        ["-c", LINT_IMPORTS, "--no-cache"],
+    )
+    for check in (*linters, ["-m", "pytest", *IN_PARALLEL, *arguments]):
+        if status := subprocess.call([str(python), *check], cwd=ROOT, env=environment):
             return status
     return 0
 

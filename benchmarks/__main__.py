@@ -6,11 +6,23 @@ import os
 
 from benchmarks.common import THREADS
 from benchmarks.table import as_markdown
+from engine.core.origin import versions
 from engine.runtime.machine import processor
-from engine.worker.origin import versions
 from run import TOOLS
 
-NAMES = ("decoding", "quality", "converting", "latency", "tuning", "page", "scaling", "memory", "soak")
+NAMES = (
+    "decoding",
+    "clients",
+    "scoring",
+    "quality",
+    "converting",
+    "latency",
+    "tuning",
+    "page",
+    "scaling",
+    "memory",
+    "soak",
+)
 
 
 def main() -> None:

@@ -8,19 +8,22 @@ from pathlib import Path
 
 from engine import Delta, GeneratorParams
 from engine.convert.target import Target
+from engine.core.arguments import make_request
 from engine.core.events import ignore_progress
+from engine.core.load_options import LoadOptions
 from engine.core.presets import load_preset
-from engine.core.request import LoadOptions, Request
-from engine.model import make_request
+from engine.core.reply import Reply
+from engine.core.request import Generate
+from engine.generation.slots import MAX_IDLE_SLOTS
+from engine.loading import model_on_disk
 from engine.runtime.machine import default_threads
-from engine.sources.locate import find_model, prepare
+from engine.sources.locate import find_model
 from engine.sources.variants import SIDE_FILES
 from engine.text.tokenizer import Tokenizer
-from engine.worker.client import WorkerClient
+from playground.conversation import Conversation
+from playground.host import Host
 from playground.state.backend import Backend
-from playground.state.conversation import Conversation
-from playground.state.recorder import PAGE_RECORDING, Recorder
-from playground.state.reply import Reply
+from playground.state.replying import PAGE_RECORDING, keeping_logits
 from run import ROOT
 
 THREADS = default_threads()
@@ -34,7 +37,7 @@ def original(repo: str) -> Path:
 
 
 def converted(repo: str, precision: str = "int8") -> Path:
-    return prepare(find_model(repo, "cpu"), Target(precision), ignore_progress).path
+    return model_on_disk(find_model(repo, "cpu"), Target(precision), ignore_progress).path
 
 
 def passage_ids(folder: Path) -> list[int]:
@@ -43,28 +46,29 @@ def passage_ids(folder: Path) -> list[int]:
 
 @contextmanager
 def our_worker(folder: Path) -> Iterator[Backend]:
-    with WorkerClient() as client:
-        opening = client.open(LoadOptions(str(folder), "cpu", THREADS))
+    with Host() as host:
+        opening = host.open(LoadOptions(str(folder), "cpu", THREADS))
         opening.ended.wait()
         if opening.error:
             raise opening.error
-        yield Backend(client, load_preset("balanced"))
+        yield Backend(host, load_preset("balanced"))
 
 
-def token_times(backend: Backend, request: Request, *, recorded: bool = True) -> list[float]:
+def token_times(backend: Backend, request: Generate, *, recorded: bool = True) -> list[float]:
     """The seconds after which each token arrives from the worker, with its logits kept as on the page."""
-    recorder, began, times = Recorder(backend, [Reply(0)]), time.perf_counter(), []
-    recorder.request = replace(request, recording=PAGE_RECORDING if recorded else None)
-    for event in backend.client.submit(recorder.request):
-        recorder(event)
+    began, times = time.perf_counter(), []
+    job = backend.host.current().submit(replace(request, recording=PAGE_RECORDING if recorded else None))
+    for event in keeping_logits(job, backend.kept):
         if isinstance(event, Delta) and event.token_ids:
             times.append(time.perf_counter() - began)
     return times
 
 
 def forget_prompt(backend: Backend) -> None:
-    """So that the next one is read cold."""
-    list(backend.client.submit(make_request([7, 7], GeneratorParams("precise", max_new_tokens=1))))
+    """Pushes every prompt out of the prefix cache, so that the next one is read cold."""
+    for token_id in range(100, 100 + MAX_IDLE_SLOTS):
+        request = make_request([token_id, token_id], GeneratorParams("precise", max_new_tokens=1))
+        backend.host.current().submit(request).result()
 
 
 def rate(times: Sequence[float]) -> float:

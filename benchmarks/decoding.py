@@ -11,7 +11,7 @@ from benchmarks.common import THREADS, converted, forget_prompt, our_worker, pas
 from benchmarks.peers.programs import built_by_genai, gguf, peer
 from benchmarks.table import Row, duel, interleaved
 from engine import GeneratorParams
-from engine.model import make_request
+from engine.core.arguments import make_request
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.graph import inspect_graph
 

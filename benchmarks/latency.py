@@ -12,13 +12,13 @@ from benchmarks.common import converted, forget_prompt, long_chat, original, our
 from benchmarks.peers.programs import peer
 from benchmarks.table import Row, duel, interleaved
 from engine import Finished, GeneratorParams
-from engine.core.request import Request
-from engine.model import make_request
+from engine.core.arguments import make_request
+from engine.core.reply import Reply
+from engine.core.request import Generate
 from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from playground.conversation import Given, Turn
 from playground.state.chat import Chat
-from playground.state.conversation import Turn
-from playground.state.recorder import PAGE_RECORDING
-from playground.state.reply import Reply
+from playground.state.replying import PAGE_RECORDING
 from playground.state.settings import Settings
 
 _ONE_TOKEN = GeneratorParams("precise", max_new_tokens=1, min_length=10**6)
@@ -31,10 +31,12 @@ def run() -> Iterator[Row]:
 
 def _follow_up() -> Iterator[Row]:
     with our_worker(converted(DEFAULT_MODEL)) as backend:
-        chat = Chat(backend, Settings(backend.client, backend.preset))
+        chat = Chat(backend, Settings(backend.host, backend.preset))
         chat.switch_to(long_chat(4))
         last = chat.conversation.path()[-1]
-        question = Request((_ONE_TOKEN,), Turn(0, last, "And what happened then?", (), Reply(0)).messages())
+        question = Generate(
+            params=_ONE_TOKEN, messages=Turn(0, Given.typed(0, last, "And what happened then?", ()), Reply()).messages()
+        )
 
         def cold() -> float:
             forget_prompt(backend)
@@ -42,6 +44,7 @@ def _follow_up() -> Iterator[Row]:
 
         def warm(is_typed: bool) -> float:
             # As the last reply leaves the cache: nothing after its prompt can be used again.
+            forget_prompt(backend)
             token_times(backend, replace(question, messages=last.messages()))
             list((is_typed and chat.read_ahead()) or ())
             return token_times(backend, question)[0]
@@ -74,7 +77,7 @@ def _picture() -> Iterator[Row]:
 
         def ours() -> float:
             began = time.perf_counter()
-            events = backend.client.submit(
+            events = backend.host.current().submit(
                 replace(make_request(question, params, [next(unseen)]), recording=PAGE_RECORDING)
             )
             lengths.add(next(event.prompt_tokens for event in events if isinstance(event, Finished)))

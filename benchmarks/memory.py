@@ -14,11 +14,11 @@ from benchmarks.peers.programs import peer
 from benchmarks.phi_shapes import MAX_LENGTH, long_prompt, phi_shaped_folder
 from benchmarks.table import Row, duel, interleaved, verdict
 from engine import Finished, GeneratorParams, Started
-from engine.core.request import Request
+from engine.core.arguments import make_request
+from engine.core.request import Generate
 from engine.core.spelling import byte_size
-from engine.model import make_request
 from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
-from playground.state.recorder import PAGE_RECORDING
+from playground.state.replying import PAGE_RECORDING
 
 NEW_TOKENS = 16
 
@@ -32,9 +32,12 @@ class Run(NamedTuple):
     first_token_seconds: float
 
 
-def measure(folder: Path, request: Request) -> Run:
+def measure(folder: Path, request: Generate) -> Run:
     with our_worker(folder) as backend:
-        events, worker = list(backend.client.submit(replace(request, recording=PAGE_RECORDING))), backend.client.worker
+        events, worker = (
+            list(backend.host.current().submit(replace(request, recording=PAGE_RECORDING))),
+            backend.host.current().supervisor.worker,
+        )
         assert worker
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         others = sum(process.memory_info().rss for process in family if process.pid != worker.pid)

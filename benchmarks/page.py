@@ -15,10 +15,10 @@ from benchmarks.common import converted
 from benchmarks.serving import served
 from benchmarks.table import Row, duel, interleaved, spread, verdict
 from benchmarks.tuning import PROMPT
+from engine.core.reply import Reply
 from engine.sources.catalogue import DEFAULT_MODEL
+from playground.conversation import Conversation
 from playground.saved.library import Library
-from playground.state.conversation import Conversation
-from playground.state.reply import Reply
 from run import ROOT
 
 _NEW_TOKENS = 256

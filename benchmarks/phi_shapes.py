@@ -62,7 +62,7 @@ class _RandomWeights:
 
 
 class _AsPublished(DecoderBuilder):
-    def _last_token(self, hidden: str) -> str:
+    def _wanted_tokens(self, hidden: str, width: int) -> str:
         """The published graphs give logits for every token."""
         return hidden
 

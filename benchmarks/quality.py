@@ -11,17 +11,18 @@ from benchmarks.common import converted, passage_ids
 from benchmarks.peers.programs import built_by_genai, gguf, peer
 from benchmarks.table import Row, verdict
 from engine.core.events import ignore_progress
-from engine.core.request import Interrupt, LoadOptions
+from engine.core.load_options import LoadOptions
 from engine.core.spelling import byte_size
-from engine.loading import load_generator, prepare_model
+from engine.loading import prepare_model
+from engine.runtime.runner import Runner
 from engine.sampling.divergence import mean_kl
 from engine.sources.catalogue import DEFAULT_MODEL, SMALL_MODELS
 
 
 def passage_logits(folder: Path) -> NDArray[np.float32]:
-    options = LoadOptions(str(folder), "cpu")
-    network = load_generator(prepare_model(options, ignore_progress), Interrupt(), ignore_progress).network
-    return np.concatenate([network.step(np.array([[token]])) for token in passage_ids(folder)])
+    """In single steps, as a reply is written."""
+    runner = Runner(prepare_model(LoadOptions(str(folder), "cpu"), ignore_progress))
+    return np.concatenate([runner.prefill("slot", np.array([token])) for token in passage_ids(folder)])
 
 
 def run() -> Iterator[Row]:

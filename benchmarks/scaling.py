@@ -1,15 +1,14 @@
 """How time and the worker's peak memory grow at ten times the usual size. Each run has a new worker."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from benchmarks.common import converted, long_chat, our_worker, passage_ids, token_times
 from benchmarks.table import Row
 from benchmarks.tuning import seconds, sixteen_cells
 from engine import Finished, GeneratorParams
-from engine.core.request import Request
+from engine.core.arguments import make_request
+from engine.core.request import Generate, Prefill
 from engine.core.spelling import byte_size
-from engine.model import make_request
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.tuning.sweep_run import SweepRun
 from playground.state.backend import Backend
@@ -23,19 +22,19 @@ def _prompt(backend: Backend, scale: int) -> float:
 
 def _chat(backend: Backend, scale: int) -> float:
     """The newest turn, when all before it is in the cache."""
-    request = Request((_PARAMS,), long_chat(scale + 1).path()[-1].messages())
-    token_times(backend, replace(request, read_only=True))
+    request = Generate(params=_PARAMS, messages=long_chat(scale + 1).path()[-1].messages())
+    backend.host.current().submit(Prefill(params=_PARAMS, messages=request.messages)).result()
     return token_times(backend, request)[-1]
 
 
 def _sweep(backend: Backend, scale: int) -> float:
-    return seconds(SweepRun(backend.client, sixteen_cells(64, seeds=scale)).run)
+    return seconds(SweepRun(backend.host.current(), sixteen_cells(64, seeds=scale)).run)
 
 
 def _measure(work: Callable[[Backend, int], float], scale: int) -> tuple[float, int]:
     with our_worker(converted(DEFAULT_MODEL)) as backend:
         taken = work(backend, scale)
-        events = backend.client.submit(make_request("Hi", _PARAMS.replace(max_new_tokens=1)))
+        events = backend.host.current().submit(make_request("Hi", _PARAMS.replace(max_new_tokens=1)))
         return taken, next(event.peak_memory_bytes for event in events if isinstance(event, Finished))
 
 

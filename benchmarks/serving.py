@@ -1,9 +1,11 @@
 """The whole app in a process of its own."""
 
+import io
 import os
 import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +15,8 @@ from typing import NamedTuple
 import psutil
 
 from run import ROOT
+
+RELEASE_1 = "144977d"
 
 
 class Served(NamedTuple):
@@ -26,8 +30,8 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def served(model: Path) -> Iterator[Served]:
-    command = [sys.executable, str(ROOT / "app.py"), "--no-browser", "--port", "0", "--model", str(model)]
+def served(model: Path, checkout: Path = ROOT) -> Iterator[Served]:
+    command = [sys.executable, str(checkout / "app.py"), "--no-browser", "--port", "0", "--model", str(model)]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         environment = {**os.environ, "ONNX_PLAYGROUND_HOME": home}
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
@@ -37,3 +41,12 @@ def served(model: Path) -> Iterator[Served]:
                 yield Served(url, psutil.Process(process.pid), Path(home))
             finally:
                 process.terminate()
+
+
+@contextmanager
+def released_checkout() -> Iterator[Path]:
+    """Release 1, from this clone's history."""
+    archive = subprocess.check_output(["git", "archive", RELEASE_1], cwd=ROOT)
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+        yield Path(folder)

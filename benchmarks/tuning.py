@@ -3,7 +3,6 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -15,21 +14,19 @@ from benchmarks.common import PASSAGE, converted, forget_prompt, our_worker
 from benchmarks.peers.programs import peer
 from benchmarks.table import Row, duel, interleaved, spread, verdict
 from engine import GeneratorParams
-from engine.core.recording import PromptInfo, Recording
-from engine.core.request import Request
+from engine.core.recording import PromptInfo
+from engine.core.reply import Reply
 from engine.core.spelling import byte_size
-from engine.model import make_request
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.tuning.kept import KeptLogits
 from engine.tuning.sweep import Sweep
 from engine.tuning.sweep_run import SweepRun
 from engine.tuning.whatif import Prediction
+from playground.conversation import Conversation
 from playground.saved.library import Library
 from playground.state.backend import Backend
 from playground.state.bench import Bench
 from playground.state.chat import Chat
-from playground.state.conversation import Conversation
-from playground.state.reply import Reply
 from playground.state.settings import Settings
 from playground.views.chats import chat_list
 
@@ -62,22 +59,18 @@ def _sweep(backend: Backend) -> Row:
     sweep = sixteen_cells(_NEW_TOKENS)
     searches = [{"do_sample": True, "top_k": sweep.base.top_k, **sweep.settings(cell)} for cell in sweep.cells]
     ids = next(
-        event.ids for event in backend.client.submit(_recorded(PROMPT)) if isinstance(event, PromptInfo)
+        event.ids for event in backend.host.current().submit(_recorded(PROMPT)) if isinstance(event, PromptInfo)
     ).tolist()
 
     def ours() -> float:
         forget_prompt(backend)
-        return seconds(SweepRun(backend.client, sweep).run)
+        return seconds(SweepRun(backend.host.current(), sweep).run)
 
     with peer("genai", converted(DEFAULT_MODEL)) as genai:
         mine, theirs = interleaved(
             3, ours, lambda: genai(ids=ids, count=_NEW_TOKENS, searches=searches)["times"][-1], warm_up=False
         )
     return duel("A 16-cell sweep of 128 tokens each, s", mine, "16 runs in genai", theirs, 3, less_is_better=True)
-
-
-def _recorded(prompt: str) -> Request:
-    return replace(make_request(prompt, GeneratorParams(max_new_tokens=1)), recording=Recording())
 
 
 def _predictions(backend: Backend) -> Iterator[Row]:
@@ -87,7 +80,7 @@ def _predictions(backend: Backend) -> Iterator[Row]:
         ("top_p 0.9 alone", {"top_k": 0}, 500),
         ("no cut-off at all", {"top_k": 0, "top_p": 1.0}, 500),
     ):
-        settings = Settings(backend.client, backend.preset)
+        settings = Settings(backend.host, backend.preset)
         settings.overrides = {"max_new_tokens": 300, "min_length": 10**6, **options}
         bench = Bench(backend, settings, Chat(backend, settings))
         bench.run(PROMPT, [])

@@ -1,35 +1,42 @@
 """A report on this installation and the loaded model, to paste into a bug report. It holds no prompt or reply."""
 
 import platform
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import psutil
 
 from engine.core.errors import EngineError
-from engine.core.request import PROVIDER_TITLES
+from engine.core.events import Report, ignore_progress
+from engine.core.load_options import PROVIDER_TITLES
+from engine.core.logs import log_file
+from engine.core.origin import versions
+from engine.core.params import GeneratorParams
+from engine.core.recording import TokenScore
+from engine.core.request import Recording, Rescore
 from engine.core.spelling import byte_size
+from engine.core.tokens import Logits
+from engine.model import Model, Opener
 from engine.runtime.machine import default_threads, free_memory, processor
+from engine.runtime.probes import PROBE_TEXT, PROBE_TOKENS
 from engine.sampling.divergence import mean_kl
-from engine.worker.client import WorkerClient
-from engine.worker.origin import versions
 from engine.worker.process import Patience, Worker
-from engine.worker.protocol import Command, Query
-from engine.worker.supervisor import LoadedModel
+from engine.worker.protocol import Call
 
 _PACKAGES = ("onnx-playground", "onnxruntime-ep-webgpu", "gradio", "numpy", "tokenizers", "pillow")
 # Another precision alone gives up to about a tenth of this.
 _MOST_SOUND_KL = 0.5
 
 
-def doctor_report(client: WorkerClient, *, compare: bool = False) -> str:
+def doctor_report(model: Model | None, failures: Sequence[str] = (), *, compare: bool = False) -> str:
+    """`failures` are those of opening a model."""
     sections = {"Computer": _computer(), "Runtime": _runtime()}
-    if model := client.model:
-        sections["Model"] = _model(model) | ({"Against the CPU": _compare(client, model)} if compare else {})
-    failures = [*client.supervisor.incidents, *([client.opening.error] if client.opening else [])]
-    sections["Failures"] = {str(number): str(text) for number, text in enumerate(filter(None, failures), 1)}
+    if model:
+        sections["Model"] = _model(model) | ({"Against the CPU": _compare(model)} if compare else {})
+    failures = [*(model.supervisor.incidents if model else ()), *failures]
+    sections["Failures"] = {str(number): text for number, text in enumerate(filter(None, failures), 1)}
     text = "\n\n".join(
         "\n".join([title, *(f"  {name}: {value}" for name, value in facts.items())])
         for title, facts in sections.items()
@@ -44,48 +51,61 @@ def _computer() -> dict[str, str]:
         "Processor": f"{processor()}, {default_threads()} usable cores",
         "Memory": f"{byte_size(free_memory())} free of {byte_size(psutil.virtual_memory().total)}",
         "Python": platform.python_version(),
+        "Log": str(log_file()),
         "Packages": ", ".join(f"{name} {number}" for name, number in versions(*_PACKAGES).items()),
     }
 
 
 def _runtime() -> Mapping[str, str]:
+    worker = Worker(Patience())
     try:
-        facts: Mapping[str, str] = _in_spare_worker(Query.RUNTIME_FACTS)
+        facts: Mapping[str, str] = worker.call(Call(_runtime_facts), ignore_progress)
     except EngineError as error:
         return {"PROBLEM": f"{error} Uninstall every onnxruntime package, then install one."}
+    finally:
+        worker.kill()
     return facts
 
 
-def _model(model: LoadedModel) -> dict[str, str]:
+def _model(model: Model) -> dict[str, str]:
     plan = model.plan
     return {
         "Name": f"{model.folder.name} ({model.folder.model_type})",
         "Provider": f"{PROVIDER_TITLES[plan.provider]}{', gentler settings' * plan.gentle}",
         "Asked for": plan.options.provider,
         "Self-check": "not run on the CPU",
-        **model.facts,
+        **model.loaded.facts,
         **{f"Note {number}": note for number, note in enumerate(model.folder.notes, 1)},
     }
 
 
-def _compare(client: WorkerClient, model: LoadedModel) -> str:
-    if model.plan.provider == "cpu":
+def _compare(model: Model) -> str:
+    if model.provider == "cpu":
         return "nothing to compare, since the model is on the CPU"
     try:
-        job = client.submit(Query.PROBE_LOGITS)
-        list(job)
-        on_cpu = _in_spare_worker(replace(model.plan, provider="cpu"), Query.PROBE_LOGITS)
+        on_gpu = _stepwise_logits(model)
+        with Model.open(replace(model.plan, provider="cpu"), Opener()) as other:
+            on_cpu = _stepwise_logits(other)
     except EngineError as error:
         return f"failed. {error}"
-    divergence = mean_kl(on_cpu, job.result)
+    divergence = mean_kl(on_cpu, on_gpu)
     verdict = "no more than rounding explains" if divergence < _MOST_SOUND_KL else "the GPU computes wrong numbers"
     return f"mean KL {divergence:.1e} over {len(on_cpu)} tokens: {verdict}"
 
 
-def _in_spare_worker(*commands: Command) -> Any:
-    """The last command's result."""
-    worker = Worker(Patience())
-    try:
-        return [worker.call(command, lambda event: None, lambda: False) for command in commands][-1]
-    finally:
-        worker.kill()
+def _stepwise_logits(model: Model) -> Logits:
+    first, *rest = model.tokenizer.encode_prompt(PROBE_TEXT)[
+        : min(PROBE_TOKENS, model.loaded.abilities.context_length - 2)
+    ]
+    params = GeneratorParams("precise", max_new_tokens=1, max_length=0)
+    request = Rescore(
+        params=params, input_ids=(first,), reply=tuple(rest), recording=Recording(logits=True), check_memory=False
+    )
+    scores = [event for event in model.submit(request) if isinstance(event, TokenScore)]
+    return np.array([score.logits for score in scores])
+
+
+def _runtime_facts(report: Report) -> Mapping[str, str]:
+    from engine.runtime.environment import runtime_facts  # In a worker, since a broken onnxruntime can crash.
+
+    return runtime_facts()

@@ -1,48 +1,61 @@
-"""The two halves of opening a model. The first needs little memory, so it can run while another model is loaded."""
+"""The first half of opening a model: from its name to a plan. It needs little memory, so another can still serve."""
+
+from dataclasses import replace
+from pathlib import Path
 
 from engine.convert.target import Target
-from engine.core.errors import DeviceError
-from engine.core.events import Progress, Report
-from engine.core.request import Interrupt, LoadOptions, Plan
-from engine.generator import TextGenerator
-from engine.runtime.providers import choose_provider, present_gpus, provider_named
-from engine.runtime.signature import cache_slots
-from engine.sampling.divergence import mean_kl
-from engine.sources.graph import inspect_graph
-from engine.sources.locate import find_model, full_name, prepare
+from engine.core.errors import InputError
+from engine.core.events import Report
+from engine.core.load_options import LoadOptions
+from engine.runtime.plan import Plan
+from engine.sources.description import ModelFolder
+from engine.sources.locate import Found, fetch_model, find_model, full_name
 
-# A sound float16 build stays under 0.01. One that loses its history is far above 1.
-_MOST_ROUNDED_KL = 0.1
-_MOST_FLOAT32_KL = 1e-4
+
+def model_on_disk(found: Found, target: Target, report: Report) -> ModelFolder:
+    """Downloads and converts as needed. `target` matters only where the model has to be converted."""
+    if found.variant.layout == "safetensors":
+        from engine.convert.conversions import converted_model  # With onnx, which is slow to import.
+
+        folder = converted_model(found, target, report)
+    else:
+        folder = fetch_model(found, report)
+    folder.check_files()
+    return folder
+
+
+def convert_to(source: str, out: Path, precision: str, provider: str, report: Report) -> None:
+    from engine.convert.conversions import fetch_and_convert
+    from engine.convert.folder import require_vacant
+
+    target = Target(precision, provider)
+    require_vacant(out)
+    fetch_and_convert(find_model(source, provider, only_safetensors=True), out, target, report)
+
+
+def folder_of(source: str, report: Report) -> ModelFolder:
+    """As it would be opened on the CPU, without loading it."""
+    return model_on_disk(find_model(source, "cpu"), Target(), report)
 
 
 def prepare_model(options: LoadOptions, report: Report) -> Plan:
+    # Only the process that runs a model loads onnxruntime.
+    from engine.runtime.providers import choose_provider, present_gpus, provider_named
+    from engine.sources.graph import inspect_graph
+
     gpus, is_auto = present_gpus(), options.provider == "auto"
     wanted = (gpus[0].name if gpus else "cpu") if is_auto else provider_named(options.provider).name
     # What we convert is small, and quick enough on the CPU, so only an explicit choice sends it to a GPU.
-    folder = prepare(find_model(options.model, wanted), Target(options.precision, "cpu" if is_auto else wanted), report)
+    target = Target(options.precision, "cpu" if is_auto else wanted)
+    folder = model_on_disk(find_model(options.model, wanted), target, report)
     folder.fingerprint  # noqa: B018 - worked out here, while these are the files that get loaded
     graphs = {graph.path: inspect_graph(graph.path) for graph in folder.graphs}
-    decoder = graphs[folder.decoder.path]
-    cache_slots(folder, decoder)
-    provider = choose_provider(options.provider, folder, decoder, gpus)
-    return Plan(options, folder, graphs, provider.name, tuple(gpu.name for gpu in gpus), full_name(options.model))
+    plan = Plan(options, folder, graphs, "cpu", tuple(gpu.name for gpu in gpus), full_name(options.model))
+    if obstacle := folder.family().obstacle(plan.decoder) or _lacks_embedding(plan):
+        raise InputError(f"{folder.name} cannot run here: its decoder {obstacle}. Choose another build or model.")
+    return replace(plan, provider=choose_provider(options.provider, folder, plan.decoder.graph, gpus).name)
 
 
-def load_generator(plan: Plan, interrupt: Interrupt, report: Report) -> TextGenerator:
-    report(Progress(phase="loading"))
-    generator = TextGenerator(plan, interrupt)
-    network = generator.network
-    if network.provider.is_gpu:
-        # Single steps come first: DirectML keeps the kernels of the first shapes that it sees, and no others.
-        report(Progress(phase="compiling"))
-        stepwise = generator.probe()[-1:]
-        report(Progress(phase="checking"))
-        divergence = mean_kl(generator.probe(at_once=True), stepwise)
-        decoder = plan.graphs[plan.folder.decoder.path]
-        if divergence > (_MOST_ROUNDED_KL if decoder.is_half or decoder.rounds_activations else _MOST_FLOAT32_KL):
-            raise DeviceError(
-                f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2g})."
-            )
-        network.facts["Self-check"] = f"passed (KL {divergence:.1e})"
-    return generator
+def _lacks_embedding(plan: Plan) -> str | None:
+    is_lacking = plan.decoder.name("inputs_embeds") in plan.decoder.graph.inputs and not plan.folder.embedding
+    return "takes embeddings, but the folder has no embedding graph" if is_lacking else None

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from engine.core.spelling import byte_size
+from engine.core import byte_size
 from playground.api.errors import error_response
 
 MAX_BODY_BYTES = 100_000_000

@@ -1,9 +1,14 @@
 """One FastAPI server, with the Gradio page mounted on it."""
 
+import asyncio
+import logging
 import os
 import socket
 import webbrowser
 from pathlib import Path
+
+from playground.interrupts import ending_at_once
+from playground.jobs import TaskRunner
 
 # Gradio and the Hub client read these when they are imported.
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
@@ -32,16 +37,31 @@ def serve(backend: Backend, access: Access, listener: socket.socket, *, open_bro
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     with upload_folder():
-        app = create_app(backend, access)
+        with ending_at_once():
+            app = create_app(backend, access)
         print(f"ONNX Playground is at {url}  (Ctrl+C ends it)", flush=True)
         if open_browser:
             webbrowser.open(url)
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1, ws="none")).run([listener])
+        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1, ws="none")
+        _Server(config, backend.host.runner).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, runner: TaskRunner) -> None:
+        super().__init__(config)
+        self._runner = runner
+        # Each connection that is cut at the end would get a traceback.
+        logging.getLogger("uvicorn.error").addFilter(lambda record: not self.should_exit)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Open calls are told why they end, and growing replies are saved."""
+        await asyncio.to_thread(self._runner.close)
+        await super().shutdown(sockets)
 
 
 def create_app(backend: Backend, access: Access) -> FastAPI:
     app, visits = FastAPI(docs_url=None, redoc_url=None, openapi_url=None), Visits(backend)
-    live = LiveViews(backend.client)
+    live = LiveViews(backend.host)
     app.add_middleware(Guard, access=access)
     for failure in (EngineError, HTTPException, ClientDisconnect):
         app.add_exception_handler(failure, lambda request, error: error_response(error))

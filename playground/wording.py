@@ -3,9 +3,8 @@
 import time
 
 from engine import Progress
-from engine.core.events import FinishReason
-from engine.core.request import PROVIDER_TITLES, Plan
-from engine.core.spelling import byte_size
+from engine.core import PROVIDER_TITLES, FinishReason, byte_size
+from engine.model import Plan
 
 
 def describe_progress(progress: Progress) -> str:
@@ -24,7 +23,8 @@ def describe_progress(progress: Progress) -> str:
         case "checking":
             return "Checking the GPU's numbers"
         case "waiting":
-            return f"Waiting for the model: {count(total, 'request')} ahead" if total else "Waiting for the model"
+            why = f"{count(total, 'request')} ahead" if total else progress.detail
+            return f"Waiting for the model: {why}" if why else "Waiting for the model"
         case "looking":
             return f"Looking at {progress.detail}" + (f": part {done + 1} of {total}" if total > 1 else "")
         case "sweeping":
@@ -67,7 +67,8 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def describe_estimate(replies: int, seconds: float) -> str:
-    return (
-        f"{replies:,} {'reply' if replies == 1 else 'replies'}: about {duration(seconds)} if all run to max_new_tokens."
-    )
+def describe_estimate(replies: int, seconds: float | None) -> str:
+    size = f"{replies:,} {'reply' if replies == 1 else 'replies'}"
+    if seconds is None:
+        return f"{size}. The model is busy, so it cannot be timed just now."
+    return f"{size}: about {duration(seconds)} if all run to max_new_tokens."

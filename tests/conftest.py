@@ -4,7 +4,7 @@ import pytest
 
 import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
 from engine.core.presets import load_preset
-from engine.worker.client import WorkerClient
+from playground.host import Host
 from playground.state.backend import Backend
 from playground.state.visits import Visits
 from tests.support import phi, real, tiny
@@ -75,14 +75,14 @@ def phi_builds(tmp_path_factory):
 
 
 @pytest.fixture
-def client():
-    with WorkerClient() as client:
-        yield client
+def host():
+    with Host() as host:
+        yield host
 
 
 @pytest.fixture
-def backend(client, request):
-    return Backend(client, load_preset("balanced"), **getattr(request, "param", {}))
+def backend(host, request):
+    return Backend(host, load_preset("balanced"), **getattr(request, "param", {}))
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def visit_with(backend):
     """What a browser tab has on the server, once this folder is loaded."""
 
     def visit(folder):
-        assert load(backend.client, folder).error is None
+        assert load(backend.host, folder).error is None
         return Visits(backend)["tab"]
 
     return visit

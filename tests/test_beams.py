@@ -6,7 +6,7 @@ import pytest
 from engine import Delta, GeneratorParams, InputError, Model
 from tests.support import tiny
 from tests.support.needs import oracle
-from tests.support.running import all_replies, events, generator, logits_after, reply
+from tests.support.running import all_replies, events, in_process, logits_after, reply, runner_of
 
 PROMPT = [5, 9, 200, 31, 7]
 # Likely enough in the tiny model that beams end at different lengths.
@@ -27,7 +27,7 @@ def ours(model, count=20, **search):
 
 
 def without_a_cache(folder, num_beams, num_return_sequences, length_penalty, early_stopping):
-    loaded, beams, ended = generator(folder), [(0.0, [])], []
+    runner, beams, ended = runner_of(Model(folder)), [(0.0, [])], []
 
     def score(total, tokens):
         return total / (len(PROMPT) + len(tokens)) ** length_penalty
@@ -35,7 +35,8 @@ def without_a_cache(folder, num_beams, num_return_sequences, length_penalty, ear
     for _ in range(20):
         candidates = []
         for total, tokens in beams:
-            logits = loaded.reader.read_afresh(PROMPT + tokens, at_once=True)[-1].astype(float)
+            logits = runner.prefill(slot := object(), np.array(PROMPT + tokens))[-1].astype(float)
+            runner.cache.cut(slot, 0)
             candidates += [(total + step, tokens, new) for new, step in enumerate(logits - np.logaddexp.reduce(logits))]
         candidates.sort(reverse=True)
         ended += [(score(total, tokens), tokens) for total, tokens, new in candidates[:num_beams] if new in ENDS]
@@ -76,7 +77,7 @@ def test_a_large_diversity_penalty_gives_each_group_its_own_first_token(tiny_tex
     options = {"num_beams": 4, "num_return_sequences": 4, "num_beam_groups": 4, "count": 5}
     alike, apart = (ours(Model(tiny_text), diversity_penalty=penalty, **options) for penalty in (0, 50))
     assert alike == [list(reply(Model(tiny_text), PROMPT, max_new_tokens=5).token_ids)] * 4
-    likeliest = np.argsort(-logits_after(generator(tiny_text), PROMPT))[:4]
+    likeliest = np.argsort(-logits_after(in_process(tiny_text), PROMPT))[:4]
     assert sorted(tokens[0] for tokens in apart) == sorted(likeliest)
 
 

@@ -9,7 +9,7 @@ from engine.core.options import OPTIONS
 from engine.core.options.values import Biases
 from engine.core.params import fixes_for
 from engine.tuning.kept import KeptLogits
-from playground.state.conversation import Conversation
+from playground.conversation import Conversation
 from playground.views.bench import reply_panel, version_list
 from playground.views.chart import candidate_chart
 from tests.support.real import SMOL_135M
@@ -79,9 +79,13 @@ def test_predicting_needs_no_model_and_regenerating_arrives_at_that_token(visit_
     visit = visit_with(tiny_text)
     turn = run(visit, random_seed=1, max_new_tokens=60)
     visit.settings.set("temperature", 0.8)
-    backend.client.worker.kill()
+    backend.host.model.supervisor.worker.kill()
     prediction = visit.bench.prediction(turn)
-    assert (prediction.outcome, prediction.position > 0, backend.client.worker.alive) == ("other", True, False)
+    assert (prediction.outcome, prediction.position > 0, backend.host.model.supervisor.worker.alive) == (
+        "other",
+        True,
+        False,
+    )
     visit.bench.regenerate(turn)
     again = settled(visit).reply
     assert again.token_ids[: prediction.position + 1] == (

@@ -11,20 +11,20 @@ from engine.convert.quantize import Rounding, quantize
 from engine.convert.target import Target
 from run import ROOT
 from tests.support import tiny
-from tests.support.running import cli, generator, logits_after, reply
+from tests.support.running import cli, in_process, logits_after, reply
 
 IDS = list(range(40))
 
 
 def test_shards_give_the_same_model_as_one_file(tiny_text, tmp_path):
     sharded = tiny.tiny_model(tmp_path / "sharded", shards=3)
-    assert np.array_equal(logits_after(generator(sharded), IDS), logits_after(generator(tiny_text), IDS))
+    assert np.array_equal(logits_after(in_process(sharded), IDS), logits_after(in_process(tiny_text), IDS))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_other_stored_types_agree_with_bfloat16(tiny_text, tmp_path, dtype):
     other = tiny.tiny_model(tmp_path / "other", dtype=dtype)
-    assert logits_after(generator(other), IDS) == pytest.approx(logits_after(generator(tiny_text), IDS), abs=0.15)
+    assert logits_after(in_process(other), IDS) == pytest.approx(logits_after(in_process(tiny_text), IDS), abs=0.15)
 
 
 @pytest.mark.parametrize("bits", [4, 8])

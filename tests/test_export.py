@@ -6,7 +6,7 @@ import pytest
 from engine import GeneratorParams, InputError, Model
 from engine.core.presets import load_preset, preset_files
 from engine.sources.genai import read_genai_folder
-from engine.tuning.export import export
+from engine.tuning.exports import export
 from tests.support import tiny
 from tests.support.needs import oracle
 from tests.support.real import SMOL_135M

@@ -8,7 +8,7 @@ import pytest
 
 from engine import GeneratorParams, InputError, Model
 from engine.core.events import ignore_progress
-from engine.core.request import LoadOptions
+from engine.core.load_options import LoadOptions
 from engine.loading import prepare_model
 from engine.sources.catalogue import CATALOGUE
 from engine.sources.genai import read_genai_folder
@@ -18,7 +18,7 @@ from engine.sources.variants import ChoiceError, choose_variant, find_variants
 from engine.text.template import load_template
 from tests.support import tiny
 from tests.support.needs import oracle, shared_configs
-from tests.support.running import generator, reply
+from tests.support.running import in_process, reply, runner_of
 
 PHI_ENDS = {32000, 32001, 32007}
 
@@ -82,15 +82,15 @@ def test_a_hand_edited_config_opens_with_notes_and_is_honoured_and_left_alone(ow
         "graph_optimization_level": "ORT_ENABLE_BASIC", "session.intra_op.allow_spinning": "0",
         "custom_ops_library": "missing.so", "session.optimized_model_filepath": "written.onnx","""
     before = {path: path.read_bytes() for path in with_session_options(own_copy, edits).iterdir()}
-    loaded = generator(own_copy)
-    options = loaded.network._decoder._session.get_session_options()
+    loaded = in_process(own_copy)
+    options = runner_of(loaded)._decoder._session.get_session_options()
     assert (options.enable_cpu_mem_arena, options.intra_op_num_threads) == (False, 3)
     assert options.graph_optimization_level.name == "ORT_ENABLE_BASIC"
     assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
     for note in ("not strict JSON", "is in quotes", "Did you mean enable_mem_pattern", "custom_ops_library is ignored"):
         assert note in " ".join(loaded.folder.notes)
     assert {path: path.read_bytes() for path in own_copy.iterdir()} == before
-    chosen = generator(own_copy, threads=1, arena=True).network._decoder._session.get_session_options()
+    chosen = runner_of(in_process(own_copy, threads=1, arena=True))._decoder._session.get_session_options()
     assert (chosen.enable_cpu_mem_arena, chosen.intra_op_num_threads) == (True, 1)
 
 

@@ -6,19 +6,21 @@ import random
 import numpy as np
 import pytest
 
-from engine import Delta, EngineError, Finished, GeneratorParams, InputError, Model, Progress, Started
-from engine.core.request import Interrupt, Message, Request
+from engine import Delta, GeneratorParams, InputError, Model, Progress, Started
+from engine.core.arguments import make_request
+from engine.core.messages import Message
+from engine.core.request import Generate
 from engine.core.tokens import common_length
-from engine.generation.reader import plan_steps
+from engine.generation.slots import Goal
 from tests.support import tiny
-from tests.support.running import events, first, generator, logits_after, reply
+from tests.support.running import events, first, in_process, logits_after, reply
 from tests.support.scenes import disc
 from tests.support.scripted import scripted_model
 
 
-def finished(loaded, rows, text="Hello", **request):
-    results = loaded.generate(Request(tuple(rows), (Message("user", text),), **request))
-    return sorted((event for event in results if isinstance(event, Finished)), key=lambda event: event.row)
+def finished(model, rows, text="Hello", **more):
+    request = Generate(params=rows[0], variants=tuple(rows[1:]), messages=(Message.of("user", text),), **more)
+    return [reply.finished for reply in model.submit(request).result()]
 
 
 def phases(all_events):
@@ -28,18 +30,20 @@ def phases(all_events):
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_logits_never_depend_on_what_the_cache_held(tmp_path, precision):
     folder, chance = tiny.tiny_model(tmp_path / "model", precision), random.Random(0)
-    used, ids = generator(folder, threads=16), chance.choices(range(256), k=900)
+    used, ids = in_process(folder, threads=16), chance.choices(range(256), k=900)
     for _ in range(30):
         cut = chance.choice([1, 2, 3, 255, 256, 257, 258, 513, 700, 701, 702, 703])
         prompt, more = ids[:cut], ids[cut : cut + chance.randint(0, 3)]
-        assert np.array_equal(logits_after(used, prompt, more), logits_after(generator(folder), prompt, more))
+        assert np.array_equal(logits_after(used, prompt, more), logits_after(in_process(folder), prompt, more))
 
 
 def test_no_chunk_is_one_token_long():
     for start, length in itertools.product((0, 5), range(7, 800)):
-        steps = plan_steps(start, length, length, 256)
-        assert [begin for begin, _ in steps] + [length] == [start] + [end for _, end in steps]
-        assert all(1 < end - begin <= 257 for begin, end in steps)
+        goal, ends = Goal(np.zeros(length), length, False, length - 1), [start]
+        while ends[-1] < length:
+            ends.append(goal.next_end(ends[-1], 256))
+        assert ends[-1] == length
+        assert all(1 < end - begin <= 257 for begin, end in itertools.pairwise(ends))
 
 
 @pytest.mark.parametrize("seed", [0, 7])
@@ -68,26 +72,17 @@ def test_a_follow_up_reuses_the_earlier_prompt_and_reads_the_reply_again(tiny_te
     assert reply(model, chat, max_new_tokens=5).cached_tokens == opening[-1].prompt_tokens
 
 
-def test_the_cache_follows_use_and_not_max_length(tiny_text):
-    loaded, params = generator(tiny_text), GeneratorParams("precise", max_length=131072, max_new_tokens=300)
-    capacities = []
-    for text, count in (("hi", 5), ("hi", 300), ("x" * 1500, 5), ("hi", 5)):
-        finished(loaded, [params.replace(max_new_tokens=count)], text)
-        capacities.append(loaded.network.cache.capacity)
-    assert capacities == [256, 512, 1536, 256]
-
-
 def test_continuing_gives_the_uninterrupted_reply_warm_or_cold(tiny_text):
-    loaded, params = generator(tiny_text), GeneratorParams("creative", random_seed=3)
+    loaded, params = in_process(tiny_text), GeneratorParams("creative", random_seed=3)
     [whole] = finished(loaded, [params.replace(max_new_tokens=40)])
     [cut] = finished(loaded, [params.replace(max_new_tokens=15)])
-    for engine in (loaded, generator(tiny_text)):
+    for engine in (loaded, in_process(tiny_text)):
         [resumed] = finished(engine, [params.replace(max_new_tokens=25)], reply_start=cut.token_ids)
         assert (resumed.token_ids, resumed.text) == (whole.token_ids, whole.text)
 
 
 def test_rows_of_a_batch_equal_their_solo_runs(tmp_path):
-    loaded = generator(tiny.tiny_model(tmp_path / "model", "int8"))
+    loaded = in_process(tiny.tiny_model(tmp_path / "model", "int8"))
     rows = [GeneratorParams("creative", random_seed=seed, max_new_tokens=n) for seed, n in enumerate([9, 300, 1, 20])]
     together = [result.token_ids for result in finished(loaded, rows)]
     assert together == [finished(loaded, [row])[0].token_ids for row in rows]
@@ -143,22 +138,26 @@ def test_input_ids_are_checked(tiny_text, ids, message):
 
 
 def test_stopping_during_the_prompt_leaves_the_next_reply_right(tiny_text):
-    interrupt, params = Interrupt(), GeneratorParams("precise", max_new_tokens=8)
-    loaded = generator(tiny_text, interrupt)
-    for event in loaded.generate(Request((params,), (Message("user", "abc" * 400),))):
-        interrupt.set(isinstance(event, Progress) and event.done > 0)
+    model, params = Model(tiny_text), GeneratorParams("precise", max_new_tokens=8)
+    job = model.submit(make_request("abc" * 400, params))
+    for event in job:
+        if isinstance(event, Progress) and event.done > 0:
+            job.cancel()
     assert (event.finish_reason, event.token_ids) == ("cancelled", ())
-    [after], [fresh] = (finished(engine, [params], "abc" * 400) for engine in (loaded, generator(tiny_text)))
+    [after], [fresh] = (finished(engine, [params], "abc" * 400) for engine in (model, Model(tiny_text)))
     assert (after.token_ids, after.cached_tokens) == (fresh.token_ids, 256)
 
 
-def test_a_newer_reply_takes_over_from_an_unfinished_one(tiny_text):
-    model = Model(tiny_text)
-    older = model.generate("One")
+def test_a_reply_that_is_not_iterated_rests_and_can_go_on_later(tiny_text):
+    model, params = Model(tiny_text), GeneratorParams("precise", max_new_tokens=200)
+    older = model.submit(make_request("One", params))
     first(older, Delta)
-    assert reply(model, "Two", max_new_tokens=9).token_ids == reply(Model(tiny_text), "Two", max_new_tokens=9).token_ids
-    with pytest.raises(EngineError, match="newer reply"):
-        next(older)
+    assert (
+        reply(model, "Two", max_new_tokens=300).token_ids
+        == reply(Model(tiny_text), "Two", max_new_tokens=300).token_ids
+    )
+    assert older.unread < 20
+    assert older.result()[0].token_ids == reply(Model(tiny_text), "One", max_new_tokens=200).token_ids
 
 
 def test_each_picture_counts_and_is_encoded_once(tiny_vision):

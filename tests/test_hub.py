@@ -1,4 +1,4 @@
-"""Downloads, through the real Hub client, from a stand-in on loopback."""
+"""Downloads, through the real Hub host, from a stand-in on loopback."""
 
 import json
 import shutil
@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from engine import EngineError, InputError, Model
-from engine.core.request import LoadOptions
+from engine.core.load_options import LoadOptions
 from engine.sources.catalogue import DEFAULT_MODEL
-from engine.worker.client import WorkerClient
+from playground.host import Host
 from tests.support import tiny
 from tests.support.running import cli, reply, wait_until
 
@@ -85,14 +85,14 @@ def test_params_needs_no_weights(hub, source):
 
 
 def test_a_cancelled_download_keeps_the_old_model_and_never_passes_for_whole(hub, source, tiny_text, home):
-    with WorkerClient() as client:
-        client.open(LoadOptions(str(tiny_text))).ended.wait()
+    with Host() as host:
+        host.open(LoadOptions(str(tiny_text))).ended.wait()
         hub.flowing.clear()
-        opening = client.open(LoadOptions(DEFAULT_MODEL))
+        opening = host.open(LoadOptions(DEFAULT_MODEL))
         wait_until(lambda: "model.safetensors" in hub.downloads)
-        client.cancel_opening()
+        host.cancel_opening()
         opening.ended.wait()
-        assert (opening.error, client.model.folder.name, client.worker.alive) == (None, "text", True)
+        assert (opening.error, host.model.folder.name, host.model.supervisor.worker.alive) == (None, "text", True)
     assert not list(home.rglob("model.safetensors"))
     hub.flowing.set()
     assert len(reply(Model(DEFAULT_MODEL), max_new_tokens=2).token_ids) == 2

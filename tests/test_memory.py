@@ -3,20 +3,19 @@ import re
 
 import pytest
 
-from engine import GeneratorParams, Model, NotEnoughMemoryError, Started
+from engine import Finished, GeneratorParams, Model, NotEnoughMemoryError, Started
 from engine.core.spelling import read_bytes
-from engine.model import make_request
 from engine.runtime import memory
 from engine.runtime.machine import free_memory
 from tests.support import phi, tiny
-from tests.support.running import cli, events, first, generator, reply
+from tests.support.running import all_replies, cli, events, first, reply, runner_of
 from tests.support.scenes import scene
 
 
 @pytest.fixture
 def empty_process(monkeypatch):
     """Or the estimate would count whatever earlier tests left in this process."""
-    monkeypatch.setattr(memory, "resident_memory", lambda: 0)
+    monkeypatch.setattr(memory, "resident_memory", lambda pid=None: 0)
 
 
 def test_report_c_a_picture_that_will_not_fit_is_refused_and_fewer_tiles_succeed(phi_builds, tmp_path, empty_process):
@@ -43,13 +42,27 @@ def test_a_model_that_will_not_fit_is_refused_unless_forced(tiny_text):
     assert len(json.loads(cli(*arguments, "--force", "--json"))["token_ids"]) == 2
 
 
-def test_the_cache_follows_the_tokens_in_use_and_is_given_back(tmp_path):
-    loaded = generator(tiny.tiny_model(tmp_path / "long", max_position_embeddings=131072))
-    capacities = []
-    for prompt in ("hi", "x" * 3000, "hi"):
-        list(loaded.generate(make_request(prompt, GeneratorParams(max_length=131072, max_new_tokens=3))))
-        capacities.append(loaded.network.cache.capacity)
-    assert capacities == [256, 3072, 256]
+def test_the_cache_follows_the_tokens_in_use_and_old_slots_are_given_back(tmp_path):
+    model, sizes = Model(tiny.tiny_model(tmp_path / "long", max_position_embeddings=131072)), []
+    for prompt in ("x" * 3000, *"abcdefgh"):
+        reply(model, prompt, max_length=131072, max_new_tokens=3)
+        sizes.append(runner_of(model).cache.tokens)
+    assert sizes == [3072 + 256 * count for count in range(8)] + [8 * 256]
+
+
+def test_under_a_memory_limit_fewer_run_at_once_and_no_prefix_is_kept(tiny_text, empty_process):
+    options = {"preset": "balanced", "random_seed": 0, "max_new_tokens": 8}
+    alone = first(events(Model(tiny_text), "x" * 700, **options), Started).estimated_memory_bytes
+    tight, sizes, results = Model(tiny_text, memory_limit=alone + 500_000), set(), []
+    for prompt in "xy":
+        for event in tight.generate(prompt * 700, GeneratorParams(num_samples=6, **options)):
+            sizes.add(len(list(tight._executor.scheduler._slots)))
+            results += [event.token_ids] if isinstance(event, Finished) else []
+    assert max(sizes) == 2
+    roomy = Model(tiny_text)
+    assert results == [
+        one.token_ids for prompt in "xy" for one in all_replies(roomy, prompt * 700, num_samples=6, **options)
+    ]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from engine.sampling.divergence import mean_kl
 from tests.support import real, tiny
 from tests.support.needs import oracle
 from tests.support.phi import SWITCH, TEXT_BUILDS
-from tests.support.running import events, first, generator, logits_after, reply, stepwise_logits
+from tests.support.running import events, first, in_process, logits_after, reply, stepwise_logits
 
 IDS = random.Random(0).choices(range(256), k=700)
 # In this order on one cache: short, crossing in mid-reply, at the switch, past it in chunks, and back again.
@@ -46,10 +46,10 @@ def test_phi_builds_give_transformers_tokens_on_both_sides_of_the_longrope_switc
 
 @pytest.mark.parametrize("build", ["cpu", "dml"])
 def test_a_reply_that_crossed_the_switch_is_made_again_exactly(phi_builds, build):
-    used, prompt = generator(phi_builds / build), IDS[: SWITCH - 3]
+    used, prompt = in_process(phi_builds / build), IDS[: SWITCH - 3]
     for count in (2, 8, 4, 3):
         more = IDS[400 : 400 + count]
-        assert (logits_after(used, prompt, more) == logits_after(generator(phi_builds / build), prompt, more)).all()
+        assert (logits_after(used, prompt, more) == logits_after(in_process(phi_builds / build), prompt, more)).all()
 
 
 def test_a_graph_that_could_share_its_cache_also_runs_without(phi_builds, tmp_path):
@@ -64,7 +64,7 @@ def test_a_graph_that_could_share_its_cache_also_runs_without(phi_builds, tmp_pa
 def test_a_builder_made_smollm2_gives_genais_tokens(tmp_path):
     source, out = real.download(real.SMOL_135M).root, tmp_path / "built"
     oracle("with_transformers", ("build", {"source": source, "out": out, "precision": "int4", "provider": "cpu"}))
-    loaded = generator(out)
+    loaded = in_process(out)
     ids = loaded.tokenizer.encode_prompt("<|im_start|>user\nTell me about ferries.<|im_end|>\n<|im_start|>assistant\n")
     [expected] = oracle("with_genai", ("greedy", {"folder": out, "ids": ids, "count": 40}))
     assert list(reply(Model(out), ids, max_new_tokens=40).token_ids) == expected
@@ -93,9 +93,9 @@ def test_conversions_of_each_architecture_match_transformers_and_run_in_genai(tm
             folder = tiny.convert(tmp_path / name, tmp_path / f"{name}-{provider}", "fp32", provider)
             assert greedy(Model(folder), IDS[:300]) == until_end(expected["tokens"]), (name, provider)
         # Rotating, balancing and sharing the table must cost no more than rounding does.
-        exact = stepwise_logits(generator(folder), IDS[:40])
+        exact = stepwise_logits(in_process(folder), IDS[:40])
         for precision, most in (("int8", 0.005), ("int4", 0.3)):
-            rounded = generator(tiny.convert(tmp_path / name, tmp_path / f"{name}-{precision}", precision))
+            rounded = in_process(tiny.convert(tmp_path / name, tmp_path / f"{name}-{precision}", precision))
             assert mean_kl(exact, stepwise_logits(rounded, IDS[:40])) < most, (name, precision)
 
     small = [tmp_path / f"{name}-int4" for name in ("qwen2", "qwen3")]

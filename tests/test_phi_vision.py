@@ -5,11 +5,11 @@ import pytest
 from PIL import Image
 
 from engine import GeneratorParams, Model
+from engine.core.arguments import make_request
 from engine.families.phi3v import Phi3Vision
-from engine.model import make_request
 from tests.support import phi, tiny
 from tests.support.needs import oracle
-from tests.support.running import generator, reply
+from tests.support.running import in_process, reply, runner_of
 from tests.support.scenes import disc, scene
 
 REFERENCE = {"max_image_tiles": 16, "enlarge_images": True}
@@ -47,7 +47,7 @@ def test_pixels_and_ids_match_genais_processor(folders, tmp_path):
         scene(size).save(tmp_path / f"{index}.png")
         files = {"pictures": [tmp_path / f"{index}.png"], "pixels_file": tmp_path / f"{index}.npy"}
         jobs.append(("look", {"folder": folders["later"], "prompt": QUESTION, **files}))
-    loaded, params = generator(folders["later"]), GeneratorParams(**REFERENCE)
+    loaded, params = in_process(folders["later"]), GeneratorParams(**REFERENCE)
     for index, (size, theirs) in enumerate(zip(sizes, oracle("with_genai", *jobs), strict=True)):
         tiling = FAMILY.tiling(size, params)
         assert theirs["sizes"] == [[tiling.rows * 336, tiling.columns * 336]]
@@ -55,7 +55,7 @@ def test_pixels_and_ids_match_genais_processor(folders, tmp_path):
         assert np.abs(FAMILY.crops(scene(size), tiling) - pixels[: tiling.crops]).max() < 0.002, size
         assert not pixels[tiling.crops :].any()
         # genai leaves out the start token that the tokenizer asks for.
-        ids = loaded.prompts.build(make_request("Hi", params, [scene(size)]), params, 0).ids
+        ids = loaded._intake.prompts.build(make_request("Hi", params, [scene(size)]), params, 0).ids
         assert ids.tolist() == [1, *theirs["ids"]]
 
 
@@ -70,7 +70,7 @@ def test_merging_outside_the_graph_and_in_groups_gives_genais_reply(phi_builds, 
 
 
 def test_a_grid_encoded_in_groups_equals_one_run(folders):
-    network, image = generator(folders["early"]).network, scene((1920, 1080))
+    network, image = runner_of(in_process(folders["early"])), scene((1920, 1080))
     tiling = FAMILY.tiling(image.size, GeneratorParams(**REFERENCE))
     runs = FAMILY.graph_inputs(image, tiling)
     assert max(run["pixel_values"].shape[1] for run in runs) == 5

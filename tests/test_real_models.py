@@ -7,12 +7,12 @@ import numpy as np
 import tokenizers
 
 from engine import GeneratorParams, Model
-from engine.model import make_request
+from engine.core.arguments import make_request
 from engine.sampling.divergence import mean_kl
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from tests.support.needs import oracle
 from tests.support.real import SMOL_135M
-from tests.support.running import generator, logits_after, reply, stepwise_logits
+from tests.support.running import in_process, logits_after, reply, stepwise_logits
 from tests.support.scenes import scene
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -22,9 +22,9 @@ IMAGE_TOKEN = 49190
 
 
 def assert_same_as_transformers(loaded, request, case):
-    ids = loaded.prompts.build(request, request.rows[0], 0).ids
+    ids = loaded._intake.prompts.build(request, request.params, 0).ids
     assert np.where(ids < 0, IMAGE_TOKEN, ids).tolist() == case["prompt_ids"]
-    assert list(list(loaded.generate(request))[-1].token_ids) == case["reply_ids"]
+    assert list(list(loaded.submit(request))[-1].token_ids) == case["reply_ids"]
 
 
 def test_the_suite_runs_on_tokenizers_1():
@@ -32,14 +32,14 @@ def test_the_suite_runs_on_tokenizers_1():
 
 
 def test_fp32_text_model_gives_transformers_prompts_and_tokens(converted):
-    loaded = generator(converted(SMOL_135M, "fp32"))
+    loaded = in_process(converted(SMOL_135M, "fp32"))
     for case in EXPECTED["text"]:
         request = make_request(case["chat"], GeneratorParams("precise", max_new_tokens=40))
         assert_same_as_transformers(loaded, request, case)
 
 
 def test_fp32_vision_model_gives_transformers_prompts_and_tokens(converted):
-    loaded = generator(converted(DEFAULT_VISION_MODEL, "fp32"))
+    loaded = in_process(converted(DEFAULT_VISION_MODEL, "fp32"))
     for case in EXPECTED["vision"]:
         params = GeneratorParams("precise", max_new_tokens=40, max_image_tiles=case["tiles"], enlarge_images=True)
         request = make_request(case["question"], params, [scene(size) for size in case["sizes"]])
@@ -47,7 +47,7 @@ def test_fp32_vision_model_gives_transformers_prompts_and_tokens(converted):
 
 
 def test_int8_stays_close_to_fp32(converted):
-    exact, rounded = (generator(converted(SMOL_135M, precision)) for precision in ("fp32", "int8"))
+    exact, rounded = (in_process(converted(SMOL_135M, precision)) for precision in ("fp32", "int8"))
     ids = exact.tokenizer.encode_text(PASSAGE)[:512]
     assert len(ids) == 512
     assert mean_kl(stepwise_logits(exact, ids), stepwise_logits(rounded, ids)) < 0.01
@@ -64,7 +64,7 @@ def test_a_conversion_gives_the_same_tokens_in_genai(converted):
 
 def test_logits_are_bit_identical_whatever_came_before_at_16_threads(converted):
     folder = converted(SMOL_135M, "int8")
-    cold, used = generator(folder), generator(folder, threads=16)
+    cold, used = in_process(folder), in_process(folder, threads=16)
     ids = cold.tokenizer.encode_text(PASSAGE * 2)
     prompt, more = ids[:641], ids[641:645]
     logits_after(used, ids[:300], ids[300:303])

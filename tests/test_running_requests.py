@@ -28,7 +28,6 @@ PATIENCE_SECONDS = 60
 START_UP_SECONDS = (0.15, 0.2, 0.3, 0.5, 0.8, 1.2, 1.8, 2.6)
 SERVE = ("--no-browser", "--port", 0)
 posix_only = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
-not_yet = pytest.mark.xfail(strict=True, reason="release 1 gets this wrong")
 
 
 class Foreground(App):
@@ -115,7 +114,6 @@ def noise(log):
     return [words for words in ("Traceback", "leaked semaphore") if words in log]
 
 
-@not_yet
 def test_a_small_request_is_answered_while_a_big_one_streams(tiny_text):
     with ThreadPoolExecutor(1) as pool, ExitStack() as stack:
         app = App("--model", tiny_text)
@@ -142,7 +140,6 @@ def freeze_and_abandon_a_request(app):
     return worker
 
 
-@not_yet
 @posix_only
 def test_a_frozen_worker_is_replaced_when_its_client_has_gone(start, endless):
     app = start(*SERVE, "--model", endless).ready()
@@ -153,7 +150,6 @@ def test_a_frozen_worker_is_replaced_when_its_client_has_gone(start, endless):
     assert noise(app.interrupt()) == []
 
 
-@not_yet
 @posix_only
 def test_ctrl_c_ends_the_app_and_its_frozen_worker(start, endless):
     app = start(*SERVE, "--model", endless).ready()
@@ -162,7 +158,6 @@ def test_ctrl_c_ends_the_app_and_its_frozen_worker(start, endless):
     wait_until(lambda: not frozen.is_running() or frozen.status() == psutil.STATUS_ZOMBIE)
 
 
-@not_yet
 @posix_only
 @pytest.mark.parametrize("streams", [[True], [False], [True, False, True]], ids=["streamed", "whole", "several"])
 def test_ctrl_c_with_requests_open_is_quiet(start, endless, streams):
@@ -176,7 +171,6 @@ def test_ctrl_c_with_requests_open_is_quiet(start, endless, streams):
         assert noise(app.interrupt()) == []
 
 
-@not_yet
 @posix_only
 @pytest.mark.parametrize(
     "command", [SERVE, ("generate", "--set", "max_new_tokens=900000", "Hi")], ids=["app", "generate"]
@@ -193,7 +187,6 @@ def test_ctrl_c_at_any_moment_of_the_start_is_quiet(start, endless, command):
     assert {moment: log for moment, log in logs.items() if noise(log)} == {}
 
 
-@not_yet
 @posix_only
 @pytest.mark.parametrize("command", [("generate", "--set", "max_new_tokens=2", "Hi"), ("doctor",)], ids=lambda c: c[0])
 def test_a_command_that_downloads_ends_quietly(start, hub, tiny_text, command):
@@ -202,7 +195,6 @@ def test_a_command_that_downloads_ends_quietly(start, hub, tiny_text, command):
     assert (noise(app.output()), app.process.returncode) == ([], 0)
 
 
-@not_yet
 @posix_only
 @pytest.mark.parametrize("command", [SERVE, ("generate", "Hi")], ids=["app", "generate"])
 def test_ctrl_c_during_a_download_is_quiet(start, hub, tmp_path, command):
@@ -229,14 +221,12 @@ def outcome(model, prompt="What?", **arguments):
     return result.prompt_tokens, result.image_tokens, result.token_ids
 
 
-@not_yet
 @pytest.mark.parametrize("wrap", [str, lambda path: path, lambda path: [path]], ids=["text", "path", "list"])
 def test_a_messages_image_works_like_its_images(model, picture, wrap):
     message = {"role": "user", "content": "What?", "image": wrap(picture)}
     assert outcome(model, [message]) == outcome(model, images=[picture])
 
 
-@not_yet
 @pytest.mark.parametrize("kind", ["path", "PIL image"])
 def test_a_lone_picture_needs_no_list(model, picture, kind):
     lone, expected = picture if kind == "path" else disc("red", (40, 40)), outcome(model, images=[picture])
@@ -248,20 +238,17 @@ def test_a_label_in_a_message_changes_nothing(model):
     assert outcome(model, [{"role": "user", "content": "What?", "name": "Ada"}]) == outcome(model)
 
 
-@not_yet
 def test_a_presets_name_serves_as_params(tmp_path):
     result = list(Model(scripted_model(tmp_path, "ok")).generate("hi", "creative"))[-1]
     assert (result.text, result.params) == ("ok", GeneratorParams("creative"))
 
 
-@not_yet
 def test_a_memory_limit_may_be_text(tiny_text):
     assert reply(Model(tiny_text, memory_limit="8GB"), max_new_tokens=2).finish_reason == "length"
     with pytest.raises(NotEnoughMemoryError):
         Model(tiny_text, memory_limit="1MB")
 
 
-@not_yet
 def test_threads_may_be_text(tiny_text):
     assert outcome(Model(tiny_text, threads="2")) == outcome(Model(tiny_text, threads=2))
 
@@ -278,7 +265,6 @@ WRONG_TYPES = {
 }
 
 
-@not_yet
 @pytest.mark.parametrize("name", WRONG_TYPES)
 def test_a_wrong_type_is_an_input_error(model, tiny_text, name):
     with pytest.raises(InputError):

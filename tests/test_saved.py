@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from engine import EngineError
+from engine.core.reply import Reply
 from engine.tuning.replay import read_replay
+from playground.conversation import Conversation
 from playground.saved.files import chat_json, chat_markdown, replay_file
 from playground.saved.library import Library
-from playground.state.conversation import Conversation
-from playground.state.reply import Reply
 from playground.state.visits import Visits
 from run import ROOT
 from tests.support import tiny
@@ -146,6 +146,6 @@ def test_a_broken_or_newer_store_is_left_alone_and_the_chat_goes_on(visit_with, 
     visit.chat.send("Hi")
     assert (done(visit).reply.finished is not None, "move that file away" in visit.chat.unsaved) == (True, True)
     assert (home / "chats.sqlite3").read_text() == "not a database" * 100
-    sqlite3.connect(tmp_path / "newer").execute("PRAGMA user_version = 2")
+    sqlite3.connect(tmp_path / "newer").execute("PRAGMA user_version = 3")
     with pytest.raises(EngineError, match="newer ONNX Playground"):
         Library(tmp_path / "newer").listing()

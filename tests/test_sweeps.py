@@ -1,19 +1,18 @@
 import csv
 import io
 import json
-import threading
 from dataclasses import replace
 
 import pytest
 
 from engine import GeneratorParams, InputError
+from engine.core.reply import Reply
 from engine.tuning.checks import make_check
 from engine.tuning.prompt_sets import read_prompts
 from engine.tuning.sweep import Sweep, read_axes, read_seeds
 from engine.tuning.sweep_results import Result, as_csv, score
 from engine.tuning.sweep_run import SweepRun
 from playground.state.comparison import Side, read_changes
-from playground.state.reply import Reply
 from playground.views.compare import side_by_side
 from tests.support import tiny
 from tests.support.real import SMOL_135M
@@ -71,7 +70,7 @@ def test_seeds_are_a_count_or_a_list_and_changes_a_line():
     assert read_changes("top_k = 5,top_p=0,9; stop=a, b") == {"top_k": "5", "top_p": "0,9", "stop": "a, b"}
 
 
-def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, client):
+def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, host):
     visit = visit_with(converted(SMOL_135M, "fp32"))
     visit.settings.set("max_new_tokens", 14)
     sweeps = [
@@ -85,7 +84,7 @@ def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, clie
         ),
     ]
     for sweep in sweeps:
-        run = SweepRun(client, sweep)
+        run = SweepRun(host.model, sweep)
         run.run()
         assert (len(run.results), len({result.text for result in run.results}) > 1) == (sweep.size, True)
         for result in run.results:
@@ -95,15 +94,11 @@ def test_any_cell_gives_the_text_that_the_chat_gives(visit_with, converted, clie
             assert turn.reply.text == result.text
 
 
-def test_cancelling_keeps_what_is_done(client, tmp_path):
-    load(client, scripted_model(tmp_path, "on ", loops=True, slowness=20))
-    run = SweepRun(client, Sweep(GeneratorParams(), {"max_new_tokens": (3, 4000)}, ("One", "Two")))
-    thread = threading.Thread(target=run.run)
-    thread.start()
-    wait_until(lambda: run.results)
-    run.cancel()
-    thread.join()
-    assert [(result.cell, result.text) for result in run.results] == [((3,), "on ")]
+def test_cancelling_keeps_what_is_done(host, tmp_path):
+    load(host, scripted_model(tmp_path, "on ", loops=True, slowness=20))
+    run = SweepRun(host.model, Sweep(GeneratorParams(), {"max_new_tokens": (3, 4000)}, ("One", "Two")))
+    run.run(is_cancelled=lambda: len(run.results) == 2)
+    assert [(result.cell, result.text) for result in run.results] == [((3,), "on ")] * 2
 
 
 def result(token_ids, seed=0, text="", reason="length", passed=None):
@@ -155,13 +150,13 @@ def test_two_precisions_run_one_after_the_other_and_the_first_model_comes_back(v
         visit_with(tiny.write_checkpoint(tmp_path / "source")),
         GeneratorParams("precise", max_new_tokens=40),
     )
-    usual = backend.client.model.options
+    usual = backend.host.model.options
     loads = [usual, replace(usual, precision="int4"), replace(usual, model=str(tmp_path / "missing")), usual]
     visit.comparison.start("Hello", (), [Side("<b>", params, load, Reply(0)) for load in loads])
     wait_until(lambda: not visit.comparison.running)
     first, coarse, missing, same = (side.reply for side in visit.comparison.sides)
     assert first.token_ids == same.token_ids != coarse.token_ids
-    assert (coarse.origin.precision, "no folder" in missing.error, backend.client.model.options) == (
+    assert (coarse.origin.precision, "no folder" in missing.error, backend.host.model.options) == (
         "int4",
         True,
         usual,

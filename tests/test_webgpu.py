@@ -5,10 +5,9 @@ import importlib.util
 import pytest
 
 from engine import GeneratorParams, Model
-from engine.core.request import LoadOptions
-from engine.doctor import doctor_report
-from engine.model import make_request
-from engine.worker.client import WorkerClient
+from engine.core.arguments import make_request
+from engine.core.load_options import LoadOptions
+from playground.host import Host
 from run import ROOT, TOOLS
 from tests.support import tiny
 from tests.support.needs import need
@@ -26,29 +25,29 @@ def on_webgpu(monkeypatch):
     need(importlib.util.find_spec("onnxruntime_ep_webgpu"), "needs onnxruntime-ep-webgpu")
     monkeypatch.setenv("VK_ICD_FILENAMES", str(driver))
     monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
-    with WorkerClient() as client:
+    with Host() as host:
 
         def load(folder, provider="webgpu"):
-            opening = client.open(LoadOptions(str(folder), provider, fallback=False))
+            opening = host.open(LoadOptions(str(folder), provider, fallback=False))
             opening.ended.wait()
             assert opening.error is None
             # On this driver the plug-in gets steps of 32 tokens wrong, and the self-check leads to shorter ones.
             assert all("self-check" in text for text in opening.notices)
-            return client
+            return host
 
         yield load
 
 
 def test_it_gives_the_cpus_tokens_across_chunks_turns_and_cache_growth(on_webgpu, tiny_text):
-    client, cpu, chat = on_webgpu(tiny_text), Model(tiny_text), []
+    host, cpu, chat = on_webgpu(tiny_text), Model(tiny_text), []
     # The first reply outgrows the first 256 places. The second prompt takes several chunks on top of a past.
     for text in (PASSAGE[:245], PASSAGE[245:580], "And?"):
         chat.append({"role": "user", "content": text})
-        result = list(client.submit(make_request(chat, PARAMS)))[-1]
+        result = list(host.model.submit(make_request(chat, PARAMS)))[-1]
         assert (result.provider, result.token_ids) == ("webgpu", reply(cpu, chat, max_new_tokens=12).token_ids)
         chat.append({"role": "assistant", "content": result.text})
     assert result.cached_tokens > 512
-    report = doctor_report(client, compare=True)
+    report = host.doctor_report(compare=True)
     assert "Self-check: passed" in report
     assert "no more than rounding explains" in report
 

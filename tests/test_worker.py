@@ -1,43 +1,45 @@
 import pytest
 
 from engine import Delta, GeneratorParams, InputError, Model, Progress
-from engine.model import make_request
+from engine.core.arguments import make_request
+from engine.generation.seating import MAX_BATCH
 from tests.support.running import first, load, reply
 from tests.support.scripted import scripted_model
 
 
-def ask(client, text="Hi", **options):
-    return client.submit(make_request(text, GeneratorParams("creative", random_seed=1, **options)))
+def ask(host, text="Hi", **options):
+    return host.model.submit(make_request(text, GeneratorParams("creative", random_seed=1, **options)))
 
 
-def test_the_worker_gives_the_in_process_reply_and_survives_bad_input(client, tiny_text):
-    load(client, tiny_text)
+def test_the_worker_gives_the_in_process_reply_and_survives_bad_input(host, tiny_text):
+    load(host, tiny_text)
     with pytest.raises(InputError, match="context holds"):
-        list(ask(client, "x" * 5000))
+        list(ask(host, "x" * 5000))
     expected = reply(Model(tiny_text), preset="creative", random_seed=1, max_new_tokens=20)
-    assert list(ask(client, max_new_tokens=20))[-1].token_ids == expected.token_ids
+    assert list(ask(host, max_new_tokens=20))[-1].token_ids == expected.token_ids
 
 
-def test_jobs_wait_their_turn_and_are_cancelled_one_by_one(client, tmp_path):
-    load(client, scripted_model(tmp_path, "on ", loops=True, slowness=40))
-    pid = client.worker.pid
-    running = ask(client, max_new_tokens=4000)
-    first(running, Delta)
-    skipped, waiting = ask(client), ask(client, max_new_tokens=3)
-    client.cancel(skipped)
-    assert list(skipped) == [Progress(phase="waiting", total=1)]
-    client.cancel(running)
-    cut = list(running)[-1]
-    assert (cut.finish_reason, cut.text[0]) == ("cancelled", "o")
-    rest = list(waiting)
-    assert (rest[0], rest[-1].text, client.worker.pid) == (Progress(phase="waiting", total=2), "on ", pid)
+def test_jobs_beyond_the_batch_wait_their_turn_and_are_cancelled_one_by_one(host, tmp_path):
+    load(host, scripted_model(tmp_path, "on ", loops=True, slowness=40))
+    pid = host.model.supervisor.worker.pid
+    running = [ask(host, max_new_tokens=4000) for _ in range(MAX_BATCH)]
+    skipped, waiting = ask(host), ask(host, max_new_tokens=3)
+    assert [first(job, Progress).total for job in (skipped, waiting)] == [MAX_BATCH, MAX_BATCH + 1]
+    skipped.cancel()
+    assert skipped.result()[0].token_ids == ()
+    first(running[0], Delta)
+    running[0].cancel()
+    [cut] = running[0].result()
+    assert (cut.finished.finish_reason, cut.text[0]) == ("cancelled", "o")
+    assert (waiting.result()[0].text, host.model.supervisor.worker.pid) == ("on ", pid)
+    assert not any(job.is_over for job in running[1:])
 
 
-def test_a_new_model_gets_a_new_worker_and_a_broken_one_costs_nothing(client, own_copy, tmp_path):
-    load(client, own_copy)
-    old = client.worker
-    load(client, scripted_model(tmp_path / "scripted", "second"))
+def test_a_new_model_gets_a_new_worker_and_a_broken_one_costs_nothing(host, own_copy, tmp_path):
+    load(host, own_copy)
+    old = host.model.supervisor.worker
+    load(host, scripted_model(tmp_path / "scripted", "second"))
     assert not old.alive
     (own_copy / "model.onnx").write_bytes(b"not a graph")
-    assert "not a whole ONNX graph" in str(load(client, own_copy).error)
-    assert list(ask(client))[-1].text == "second"
+    assert "not a whole ONNX graph" in str(load(host, own_copy).error)
+    assert list(ask(host))[-1].text == "second"

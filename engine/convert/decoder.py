@@ -35,6 +35,8 @@ class DecoderBuilder:
         self._rounding: Rounding | None = None
         mask = graph.input("attention_mask", np.int64, [_BATCH, "total_sequence_length"])
         self._positions = "" if graph.target.fuses_rotary else graph.input("position_ids", np.int64, [_BATCH, _NEW])
+        # DirectML reads no chunks on top of a past, so it could not score in bounded memory anyway.
+        self._logit_offsets = "" if graph.target.provider == "dml" else graph.optional_integers("logit_offsets", [0])
         lengths = graph.op("ReduceSum", mask, graph.integers([1]), keepdims=0)
         self._last_position = graph.op("Sub", lengths, graph.integers([1]))
         width = graph.op("Gather", graph.op("Shape", mask), graph.integers(1))
@@ -70,11 +72,13 @@ class DecoderBuilder:
             normed, residual = self._add_and_norm(layer.attention_norm, residual, update)
             attended = self._attention(f"{name}.self_attn", index, layer, normed)
             if index == shape.layers - 1:
-                attended, residual = self._last_token(attended), self._last_token(residual)
+                attended = self._wanted_tokens(attended, shape.heads * shape.head_size)
+                residual = self._wanted_tokens(residual, shape.hidden_size)
             normed, residual = self._add_and_norm(layer.mlp_norm, residual, self._linear(attended, layer.output))
             update = self._feed_forward(layer, normed)
         assert update
-        graph.output("logits", [_BATCH, 1, shape.vocab_size], self._head(residual, update))
+        rows = "logit_rows" if self._logit_offsets else _BATCH
+        graph.output("logits", [rows, 1, shape.vocab_size], self._head(residual, update))
 
     def _head(self, residual: str, update: str) -> str:
         graph, target = self._graph, self._graph.target
@@ -101,12 +105,19 @@ class DecoderBuilder:
             result[rows] = rotated(weight[rows], rotation_size(self._shape.hidden_size))
         return result
 
-    def _last_token(self, hidden: str) -> str:
-        """Only the last token needs logits. In a batch padded on the right, that is each row's last real one."""
+    def _wanted_tokens(self, hidden: str, width: int) -> str:
+        """Usually only the last token needs logits. In a batch padded on the right, that is each row's last real one.
+
+        Scoring asks for more by their offsets from it. They come as further rows, since onnxruntime-genai knows a
+        graph of this kind by the 1 on the second axis of its logits.
+        """
         graph = self._graph
         last_new = graph.op("Sub", graph.op("Shape", hidden, start=1, end=2), graph.integers([1]))
         index = graph.reshape(graph.op("Min", self._last_position, last_new), -1, 1, 1)
-        return graph.op("GatherND", hidden, index, batch_dims=1)
+        if not self._logit_offsets:
+            return graph.op("GatherND", hidden, index, batch_dims=1)
+        index = graph.op("Add", index, graph.reshape(self._logit_offsets, 1, -1, 1))
+        return graph.reshape(graph.op("GatherND", hidden, index, batch_dims=1), -1, 1, width)
 
     def _rotate(self, hidden: str) -> str:
         graph, size = self._graph, rotation_size(self._shape.hidden_size)

@@ -25,8 +25,8 @@ from engine.sources.optimum import read_configs
 from engine.sources.source import MANIFEST_NAME
 from engine.sources.variants import SIDE_FILES
 
-# Raise this when the graphs change, so that stored conversions are made again.
-CONVERTER_VERSION = 2
+# Raise this when the graphs change.
+CONVERTER_VERSION = 3
 _VISION_TYPES = ("idefics3", "smolvlm")
 
 

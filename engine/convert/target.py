@@ -7,8 +7,7 @@ import numpy as np
 
 from engine.convert.quantize import Rounding
 from engine.core.errors import InputError
-
-PRECISIONS = ("int8", "int4", "fp32", "fp16")
+from engine.core.load_options import PRECISIONS
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,11 @@ class GraphWriter:
         self.graph.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
         return name
 
+    def optional_integers(self, name: str, default: Sequence[int]) -> str:
+        """An input of any length that a caller need not know of."""
+        self.graph.initializer.append(numpy_helper.from_array(np.array(default, dtype=np.int64), name))
+        return self.input(name, np.int64, [f"{name}_count"])
+
     def output(self, name: str, shape: Shape, value: str | None = None) -> str:
         """Declares an output. `value`, which the last node must have made, is renamed to it."""
         if value is not None:

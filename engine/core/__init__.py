@@ -1,1 +1,93 @@
 """What every other package speaks in: errors, messages, requests, events, replies and options."""
+
+from engine.core.arguments import make_request
+from engine.core.errors import Interrupted, ModelGoneError, PromptTooLongError, as_engine_error, require_at_most
+from engine.core.events import FinishReason
+from engine.core.load_options import PRECISIONS, PROVIDER_TITLES, PROVIDERS, LoadOptions, read_optional
+from engine.core.logs import start_logging
+from engine.core.messages import MAX_MESSAGE_PICTURES, Document, Message, Text, Thinking, ToolCall, ToolResult
+from engine.core.options import OPTIONS, find_option
+from engine.core.options.inertness import greedy_cause
+from engine.core.options.option import Option
+from engine.core.options.values import Biases
+from engine.core.origin import Origin
+from engine.core.params import chosen_values, fixes_for, new_seed, prompt_values, refuse_conflicts
+from engine.core.pictures import Picture, open_picture
+from engine.core.presets import DEFAULT_PRESET, Preset, known_preset, load_preset, preset_files, save_preset
+from engine.core.recording import Accepted, AnyEvent, Beams, Ended, Hypothesis, PromptInfo, TokenScore
+from engine.core.reply import Reply
+from engine.core.request import TOP_LOGPROBS, Generate, Prefill, Recording, Rescore
+from engine.core.spelling import byte_size, quote, read_bytes, read_int, suggest
+from engine.core.storage import home, user_path, write_whole
+from engine.core.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_json_object, read_text
+from engine.core.tokens import Logits, common_length
+
+__all__ = [
+    "DEFAULT_PRESET",
+    "MAX_CONFIG_BYTES",
+    "MAX_MESSAGE_PICTURES",
+    "OPTIONS",
+    "PRECISIONS",
+    "PROVIDERS",
+    "PROVIDER_TITLES",
+    "TOP_LOGPROBS",
+    "Accepted",
+    "AnyEvent",
+    "Beams",
+    "Biases",
+    "Document",
+    "Ended",
+    "FinishReason",
+    "Generate",
+    "Hypothesis",
+    "Interrupted",
+    "LoadOptions",
+    "Logits",
+    "Message",
+    "ModelGoneError",
+    "Option",
+    "Origin",
+    "Picture",
+    "Prefill",
+    "Preset",
+    "PromptInfo",
+    "PromptTooLongError",
+    "Recording",
+    "Reply",
+    "Rescore",
+    "Text",
+    "Thinking",
+    "TokenScore",
+    "ToolCall",
+    "ToolResult",
+    "as_engine_error",
+    "byte_size",
+    "chosen_values",
+    "common_length",
+    "decode_text",
+    "find_option",
+    "fixes_for",
+    "greedy_cause",
+    "home",
+    "known_preset",
+    "load_preset",
+    "make_request",
+    "new_seed",
+    "open_picture",
+    "parse_json",
+    "preset_files",
+    "prompt_values",
+    "quote",
+    "read_bytes",
+    "read_int",
+    "read_json_object",
+    "read_optional",
+    "read_text",
+    "refuse_conflicts",
+    "require_at_most",
+    "save_preset",
+    "start_logging",
+    "suggest",
+    "user_path",
+    "write_whole",
+]

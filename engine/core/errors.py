@@ -1,5 +1,7 @@
 """Errors whose message is meant for the user: each names a cause and a remedy."""
 
+import logging
+
 
 class EngineError(Exception):
     """Something failed that the caller did not cause."""
@@ -17,10 +19,6 @@ class PromptTooLongError(InputError):
     """The prompt leaves no room for a reply."""
 
 
-class QueueFullError(InputError):
-    """Too many requests are waiting for the model."""
-
-
 class DeviceError(EngineError):
     """The device or the process failed. Only a new process can be trusted afterwards."""
 
@@ -32,3 +30,24 @@ class CacheFullError(EngineError):
     """A cache of fixed size is too small. Only a new process can have a larger one."""
 
     needed_tokens = 0
+
+
+class ModelGoneError(EngineError):
+    """A request names a model that is not loaded any more."""
+
+
+class Interrupted(Exception):
+    """The work was stopped on request."""
+
+
+def require_at_most(count: int, limit: int, things: str) -> None:
+    if count > limit:
+        raise InputError(f"There are {count:,} {things}, and the limit is {limit:,}. Send fewer.")
+
+
+def as_engine_error(failure: Exception, log: logging.Logger) -> EngineError:
+    """One that nobody expected is logged, and gets a message that says so."""
+    if isinstance(failure, EngineError):
+        return failure
+    log.error("Unexpected failure", exc_info=failure)
+    return EngineError(f"An unexpected error came up: {failure!r}. Try again, and report it with the log if it recurs.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import secrets
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from engine.core.errors import InputError
 from engine.core.options import OPTIONS, Options, find_option, read_options
 from engine.core.presets import DEFAULT_PRESET, Preset, load_preset
 
-Origin = Literal["default", "model", "preset", "override"]
+LayerName = Literal["default", "model", "preset", "override"]
 
 
 class GeneratorParams(Options):
@@ -23,7 +24,7 @@ class GeneratorParams(Options):
     """
 
     preset: Preset
-    _layers: dict[Origin, Mapping[str, Any]]
+    _layers: dict[LayerName, Mapping[str, Any]]
 
     def __init__(self, preset: str | os.PathLike[str] | Preset = DEFAULT_PRESET, **overrides: object) -> None:
         loaded = preset if isinstance(preset, Preset) else load_preset(preset)
@@ -57,7 +58,7 @@ class GeneratorParams(Options):
         preset, earlier, model_values, sees_images = self.__getstate__()
         return _restore(preset, {**earlier, **read_options(overrides)}, model_values, sees_images)
 
-    def origin(self, name: str) -> Origin:
+    def origin(self, name: str) -> LayerName:
         """The layer that gave an option its value."""
         name = find_option(name).name
         return next(origin for origin, layer in reversed(self._layers.items()) if name in layer)
@@ -125,3 +126,8 @@ def _restore(
     params = object.__new__(GeneratorParams)
     params.__setstate__((preset, overrides, model_values, sees_images))
     return params
+
+
+def new_seed() -> int:
+    """A seed that onnxruntime-genai's 32-bit `random_seed` can hold too."""
+    return secrets.randbelow(2**31)

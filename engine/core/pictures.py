@@ -16,7 +16,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from engine.core.errors import InputError
-from engine.core.spelling import byte_size
+from engine.core.spelling import byte_size, quote
 from engine.core.storage import user_path
 
 MAX_PICTURE_BYTES = 50_000_000
@@ -68,6 +68,8 @@ def _read(source: str | os.PathLike[str] | bytes | Image.Image) -> tuple[str, by
         buffer = io.BytesIO()
         _as_seen(source).save(buffer, "PNG", compress_level=1, icc_profile=None)
         return "The picture", buffer.getvalue()
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"{quote(source)} is not a picture. Give a file's path, its bytes or a Pillow image.")
     path = user_path(source)
     try:
         with path.open("rb") as file:

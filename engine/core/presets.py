@@ -77,6 +77,8 @@ def _named(name: str, known: Mapping[str, Path]) -> Path | None:
 
 
 def _locate(name_or_file: str | os.PathLike[str]) -> Path:
+    if not isinstance(name_or_file, str | os.PathLike):
+        raise InputError(f"{quote(name_or_file)} is not a preset. Give its name or file, and options as keywords.")
     known = preset_files()
     if isinstance(name_or_file, str) and (found := _named(name_or_file, known)):
         return found

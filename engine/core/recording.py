@@ -1,23 +1,13 @@
-"""The further events of a request that asks for a recording. They are not part of the public API."""
-
-from __future__ import annotations
+"""The events beyond the public ones: what the page, the API and the tuning tools need to know of a reply."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from engine.core.errors import EngineError
 from engine.core.events import Event
+from engine.core.origin import Origin
 from engine.core.params import GeneratorParams
 from engine.core.tokens import Ids, Logits
-from engine.sampling.beams import Hypothesis
-from engine.sampling.cutoffs import best, log_total
-
-
-@dataclass(frozen=True)
-class Recording:
-    """Each token comes with its log-probability and that many `rivals`, and with `logits` the whole row."""
-
-    top_logprobs: int = 0
-    logits: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +27,26 @@ class PromptInfo:
 
 
 @dataclass(frozen=True)
+class Accepted:
+    """A job's first event. `rows` has the params and the seed of each reply."""
+
+    origin: Origin
+    prompt: PromptInfo
+    rows: tuple[tuple[GeneratorParams, int], ...]
+    start_length: int
+    already_drawn: int
+
+
+@dataclass(frozen=True)
+class Moved:
+    """The job goes on in another process, perhaps on another provider."""
+
+    origin: Origin
+
+
+@dataclass(frozen=True)
 class TokenScore:
-    """A reply's token, which may be its end token, as the model saw it before any option acted."""
+    """A token, which may be a reply's end token, as the model saw it before any option acted."""
 
     position: int
     token_id: int
@@ -47,25 +55,36 @@ class TokenScore:
     row: int = 0
     logits: Logits | None = field(default=None, compare=False, repr=False)
 
-    @classmethod
-    def of(cls, logits: Logits, token_id: int, position: int, row: int, recording: Recording) -> TokenScore:
-        total = log_total(logits)
-        likeliest = best(logits, recording.top_logprobs).tolist() if recording.top_logprobs else []
-        # Floored, since JSON has no infinity.
-        logprob, *others = (max(float(logits[index]) - total, -9999.0) for index in (token_id, *likeliest))
-        rivals = tuple(zip(likeliest, others, strict=True))
-        return cls(position, token_id, logprob, rivals, row, logits if recording.logits else None)
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """`logprob` is the sum over its tokens, after the penalties, and includes that of `end_id`."""
+
+    token_ids: tuple[int, ...]
+    logprob: float
+    end_id: int | None = None
+
+    def score(self, prompt_length: int, length_penalty: float) -> float:
+        return float(self.logprob / (prompt_length + len(self.token_ids)) ** length_penalty)
 
 
 @dataclass(frozen=True)
 class Beams:
-    """A beam search after one more step."""
+    """A beam search after the step of that number."""
 
     open: tuple[Hypothesis, ...]
     ended: tuple[Hypothesis, ...]
+    step: int = 0
 
 
-AnyEvent = Event | PromptInfo | TokenScore | Beams
+@dataclass(frozen=True)
+class Ended:
+    """A job's last event, however it ended."""
+
+    error: EngineError | None = None
+
+
+AnyEvent = Event | Accepted | Moved | TokenScore | Beams | Ended
 
 
 def length_limit(params: GeneratorParams, context_length: int) -> int:

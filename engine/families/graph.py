@@ -37,6 +37,7 @@ class GraphFacts:
     """Of its weights, `quantised_bytes` belong to MatMulNBits and `table_bytes` to lookup tables on disk."""
 
     inputs: Mapping[str, TensorSpec]
+    optional_inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     attention: tuple[Attention, ...]
     rope_switch: RopeSwitch | None

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,6 @@ class Phi3Vision(VisionFamily):
     patches = 577
     # The published configs list only the end of a turn.
     more_end_tokens = ("<|endoftext|>",)
-
-    def __init__(self, folder: Path) -> None:
-        """`processor_config.json` holds nothing that we need: the crop budget is max_image_tiles."""
 
     def tiling_within(self, size: tuple[int, int], budget: int) -> Tiling:
         ratio = max(size) / min(size)

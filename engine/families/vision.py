@@ -1,5 +1,6 @@
 """What a vision family must supply, and the arithmetic that the families share."""
 
+import hashlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from engine.core.params import GeneratorParams
+from engine.core.pictures import Picture
+from engine.families.family import Family
 
 
 @dataclass(frozen=True)
@@ -23,10 +26,9 @@ class Tiling:
     tokens: int
 
 
-class VisionFamily(ABC):
+class VisionFamily(Family, ABC):
     tile_size: int
     patches: int
-    more_end_tokens: tuple[str, ...] = ()
 
     def tiling(self, size: tuple[int, int], params: GeneratorParams) -> Tiling:
         budget = params.max_image_tiles
@@ -78,3 +80,8 @@ def cut_tiles(pixels: NDArray[np.float32], tiling: Tiling) -> NDArray[np.float32
     side = pixels.shape[1] // tiling.rows
     grid = pixels.reshape(3, tiling.rows, side, tiling.columns, side)
     return grid.transpose(1, 3, 0, 2, 4).reshape(-1, 3, side, side)
+
+
+def picture_key(picture: Picture, tiling: Tiling) -> int:
+    """A negative number that stands for this picture, cut this way, among token ids."""
+    return -2 - int.from_bytes(hashlib.sha256(f"{picture.digest}{tiling}".encode()).digest()[:7])

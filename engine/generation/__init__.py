@@ -1,1 +1,1 @@
-"""From a built prompt to finished replies: the rows, the cache behind them, and the loop over both."""
+"""From a request to its events: the checks at intake, the scheduler, and the strategies that it steps."""

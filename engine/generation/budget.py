@@ -2,30 +2,30 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from engine.core.params import GeneratorParams
-from engine.core.request import MAX_BATCH, Request
+from engine.core.request import Request
+from engine.generation.seating import MAX_BATCH
+from engine.runtime.loaded import Loaded
 from engine.runtime.memory import Estimate
 from engine.text.prompt import Prompt, PromptBuilder
 
-if TYPE_CHECKING:
-    from engine.runtime.runner import Runner
-
 
 class Budget:
-    def __init__(self, network: "Runner", prompts: PromptBuilder) -> None:
-        self._network, self._prompts, self._memory = network, prompts, network.memory
+    def __init__(self, loaded: Loaded, prompts: PromptBuilder) -> None:
+        self._abilities, self._prompts, self._memory = loaded.abilities, prompts, loaded.memory
 
     def estimate(self, prompt: Prompt, params: GeneratorParams, reply_length: int, rows: int = 1) -> Estimate:
         """For the longest reply that the params allow."""
         length = min(len(prompt.ids) + reply_length + params.max_new_tokens, self._prompts.limit(params))
         return self._for_length(prompt, length, rows * params.num_beams)
 
-    def rows_at_once(self, prompt: Prompt, rows: Sequence[GeneratorParams], reply_length: int) -> int:
+    def for_rows(self, prompt: Prompt, rows: Sequence[GeneratorParams], reply_length: int) -> Estimate:
+        """For as many of them as can run at once."""
         longest = max(rows, key=lambda params: params.max_new_tokens)
-        counts = range(min(len(rows), MAX_BATCH), 1, -1)
-        return next((n for n in counts if self._memory.fits(self.estimate(prompt, longest, reply_length, n))), 1)
+        counts = range(min(len(rows), MAX_BATCH), 1, -1) if longest.num_beams == 1 else ()
+        estimates = (self.estimate(prompt, longest, reply_length, count) for count in counts)
+        return next(filter(self._memory.fits, estimates), None) or self.estimate(prompt, longest, reply_length)
 
     def check(self, request: Request, prompt: Prompt, params: GeneratorParams, reply_length: int) -> None:
         estimate = self.estimate(prompt, params, reply_length)
@@ -51,8 +51,8 @@ class Budget:
         raise self._memory.refusal("This request", estimate, remedy)
 
     def _for_length(self, prompt: Prompt, length: int, rows: int) -> Estimate:
-        family, cache = self._prompts.family, self._network.cache
+        family, abilities = self._prompts.family, self._abilities
         crops = max((family.crops_at_once(tiling) for _, tiling in prompt.images if family), default=0)
-        step = min(len(prompt.ids), length, self._network.longest_step)
-        rows = rows if cache.takes_batches else 1
-        return self._memory.estimate(cache.capacity_for(length), step, rows, family.patches if family else 0, crops)
+        step = min(len(prompt.ids), length, abilities.longest_step)
+        rows = rows if abilities.takes_batches else 1
+        return self._memory.estimate(abilities.capacity_for(length), step, rows, family.patches if family else 0, crops)

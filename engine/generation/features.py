@@ -1,7 +1,7 @@
-"""Encodes each picture once, and keeps its embeddings by content."""
+"""Encodes each picture once, a run of the vision tower at a time, and keeps its embeddings by content."""
 
-import hashlib
-from collections.abc import Callable, Generator, Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
@@ -9,43 +9,56 @@ from numpy.typing import NDArray
 from engine.core.errors import EngineError
 from engine.core.events import Progress
 from engine.core.pictures import Picture
-from engine.families.vision import Tiling, VisionFamily
+from engine.families.vision import Tiling, VisionFamily, picture_key
 
 MAX_KEPT_BYTES = 128_000_000
+Encode = Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]
 
 
-def image_key(picture: Picture, tiling: Tiling) -> int:
-    """A negative number that stands for this picture, cut this way, among token ids."""
-    return -2 - int.from_bytes(hashlib.sha256(f"{picture.digest}{tiling}".encode()).digest()[:7])
+class Features:
+    """One picture's embeddings, which are None until every run has been made."""
+
+    def __init__(self, family: VisionFamily, picture: Picture, tiling: Tiling) -> None:
+        self.embeddings: NDArray[Any] | None = None
+        self._family, self._tiling, self._name = family, tiling, picture.name
+        self._picture: Picture | None = picture
+        self._runs: list[dict[str, NDArray[Any]]] = []
+        self._outputs: list[NDArray[Any]] = []
+
+    def progress(self) -> Progress:
+        if self._picture:
+            self._runs, self._picture = self._family.graph_inputs(self._picture.decode(), self._tiling), None
+        return Progress(phase="looking", done=len(self._outputs), total=len(self._runs), detail=self._name)
+
+    def advance(self, encode: Encode) -> None:
+        outputs = [*self._outputs, encode(self._runs[len(self._outputs)])]
+        if len(outputs) < len(self._runs):
+            self._outputs = outputs
+            return
+        embeddings = self._family.assemble(outputs, self._tiling)
+        if len(embeddings) != self._tiling.tokens:
+            raise EngineError(
+                f"The vision graph did not give the {self._tiling.tokens} embeddings that are due for {self._name}. "
+                "Check that the folder's graphs and processor config are from one model."
+            )
+        self.embeddings, self._runs, self._outputs = embeddings, [], []
 
 
 class FeatureCache:
-    def __init__(self, family: VisionFamily | None, encode: Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]):
+    def __init__(self, family: VisionFamily | None) -> None:
         self._family = family
-        self._encode = encode
-        self._oldest_first: dict[int, NDArray[Any]] = {}
+        self._in_use: weakref.WeakValueDictionary[int, Features] = weakref.WeakValueDictionary()
+        self._oldest_first: dict[Features, int] = {}
 
-    def get(self, picture: Picture, tiling: Tiling) -> Generator[Progress, None, NDArray[Any]]:
-        key = image_key(picture, tiling)
-        features = self._oldest_first.pop(key, None)
-        if features is None:
-            features = yield from self._look_at(picture, tiling)
-        self._oldest_first[key] = features
-        while sum(kept.nbytes for kept in self._oldest_first.values()) > MAX_KEPT_BYTES:
-            del self._oldest_first[next(iter(self._oldest_first))]
-        return features
-
-    def _look_at(self, picture: Picture, tiling: Tiling) -> Generator[Progress, None, NDArray[Any]]:
+    def get(self, picture: Picture, tiling: Tiling) -> Features:
+        """The same for all who want this picture, cut this way."""
         assert self._family
-        runs = self._family.graph_inputs(picture.decode(), tiling)
-        parts = []
-        for done, inputs in enumerate(runs):
-            yield Progress(phase="looking", done=done, total=len(runs), detail=picture.name)
-            parts.append(self._encode(inputs))
-        features = self._family.assemble(parts, tiling)
-        if len(features) != tiling.tokens:
-            raise EngineError(
-                f"The vision graph did not give the {tiling.tokens} embeddings that are due for {picture.name}. "
-                "Check that the folder's graphs and processor config are from one model."
-            )
-        return features
+        return self._in_use.setdefault(picture_key(picture, tiling), Features(self._family, picture, tiling))
+
+    def keep(self, features: Features) -> None:
+        """For later prompts, once it is whole."""
+        if features.embeddings is not None:
+            self._oldest_first.pop(features, None)
+            self._oldest_first[features] = features.embeddings.nbytes
+            while sum(self._oldest_first.values()) > MAX_KEPT_BYTES:
+                del self._oldest_first[next(iter(self._oldest_first))]

@@ -25,8 +25,6 @@ class TokenSequence:
         self.token_ids: list[int] = []
         self.text = ""
         self.draw_times: list[float] = []
-        self.cached_tokens = 0
-        self.finish_reason: FinishReason | None = None
         self._prompt = prompt
         self._last_length = given + params.max_new_tokens
         self._saw_end = False
@@ -60,9 +58,8 @@ class TokenSequence:
             return "length"
         return "context" if len(self._prompt.ids) + length >= self._prompt.limit(self.params) else None
 
-    def finish(self, reason: FinishReason) -> str:
+    def finish(self) -> str:
         """Returns the text that was still held back."""
-        self.finish_reason = reason
         rest = self._stops.push(self._stream.flush()) + self._stops.flush()
         self.text += rest
         return rest

@@ -1,167 +1,251 @@
-"""The key-value cache, on the provider's device. Which tokens it stands for is the Reader's business."""
+"""The KV cache, on the provider's device. Which tokens a slot stands for is the scheduler's business.
+
+A step takes one block: a buffer for each state tensor, with a row for each slot. A slot has a block to itself, as
+large as it needs, until it joins a batch. So an idle slot costs the running ones nothing, whatever its length.
+"""
 
 import math
 import mmap
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from engine.core.errors import CacheFullError
+from engine.families.family import StateTensor
 from engine.runtime.diagnosis import diagnosed
+from engine.runtime.plan import Abilities
 from engine.runtime.providers.base import Provider
-from engine.runtime.signature import StateTensor
 
+SlotKey = Hashable
 _ROW_STEP = 8
 
 
+@dataclass(eq=False)
+class Block:
+    """`buffers` are arrays where the cache is on the host, and else OrtValues, which may live inside a `binding`."""
+
+    rows: int
+    capacity: int
+    buffers: list[Any] = field(default_factory=list)
+    binding: Any = None
+
+
+@dataclass
+class Place:
+    block: Block
+    row: int
+    length: int
+
+
 class KVCache(ABC):
-    """`length` tokens in each of `rows` rows. The flags say what the loop may ask of it."""
+    """For memory that cannot be reached into. A copy shares its source's row, and a changed block is built anew."""
 
-    takes_chunks = True
-    takes_batches = True
-    takes_wide_mask = False
     reuses_binding = True
-    least_mask_width = 0
 
-    def __init__(self, slots: Sequence[StateTensor], provider: Provider) -> None:
-        self.slots = slots
-        self.rows = 1
-        self.length = 0
-        self._provider = provider
-        self._values: list[Any] = []
+    def __init__(self, state: Sequence[StateTensor], provider: Provider, abilities: Abilities) -> None:
+        self._state, self._provider, self._abilities = state, provider, abilities
+        self._places: dict[SlotKey, Place] = {}
 
-    def rewind(self, length: int) -> None:
-        self.length = length
+    @property
+    def tokens(self) -> int:
+        """How many its buffers have room for."""
+        return sum(block.rows * block.capacity for block in {place.block for place in self._places.values()})
 
-    def capacity_for(self, length: int) -> int:
-        return length
+    def length(self, slot: SlotKey) -> int:
+        return self._places[slot].length if slot in self._places else 0
+
+    def cut(self, slot: SlotKey, length: int) -> None:
+        """At 0 its memory is given back."""
+        if length:
+            self._places[slot].length = length
+        elif (place := self._places.pop(slot, None)) and not self._residents(place.block):
+            self._unbind()
+
+    def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
+        """Extends `target`, which holds a beginning of `source`, to `length` tokens of it."""
+        self._places[target] = replace(self._places[source], length=length)
+
+    def settle(self) -> None:
+        """Gives the batches' memory back, once nothing runs."""
+        if batched := [[slot] for slot, place in self._places.items() if place.block.rows > 1]:
+            self._rebuild(batched)
+
+    def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
+        """Makes them the rows of one block, with room for `length` tokens. Returns them in the order of those rows."""
+        block = self._places[slots[0]].block if slots[0] in self._places else None
+        residents = self._residents(block)
+        is_theirs = {*residents} == {*slots} and [self._places[slot].row for slot in residents] == [*range(len(slots))]
+        if block and is_theirs and block.rows == len(slots) and self._suits(block, residents, length):
+            return residents
+        self._regroup(slots, length)
+        return list(slots)
 
     @abstractmethod
-    def reserve(self, length: int) -> None:
-        """Says how long the cache is about to be, so that it can grow once, or give memory back."""
+    def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
+        """Before a step on slots that have just been arranged."""
 
-    @abstractmethod
-    def select_rows(self, rows: Sequence[int], alike: Sequence[int] = ()) -> None:
-        """The new rows, by old index: repeat one to fork it, leave one out to drop it.
-
-        An old row that goes on must keep its index if that still exists. `alike` says how many tokens at each index
-        are right already.
-        """
-
-    @abstractmethod
-    def bind(self, binding: Any, logits_name: str, length: int) -> None:
-        """Before a step that needs room for `length` tokens. The logits are the binding's first output."""
-
-    def commit(self, binding: Any, length: int) -> None:
+    def commit(self, binding: Any, slots: Sequence[SlotKey], new: int) -> None:
         """After that step."""
-        self.length = length
+        for slot in slots:
+            self._places[slot].length += new
+
+    def _suits(self, block: Block, slots: Sequence[SlotKey], length: int) -> bool:
+        needed = self._abilities.capacity_for(length)
+        return length <= block.capacity <= 2 * needed
+
+    def _residents(self, block: Block | None) -> list[SlotKey]:
+        slots = (slot for slot, place in self._places.items() if place.block is block)
+        return sorted(slots, key=lambda slot: self._places[slot].row)
+
+    def _regroup(self, slots: Sequence[SlotKey], length: int) -> None:
+        """Those whom a batch leaves behind move out too, so that its old block can go."""
+        left = {self._places[slot].block for slot in slots if slot in self._places} if slots[1:] else set()
+        others = [slot for block in left if block.rows > 1 for slot in self._residents(block) if slot not in slots]
+        self._rebuild([slots, *([slot] for slot in others)], length)
+
+    def _new_block(self, slots: Sequence[SlotKey], length: int) -> Block:
+        return Block(len(slots), self._abilities.capacity_for(max(length, *map(self.length, slots))))
+
+    def _rebuild(self, groups: Sequence[Sequence[SlotKey]], length: int = 0) -> None:
+        """A new block for each group, the first with room for `length` tokens.
+
+        One tensor at a time, so that the cache never exists twice. If that fails half way, their slots are empty.
+        """
+        blocks = [self._new_block(slots, 0 if index else length) for index, slots in enumerate(groups)]
+        old = {slot: self._places.pop(slot) for slots in groups for slot in slots if slot in self._places}
+        sources = {place.block for place in old.values()}
+        emptied = sources - {place.block for place in self._places.values()}
+        self._unbind()
+        with diagnosed(self._provider.is_gpu, "making room for the cache"):
+            for index, tensor in enumerate(self._state):
+                arrays = {block: self._read(block.buffers[index]) for block in sources}
+                for block, slots in zip(blocks, groups, strict=True):
+                    new = _zeros(tensor.shape(block.rows, block.capacity), tensor.dtype)
+                    for row, slot in enumerate(slots):
+                        if place := old.get(slot):
+                            new[row, :, : place.length] = arrays[place.block][place.row, :, : place.length]
+                    block.buffers.append(self._store(new))
+                for block in emptied:
+                    block.buffers[index] = None
+        for block, slots in zip(blocks, groups, strict=True):
+            for row, slot in enumerate(slots):
+                self._places[slot] = Place(block, row, old[slot].length if slot in old else 0)
+
+    def _read(self, buffer: Any) -> NDArray[Any]:
+        array: NDArray[Any] = buffer.numpy()
+        return array
+
+    def _store(self, array: NDArray[Any]) -> Any:
+        return self._provider.place(array)
+
+    def _unbind(self) -> None:  # noqa: B027 - only a binding that is reused can hold on to memory
+        """Called before a block may go."""
 
 
 class SharedCache(KVCache):
     """Past and present are one buffer, written in place. It grows with use."""
 
-    takes_wide_mask = True
-
-    def __init__(self, slots: Sequence[StateTensor], provider: Provider) -> None:
-        super().__init__(slots, provider)
-        self.capacity = 0
-        self._values = [None] * len(slots)
+    def __init__(self, state: Sequence[StateTensor], provider: Provider, abilities: Abilities) -> None:
+        super().__init__(state, provider, abilities)
         self._binding: Any = None
-        # On the CPU the values are the first rows of these, so that rows can come and go in place.
-        self._arrays: list[NDArray[Any]] = []
+        self._bound: tuple[Block, int, int] | None = None
 
-    def capacity_for(self, length: int) -> int:
-        step = self._provider.growth_step
-        return -(-length // step) * step
+    def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
+        first = self._places[slots[0]]
+        if (view := (first.block, first.row, len(slots))) != self._bound or binding is not self._binding:
+            for tensor, value in zip(self._state, self._values(*view), strict=True):
+                binding.bind_ortvalue_input(tensor.past, value)
+                binding.bind_ortvalue_output(tensor.present, value)
+            self._binding, self._bound = binding, view
 
-    def reserve(self, length: int) -> None:
-        needed = self.capacity_for(length)
-        if not needed <= self.capacity <= 2 * needed:
-            self._reallocate(range(self.rows), needed)
-
-    def select_rows(self, rows: Sequence[int], alike: Sequence[int] = ()) -> None:
-        if list(rows) == list(range(self.rows)):
-            return
-        if not self._arrays or not 1 < len(rows) <= len(self._arrays[0]):
-            self._reallocate(rows, self.capacity)
-            return
-        for row, source in enumerate(rows):
-            differing = slice(alike[row] if row < len(alike) else 0, self.length)
-            for array in self._arrays if row != source else ():
-                array[row, :, differing] = array[source, :, differing]
-        if len(rows) != self.rows:
-            self._unbind()
-            self._values = [self._provider.place(array[: len(rows)]) for array in self._arrays]
-            self.rows = len(rows)
-
-    def bind(self, binding: Any, logits_name: str, length: int) -> None:
-        if length > self.capacity:
-            self.reserve(length)
-        # Bound anew each time, or a step of another length would fail on the last one's shape.
-        binding.bind_output(logits_name, "cpu")
-        if binding is not self._binding:
-            for slot, value in zip(self.slots, self._values, strict=True):
-                binding.bind_ortvalue_input(slot.past, value)
-                binding.bind_ortvalue_output(slot.present, value)
-            self._binding = binding
-
-    def _reallocate(self, rows: Sequence[int], capacity: int) -> None:
-        """One slot at a time, so that the cache never exists twice."""
-        on_host = not self._provider.is_gpu
-        room = -(-len(rows) // _ROW_STEP) * _ROW_STEP if on_host and len(rows) > 1 else len(rows)
-        with diagnosed(self._provider.is_gpu, "making room for the cache"):
-            self._unbind()
-            for index, slot in enumerate(self.slots):
-                grown = _zeros(slot.shape(room, capacity), slot.dtype)
-                if self.length:
-                    old = self._arrays[index] if on_host else self._values[index].numpy()
-                    for row, source in enumerate(rows):
-                        grown[row, :, : self.length] = old[source, :, : self.length]
-                self._values[index] = self._provider.place(grown[: len(rows)])
-                self._arrays[index : index + 1] = [grown] if on_host else []
-        self.rows, self.capacity = len(rows), capacity
+    def _values(self, block: Block, first: int, rows: int) -> list[Any]:
+        return block.buffers
 
     def _unbind(self) -> None:
         if self._binding is not None:
             self._binding.clear_binding_inputs()
             self._binding.clear_binding_outputs()
-            self._binding = None
+            self._binding = self._bound = None
+
+
+class HostCache(SharedCache):
+    """On the CPU a step can take a view of some rows, so slots join and leave a batch without moving the others."""
+
+    def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
+        if target not in self._places or self._places[target].block.capacity < length:
+            self._rebuild([[target]], length + 1)
+        self._write(self._places[source], self._places[target], length)
+
+    def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
+        homes = Counter(self._places[slot].block for slot in slots if slot in self._places)
+        most_rows = 2 * max(len(slots), _ROW_STEP)
+        roomy = (block for block, _ in homes.most_common() if len(slots) <= block.rows <= most_rows)
+        block = next((block for block in roomy if self._suits(block, slots, length)), None)
+        if block is None:
+            self._regroup(slots, length)
+        elif slots[1:]:
+            self._gather(slots, block)
+        return sorted(slots, key=lambda slot: self._places[slot].row)
+
+    def _gather(self, slots: Sequence[SlotKey], block: Block) -> None:
+        """Into the block's first rows."""
+        by_row = {self._places[slot].row: slot for slot in self._residents(block)}
+        front = {row: by_row.get(row) for row in range(len(slots))}
+        if in_the_way := [[slot] for slot in front.values() if slot is not None and slot not in slots]:
+            self._rebuild(in_the_way)
+        holes = (row for row, slot in front.items() if slot not in slots)
+        for slot in slots:
+            if slot not in front.values():
+                place = Place(block, next(holes), 0)
+                self._write(self._places[slot], place, self.length(slot))
+                self._places[slot] = place
+
+    def _write(self, source: Place, target: Place, length: int) -> None:
+        span = slice(target.length, length)
+        for old, new in zip(source.block.buffers, target.block.buffers, strict=True):
+            new[target.row, :, span] = old[source.row, :, span]
+        target.length = length
+
+    def _new_block(self, slots: Sequence[SlotKey], length: int) -> Block:
+        rows = -(-len(slots) // _ROW_STEP) * _ROW_STEP if slots[1:] else 1
+        return replace(super()._new_block(slots, length), rows=rows)
+
+    def _values(self, block: Block, first: int, rows: int) -> list[Any]:
+        return [self._provider.place(array[first : first + rows]) for array in block.buffers]
+
+    def _read(self, buffer: Any) -> NDArray[Any]:
+        array: NDArray[Any] = buffer
+        return array
+
+    def _store(self, array: NDArray[Any]) -> Any:
+        return array
 
 
 class FixedCache(SharedCache):
-    """DirectML's: one size for the life of the process, one row, and several tokens at once only while empty.
+    """DirectML's: one row of one size, for the life of the process, which each slot in turn has to itself."""
 
-    The mask is always as wide as the buffer, since each new width would compile the graph again.
-    """
+    def __init__(self, state: Sequence[StateTensor], provider: Provider, abilities: Abilities) -> None:
+        super().__init__(state, provider, abilities)
+        self._rebuild([[None]])
+        self._block = self._places.pop(None).block
 
-    takes_chunks = False
-    takes_batches = False
+    @property
+    def tokens(self) -> int:
+        return self._block.capacity
 
-    def __init__(self, slots: Sequence[StateTensor], provider: Provider, capacity: int, context: int) -> None:
-        super().__init__(slots, provider)
-        self._context = context
-        self._reallocate([0], capacity)
-        self.least_mask_width = capacity
+    def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
+        [slot] = slots
+        self._places = {slot: Place(self._block, 0, self.length(slot))}
+        return [slot]
 
-    def capacity_for(self, length: int) -> int:
-        return max(self.capacity, fixed_capacity(self.slots, length, self._context))
-
-    def reserve(self, length: int) -> None:
-        if length > self.capacity:
-            error = CacheFullError(f"The cache on the GPU holds {self.capacity:,} tokens, and {length:,} are needed.")
-            error.needed_tokens = length
-            raise error
-
-
-def fixed_capacity(slots: Sequence[StateTensor], length: int, context: int) -> int:
-    """DirectML rounds each buffer up to a power of two, so take all the tokens that such a buffer holds."""
-    per_token = max(slot.bytes_per_token for slot in slots)
-    return min(context, (1 << (length * per_token - 1).bit_length()) // per_token)
+    def _unbind(self) -> None:
+        """Its block never goes."""
 
 
 class GrowingCache(KVCache):
@@ -170,41 +254,37 @@ class GrowingCache(KVCache):
     # The presents live inside their binding, and a step that is interrupted would take them with it.
     reuses_binding = False
 
-    def __init__(self, slots: Sequence[StateTensor], provider: Provider) -> None:
-        super().__init__(slots, provider)
-        self._values = [ort.OrtValue.ortvalue_from_numpy(np.zeros(slot.shape(1, 0), slot.dtype)) for slot in slots]
+    def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
+        for tensor, value in zip(self._state, self._places[slots[0]].block.buffers, strict=True):
+            binding.bind_ortvalue_input(tensor.past, value)
+            binding.bind_output(tensor.present, self._provider.name)
 
-    def rewind(self, length: int) -> None:
-        if length < self.length:
-            self._keep(np.s_[:, :, :length])
-        super().rewind(length)
+    def commit(self, binding: Any, slots: Sequence[SlotKey], new: int) -> None:
+        block = self._places[slots[0]].block
+        block.buffers, block.binding, block.capacity = binding.get_outputs()[1:], binding, block.capacity + new
+        super().commit(binding, slots, new)
 
-    def reserve(self, length: int) -> None:
-        """It is always exactly as long as its contents."""
+    def _suits(self, block: Block, slots: Sequence[SlotKey], length: int) -> bool:
+        return all(self.length(slot) == block.capacity for slot in slots)
 
-    def select_rows(self, rows: Sequence[int], alike: Sequence[int] = ()) -> None:
-        if list(rows) != list(range(self.rows)):
-            self._keep(list(rows))
-            self.rows = len(rows)
+    def _new_block(self, slots: Sequence[SlotKey], length: int) -> Block:
+        return Block(len(slots), self.length(slots[0]))
 
-    def bind(self, binding: Any, logits_name: str, length: int) -> None:
-        binding.bind_output(logits_name, "cpu")
-        for slot, value in zip(self.slots, self._values, strict=True):
-            binding.bind_ortvalue_input(slot.past, value)
-            binding.bind_output(slot.present, self._provider.name)
+    def _store(self, array: NDArray[Any]) -> Any:
+        """The next bind copies it to the device."""
+        return ort.OrtValue.ortvalue_from_numpy(array)
 
-    def commit(self, binding: Any, length: int) -> None:
-        self._values, self._owner = binding.get_outputs()[1:], binding
-        super().commit(binding, length)
 
-    def _keep(self, index: Any) -> None:
-        """Through the host. The next bind copies it back to the device."""
-        with diagnosed(self._provider.is_gpu, "cutting the cache"):
-            self._values = [ort.OrtValue.ortvalue_from_numpy(value.numpy()[index].copy()) for value in self._values]
+def fixed_capacity(state: Sequence[StateTensor], length: int, context: int) -> int:
+    """DirectML rounds each buffer up to a power of two, so take all the tokens that such a buffer holds."""
+    per_token = max(tensor.bytes_per_token for tensor in state)
+    return min(context, (1 << (length * per_token - 1).bit_length()) // per_token)
 
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Pages straight from the system cost nothing until written, and go back to it when freed."""
+    if 0 in shape:
+        return np.zeros(shape, dtype)
     # Private on Unix. On Windows the plain kind is, and a copy-on-write one would count twice against its limit.
     access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=access)

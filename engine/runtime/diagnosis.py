@@ -5,8 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from engine.core.errors import DeviceError, EngineError
-from engine.core.request import Interrupted
+from engine.core.errors import DeviceError, EngineError, Interrupted
 
 _HRESULTS = (
     ("887A0005", "Windows removed the GPU after a fault"),

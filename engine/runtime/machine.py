@@ -55,8 +55,11 @@ def _left_in(group: Path) -> int:
     return sys.maxsize
 
 
-def resident_memory() -> int:
-    return int(psutil.Process().memory_info().rss)
+def resident_memory(pid: int | None = None) -> int:
+    """Of this process, or of another. One that is gone holds nothing."""
+    with suppress(psutil.Error):
+        return int(psutil.Process(pid).memory_info().rss)
+    return 0
 
 
 def peak_memory() -> int:

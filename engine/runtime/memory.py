@@ -1,14 +1,15 @@
 """How much memory a model and a request will take, worked out from the graphs before anything is allocated."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from engine.core.errors import NotEnoughMemoryError
-from engine.core.request import Plan
 from engine.core.spelling import byte_size
+from engine.families.family import StateTensor
 from engine.families.graph import GraphFacts
 from engine.runtime.machine import free_memory, resident_memory
-from engine.runtime.providers.base import Provider
-from engine.runtime.signature import StateTensor
+from engine.runtime.plan import Plan
 
 # The factors are fitted to `python run.py bench memory`, on the CPU.
 # onnxruntime repacks quantised weights, with sums and scales for each block beside them.
@@ -38,50 +39,60 @@ class Estimate:
         return f"{byte_size(self.total)} ({', '.join(parts)})"
 
 
-class MemoryModel:
-    """Made before the sessions are, while the process and the device hold nothing of the model."""
+@dataclass(frozen=True)
+class Device:
+    """`own_memory` is None where it draws on the system's. One that `rounds_up` gives buffers a power of two."""
 
-    def __init__(self, plan: Plan, slots: list[StateTensor], provider: Provider) -> None:
+    is_gpu: bool
+    own_memory: int | None
+    rounds_up: bool
+
+
+class MemoryModel:
+    """Made before the sessions are, while the process and the device hold nothing of the model.
+
+    A copy in the parent checks requests for the worker.
+    """
+
+    def __init__(self, plan: Plan, state: Sequence[StateTensor], device: Device) -> None:
         folder = plan.folder
-        self._decoder = plan.graphs[folder.decoder.path]
+        self._decoder = plan.decoder.graph
         self._vision = plan.graphs[folder.vision.path] if folder.vision else None
-        self._slots, self._provider, self._limit = slots, provider, plan.options.memory_limit
-        self._own_memory = provider.own_memory()
-        self._vocabulary = self._decoder.outputs[folder.decoder.name("logits")].shape[-1] or folder.vocab_size
-        self._all_logits = self._decoder.outputs[folder.decoder.name("logits")].shape[1] != 1
-        program = 0 if self._own_memory else resident_memory() + _SESSION_BYTES
+        self._state, self._device, self._limit, self._pid = state, device, plan.options.memory_limit, os.getpid()
+        logits = self._decoder.outputs[folder.decoder.name("logits")]
+        self._vocabulary, self._all_logits = logits.shape[-1] or folder.vocab_size, logits.shape[1] != 1
+        self._heads = max([node.attributes["num_heads"] for node in self._decoder.attention] or [state[0].heads])
+        program = 0 if device.own_memory else resident_memory() + _SESSION_BYTES
         self._weights = program + sum(map(self._resident_weights, plan.graphs.values()))
+        self.bytes_per_token = sum(tensor.bytes_per_token for tensor in state)
 
     def room(self) -> int:
-        """The most that the worker may hold in all."""
-        room = self._own_memory or free_memory() + resident_memory()
+        """The most that the model's process may hold in all."""
+        room = self._device.own_memory or free_memory() + resident_memory(self._pid)
         return min(room, self._limit or room)
 
     def estimate(self, capacity: int, step: int, rows: int = 1, patches: int = 0, crops: int = 0) -> Estimate:
         """For a cache of `capacity` tokens, read `step` at a time, and `crops` crops of `patches` encoded at once."""
-        buffers = [rows * capacity * slot.bytes_per_token for slot in self._slots]
-        if self._provider.fixed_cache:
-            buffers = [1 << (size - 1).bit_length() for size in buffers]
+        cache = rows * capacity * self.bytes_per_token
+        if self._device.rounds_up:
+            cache = sum(1 << (rows * capacity * tensor.bytes_per_token - 1).bit_length() for tensor in self._state)
         # Without fused attention, past and present both exist during a step.
-        cache = sum(buffers) * (1 if self._decoder.attention else 2)
-        heads = max([node.attributes["num_heads"] for node in self._decoder.attention] or [self._slots[0].heads])
-        per_token = heads * capacity + _LIVE_ACTIVATIONS * self._decoder.widest_layer
+        cache *= 1 if self._decoder.attention else 2
+        per_token = self._heads * capacity + _LIVE_ACTIVATIONS * self._decoder.widest_layer
         logits = self._vocabulary * (step if self._all_logits else rows)
-        scratch = (step * per_token + logits) * (2 if self._provider.is_gpu and self._decoder.is_half else _FLOAT)
+        scratch = (step * per_token + logits) * (2 if self._device.is_gpu and self._decoder.is_half else _FLOAT)
         return Estimate(self._weights, cache, scratch, self._vision_bytes(patches, crops))
 
     def fits(self, estimate: Estimate) -> bool:
         return estimate.total <= self.room()
 
     def refusal(self, subject: str, estimate: Estimate, remedy: str) -> NotEnoughMemoryError:
-        room = self.room()
-        where = (
-            "allowed by the memory limit" if room == self._limit else f"free{' on the GPU' * bool(self._own_memory)}"
-        )
+        room, free = self.room(), "free on the GPU" if self._device.own_memory else "free"
+        where = "allowed by the memory limit" if room == self._limit else free
         return NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
 
     def _resident_weights(self, graph: GraphFacts) -> int:
-        if self._provider.is_gpu:
+        if self._device.is_gpu:
             return graph.weight_bytes
         # Lookup tables stay mapped from their file, and few rows are ever touched. The CPU widens float16 products.
         plain = graph.weight_bytes - graph.quantised_bytes - graph.table_bytes

@@ -1,105 +1,107 @@
 """A model's graphs, loaded: one step of the decoder, and one run of the vision tower."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.errors import DeviceError
-from engine.core.request import Interrupt, Plan
-from engine.runtime.cache import FixedCache, GrowingCache, KVCache, SharedCache, fixed_capacity
+from engine.core.errors import CacheFullError, DeviceError
+from engine.core.tokens import Ids, Logits
+from engine.families.family import StateTensor
+from engine.runtime.cache import FixedCache, GrowingCache, HostCache, KVCache, SharedCache, SlotKey, fixed_capacity
 from engine.runtime.diagnosis import diagnosed
-from engine.runtime.memory import MemoryModel
+from engine.runtime.interrupt import Interrupt
+from engine.runtime.memory import Device, MemoryModel
+from engine.runtime.plan import CHUNK_SIZE, Abilities, Plan
 from engine.runtime.providers import CPU, provider_named
 from engine.runtime.providers.base import Provider
 from engine.runtime.session import Session
-from engine.runtime.signature import StateTensor, cache_slots
 from engine.runtime.tensor_log import TensorLog
 from engine.sources.description import GraphFile
 
-CHUNK_SIZE = 256
 # Under 32, from where WebGPU uses another attention kernel, which some drivers get wrong.
 GENTLE_STEP = 24
 _SHORT_CHAT = 256
 
 
 class Runner:
-    """`longest_step` is the most tokens that one step should carry."""
-
-    def __init__(self, plan: Plan, interrupt: Interrupt) -> None:
-        folder, decoder = plan.folder, plan.graphs[plan.folder.decoder.path]
+    def __init__(self, plan: Plan) -> None:
+        folder, graph = plan.folder, plan.decoder.graph
+        self.plan, self.interrupt, self.log = plan, Interrupt(), TensorLog()
         self.provider = provider = provider_named(plan.provider)
-        self.log = TensorLog()
-        self.rope_switch = decoder.rope_switch
-        self.vocab_size = decoder.outputs[folder.decoder.name("logits")].shape[-1] or folder.vocab_size
+        self._family = folder.family()
+        state = self._family.state(plan.decoder)
+        self.memory = MemoryModel(plan, state, Device(provider.is_gpu, provider.own_memory(), provider.fixed_cache))
         # DirectML ignores a sliding window, so there the window is all the context that there is.
-        window = decoder.sliding_window if provider.fixed_cache else None
-        self.context_length = min(folder.context_length, window or folder.context_length)
-        slots = cache_slots(folder, decoder)
-        self.memory = MemoryModel(plan, slots, provider)
-        capacity = self._first_capacity(plan, slots)
+        window = graph.sliding_window if provider.fixed_cache else None
+        context_length = min(folder.context_length, window or folder.context_length)
+        capacity = self._first_capacity(state, context_length)
 
-        def session(graph: GraphFile, on: Provider) -> Session:
-            return Session(graph, plan, on, interrupt, self.log)
+        def session(file: GraphFile, on: Provider) -> Session:
+            return Session(file, plan, on, self.interrupt, self.log)
 
-        self._decoder = session(folder.decoder, provider)
+        self._decoder = decoder = session(folder.decoder, provider)
         # A table lookup gains nothing from a GPU, and DirectML refuses the empty tensor that it may be given.
         self._embedding = session(folder.embedding, CPU) if folder.embedding else None
         self._vision = session(folder.vision, CPU if plan.gentle else provider) if folder.vision else None
-        self._binding = self._decoder.new_binding()
+        self._binding = decoder.new_binding()
         self._logits_name = folder.decoder.name("logits")
-        self._last_step = 0
 
-        self.cache: KVCache
-        if provider.fixed_cache:
-            self.cache = FixedCache(slots, provider, capacity, self.context_length)
-        elif 2 * len(decoder.attention) == len(slots) and folder.shares_buffer:
-            self.cache = SharedCache(slots, provider)
-        else:
-            self.cache = GrowingCache(slots, provider)
-            # Graphs with a cache branch were traced with one new token on that branch.
-            self.cache.takes_chunks = not self._decoder.has_input("use_cache_branch")
-        usual_step = CHUNK_SIZE if self.cache.takes_chunks else self.context_length
-        self.longest_step = GENTLE_STEP if plan.gentle else usual_step
-        self.facts = {"Threads": str(self._decoder.threads), **provider.facts()}
-        if provider.fixed_cache:
+        logits, is_fixed = graph.outputs[self._logits_name], provider.fixed_cache
+        is_shared = is_fixed or (2 * len(graph.attention) == len(state) and folder.shares_buffer)
+        # Graphs with a cache branch were traced with one new token on that branch.
+        takes_chunks = not is_fixed and (is_shared or not decoder.has_input("use_cache_branch"))
+        self.abilities = Abilities(
+            vocab_size=logits.shape[-1] or folder.vocab_size,
+            context_length=context_length,
+            rope_switch=graph.rope_switch,
+            longest_step=GENTLE_STEP if plan.gentle else CHUNK_SIZE if takes_chunks else context_length,
+            takes_chunks=takes_chunks,
+            takes_batches=not is_fixed,
+            takes_padding=is_shared,
+            gives_all_logits=logits.shape[1] != 1 or decoder.has_input("logit_offsets"),
+            can_cut=all(tensor.can_cut for tensor in state),
+            growth_step=provider.growth_step if is_shared and not is_fixed else 1,
+            fixed_tokens=capacity if is_fixed else 0,
+        )
+        shared = FixedCache if is_fixed else SharedCache if provider.is_gpu else HostCache
+        self.cache: KVCache = (shared if is_shared else GrowingCache)(state, provider, self.abilities)
+        self.facts = {"Threads": str(decoder.threads), **provider.facts()}
+        if is_fixed:
             self.facts["Cache"] = f"{capacity:,} tokens; a longer chat restarts the model"
 
-    def step(
-        self, ids: NDArray[np.int64], image_rows: NDArray[Any] | None = None, min_mask_width: int = 0
-    ) -> NDArray[np.float32]:
-        """Adds [rows, new] ids to the cache, and returns [rows, vocabulary] logits for the last of them.
+    def reserve(self, length: int) -> None:
+        """Raises if a slot could never hold that many tokens."""
+        if 0 < (capacity := self.abilities.fixed_tokens) < length:
+            error = CacheFullError(f"The cache on the GPU holds {capacity:,} tokens, and {length:,} are needed.")
+            error.needed_tokens = length
+            raise error
+
+    def prefill(
+        self,
+        slot: SlotKey,
+        ids: Ids,
+        image_rows: NDArray[Any] | None = None,
+        *,
+        room: int = 0,
+        mask_width: int = 0,
+        all_logits: bool = False,
+    ) -> Logits:
+        """Adds ids to one slot, which is about to need `room`. Returns a row of logits for the last, or for each.
 
         `image_rows` holds an embedding for each negative id.
         """
-        cache, count = self.cache, ids.shape[1]
-        binding = self._binding if cache.reuses_binding else self._decoder.new_binding()
-        past, total = cache.length, cache.length + count
-        mask = np.zeros((len(ids), max(total, min_mask_width, cache.least_mask_width)), np.int64)
-        mask[:, :total] = 1
-        by_role: dict[str, Any] = {
-            "input_ids": np.maximum(ids, 0),
-            "attention_mask": mask,
-            "use_cache_branch": [past > 0],
-            "num_logits_to_keep": 1,
-        }
-        if self._decoder.has_input("position_ids"):
-            by_role["position_ids"] = np.tile(np.arange(past, total), (len(ids), 1))
-        if self._decoder.has_input("inputs_embeds"):
-            by_role["inputs_embeds"] = self._embed(ids, image_rows)
-        doing = "reading the prompt" if count > 1 else "writing the reply"
-        with diagnosed(self.provider.is_gpu, doing):
-            cache.bind(binding, self._logits_name, mask.shape[1])
-            # The first single step after a prompt gives back the scratch that the prompt took.
-            shrink = count == 1 < self._last_step
-            all_logits = self._decoder.run_bound(binding, by_role, self._logits_name, shrink=shrink, cached=past)
-            logits: NDArray[np.float32] = all_logits[:, -1].astype(np.float32)
-            cache.commit(binding, total)
-        self._last_step = count
-        if not np.isfinite(logits.max(axis=1)).all():
-            raise DeviceError(f"The model gave numbers that are not finite while {doing}.")
-        return logits
+        self.cache.arrange([slot], max(room, mask_width, self.cache.length(slot) + len(ids)))
+        wanted = len(ids) if all_logits else 1
+        logits = self._step([slot], ids[None], mask_width, image_rows, wanted, shrink=False)
+        return logits.reshape(-1, logits.shape[-1])
+
+    def decode(self, tokens: Mapping[Any, int], *, shrink: bool = False) -> dict[Any, Logits]:
+        """Adds a token to each slot, and returns each slot's logits. `shrink` gives back the scratch of prompts."""
+        slots = self.cache.arrange(list(tokens), max(map(self.cache.length, tokens)) + 1)
+        logits = self._step(slots, np.array([[tokens[slot]] for slot in slots], np.int64), 0, None, 1, shrink)
+        return dict(zip(slots, logits[:, 0], strict=True))
 
     def encode_image(self, by_role: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """[tokens, width] embeddings."""
@@ -113,7 +115,39 @@ class Runner:
             raise DeviceError("The model gave numbers that are not finite while looking at a picture.")
         return features.reshape(-1, features.shape[-1])
 
-    def _embed(self, ids: NDArray[np.int64], image_rows: NDArray[Any] | None) -> NDArray[Any]:
+    def _step(
+        self,
+        slots: Sequence[SlotKey],
+        ids: Ids,
+        mask_width: int,
+        image_rows: NDArray[Any] | None,
+        wanted: int,
+        shrink: bool,
+    ) -> Logits:
+        cache, new = self.cache, ids.shape[1]
+        pasts = np.array([cache.length(slot) for slot in slots], np.int64)
+        self.reserve(max(mask_width, int(pasts.max()) + new))
+        # A fixed cache's mask is always as wide as its buffer, since each new width would compile the graph again.
+        by_role = self._family.inputs(ids, pasts, max(mask_width, self.abilities.fixed_tokens))
+        by_role |= {"num_logits_to_keep": wanted, "logit_offsets": np.arange(1 - wanted, 1)}
+        if self._decoder.has_input("inputs_embeds"):
+            by_role["inputs_embeds"] = self._embed(ids, image_rows)
+        doing = "reading the prompt" if new > 1 else "writing the reply"
+        with diagnosed(self.provider.is_gpu, doing):
+            binding = self._binding if cache.reuses_binding else self._decoder.new_binding()
+            # Bound anew each time, or a step of another length would fail on the last one's shape.
+            binding.bind_output(self._logits_name, "cpu")
+            cache.bind(binding, slots)
+            output = self._decoder.run_bound(
+                binding, by_role, self._logits_name, shrink=shrink, cached=int(pasts.max())
+            )
+            logits: Logits = output[:, -wanted:].astype(np.float32)
+            cache.commit(binding, slots, new)
+        if not np.isfinite(logits.max(axis=-1)).all():
+            raise DeviceError(f"The model gave numbers that are not finite while {doing}.")
+        return logits
+
+    def _embed(self, ids: Ids, image_rows: NDArray[Any] | None) -> NDArray[Any]:
         """Pictures are merged here and never in the graph, so that every layout can be read in chunks."""
         assert self._embedding
         by_role: dict[str, Any] = {"input_ids": np.maximum(ids, 0)}
@@ -125,14 +159,15 @@ class Runner:
             embeddings[ids < 0] = image_rows
         return embeddings
 
-    def _first_capacity(self, plan: Plan, slots: list[StateTensor]) -> int:
+    def _first_capacity(self, state: Sequence[StateTensor], context_length: int) -> int:
         """What the plan wants if that fits, and less if not. Refuses a model that has no room for a short chat."""
-        least = capacity = min(max(plan.needed_tokens, _SHORT_CHAT), self.context_length)
+        plan = self.plan
+        least = capacity = min(max(plan.needed_tokens, _SHORT_CHAT), context_length)
         if self.provider.fixed_cache:
-            least = fixed_capacity(slots, least, self.context_length)
-            capacity = max(least, fixed_capacity(slots, plan.wanted_tokens, self.context_length))
+            least = fixed_capacity(state, least, context_length)
+            capacity = max(least, fixed_capacity(state, plan.wanted_tokens, context_length))
             while capacity > least and not self.memory.fits(self.memory.estimate(capacity, capacity // 2)):
-                capacity = fixed_capacity(slots, max(least, capacity // 2), capacity - 1)
+                capacity = fixed_capacity(state, max(least, capacity // 2), capacity - 1)
         estimate = self.memory.estimate(capacity, GENTLE_STEP)
         if plan.options.check_memory and not self.memory.fits(estimate):
             remedy = "Close other programs, or choose a smaller model or an int4 build."

@@ -8,12 +8,14 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import ArrayLike, NDArray
 
-from engine.core.errors import DeviceError
-from engine.core.request import PROVIDER_TITLES, Interrupt, Interrupted, LoadOptions, Plan
+from engine.core.errors import DeviceError, Interrupted
+from engine.core.load_options import PROVIDER_TITLES, LoadOptions
 from engine.core.storage import home
 from engine.families.graph import TensorSpec
 from engine.runtime.diagnosis import diagnosed
+from engine.runtime.interrupt import Interrupt
 from engine.runtime.machine import default_threads
+from engine.runtime.plan import Plan
 from engine.runtime.providers.base import Provider
 from engine.runtime.tensor_log import TensorLog
 from engine.sources.description import GraphFile, SessionSettings
@@ -25,6 +27,7 @@ class Session:
     def __init__(self, file: GraphFile, plan: Plan, provider: Provider, interrupt: Interrupt, log: TensorLog) -> None:
         self.file = file
         self.facts = plan.graphs[file.path]
+        self._inputs = {**self.facts.inputs, **self.facts.optional_inputs}
         self._on_gpu, self._interrupt, self._log = provider.is_gpu, interrupt, log
         options = _options(file.settings, plan.options)
         self.threads: int = options.intra_op_num_threads
@@ -45,10 +48,10 @@ class Session:
             raise error
 
     def has_input(self, role: str) -> bool:
-        return self.file.name(role) in self.facts.inputs
+        return self.file.name(role) in self._inputs
 
     def spec(self, role: str) -> TensorSpec:
-        return self.facts.inputs[self.file.name(role)]
+        return self._inputs[self.file.name(role)]
 
     def new_binding(self) -> Any:
         return self._session.io_binding()
@@ -68,9 +71,12 @@ class Session:
         """
         named = {self.file.name(role): value for role, value in by_role.items() if self.has_input(role)}
         # On the CPU a binding borrows these arrays' memory, so they are held here until the run has ended.
-        inputs = {name: np.asarray(value, self.facts.inputs[name].dtype, order="C") for name, value in named.items()}
+        inputs = {name: np.asarray(value, self._inputs[name].dtype, order="C") for name, value in named.items()}
         for name, array in inputs.items():
-            binding.bind_cpu_input(name, array)
+            if name in self.facts.optional_inputs:  # The quicker call knows only the required ones.
+                binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
+            else:
+                binding.bind_cpu_input(name, array)
         self._log.write(self.file.path.name, "inputs", inputs, **noted)
         self._interrupt.check()
         try:

@@ -1,25 +1,13 @@
 """Beam search by onnxruntime-genai's rules, with the groups of diverse beam search on top."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from engine.core.params import GeneratorParams
+from engine.core.recording import Hypothesis
 from engine.core.tokens import Logits
 from engine.sampling.cutoffs import best, log_total
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """`logprob` is the sum over its tokens, after the penalties, and includes that of `end_id`."""
-
-    token_ids: tuple[int, ...]
-    logprob: float
-    end_id: int | None = None
-
-    def score(self, prompt_length: int, length_penalty: float) -> float:
-        return float(self.logprob / (prompt_length + len(self.token_ids)) ** length_penalty)
 
 
 class BeamSearch:

@@ -4,8 +4,6 @@ No state is carried from one draw to the next, so with a fixed seed a changed se
 it changes the winner. Stored seeds depend on this hash: it must never change.
 """
 
-import secrets
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,11 +12,6 @@ from engine.sampling.distribution import Distribution
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _NO_TOKEN = 2**32
-
-
-def new_seed() -> int:
-    """A seed that onnxruntime-genai's 32-bit `random_seed` can hold too."""
-    return secrets.randbelow(2**31)
 
 
 def draw(distribution: Distribution, seed: int, position: int) -> int:

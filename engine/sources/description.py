@@ -10,7 +10,8 @@ from typing import Any
 
 from engine.core.errors import InputError
 from engine.core.params import GeneratorParams, with_model_layer
-from engine.families.registry import FAMILIES
+from engine.families.family import Family
+from engine.families.registry import family_of
 from engine.families.vision import VisionFamily
 
 
@@ -73,22 +74,29 @@ class ModelFolder:
             path for graph in self.graphs for path in sorted(graph.path.parent.glob(f"{escape(graph.path.name)}*"))
         ]
         digest = hashlib.sha256()
-        for path in filter(Path.is_file, [*files, self.tokenizer_folder / "tokenizer.json"]):
+        for path in filter(Path.is_file, [*files, self.tokenizer_file]):
             with path.open("rb") as file:
                 for offset in range(0, size := path.stat().st_size, max(size // 32, 1 << 16)):
                     file.seek(offset)
                     digest.update(file.read(1 << 16))
         return digest.hexdigest()[:16]
 
-    def family(self) -> VisionFamily | None:
-        return FAMILIES[self.model_type](self.path) if self.vision else None
+    @property
+    def tokenizer_file(self) -> Path:
+        return self.tokenizer_folder / "tokenizer.json"
+
+    def family(self) -> Family:
+        return family_of(self.model_type, self.path, self.vision is not None)
+
+    def vision_family(self) -> VisionFamily | None:
+        return family if isinstance(family := self.family(), VisionFamily) else None
 
     def under(self, params: GeneratorParams) -> GeneratorParams:
         """The params with this model's config as their second layer."""
         return with_model_layer(params, self.search, sees_images=self.vision is not None)
 
     def check_files(self) -> None:
-        for path in [*(graph.path for graph in self.graphs), self.tokenizer_folder / "tokenizer.json"]:
+        for path in [*(graph.path for graph in self.graphs), self.tokenizer_file]:
             require_file(path)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from engine.core.errors import InputError
 from engine.core.spelling import read_bool, squash, suggest
 from engine.core.textfiles import read_json_object
-from engine.families.registry import FAMILIES
+from engine.families.registry import VISION_TYPES
 from engine.sources.description import GraphFile, ModelFolder, SessionSettings, inside
 from engine.sources.fields import Fields, read_count, read_ids, read_name, read_search
 from engine.sources.session_options import read_session_options
@@ -59,10 +59,10 @@ def _refuse_unsupported(model: Fields, model_type: str, name: str) -> None:
         raise InputError(f"{name} is an NPU pipeline build, which cannot run here. Get its CPU or GPU build.")
     if model.raw("encoder"):
         raise InputError(f"{name} is an encoder-decoder model ({model_type}). Choose a decoder-only model.")
-    if (model.raw("vision") or model.raw("speech")) and model_type not in FAMILIES:
+    if (model.raw("vision") or model.raw("speech")) and model_type not in VISION_TYPES:
         raise InputError(
             f"{name} is of the multimodal family {model_type}, which is not supported. "
-            f"Choose a text model, or one of type {' or '.join(FAMILIES)}."
+            f"Choose a text model, or one of type {' or '.join(VISION_TYPES)}."
         )
 
 

@@ -35,6 +35,7 @@ def inspect_graph(path: Path) -> GraphFacts:
     widths = [_attributes(node).get("N") or constants[node.input[1]].dims[-1] for node in products]
     return GraphFacts(
         inputs=_specs(value for value in graph.input if value.name not in constants),
+        optional_inputs=_specs(value for value in graph.input if value.name in constants),
         outputs=_specs(graph.output),
         attention=tuple(
             Attention(_attributes(node), packed=not node.input[1], has_extras=any(node.input[_FIRST_EXTRA_INPUT:]))

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -18,6 +19,9 @@ from engine.core.events import Progress, Report
 from engine.core.storage import exclusive, require_space, write_whole
 from engine.core.textfiles import read_json_object
 from engine.sources.source import DOWNLOAD_NAME, LISTING_NAME, Source, models_folder
+
+# tqdm's own lock is a semaphore, which a worker that is killed would leave behind.
+tqdm.set_lock(threading.RLock())
 
 _LISTING_FORMAT = 1
 _TIMEOUT_SECONDS = 20

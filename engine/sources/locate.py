@@ -1,17 +1,14 @@
-"""From a folder or Hub id to a model that is ready on disk: choosing, downloading and converting as needed."""
+"""From a folder or Hub id to one model of it, and that model's files on disk."""
 
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.convert.checkpoint import INDEX_NAME, weight_files
-from engine.convert.folder import CONVERTER_VERSION, check_convertible, convert_folder, converted_size
-from engine.convert.target import Target
 from engine.core.errors import InputError
 from engine.core.events import Report
 from engine.core.params import GeneratorParams, with_model_layer
-from engine.core.storage import exclusive, user_path
+from engine.core.storage import user_path
 from engine.sources.catalogue import listed_variant
 from engine.sources.description import ModelFolder
 from engine.sources.fields import read_generation_config
@@ -96,18 +93,14 @@ def _is_graph_folder(path: Path) -> bool:
     return path.name == "onnx" and not (path / CONFIG_NAME).exists() and (path.parent / "config.json").exists()
 
 
-def prepare(found: Found, target: Target, report: Report) -> ModelFolder:
-    """`target` matters only where the model has to be converted."""
-    if found.variant.layout == "safetensors":
-        folder = read_genai_folder(_converted(found, target, report), found.name)
-    else:
-        folder = _describe(found, report)
-        graphs = [graph.path.relative_to(found.source.root).as_posix() for graph in folder.graphs]
-        weights = [name for graph in graphs for name in weights_beside(graph, found.source.files)]
-        tokenizer = folder.tokenizer_folder.relative_to(found.folder).as_posix()
-        side_files = found.present(*SIDE_FILES, *(join(tokenizer, name) for name in SIDE_FILES))
-        found.source.fetch(dict.fromkeys([*side_files, *weights]), report)
-    folder.check_files()
+def fetch_model(found: Found, report: Report) -> ModelFolder:
+    """For a model that is ONNX already."""
+    folder = _describe(found, report)
+    graphs = [graph.path.relative_to(found.source.root).as_posix() for graph in folder.graphs]
+    weights = [name for graph in graphs for name in weights_beside(graph, found.source.files)]
+    tokenizer = folder.tokenizer_folder.relative_to(found.folder).as_posix()
+    side_files = found.present(*SIDE_FILES, *(join(tokenizer, name) for name in SIDE_FILES))
+    found.source.fetch(dict.fromkeys([*side_files, *weights]), report)
     return folder
 
 
@@ -129,25 +122,3 @@ def _describe(found: Found, report: Report) -> ModelFolder:
         return read_genai_folder(found.folder, found.name)
     found.source.fetch(found.present("config.json", "generation_config.json"), report)
     return read_optimum_folder(found.folder, found.source.root / found.variant.path, found.name)
-
-
-def _converted(found: Found, target: Target, report: Report) -> Path:
-    siblings = [name for name in found.source.files if Path(name).parent == Path(found.variant.folder)]
-    inputs = sorted(name for name in siblings if name.endswith(".safetensors") or Path(name).name in SIDE_FILES)
-    place = re.sub(r"\W", "_", found.variant.folder)
-    key = (place, target.precision, target.provider, found.source.revision(inputs), f"v{CONVERTER_VERSION}")
-    out = found.source.store / "-".join(filter(None, key))
-    if not (out / CONFIG_NAME).is_file():
-        with exclusive(out):
-            if not (out / CONFIG_NAME).is_file():
-                fetch_and_convert(found, out, target, report)
-    return out
-
-
-def fetch_and_convert(found: Found, out: Path, target: Target, report: Report) -> None:
-    found.source.fetch(found.present("config.json", INDEX_NAME), report)
-    check_convertible(found.folder, join(found.source.name, found.variant.folder), target)
-    names = found.present(*SIDE_FILES, *weight_files(found.folder))
-    # Most checkpoints take two bytes for a parameter.
-    found.source.fetch(names, report, spare_bytes=converted_size(found.variant.size // 2, target))
-    convert_folder(found.folder, out, target, {"source": found.name, "revision": found.source.revision(names)}, report)

@@ -124,7 +124,7 @@ def _best_for(variants: Sequence[Variant], provider: str) -> Variant | None:
     # Builds of one model are named after their devices alone; other words mean different models.
     if layouts != {"genai"} or len({_model_words(variant) for variant in variants}) > 1:
         return None
-    for word in dict(_DEVICE_WORDS)[provider]:
+    for word in dict(_DEVICE_WORDS).get(provider, (provider, "gpu", "cpu")):
         if suited := [v for v in variants if word in _words(v) and not _NPU_WORDS & set(_words(v))]:
             return min(suited, key=lambda v: ("int4" not in v.path, "acc-level-4" not in v.path, v.size))
     return None

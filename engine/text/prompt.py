@@ -3,17 +3,19 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from engine.core.errors import InputError, PromptTooLongError
+from engine.core.messages import Message, Text
 from engine.core.params import GeneratorParams
 from engine.core.pictures import Picture
 from engine.core.recording import length_limit
-from engine.core.request import Message, Request
-from engine.families.vision import Tiling
-from engine.generation.features import image_key
+from engine.core.request import Request, Score
+from engine.core.tokens import Ids
+from engine.families.vision import Tiling, picture_key
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from engine.sources.description import ModelFolder
 from engine.text.template import load_template
@@ -36,10 +38,11 @@ class Prompt:
     def image_tokens(self) -> int:
         return sum(tiling.tokens for _, tiling in self.images)
 
-    def keys(self) -> NDArray[np.int64]:
+    @cached_property
+    def keys(self) -> Ids:
         """The ids, with a number in each picture row that tells its picture from others."""
         keys = self.ids.copy()
-        keys[keys < 0] = [image_key(*image) for image in self.images for _ in range(image[1].tokens)]
+        keys[keys < 0] = [picture_key(*image) for image in self.images for _ in range(image[1].tokens)]
         return keys
 
 
@@ -49,7 +52,7 @@ class PromptBuilder:
         self._tokenizer = tokenizer
         self._vocab_size = vocab_size
         self._context_length = context_length
-        self.family = folder.family()
+        self.family = folder.vision_family()
         self._template = load_template(folder.tokenizer_folder)
         self._takes_system_prompt = self._template is not None and self._template.takes_system_prompt()
 
@@ -68,10 +71,10 @@ class PromptBuilder:
             self.check_ids(np.maximum(prompt.ids, 0).tolist())
         if not len(prompt.ids):
             raise InputError("The prompt is empty. Type something for the model to go on from.")
-        room = limit - len(prompt.ids) - reply_length
-        if room < 1:
+        room, wants_room = limit - len(prompt.ids) - reply_length, not isinstance(request, Score)
+        if room < wants_room:
             raise PromptTooLongError(self._too_long(prompt, reply_length, limit))
-        if room < params.max_new_tokens:
+        if wants_room and room < params.max_new_tokens:
             note = f"The limit of {limit:,} tokens leaves room for {room:,} new ones, not {params.max_new_tokens:,}."
             prompt = replace(prompt, notes=(*prompt.notes, note))
         return prompt
@@ -88,6 +91,9 @@ class PromptBuilder:
         messages = request.messages
         if not messages:
             raise InputError("The chat is empty. Give at least one message.")
+        if others := [part for message in messages for part in message.parts if not isinstance(part, Text | Picture)]:
+            kind = type(others[0]).__name__
+            raise InputError(f"This chat holds a part of the kind {kind}, and only text and pictures can be sent.")
         if messages[-1].pictures and not self.family:
             raise InputError(
                 f"{self._folder.name} cannot see pictures. Use a vision model, such as {DEFAULT_VISION_MODEL}."
@@ -111,9 +117,10 @@ class PromptBuilder:
         notes = []
         if system and not raw:
             if self._takes_system_prompt or not turns:
-                turns = [Message("system", system), *turns]
+                turns = [Message.of("system", system), *turns]
             else:
-                turns = [replace(turns[0], text=f"{system}\n\n{turns[0].text}"), *turns[1:]]
+                first = Message.of(turns[0].role, f"{system}\n\n{turns[0].text}", turns[0].pictures)
+                turns = [first, *turns[1:]]
                 notes.append("This model has no system role, so the system prompt was put before the first message.")
 
         images: list[tuple[Picture, Tiling]] = []

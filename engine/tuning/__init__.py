@@ -1,1 +1,69 @@
-"""What-if, scores, sweeps, export and replay. None of it runs a model: what needs one asks the worker."""
+"""What-if, scores, sweeps, export and replay. What needs a model asks one through its handle."""
+
+from engine.generation.sequence import TokenSequence
+from engine.sampling.logprobs import score_token
+from engine.text.output import TextStream
+from engine.text.tokenizer import Tokenizer
+from engine.tuning.batching import batches, single
+from engine.tuning.checks import CHECKS, make_check
+from engine.tuning.exports import FORMATS, PROMPT_ALLOWANCE, Export, export
+from engine.tuning.kept import KeptLogits
+from engine.tuning.prompt_sets import read_prompts, tidy_prompts
+from engine.tuning.repeats import loops, repeated
+from engine.tuning.replay import Replay, params_from_json, read_replay, replay_text, scores_from_json, scores_to_json
+from engine.tuning.shipping import can_ship
+from engine.tuning.split import explain_split
+from engine.tuning.sweep import Cell, Sweep, read_axes, read_seeds
+from engine.tuning.sweep_file import read_sweep_file
+from engine.tuning.sweep_results import SCORES, Result, as_csv, as_json_lines, by_cell, score, show_score
+from engine.tuning.sweep_run import Pace, SweepRun, estimate_seconds, measure_pace
+from engine.tuning.whatif import Candidate, Choice, Prediction, choice_at, predict
+
+__all__ = [
+    "CHECKS",
+    "FORMATS",
+    "PROMPT_ALLOWANCE",
+    "SCORES",
+    "Candidate",
+    "Cell",
+    "Choice",
+    "Export",
+    "KeptLogits",
+    "Pace",
+    "Prediction",
+    "Replay",
+    "Result",
+    "Sweep",
+    "SweepRun",
+    "TextStream",
+    "TokenSequence",
+    "Tokenizer",
+    "as_csv",
+    "as_json_lines",
+    "batches",
+    "by_cell",
+    "can_ship",
+    "choice_at",
+    "estimate_seconds",
+    "explain_split",
+    "export",
+    "loops",
+    "make_check",
+    "measure_pace",
+    "params_from_json",
+    "predict",
+    "read_axes",
+    "read_prompts",
+    "read_replay",
+    "read_seeds",
+    "read_sweep_file",
+    "repeated",
+    "replay_text",
+    "score",
+    "score_token",
+    "scores_from_json",
+    "scores_to_json",
+    "show_score",
+    "single",
+    "tidy_prompts",
+]

@@ -7,40 +7,39 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from engine.core.arguments import make_request
 from engine.core.errors import InputError
 from engine.core.options import read_options
+from engine.core.origin import Origin
 from engine.core.params import GeneratorParams
 from engine.core.presets import Preset
-from engine.core.recording import Recording, TokenScore
-from engine.core.request import Request
+from engine.core.recording import TokenScore
+from engine.core.request import TOP_LOGPROBS, Generate, Recording
 from engine.core.textfiles import parse_json, read_text
-from engine.model import make_request
-from engine.worker.origin import Origin
 
 FORMAT = 1
-TOP_LOGPROBS = 5
 _KIND = "onnx-playground-replay"
 _MAX_BYTES = 500_000_000
 
 
 @dataclass(frozen=True)
 class Replay:
-    """`request` has the one row that made the reply, with its seed. `row` tells which of several beams it was."""
+    """`request` is for that one reply, with its seed. `row` tells which of several beams it was."""
 
     origin: Origin
-    request: Request
+    request: Generate
     text: str
     token_ids: tuple[int, ...]
     finish_reason: str
     scores: Mapping[int, TokenScore]
     row: int = 0
 
-    def request_again(self) -> Request:
+    def request_again(self) -> Generate:
         request = replace(self.request, recording=Recording(TOP_LOGPROBS))
         if self.finish_reason != "cancelled":
             return request
         drawn = len(self.token_ids) - len(request.reply_start) + request.already_drawn
-        return replace(request, rows=(request.rows[0].replace(max_new_tokens=max(1, drawn)),))
+        return replace(request, params=request.params.replace(max_new_tokens=max(1, drawn)))
 
 
 def replay_text(replay: Replay) -> str:
@@ -54,7 +53,7 @@ def replay_text(replay: Replay) -> str:
     content = {
         _KIND: FORMAT,
         "origin": asdict(origin),
-        "params": dict(request.rows[0].values),
+        "params": dict(request.params.values),
         "prompt": messages or request.input_ids,
         "raw": request.raw,
         "start_length": len(request.reply_start),
@@ -124,7 +123,7 @@ def scores_to_json(scores: Mapping[int, TokenScore]) -> list[Any]:
             at,
             score.token_id,
             round(score.logprob, 5),
-            [[rival, round(logprob, 5)] for rival, logprob in score.top_logprobs],
+            [[other, round(logprob, 5)] for other, logprob in score.top_logprobs],
         ]
         for at, score in sorted(dict(scores).items())
     ]
@@ -132,6 +131,6 @@ def scores_to_json(scores: Mapping[int, TokenScore]) -> list[Any]:
 
 def scores_from_json(stored: list[Any]) -> dict[int, TokenScore]:
     return {
-        int(at): TokenScore(int(at), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in rivals))
-        for at, token_id, logprob, rivals in stored
+        int(at): TokenScore(int(at), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in top))
+        for at, token_id, logprob, top in stored
     }

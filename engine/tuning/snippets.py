@@ -2,8 +2,9 @@
 
 import json
 
+from engine.core.messages import Message
 from engine.core.params import GeneratorParams
-from engine.core.request import Message, Request
+from engine.core.request import Request
 from engine.sources.description import ModelFolder
 from engine.text.prompt import PromptBuilder
 from engine.text.tokenizer import Tokenizer
@@ -70,9 +71,11 @@ for (ulong row = 0; row < {params.num_return_sequences}; row++)
 
 def _frame(params: GeneratorParams, folder: ModelFolder) -> tuple[str, str]:
     """The templated prompt before and after the user's message."""
-    tokenizer = Tokenizer(folder.tokenizer_folder / "tokenizer.json")
+    tokenizer = Tokenizer(folder.tokenizer_file)
     builder = PromptBuilder(folder, tokenizer, vocab_size=2**31, context_length=2**31)
-    prompt = builder.build(Request((params,), (Message("user", _SLOT),)), params.replace(max_length=0), 0)
+    prompt = builder.build(
+        Request(params=params, messages=(Message.of("user", _SLOT),)), params.replace(max_length=0), 0
+    )
     before, _, after = tokenizer.with_start(prompt.text).rpartition(_SLOT)
     return before, after
 

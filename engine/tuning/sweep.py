@@ -12,7 +12,7 @@ from engine.core.errors import InputError
 from engine.core.options import OPTIONS, find_option
 from engine.core.params import GeneratorParams, refuse_conflicts
 from engine.core.spelling import quote, read_int
-from engine.tuning.batches import single
+from engine.tuning.batching import single
 from engine.tuning.checks import Check
 
 MAX_SWEEP_REPLIES = 20_000

@@ -34,7 +34,7 @@ class Result:
         return loops(self.token_ids)
 
 
-class Score(NamedTuple):
+class Measure(NamedTuple):
     label: str
     form: str
     values: Callable[[Sequence[Result]], list[float]]
@@ -49,16 +49,16 @@ def _variety(results: Sequence[Result]) -> list[float]:
     return [len(one ^ other) / len(one | other) for one, other in couples]
 
 
-SCORES: Mapping[str, Score] = MappingProxyType(
+SCORES: Mapping[str, Measure] = MappingProxyType(
     {
-        "loop_rate": Score("Loop rate", ".0%", lambda results: [item.is_looping for item in results]),
-        "natural_endings": Score(
+        "loop_rate": Measure("Loop rate", ".0%", lambda results: [item.is_looping for item in results]),
+        "natural_endings": Measure(
             "Natural endings", ".0%", lambda results: [item.finish_reason in ("eos", "stop") for item in results]
         ),
-        "length": Score("Length", ".0f", lambda results: [len(item.token_ids) for item in results]),
-        "variety": Score("Variety across seeds", ".0%", _variety),
-        "mean_logprob": Score("Mean log-probability", ".2f", lambda results: [item.mean_logprob for item in results]),
-        "check": Score(
+        "length": Measure("Length", ".0f", lambda results: [len(item.token_ids) for item in results]),
+        "variety": Measure("Variety across seeds", ".0%", _variety),
+        "mean_logprob": Measure("Mean log-probability", ".2f", lambda results: [item.mean_logprob for item in results]),
+        "check": Measure(
             "Your check", ".0%", lambda results: [item.passed for item in results if item.passed is not None]
         ),
     }

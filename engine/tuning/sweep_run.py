@@ -1,24 +1,30 @@
-"""Runs a sweep through the model's queue, a batch at a time, so that others get their turns."""
+"""Runs a sweep, with enough of its replies in the scheduler's hands to keep the batch full."""
 
+import itertools
 import time
-from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from statistics import fmean
 
-from engine.core.errors import InputError
-from engine.core.events import Finished, Notice, Progress
+from engine.core.errors import EngineError, InputError, Interrupted
+from engine.core.events import Finished, Notice, Progress, Report, ignore_progress
+from engine.core.messages import Message
 from engine.core.params import GeneratorParams
-from engine.core.recording import Recording, TokenScore
-from engine.core.request import Message, Request
-from engine.tuning.batches import batches
+from engine.core.reply import Reply
+from engine.core.request import Generate, Recording
+from engine.generation.job import Job
+from engine.generation.seating import MAX_BATCH
+from engine.model import Model
+from engine.tuning.batching import batches
 from engine.tuning.sweep import Cell, Sweep
 from engine.tuning.sweep_results import Result
-from engine.worker.client import WorkerClient
-from engine.worker.job import Job
 
 # What each further row adds to a step, measured on the CPU.
 _COST_OF_A_ROW = 0.3
 _CHARACTERS_PER_TOKEN = 4
+_REPLIES_AHEAD = 2 * MAX_BATCH
+_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,15 +36,14 @@ class Pace:
     batches: bool
 
 
-def measure_pace(client: WorkerClient) -> Pace:
+def measure_pace(model: Model) -> Pace:
     params = GeneratorParams("precise", max_new_tokens=8, min_length=2**30, num_beams=1, num_return_sequences=1)
-    request = Request((params,), (Message("user", f"{time.time()} Count the days of the week."),), check_memory=False)
-    results = [event for event in client.submit(request) if isinstance(event, Finished)]
-    if not results or not results[0].tokens_per_second:
+    messages = (Message.of("user", f"{time.time()} Count the days of the week."),)
+    result = model.submit(Generate(params=params, messages=messages, check_memory=False)).result()[0].finished
+    if not result or not result.tokens_per_second:
         raise InputError("The model's speed could not be measured. Try again.")
-    [result] = results
     read = max(1, result.prompt_tokens - result.cached_tokens)
-    return Pace(result.first_token_seconds / read, 1 / result.tokens_per_second, result.provider != "dml")
+    return Pace(result.first_token_seconds / read, 1 / result.tokens_per_second, model.loaded.abilities.takes_batches)
 
 
 def estimate_seconds(sweep: Sweep, pace: Pace) -> float:
@@ -52,66 +57,94 @@ def estimate_seconds(sweep: Sweep, pace: Pace) -> float:
 
 
 class SweepRun:
-    """`run` blocks, while other threads read `results` and `progress` or call `cancel`."""
+    """`run` blocks, while other threads read `results` and `progress`."""
 
-    def __init__(self, client: WorkerClient, sweep: Sweep, check_memory: bool = True) -> None:
+    def __init__(self, model: Model, sweep: Sweep, check_memory: bool = True, owner: tuple[str, ...] = ()) -> None:
         self.sweep, self.results, self.notes = sweep, list[Result](), sweep.warnings()
-        self.waiting: Progress | None = None
-        self._client, self._model, self._check_memory = client, client.model, check_memory
-        self._job: Job | None = None
-        self._is_cancelled = False
+        self._model, self._check_memory, self._owner = model, check_memory, (*owner, "sweep")
+        self._open: dict[Job, tuple[int, Sequence[Cell]]] = {}
+        self._waiting: Progress | None = None
         self._began, self._in_hand = time.monotonic(), 0.0
 
     @property
     def progress(self) -> Progress:
         done, total = len(self.results) + self._in_hand, self.sweep.size
         left = (time.monotonic() - self._began) * (total - done) / done if done > total / 50 else 0
-        return self.waiting or Progress(phase="sweeping", done=int(done), total=total, detail=str(round(left)))
+        return self._waiting or Progress(phase="sweeping", done=len(self.results), total=total, detail=str(round(left)))
 
-    def cancel(self) -> None:
-        self._is_cancelled = True
-        if self._job:
-            self._client.cancel(self._job)
+    def run(self, report: Report = ignore_progress, is_cancelled: Callable[[], bool] = lambda: False) -> None:
+        """However it ends, `results` has what was done, in the sweep's own order."""
+        try:
+            for prompt, cells, rows in self._batches():
+                while sum(not reply.finished for job in self._open for reply in job.replies) >= _REPLIES_AHEAD:
+                    self._collect(report, is_cancelled)
+                self._submit(prompt, cells, rows)
+            while self._open:
+                self._collect(report, is_cancelled)
+        except Interrupted:
+            pass
+        finally:
+            for job in list(self._open):
+                job.cancel()
+                with suppress(EngineError):
+                    self._read(job)
+            places = {place: index for index, place in enumerate(itertools.product(self.sweep.seeds, self.sweep.cells))}
+            self.results = sorted(self.results, key=lambda result: (result.prompt, places[result.seed, result.cell]))
 
-    def run(self) -> None:
+    def _batches(self) -> Iterator[tuple[int, list[Cell], list[GeneratorParams]]]:
         # Seed by seed, since cells with one seed share their beginnings.
         places = [(cell, seed) for seed in self.sweep.seeds for cell in self.sweep.cells]
         rows = [self.sweep.params(cell).replace(random_seed=seed) for cell, seed in places]
-        for prompt in range(len(self.sweep.prompts)):
-            for batch in batches(rows):
-                if self._is_cancelled:
-                    return
-                self._require_same_model()
-                try:
-                    self._run_batch(prompt, [rows[index] for index in batch], [places[index][0] for index in batch])
-                except InputError as error:
-                    if (note := f"Prompt {prompt + 1} is left out: {error}") not in self.notes:
-                        self.notes.append(note)
+        for prompt, batch in itertools.product(range(len(self.sweep.prompts)), batches(rows)):
+            yield prompt, [places[index][0] for index in batch], [rows[index] for index in batch]
 
-    def _require_same_model(self) -> None:
-        now, then = self._client.model, self._model
-        if not now or not then or now.origin.fingerprint != then.origin.fingerprint:
-            raise InputError("The sweep ended because its model is no longer loaded. Open it, and run the sweep again.")
+    def _submit(self, prompt: int, cells: list[Cell], rows: list[GeneratorParams]) -> None:
+        request = Generate(
+            params=rows[0],
+            variants=tuple(rows[1:]),
+            messages=(Message.of("user", self.sweep.prompts[prompt]),),
+            recording=Recording(),
+            owner=self._owner,
+            check_memory=self._check_memory,
+        )
+        with self._leaving_out(prompt):
+            self._open[self._model.submit(request)] = (prompt, cells)
 
-    def _run_batch(self, prompt: int, rows: list[GeneratorParams], cells: list[Cell]) -> None:
-        messages, check = (Message("user", self.sweep.prompts[prompt]),), self.sweep.check
-        request = Request(tuple(rows), messages, recording=Recording(), check_memory=self._check_memory)
-        logprobs: dict[int, dict[int, float]] = defaultdict(dict)
-        job = self._job = self._client.submit(request, owner=self)
-        try:
-            if self._is_cancelled:
-                self._client.cancel(job)
-            for event in job:
-                self.waiting = event if isinstance(event, Progress) and event.phase != "reading" else None
-                if isinstance(event, TokenScore):
-                    logprobs[event.row][event.position] = event.logprob
-                elif isinstance(event, Notice):
-                    self.notes.append(event.text)
+    def _collect(self, report: Report, is_cancelled: Callable[[], bool]) -> None:
+        next(iter(self._open)).wait(_POLL_SECONDS)
+        for job in list(self._open):
+            self._read(job)
+        growing = [reply for job in self._open for reply in job.replies if not reply.finished]
+        self._in_hand = sum(len(reply.token_ids) / reply.params.max_new_tokens for reply in growing if reply.params)
+        waits = [reply.progress for reply in growing if reply.progress and reply.progress.phase != "reading"]
+        self._waiting = waits[0] if waits and len(waits) == len(growing) else None
+        report(self.progress)
+        if is_cancelled():
+            raise Interrupted
+
+    def _read(self, job: Job) -> None:
+        prompt, cells = self._open[job]
+        with self._leaving_out(prompt):
+            for event in job.poll():
+                if isinstance(event, Notice):
+                    self._note(event.text)
                 elif isinstance(event, Finished) and event.finish_reason != "cancelled":
-                    mean, passed = fmean(logprobs.pop(event.row).values()), check(event.text) if check else None
-                    ending = event.text, event.token_ids, event.finish_reason
-                    self.results.append(Result(cells[event.row], prompt, event.seed, *ending, mean, passed))
-                self._in_hand = sum(len(drawn) / rows[row].max_new_tokens for row, drawn in logprobs.items())
-        finally:
-            self._in_hand = 0
-            self._client.cancel(job)
+                    self._keep(prompt, cells[event.row], event, job.replies[event.row])
+        if job.is_read:
+            del self._open[job]
+
+    def _keep(self, prompt: int, cell: Cell, result: Finished, reply: Reply) -> None:
+        mean, check = fmean(score.logprob for score in reply.scores.values()), self.sweep.check
+        ending = result.text, result.token_ids, result.finish_reason
+        self.results.append(Result(cell, prompt, result.seed, *ending, mean, check(result.text) if check else None))
+
+    @contextmanager
+    def _leaving_out(self, prompt: int) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self._note(f"Prompt {prompt + 1} is left out: {error}")
+
+    def _note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)

@@ -1,1 +1,1 @@
-"""The process that holds the model, and the client that supervises it."""
+"""The process that holds a model, and the supervisor that replaces it when it fails."""

@@ -5,8 +5,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from engine.core.events import Delta, Started
-from engine.core.recording import Beams, TokenScore
+from engine.core.events import Delta
+from engine.core.recording import Beams, Ended, TokenScore
+from engine.worker.protocol import Answer
 
 # Waking the parent takes a core from the model, so quick tokens travel together.
 _TOKEN_BATCH_SECONDS = 0.08
@@ -15,19 +16,33 @@ _TOKEN_BATCH_SECONDS = 0.08
 class Outbox:
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
-        self._unsent: list[object] = []
+        self._unsent: list[Answer] = []
         self._changed = threading.Condition()
-        self._is_urgent = self._awaits_text = False
+        self._is_urgent = False
+        self._writing: set[str] = set()
         threading.Thread(target=self._deliver, daemon=True).start()
 
-    def send(self, message: object) -> None:
+    def send(self, *messages: Answer) -> None:
         with self._changed:
-            self._unsent.append(message)
-            is_first_text = self._awaits_text and isinstance(message, Delta)
-            self._awaits_text = isinstance(message, Started) or (self._awaits_text and not is_first_text)
-            self._is_urgent |= is_first_text or not isinstance(message, Delta | TokenScore | Beams)
-            if self._is_urgent or len(self._unsent) == 1:
+            was_empty = not self._unsent
+            self._unsent += messages
+            for message in messages:
+                self._is_urgent |= self._cannot_wait(message)
+            if self._is_urgent or was_empty:
                 self._changed.notify()
+
+    def _cannot_wait(self, message: Answer) -> bool:
+        """Anything but more tokens of a job that has sent its first."""
+        if not isinstance(message, tuple):
+            return True
+        job_id, event = message
+        if isinstance(event, Delta):
+            is_first = job_id not in self._writing
+            self._writing.add(job_id)
+            return is_first
+        if isinstance(event, Ended):
+            self._writing.discard(job_id)
+        return not isinstance(event, TokenScore | Beams)
 
     def _deliver(self) -> None:
         with suppress(OSError):

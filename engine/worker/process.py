@@ -1,24 +1,28 @@
 """The parent's handle on one worker process, with the watchdog."""
 
-import math
+import logging
 import multiprocessing
-import time
-from collections.abc import Callable
-from contextlib import suppress
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
-import psutil
-
-from engine.core.errors import DeviceError
-from engine.core.events import Delta, Progress
-from engine.core.recording import AnyEvent, Beams, TokenScore
-from engine.core.request import Interrupted, LoadOptions, Request
+from engine.core.errors import DeviceError, Interrupted
+from engine.core.events import Delta, Progress, Report
+from engine.core.recording import Beams, TokenScore
+from engine.runtime.plan import Plan
+from engine.worker.child import Child
 from engine.worker.lifetime import end_with_parent, take_along
-from engine.worker.protocol import Cancel, Command, Done, Failed
+from engine.worker.protocol import Answer, Call, Command, Done, Failed, Logged
 
-_POLL_SECONDS = 0.05
+POLL_SECONDS = 0.1
 STOP_GRACE_SECONDS = 1.5
 _EXIT_CODES = (
     (-9, "was killed, as happens when memory runs out"),
@@ -27,6 +31,7 @@ _EXIT_CODES = (
     (0xC0000005, "crashed with an access violation, often a driver's fault"),
     (0xC0000409, "aborted"),
 )
+_starting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -36,75 +41,124 @@ class Patience:
     loading: float = 900
     reading: float = 600
     token: float = 60
+    idle: float = 60
 
-    def after(self, last: object) -> float:
-        if isinstance(last, TokenScore | Beams) or (isinstance(last, Delta) and not last.replace):
+    def after(self, last: Answer | None) -> float:
+        """`last` is None where the worker was idle before it was given this work."""
+        event = last[1] if isinstance(last, tuple) else last
+        if event is None:
+            return self.idle
+        if isinstance(event, TokenScore | Beams) or (isinstance(event, Delta) and not event.replace):
             return self.token
-        is_loading = isinstance(last, Progress) and last.phase in ("loading", "compiling", "checking")
+        is_loading = isinstance(event, Progress) and event.phase in ("loading", "compiling", "checking")
         return self.loading if is_loading else self.reading
 
 
 class Worker:
+    """A thread writes to its pipe and another reads, so a process that has stopped can block neither of its callers."""
+
     def __init__(self, patience: Patience) -> None:
         context = multiprocessing.get_context("spawn")
         self._patience = patience
         self._pipe, their_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(their_end,), daemon=True, name="model-worker")
-        self._process.start()
+        with _starting, _sheltered_start():
+            self._process.start()
         take_along(self._process.sentinel)
         their_end.close()
         self.pid = self._process.pid
+        self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[list[Answer] | None] = queue.SimpleQueue()
+        self._last: Answer | None = None
+        self._silence = 0.0
+        for work in (self._write, self._read):
+            threading.Thread(target=work, daemon=True, name="worker-pipe").start()
 
     @property
     def alive(self) -> bool:
         return self._process.is_alive()
 
-    def memory(self) -> int:
-        with suppress(psutil.Error):
-            return int(psutil.Process(self.pid).memory_info().rss)
-        return 0
+    def send(self, command: Command) -> None:
+        self._commands.put(command)
 
-    def call(self, command: Command, on_event: Callable[[AnyEvent], None], cancelled: Callable[[], bool]) -> Any:
-        """Returns the command's result. A cancelled reply is asked to end; anything else, or a deaf one, is killed."""
-        kill_at, silence, last = math.inf, 0.0, None
+    def rest(self) -> None:
+        """Says that it has no work, so that its silence starts anew with the next."""
+        self._last, self._silence = None, 0.0
+
+    def receive(self, *, is_watched: bool = True) -> list[Answer]:
+        """What comes within a moment. Kills a worker that has been silent for too long, and raises if it is lost."""
         try:
-            self._pipe.send(command)
-            while True:
-                if kill_at == math.inf and cancelled():
-                    kill_at = time.monotonic() + (STOP_GRACE_SECONDS if isinstance(command, Request) else 0)
-                    self._pipe.send(Cancel())
-                if time.monotonic() >= kill_at:
-                    self.kill()
-                    raise Interrupted
-                if self._pipe.poll(_POLL_SECONDS):
-                    silence = 0
-                    for last in self._pipe.recv():
-                        if isinstance(last, Done):
-                            return last.result
-                        if isinstance(last, Failed):
-                            raise last.error
-                        on_event(last)
-                # Counted in polls and not by the clock, which runs on while a laptop sleeps. Downloads time themselves.
-                elif not isinstance(command, LoadOptions):
-                    silence += _POLL_SECONDS
-                    if silence > self._patience.after(last):
-                        self.kill()
-                        raise DeviceError(f"The model did not answer for {silence:.0f} seconds.")
-        except (EOFError, OSError):
+            answers = self._answers.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            # Counted in polls and not by the clock, which runs on while a laptop sleeps.
+            self._silence += POLL_SECONDS * is_watched
+            if self._silence > self._patience.after(self._last):
+                self.kill()
+                raise DeviceError(f"The model did not answer for {self._silence:.0f} seconds.") from None
+            return []
+        if answers is None:
             self._process.join(1)
             code = self._process.exitcode or 0
             self.kill()
-            raise DeviceError(
-                f"The model's process {dict(_EXIT_CODES).get(code, f'ended with code {code}')}."
-            ) from None
+            raise DeviceError(f"The model's process {dict(_EXIT_CODES).get(code, f'ended with code {code}')}.")
+        self._last, self._silence = answers[-1], 0.0
+        return answers
+
+    def call(self, command: Call | Plan, report: Report, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
+        """Returns the command's result. To cancel it is to kill the worker."""
+        # Its first answer may have to wait for its imports.
+        self._last = Progress(phase="loading")
+        self.send(command)
+        while not is_cancelled():
+            for answer in self.receive(is_watched=not isinstance(command, Call) or command.is_watched):
+                if isinstance(answer, Done):
+                    self.rest()
+                    return answer.result
+                if isinstance(answer, Failed):
+                    raise answer.error
+                if isinstance(answer, Progress):
+                    report(answer)
+        self.kill()
+        raise Interrupted
 
     def kill(self) -> None:
+        self._commands.put(None)
         self._process.kill()
         self._process.join(STOP_GRACE_SECONDS)
 
+    def _write(self) -> None:
+        with suppress(OSError):
+            while (command := self._commands.get()) is not None:
+                self._pipe.send(command)
+
+    def _read(self) -> None:
+        try:
+            with suppress(EOFError, OSError):
+                while True:
+                    answers = self._pipe.recv()
+                    for logged in (answer for answer in answers if isinstance(answer, Logged)):
+                        logging.getLogger(logged.name).log(logged.level, "%s", logged.text)
+                    self._answers.put(answers)
+        finally:
+            self._answers.put(None)
+
+
+@contextmanager
+def _sheltered_start() -> Iterator[None]:
+    """A worker started in here does not run the caller's main script again, and cannot be hit by Ctrl+C meanwhile."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    with ExitStack() as stack:
+        stack.callback(sys.modules.__setitem__, "__main__", main)
+        if sys.platform != "win32":
+            resource_tracker.ensure_running()  # Its own start would lift the mask again.
+            stack.callback(
+                signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            )
+        yield
+
 
 def _serve(pipe: "Connection[Any, Any]") -> None:
+    # Ctrl+C reaches the whole console, and it is the parent's to act on.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     end_with_parent()
-    from engine.worker.child import Child  # Only the worker loads onnxruntime.
-
     Child(pipe).serve()

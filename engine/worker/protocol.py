@@ -1,25 +1,29 @@
-"""What crosses the pipe. A command is answered in lists: any number of events, then one Done or Failed."""
+"""What crosses the pipe. The worker answers in lists, and each list is a state that its jobs can be resumed from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 from engine.core.errors import EngineError
-from engine.core.request import LoadOptions, Plan, Request
+from engine.core.events import Progress
+from engine.core.recording import AnyEvent
+from engine.generation.order import Order
+from engine.runtime.plan import Plan
 
 
-class Query(Enum):
-    RUNTIME_FACTS = auto()
-    PROBE_LOGITS = auto()
+@dataclass(frozen=True)
+class Call:
+    """Has the worker run a module's function, with a Report as its last argument. Answered by Done or Failed."""
 
-
-# LoadOptions are done with a Plan, a Plan with facts about the loaded model, and a Request with nothing.
-Command = LoadOptions | Plan | Request | Query
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    # Downloads time themselves, so the watchdog leaves them alone.
+    is_watched: bool = True
 
 
 @dataclass(frozen=True)
 class Cancel:
-    """Interrupts the running command, and has no answer of its own."""
+    job_id: str
 
 
 @dataclass(frozen=True)
@@ -29,4 +33,18 @@ class Done:
 
 @dataclass(frozen=True)
 class Failed:
+    """Of a Call or a Plan. At any other time it says that the worker can no longer be trusted."""
+
     error: EngineError
+
+
+@dataclass(frozen=True)
+class Logged:
+    name: str
+    level: int
+    text: str
+
+
+# A Plan is done with a Loaded. An Order is answered by its events, each beside the job's id.
+Command = Call | Plan | Order | Cancel
+Answer = Progress | Done | Failed | Logged | tuple[str, AnyEvent]

@@ -8,15 +8,20 @@ from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any
 
-from engine import GeneratorParams, InputError
-from engine.core.options import OPTIONS
-from engine.core.params import refuse_conflicts
-from engine.core.presets import Preset, known_preset, preset_files
-from engine.core.recording import Recording
-from engine.core.request import Request, require_at_most
-from engine.core.spelling import quote, suggest
-from engine.model import make_request
-from engine.worker.supervisor import LoadedModel
+from engine import GeneratorParams, InputError, Model
+from engine.core import (
+    OPTIONS,
+    Generate,
+    Preset,
+    Recording,
+    known_preset,
+    make_request,
+    preset_files,
+    quote,
+    refuse_conflicts,
+    require_at_most,
+    suggest,
+)
 from playground.api.errors import FieldError, UnknownModelError
 from playground.api.messages import MAX_CHARACTERS, read_messages
 
@@ -50,16 +55,13 @@ _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
 
 @dataclass(frozen=True)
 class Call:
-    """There are `choices` replies to each request."""
-
     is_chat: bool
-    requests: tuple[Request, ...]
-    choices: int
+    requests: tuple[Generate, ...]
     streams: bool
     streams_usage: bool
 
 
-def read_call(body: bytes, is_chat: bool, model: LoadedModel, usual: Preset) -> Call:
+def read_call(body: bytes, is_chat: bool, model: Model, usual: Preset) -> Call:
     try:
         given = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -77,24 +79,24 @@ def read_call(body: bytes, is_chat: bool, model: LoadedModel, usual: Preset) -> 
     with _about("messages" if is_chat else "prompt"):
         requests = [_chat_request(content, params, model)] if is_chat else _prompt_requests(content, params)
     settings: dict[str, Any] = {
+        "model": model.name,
         "recording": recording,
         "may_drop_turns": False,
         "check_memory": model.options.check_memory,
     }
-    choices = params.num_samples * params.num_return_sequences
-    return Call(is_chat, tuple(replace(request, **settings) for request in requests), choices, streams, streams_usage)
+    return Call(is_chat, tuple(replace(request, **settings) for request in requests), streams, streams_usage)
 
 
-def require_loaded(name: str, model: LoadedModel) -> None:
-    if name not in ("default", model.folder.name, model.options.model, PurePath(model.folder.name).name):
-        advice = f"Use {model.folder.name!r}, default, or a preset's name; or open that model on the page."
+def require_loaded(name: str, model: Model) -> None:
+    if name not in ("default", model.name, model.options.model, PurePath(model.name).name):
+        advice = f"Use {model.name!r}, default, or a preset's name; or open that model on the page."
         raise UnknownModelError("model", f"The model {quote(name)} is not loaded. {advice}")
 
 
-def _preset(fields: dict[str, Any], model: LoadedModel, usual: Preset) -> Preset:
+def _preset(fields: dict[str, Any], model: Model, usual: Preset) -> Preset:
     """A client that cannot send extra fields names the preset as its model."""
     name, preset = _take(fields, "model", str, "default"), _take(fields, "preset", str, "")
-    if not preset and name != model.folder.name and name in (*preset_files(), usual.name):
+    if not preset and name != model.name and name in (*preset_files(), usual.name):
         name, preset = "default", name
     require_loaded(name, model)
     with _about("preset"):
@@ -134,22 +136,22 @@ def _schema(response_format: object) -> object:
 def _recording(fields: dict[str, Any], is_chat: bool) -> Recording | None:
     wanted = _take(fields, "logprobs", bool, False) if is_chat else "logprobs" in fields
     name = "top_logprobs" if is_chat else "logprobs"
-    rivals = _take(fields, name, int, 0)
-    if not 0 <= rivals <= _MOST_TOP_LOGPROBS or (rivals and not wanted):
+    count = _take(fields, name, int, 0)
+    if not 0 <= count <= _MOST_TOP_LOGPROBS or (count and not wanted):
         raise FieldError(
             name, f"{name} must be from 0 to {_MOST_TOP_LOGPROBS}{', and needs logprobs: true' * is_chat}."
         )
-    return Recording(rivals) if wanted else None
+    return Recording(count) if wanted else None
 
 
-def _chat_request(content: object, params: GeneratorParams, model: LoadedModel) -> Request:
+def _chat_request(content: object, params: GeneratorParams, model: Model) -> Generate:
     messages = read_messages(content)
     if not model.folder.vision and any(message.pictures for message in messages):
-        raise InputError(f"{model.folder.name} cannot see pictures. Open a vision model on the page.")
-    return Request((params,), messages)
+        raise InputError(f"{model.name} cannot see pictures. Open a vision model on the page.")
+    return Generate(params=params, messages=messages)
 
 
-def _prompt_requests(content: object, params: GeneratorParams) -> list[Request]:
+def _prompt_requests(content: object, params: GeneratorParams) -> list[Generate]:
     is_several = isinstance(content, list) and bool(content) and isinstance(content[0], str | list)
     prompts: list[Any] = content if isinstance(content, list) and is_several else [content]
     if not all(

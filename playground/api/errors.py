@@ -6,8 +6,8 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from engine import InputError, NotEnoughMemoryError
-from engine.core.errors import PromptTooLongError, QueueFullError
+from engine import EngineError, InputError, NotEnoughMemoryError
+from engine.core import ModelGoneError, PromptTooLongError
 
 
 class FieldError(InputError):
@@ -20,13 +20,23 @@ class UnknownModelError(FieldError):
     """The request names a model that is not the loaded one."""
 
 
+class QueueFullError(InputError):
+    """Too many requests are waiting for the model."""
+
+
 class NoModelError(InputError):
     """There is no model to answer just now."""
+
+
+class StoppedError(EngineError):
+    """Someone stopped the call on the page. Its status is one that clients do not retry."""
 
 
 _KINDS = (
     (UnknownModelError, 404, "model_not_found"),
     (NoModelError, 503, "model_not_loaded"),
+    (ModelGoneError, 503, "model_not_loaded"),
+    (StoppedError, 410, "stopped"),
     (QueueFullError, 429, "queue_full"),
     (PromptTooLongError, 400, "context_length_exceeded"),
     (NotEnoughMemoryError, 400, "not_enough_memory"),

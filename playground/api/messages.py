@@ -5,9 +5,7 @@ import re
 from typing import Any
 
 from engine import InputError
-from engine.core.pictures import Picture, open_picture
-from engine.core.request import Message, require_at_most
-from engine.core.spelling import quote
+from engine.core import Message, Picture, open_picture, quote, require_at_most
 
 MAX_MESSAGES = 4000
 MAX_PICTURES = 64
@@ -23,7 +21,7 @@ def read_messages(given: object) -> tuple[Message, ...]:
     require_at_most(sum(len(urls) for _, urls in parts), MAX_PICTURES, "pictures")
     require_at_most(sum(len(text) for text, _ in parts), MAX_CHARACTERS, "characters")
     return tuple(
-        Message(message["role"].replace("developer", "system"), text, tuple(map(_picture, urls)))
+        Message.of(message["role"].replace("developer", "system"), text, map(_picture, urls))
         for message, (text, urls) in zip(given, parts, strict=True)
     )
 

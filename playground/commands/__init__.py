@@ -1,1 +1,1 @@
-"""A file for each command. Each has `add_arguments` and `run`, and imports what is heavy only in `run`."""
+"""A file for each command. Each has `add_arguments` and `run`, and only `serve` ever imports Gradio."""

@@ -2,8 +2,8 @@
 
 import argparse
 
-from engine.convert.target import PRECISIONS, Target
-from engine.core.storage import user_path
+from engine.core import PRECISIONS, user_path
+from engine.model import convert_to
 from playground.commands import shared
 
 
@@ -15,15 +15,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from engine.convert.folder import require_vacant
-    from engine.sources.locate import fetch_and_convert, find_model
-
-    target = Target(arguments.precision, "cpu" if arguments.provider == "auto" else arguments.provider)
-    out = user_path(arguments.out).resolve()
-    require_vacant(out)
-    line = shared.ProgressLine()
+    out, line = user_path(arguments.out).resolve(), shared.ProgressLine()
     try:
-        fetch_and_convert(find_model(arguments.source, target.provider, only_safetensors=True), out, target, line)
+        convert_to(arguments.source, out, arguments.precision, arguments.provider.replace("auto", "cpu"), line)
     finally:
         line.clear()
     print(out)

@@ -4,9 +4,9 @@ import argparse
 from contextlib import suppress
 
 from engine import EngineError
-from engine.sources.catalogue import DEFAULT_MODEL
-from engine.worker.client import WorkerClient
+from engine.sources import DEFAULT_MODEL
 from playground.commands import shared
+from playground.host import Host
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,12 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from engine.doctor import doctor_report
-
-    with WorkerClient() as client:
+    with Host() as host:
         if arguments.model is not None or arguments.compare or arguments.provider:
             with suppress(EngineError):  # The report comes first, and includes it.
-                shared.ProgressLine().follow(client.open(shared.read_load_options(arguments, DEFAULT_MODEL)))
-        print(doctor_report(client, compare=arguments.compare))
-        if client.opening and client.opening.error:
-            raise client.opening.error
+                shared.ProgressLine().follow(host.open(shared.read_load_options(arguments, DEFAULT_MODEL)))
+        print(host.doctor_report(compare=arguments.compare))
+        if host.opening and host.opening.error:
+            raise host.opening.error

@@ -3,7 +3,8 @@
 import argparse
 
 from engine import InputError
-from engine.tuning.export import FORMATS, PROMPT_ALLOWANCE, export
+from engine.model import folder_of
+from engine.tuning import FORMATS, PROMPT_ALLOWANCE, export
 from playground.commands import shared
 
 
@@ -20,13 +21,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.prompt_tokens < 1:
         raise InputError(f"--prompt-tokens is {arguments.prompt_tokens}. Give the length of your longest prompt.")
     if arguments.to != "preset":
-        from engine.convert.target import Target
-        from engine.sources.locate import find_model, prepare
-
         if arguments.model is None:
             raise InputError(f"An export to {arguments.to} is for one model. Name it with --model.")
         line = shared.ProgressLine()
-        folder = prepare(find_model(arguments.model, "cpu"), Target(), line)
+        folder = folder_of(arguments.model, line)
         line.clear()
         shared.print_notes(folder.notes)
     result = export(arguments.to, folder.under(params) if folder else params, folder, arguments.prompt_tokens)

@@ -7,13 +7,19 @@ from dataclasses import fields, replace
 from typing import Any
 
 from engine import Delta, Finished, InputError, Notice, Progress, Started
-from engine.core.recording import Recording, TokenScore
-from engine.core.storage import user_path, write_whole
-from engine.core.textfiles import MAX_CONFIG_BYTES, decode_text, parse_json, read_text
-from engine.model import Prompt, make_request
-from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
-from engine.tuning.batches import single
-from engine.tuning.replay import TOP_LOGPROBS, Replay, replay_text
+from engine.core import (
+    MAX_CONFIG_BYTES,
+    TOP_LOGPROBS,
+    Recording,
+    decode_text,
+    make_request,
+    parse_json,
+    read_text,
+    user_path,
+    write_whole,
+)
+from engine.sources import DEFAULT_MODEL, DEFAULT_VISION_MODEL
+from engine.tuning import Replay, replay_text, single
 from playground.commands import shared
 from playground.wording import count, describe_ending
 
@@ -38,10 +44,9 @@ def run(arguments: argparse.Namespace) -> None:
     request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors)
     line = shared.ProgressLine()
     request = replace(request, recording=Recording(TOP_LOGPROBS)) if arguments.save_replay else request
-    with shared.opened(options) as (client, _):
-        scores = {}
-        results, streamed, streams = [], "", not arguments.json
-        for event in client.submit(request):
+    with shared.opened(options) as model:
+        job, streamed, streams = model.submit(request), "", not arguments.json
+        for event in job:
             if isinstance(event, Progress) and not streamed:
                 line(event)
                 continue
@@ -53,18 +58,13 @@ def run(arguments: argparse.Namespace) -> None:
             elif isinstance(event, Notice):
                 shared.print_notes([event.text])
             elif isinstance(event, Delta) and streams and event.row == 0:
-                streams = not event.replace
                 print(event.text, end="", flush=True)
                 streamed += event.text
-            elif isinstance(event, Finished):
-                results.append(event)
-            elif isinstance(event, TokenScore) and event.row == 0:
-                scores[event.position] = event
-    results.sort(key=lambda result: result.row)
-    if arguments.save_replay and client.model:
-        result = results[0]
-        made_by = replace(request, rows=(single(result.params).replace(random_seed=result.seed),))
-        replay = Replay(client.model.origin, made_by, result.text, result.token_ids, result.finish_reason, scores)
+    results = [reply.finished for reply in job.replies if reply.finished]
+    if arguments.save_replay:
+        reply, result = job.replies[0], results[0]
+        made_by = replace(request, params=single(result.params).replace(random_seed=result.seed))
+        replay = Replay(reply.origin, made_by, result.text, result.token_ids, result.finish_reason, reply.scores)
         write_whole(arguments.save_replay, replay_text(replay))
     if arguments.json:
         first, *others = map(_as_json, results)
@@ -74,7 +74,7 @@ def run(arguments: argparse.Namespace) -> None:
         _print_rest(result, "" if result.row else streamed)
 
 
-def _read_prompt(arguments: argparse.Namespace) -> Prompt:
+def _read_prompt(arguments: argparse.Namespace) -> str | list[int]:
     if arguments.input_ids is not None:
         if arguments.prompt is not None:
             raise InputError("Both PROMPT and --input-ids were given. Leave one out.")
@@ -99,7 +99,7 @@ def _as_json(result: Finished) -> dict[str, Any]:
 
 
 def _print_rest(result: Finished, streamed: str) -> None:
-    rest = result.text.removeprefix(streamed) if result.text.startswith(streamed) else f"\n{result.text}"
+    rest = result.text.removeprefix(streamed)
     print("\n" * bool(result.row) + rest, flush=True)
     print(
         f"[{count(len(result.token_ids), 'token')}, {result.tokens_per_second:.1f} tokens/s, first after "

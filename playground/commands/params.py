@@ -3,6 +3,7 @@
 import argparse
 import json
 
+from engine.sources import find_model, params_for
 from playground.commands import shared
 
 
@@ -15,8 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     params = shared.read_params(arguments)
     if arguments.model is not None:
-        from engine.sources.locate import find_model, params_for
-
         line = shared.ProgressLine()
         params, notes = params_for(find_model(arguments.model, "cpu"), params, line)
         line.clear()

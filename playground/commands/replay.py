@@ -5,15 +5,9 @@ import math
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from engine import EngineError, Finished, InputError
-from engine.core.recording import TokenScore
-from engine.core.request import LoadOptions
-from engine.core.storage import user_path
-from engine.core.tokens import common_length
-from engine.text.tokenizer import Tokenizer
-from engine.tuning.replay import read_replay
-from engine.tuning.split import explain_split
-from engine.worker.origin import Origin
+from engine import EngineError, InputError
+from engine.core import LoadOptions, Origin, Reply, TokenScore, common_length, user_path
+from engine.tuning import Tokenizer, explain_split, read_replay
 from playground.commands import shared
 
 
@@ -30,22 +24,18 @@ def run(arguments: argparse.Namespace) -> None:
     options = shared.with_load_flags(
         arguments, LoadOptions(model_name, then.provider, precision=then.precision, fallback=False)
     )
-    with shared.opened(options) as (client, model):
-        events = list(client.submit(replace(replay.request_again(), check_memory=options.check_memory)))
+    with shared.opened(options) as model:
+        replies = model.submit(replace(replay.request_again(), check_memory=options.check_memory)).result()
     now = asdict(model.origin)
     changed = [name for name, value in asdict(then).items() if value != now[name] and name not in ("source", "model")]
     shared.print_notes(f"{name} was {asdict(then)[name]!r}, and is {now[name]!r}." for name in changed)
-    result = next((event for event in events if isinstance(event, Finished) and event.row == replay.row), None)
-    token_ids = result.token_ids if result else ()
+    reply = next((reply for reply in replies if reply.row == replay.row), Reply())
+    token_ids, scores, tokenizer = reply.token_ids, reply.scores, model.tokenizer
     if (token_ids[: len(replay.token_ids)] if replay.finish_reason == "cancelled" else token_ids) == replay.token_ids:
         print("same")
         return
-    at, tokenizer = (
-        common_length(replay.token_ids, token_ids),
-        Tokenizer(model.folder.tokenizer_folder / "tokenizer.json"),
-    )
+    at = common_length(replay.token_ids, token_ids)
     print(f"differs at token {at + 1}, after {tokenizer.decode(token_ids[:at])[-60:]!r}")
-    scores = {event.position: event for event in events if isinstance(event, TokenScore) and event.row == replay.row}
     for label, score in (("file", replay.scores.get(at)), ("now ", scores.get(at))):
         print(f"  {label}: {_describe(score, tokenizer) if score else 'no token'}")
     if at in scores and at in replay.scores:
@@ -69,4 +59,4 @@ def _describe(score: TokenScore, tokenizer: Tokenizer) -> str:
     def chance(token_id: int, logprob: float) -> str:
         return f"{tokenizer.piece(token_id)!r} {math.exp(min(logprob, 0)):.1%}"
 
-    return f"{chance(score.token_id, score.logprob)}, of {', '.join(chance(*rival) for rival in score.top_logprobs)}"
+    return f"{chance(score.token_id, score.logprob)}, of {', '.join(chance(*other) for other in score.top_logprobs)}"

@@ -6,10 +6,12 @@ import os
 import socket
 
 from engine import InputError
-from engine.core.presets import load_preset
-from engine.sources.catalogue import DEFAULT_MODEL
-from engine.worker.client import WorkerClient
+from engine.core import load_preset
+from engine.sources import DEFAULT_MODEL, parse_source
 from playground.commands import shared
+from playground.host import Host
+from playground.interrupts import ending_at_once
+from playground.state.recents import recent_models, remember
 
 DEFAULT_PORT = 7860
 _PORTS_TO_TRY = 100
@@ -29,9 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from engine.sources.locate import parse_source
-    from playground.guard import Access, is_loopback
-    from playground.state.recents import recent_models, remember
+    with ending_at_once():
+        from playground.guard import Access, is_loopback
 
     access = Access(arguments.host.strip("[]"), arguments.password or os.environ.get(_PASSWORD_VARIABLE, ""))
     if not is_loopback(access.host) and not access.password.strip():
@@ -43,13 +44,14 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.model is not None:
         parse_source(arguments.model)
     options = shared.read_load_options(arguments, next(iter(recent_models()), DEFAULT_MODEL))
-    with listen(access.host, arguments.port) as listener, WorkerClient(on_opened=remember) as client:
-        client.open(options)
+    with listen(access.host, arguments.port) as listener, Host(on_opened=remember) as host:
+        host.open(options)
         # Gradio takes seconds to import, and the model loads meanwhile.
-        from playground.server import serve
-        from playground.state.backend import Backend
+        with ending_at_once():
+            from playground.server import serve
+            from playground.state.backend import Backend
 
-        serve(Backend(client, preset), access, listener, open_browser=not arguments.no_browser)
+        serve(Backend(host, preset), access, listener, open_browser=not arguments.no_browser)
 
 
 def listen(host: str, port: int | None) -> socket.socket:

@@ -8,14 +8,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from engine import GeneratorParams, InputError, Progress
-from engine.core.options import find_option
-from engine.core.presets import DEFAULT_PRESET
-from engine.core.request import PROVIDERS, LoadOptions
-from engine.core.spelling import read_bytes
-from engine.worker.client import WorkerClient
-from engine.worker.job import Opening
-from engine.worker.supervisor import LoadedModel
+from engine import GeneratorParams, InputError, Model, Progress
+from engine.core import DEFAULT_PRESET, PROVIDERS, LoadOptions, find_option, read_bytes
+from playground.host import Host, Opening
 from playground.wording import describe_progress
 
 
@@ -81,12 +76,11 @@ def read_params(arguments: argparse.Namespace) -> GeneratorParams:
 
 
 @contextmanager
-def opened(options: LoadOptions) -> Iterator[tuple[WorkerClient, LoadedModel]]:
-    with WorkerClient() as client:
-        ProgressLine().follow(client.open(options))
-        assert client.model
-        print_notes(client.model.folder.notes)
-        yield client, client.model
+def opened(options: LoadOptions) -> Iterator[Model]:
+    with Host() as host:
+        ProgressLine().follow(host.open(options))
+        print_notes(host.current().notes)
+        yield host.current()
 
 
 def print_notes(notes: Iterable[str]) -> None:
@@ -122,7 +116,8 @@ class ProgressLine:
     def follow(self, opening: Opening) -> None:
         """Until the model is open; raises if it is not."""
         while not opening.ended.wait(0.1):
-            self(opening.progress)
+            if opening.progress:
+                self(opening.progress)
         self.clear()
         print_notes(opening.notices)
         if opening.error:

@@ -2,15 +2,23 @@
 
 import argparse
 import json
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from engine import InputError
-from engine.core.storage import user_path, write_whole
-from engine.sources.catalogue import DEFAULT_MODEL
-from engine.tuning.sweep_file import read_sweep_file
-from engine.tuning.sweep_results import SCORES, as_csv, as_json_lines, by_cell, score, show_score
-from engine.tuning.sweep_run import SweepRun, estimate_seconds, measure_pace
+from engine.core import user_path, write_whole
+from engine.sources import DEFAULT_MODEL
+from engine.tuning import (
+    SCORES,
+    SweepRun,
+    as_csv,
+    as_json_lines,
+    by_cell,
+    estimate_seconds,
+    measure_pace,
+    read_sweep_file,
+    score,
+    show_score,
+)
 from playground.commands import shared
 from playground.wording import describe_estimate
 
@@ -32,18 +40,13 @@ def run(arguments: argparse.Namespace) -> None:
             raise InputError(f"{out} exists already. Name a new file, or remove that one first.")
     given, line = read_sweep_file(arguments.file), shared.ProgressLine()
     options = shared.read_load_options(arguments, given.model or DEFAULT_MODEL)
-    with shared.opened(options) as (client, model), ThreadPoolExecutor(1) as pool:
+    with shared.opened(options) as model:
         sweep = replace(given.sweep, base=model.folder.under(given.sweep.base))
-        shared.print_notes([describe_estimate(sweep.size, estimate_seconds(sweep, measure_pace(client)))])
-        sweeping = SweepRun(client, sweep, options.check_memory)
-        running = pool.submit(sweeping.run)
+        shared.print_notes([describe_estimate(sweep.size, estimate_seconds(sweep, measure_pace(model)))])
+        sweeping = SweepRun(model, sweep, options.check_memory)
         try:
-            while wait([running], 0.2).not_done:
-                line(sweeping.progress)
-            running.result()
+            sweeping.run(line)
         finally:  # Ctrl+C keeps what is done.
-            sweeping.cancel()
-            wait([running])
             line.clear()
             shared.print_notes(sweeping.notes)
             _print_cells(sweeping)

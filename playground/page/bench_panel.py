@@ -5,11 +5,11 @@ from typing import Any
 
 import gradio as gr
 
-from engine import InputError, Progress
+from engine import EngineError, InputError, Progress
+from engine.core import Reply
+from playground.conversation import Turn
 from playground.page.wiring import Action, Draft, Updates, Wiring, picture_box, view
 from playground.state.bench import Bench
-from playground.state.conversation import Turn
-from playground.state.reply import Reply
 from playground.state.visits import Visit
 from playground.views.bench import invitation, reply_panel, verdict, version_list
 from playground.views.chart import beam_table, candidate_chart, outline
@@ -93,7 +93,7 @@ class BenchPanel:
         with visit.chat.lock:
             try:
                 action(visit.bench)
-            except InputError as error:
+            except EngineError as error:
                 message = notice(str(error), "error")
         return self._view(visit) | {self._message: message}
 

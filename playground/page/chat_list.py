@@ -3,8 +3,8 @@
 import gradio as gr
 
 from engine import EngineError
+from playground.conversation import Conversation
 from playground.page.wiring import Action, Wiring, view
-from playground.state.conversation import Conversation
 from playground.state.visits import Visit
 from playground.views.chats import chat_list
 from playground.views.parts import notice

@@ -6,12 +6,10 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError, GeneratorParams, InputError
-from engine.convert.target import PRECISIONS
-from engine.core.request import PROVIDERS
+from engine.core import PRECISIONS, PROVIDERS, Reply
 from playground.page.sweep_panel import SweepPanel
 from playground.page.wiring import Draft, Updates, Wiring, picture_box, view
 from playground.state.comparison import Side, read_changes
-from playground.state.reply import Reply
 from playground.state.visits import Visit
 from playground.views.compare import side_by_side
 from playground.views.parts import notice, slot
@@ -89,7 +87,7 @@ class CompareTab:
     def _side(
         self, visit: Visit, preset: str, changes: str | None, source: str | None, precision: str, provider: str
     ) -> Side:
-        if (model := self._backend.client.model) is None:
+        if (model := self._backend.host.model) is None:
             raise InputError("No model is loaded. Open one on the Models tab first.")
         settings = visit.settings
         params = settings.params if preset == _MINE else GeneratorParams(settings.preset_named(preset))

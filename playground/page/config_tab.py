@@ -8,9 +8,8 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError
-from engine.core.options import OPTIONS
-from engine.tuning.export import FORMATS, PROMPT_ALLOWANCE, Export, export
-from engine.tuning.shipping import can_ship
+from engine.core import OPTIONS
+from engine.tuning import FORMATS, PROMPT_ALLOWANCE, Export, can_ship, export
 from playground.api.samples import client_sample, curl_sample
 from playground.page.bench_panel import BenchPanel
 from playground.page.controls import Control
@@ -26,7 +25,7 @@ _OPEN_GROUP = "Sampling"
 
 class ConfigTab:
     def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
-        self._client, self._visits = wiring.client, wiring.visits
+        self._host, self._visits = wiring.host, wiring.visits
         self._controls: dict[str, Control] = {}
         self._notes: dict[str, gr.HTML] = {}
         with gr.Row(elem_id="config"):
@@ -86,7 +85,7 @@ class ConfigTab:
                         self._notes[name] = view(f"{name}-note")
 
     def _annotations(self, visit: Visit, message: str = "") -> Updates:
-        params, refusals, model = visit.settings.params, visit.settings.refusals, self._client.model
+        params, refusals, model = visit.settings.params, visit.settings.refusals, self._host.model
         provider = model.plan.provider if model else "cpu"
         notes = {
             note: option_note(params, name, refusals.get(name, ""), provider) for name, note in self._notes.items()
@@ -143,7 +142,7 @@ class ConfigTab:
         return self._attempt(tab, lambda _: None)
 
     def _export(self, tab: str, request: gr.Request) -> str:
-        visit, model = self._visits[tab], self._client.model
+        visit, model = self._visits[tab], self._host.model
         params, turn = visit.settings.params, visit.bench.turn
         prompt_tokens = max(PROMPT_ALLOWANCE, turn.reply.started.prompt_tokens if turn and turn.reply.started else 0)
         pages: dict[str, Export | str] = {}

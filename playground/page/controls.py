@@ -6,8 +6,7 @@ from typing import Any
 
 import gradio as gr
 
-from engine.core.options.option import Option
-from engine.core.options.values import Biases
+from engine.core import Biases, Option
 
 _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\t", "\\t"), ("\r", "\\r"))
 

@@ -4,14 +4,13 @@ from functools import partial
 
 import gradio as gr
 
-from engine.core.storage import home
-from engine.doctor import doctor_report
+from engine.core import home
 from playground.page.wiring import Wiring
 
 
 class DoctorPanel:
     def __init__(self, wiring: Wiring) -> None:
-        self._client, self._visits = wiring.client, wiring.visits
+        self._host, self._visits = wiring.host, wiring.visits
         with gr.Accordion("Doctor", open=False, elem_classes="pg-group"):
             with gr.Row(elem_classes="pg-toolbar"):
                 report = gr.Button("Make a report", scale=0, min_width=150)
@@ -34,7 +33,7 @@ class DoctorPanel:
         wiring.on([wiring.epoch], lambda tab: bool(self._visits[tab].settings.tensor_log), outputs=[log])
 
     def _report(self, compare: bool, tab: str) -> str:
-        return doctor_report(self._client, compare=compare)
+        return self._host.doctor_report(compare=compare)
 
     def _switch_log(self, tab: str, is_on: bool) -> None:
         self._visits[tab].settings.tensor_log = home() / "logs" / "tensors.jsonl" if is_on else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import gradio as gr
 
-from engine.worker.client import WorkerClient
+from playground.host import Host, Opening
 from playground.page.chat_tab import ChatTab
 from playground.page.compare_tab import CompareTab
 from playground.page.config_tab import ConfigTab
@@ -18,6 +18,7 @@ from playground.state.backend import Backend
 from playground.state.visits import Visit, Visits
 from playground.views.parts import slot
 from playground.views.status import opening_banner, status_line
+from playground.views.tasks import task_list
 
 _STATIC = Path(__file__).parent.parent / "static"
 _TABS = (("Chat", ChatTab), ("Config", ConfigTab), ("Compare", CompareTab), ("Models", ModelsTab))
@@ -36,14 +37,16 @@ def page_style() -> dict[str, Any]:
 
 
 def build_page(backend: Backend, visits: Visits, live: LiveViews) -> gr.Blocks:
-    client = backend.client
-    live.add("status", partial(_status, client))
-    live.add("banner", lambda visit: opening_banner(client.opening, client.model is not None))
+    host = backend.host
+    live.add("status", partial(_status, host))
+    live.add("tasks", partial(_tasks, host))
+    live.add("banner", lambda visit: opening_banner(host.opening, host.model is not None))
     page: gr.Blocks = gr.Blocks(title="ONNX Playground", analytics_enabled=False, fill_width=True)
     with page:
         wiring = Wiring(backend, visits, live)
-        view("status", slot("status", status_line(None, 0, None)))
+        view("status", slot("status", status_line(None, None)))
         view("banner", slot("banner", ""), optional=True)
+        view("tasks", slot("tasks", ""))
         with gr.Tabs() as tabs:
             for title, build in _TABS:
                 with gr.Tab(title, id=title) as tab:
@@ -51,34 +54,46 @@ def build_page(backend: Backend, visits: Visits, live: LiveViews) -> gr.Blocks:
 
         def act(tab: str, event: gr.EventData) -> Any:
             action = Action.of(event)
-            _steer_opening(client, action)
-            leads_to_models = action.name == "show-models" or (action.name == "cancel-opening" and not client.model)
+            _steer_opening(host, action)
+            leads_to_models = action.name == "show-models" or (action.name == "cancel-opening" and not host.model)
             return gr.Tabs(selected="Models") if leads_to_models else gr.skip()
 
         wiring.on([wiring.actions(*_ACTIONS)], act, outputs=[tabs])
+
+        def stop(tab: str, event: gr.EventData) -> None:
+            for task_id in Action.of(event).subject.split():
+                host.runner.cancel(task_id)
+
+        wiring.on([wiring.actions("stop-task")], stop, trigger_mode="multiple")
         wiring.place_listeners()
     # No event here uses Gradio's queue, which would still wake a thousand times a second, on the model's cores.
     page._queue.sleep_when_free = page._queue.progress_update_sleep_when_free = 1
     return page
 
 
-def _status(client: WorkerClient, visit: Visit) -> str:
-    worker, last = client.worker, visit.chat.conversation.last
-    return status_line(client.model, worker.memory() if worker else 0, last.reply if last else None)
+def _status(host: Host, visit: Visit) -> str:
+    last = visit.chat.conversation.last
+    return status_line(host.model, last.reply if last else None)
 
 
-def _steer_opening(client: WorkerClient, action: Action) -> None:
-    opening = client.opening
+def _tasks(host: Host, visit: Visit) -> str:
+    """All but an opening, which has the banner, and what this tab's chat or bench is writing, which has its Stop."""
+    own = visit.chat.replying, *visit.bench.tasks
+    return task_list([task for task in host.runner.running() if not isinstance(task, Opening) and task not in own])
+
+
+def _steer_opening(host: Host, action: Action) -> None:
+    opening = host.opening
     match action.name:
         case "cancel-opening":
-            client.cancel_opening()
+            host.cancel_opening()
         case "reopen" if opening:
-            client.open(opening.options)
+            host.open(opening.options)
         case "force-open" if opening:
-            client.open(replace(opening.options, check_memory=False))
+            host.open(replace(opening.options, check_memory=False))
         case "open-choice" if opening:
-            client.open(replace(opening.options, model=action.subject))
-        case "use-provider" if client.model:
-            client.open(replace(client.model.options, provider=action.subject))
+            host.open(replace(opening.options, model=action.subject))
+        case "use-provider" if host.model:
+            host.open(replace(host.model.options, provider=action.subject))
         case "dismiss" if opening:
             opening.error, opening.notices = None, []

@@ -7,15 +7,15 @@ fires the action `settled:NAME`, on which Gradio draws the finished view.
 
 from collections.abc import Callable, Sequence
 
-from engine.worker.client import WorkerClient
+from playground.host import Host
 from playground.state.visits import Visit
 
 Draw = Callable[[Visit], str | None]
 
 
 class LiveViews:
-    def __init__(self, client: WorkerClient) -> None:
-        self._client = client
+    def __init__(self, host: Host) -> None:
+        self._host = host
         self._by_name: dict[str, Draw] = {}
 
     def add(self, name: str, draw: Draw) -> None:
@@ -23,8 +23,8 @@ class LiveViews:
         self._by_name[name] = draw
 
     def answer(self, visit: Visit, names: Sequence[str]) -> dict[str, object]:
-        client = self._client
+        host = self._host
         return {
-            "epoch": f"{visit.token} {id(client.model)} {id(client.opening)} {client.is_opening}",
+            "epoch": f"{visit.token} {id(host.model and host.model.loaded)} {id(host.opening)} {host.is_opening}",
             "slots": {name: self._by_name[name](visit) for name in names if name in self._by_name},
         }

@@ -1,14 +1,10 @@
 """The controls for how a model is opened."""
 
-from collections.abc import Callable
 from typing import Any
 
 import gradio as gr
 
-from engine import InputError
-from engine.convert.target import PRECISIONS
-from engine.core.request import PROVIDERS, LoadOptions
-from engine.core.spelling import quote, read_bytes, read_int
+from engine.core import PRECISIONS, PROVIDERS, LoadOptions, read_bytes, read_int, read_optional
 
 _ARENA = (("as configured", None), ("on", True), ("off", False))
 
@@ -43,12 +39,12 @@ class LoadForm:
         return LoadOptions(
             model.strip(),
             provider,
-            threads=_optional("Threads", threads, read_int),
+            threads=read_optional("Threads", threads, read_int),
             arena=dict(_ARENA)[arena],
             precision=precision,
             fallback=fallback,
             metacommands=metacommands,
-            memory_limit=_optional("The memory limit", limit, read_bytes),
+            memory_limit=read_optional("The memory limit", limit, read_bytes),
         )
 
     def show(self, options: LoadOptions) -> dict[Any, Any]:
@@ -62,10 +58,3 @@ class LoadForm:
             options.metacommands,
         )
         return dict(zip(self.fields, values, strict=True))
-
-
-def _optional(label: str, typed: str | None, read: Callable[[object], int]) -> int | None:
-    try:
-        return read(typed) if typed and typed.strip() else None
-    except ValueError as expected:
-        raise InputError(f"{label} must be {expected}, not {quote(typed)}. Or leave it empty.") from None

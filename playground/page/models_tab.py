@@ -6,9 +6,8 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError, InputError
-from engine.core.request import LoadOptions
-from engine.sources.locate import parse_source
-from engine.sources.stored import delete_stored, stored_models
+from engine.core import LoadOptions
+from engine.sources import delete_stored, parse_source, stored_models
 from playground.page.doctor_panel import DoctorPanel
 from playground.page.load_form import LoadForm
 from playground.page.wiring import Action, Updates, Wiring, view
@@ -19,7 +18,7 @@ from playground.views.parts import notice
 
 class ModelsTab:
     def __init__(self, wiring: Wiring, tab: gr.Tab) -> None:
-        self._client = wiring.client
+        self._host = wiring.host
         with gr.Row(elem_classes="pg-toolbar"):
             source = gr.Textbox(
                 label="Model folder or Hub id",
@@ -47,13 +46,13 @@ class ModelsTab:
         wiring.on([self._form.provider.change], self._show_catalogue, [self._form.provider], [self._catalogue])
 
     def _sync(self, tab: str) -> Updates:
-        opening = self._client.opening
+        opening = self._host.opening
         options = opening.options if opening else LoadOptions("")
         catalogue = self._show_catalogue(tab, options.provider)
         return self._attempt(lambda: None) | self._form.show(options) | {self._catalogue: catalogue}
 
     def _show_catalogue(self, tab: str, provider: str) -> str:
-        gpus = self._client.model.plan.gpus if self._client.model else ()
+        gpus = self._host.model.plan.gpus if self._host.model else ()
         return catalogue_list((*gpus, "cpu")[0] if provider == "auto" else provider)
 
     def _attempt(self, action: Callable[[], object]) -> Updates:
@@ -65,17 +64,17 @@ class ModelsTab:
         return {self._message: message, self._own: self._own_models()}
 
     def _own_models(self) -> str:
-        return loaded_card(self._client.model) + recent_list(recent_models()) + stored_list(stored_models())
+        return loaded_card(self._host.model) + recent_list(recent_models()) + stored_list(stored_models())
 
     def _open(self, tab: str, source: str, *values: Any) -> Updates:
         def open_source() -> None:
             parse_source(source or "")
-            self._client.open(self._form.read(source, values))
+            self._host.open(self._form.read(source, values))
 
         return self._attempt(open_source)
 
     def _reload(self, tab: str, *values: Any) -> Updates:
-        latest = self._client.model or self._client.opening
+        latest = self._host.model or self._host.opening
         return self._open(tab, latest.options.model if latest else "", *values)
 
     def _act(self, tab: str, event: gr.EventData, *values: Any) -> Updates:
@@ -84,10 +83,10 @@ class ModelsTab:
             return self._open(tab, action.subject, *values)
         if action.name == "open-recent":
             chosen = [options for options in recent_models() if options.model == action.subject]
-            return self._attempt(lambda: chosen and self._client.open(chosen[0]))
-        return self._attempt(self._client.unload if action.name == "unload" else lambda: self._delete(action.subject))
+            return self._attempt(lambda: chosen and self._host.open(chosen[0]))
+        return self._attempt(self._host.unload if action.name == "unload" else lambda: self._delete(action.subject))
 
     def _delete(self, key: str) -> None:
-        if self._client.is_opening:
+        if self._host.is_opening:
             raise InputError("A model is being opened, and may need these files. Wait for it, or cancel it first.")
-        delete_stored(key, self._client.model.folder.path if self._client.model else None)
+        delete_stored(key, self._host.model.folder.path if self._host.model else None)

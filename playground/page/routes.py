@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from engine import InputError
-from engine.tuning.sweep_results import as_csv, as_json_lines
+from engine.tuning import as_csv, as_json_lines
 from playground.api.errors import json_response
 from playground.page.live import LiveViews
 from playground.saved.files import chat_json, chat_markdown, replay_file

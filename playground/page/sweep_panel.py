@@ -8,12 +8,8 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError
-from engine.core.options import OPTIONS
-from engine.tuning.checks import CHECKS, make_check
-from engine.tuning.prompt_sets import read_prompts, tidy_prompts
-from engine.tuning.sweep import Sweep, read_axes, read_seeds
-from engine.tuning.sweep_results import SCORES
-from engine.tuning.sweep_run import SweepRun
+from engine.core import OPTIONS
+from engine.tuning import CHECKS, SCORES, Sweep, SweepRun, make_check, read_axes, read_prompts, read_seeds, tidy_prompts
 from playground.page.wiring import Action, Updates, Wiring, view
 from playground.state.sweeping import Sweeping
 from playground.state.visits import Visit

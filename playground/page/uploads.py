@@ -10,8 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from engine.core.pictures import Picture
-from engine.core.storage import home
+from engine.core import Picture, home
 
 KEPT_SECONDS = 6 * 3600
 MAX_UPLOADED_BYTES = 2_000_000_000

@@ -34,7 +34,7 @@ class Wiring:
     """`epoch` fires when the page loads, the model changes or the server has restarted."""
 
     def __init__(self, backend: Backend, visits: Visits, live: LiveViews) -> None:
-        self.backend, self.client, self.visits, self.live = backend, backend.client, visits, live
+        self.backend, self.host, self.visits, self.live = backend, backend.host, visits, live
         self._tab_id = gr.Textbox(visible="hidden")
         self._listeners: list[gr.HTML] = []
         self.epoch = self.actions("epoch")

@@ -6,11 +6,12 @@ import re
 from dataclasses import replace
 
 from engine import InputError
-from engine.core.request import Request
-from engine.tuning.replay import Replay, replay_text
-from playground.saved.library import FORMAT
-from playground.saved.replies import reply_to_json
-from playground.state.conversation import Conversation, Turn
+from engine.core import Generate
+from engine.tuning import Replay, replay_text
+from playground.conversation import Conversation, Turn
+from playground.saved.records import ReplyRecord
+
+_EXPORT_FORMAT = 1
 
 
 def chat_markdown(conversation: Conversation, title: str) -> str:
@@ -24,22 +25,24 @@ def chat_markdown(conversation: Conversation, title: str) -> str:
 
 
 def chat_json(conversation: Conversation, title: str) -> str:
-    """The whole tree."""
+    """The whole tree, with each reply beside the message that it answers."""
     turns = [
         {
             "number": turn.number,
-            "parent": turn.parent and turn.parent.number,
+            "parent": turn.previous and turn.previous.number,
             "text": turn.text,
             "pictures": [
                 {"name": item.picture.name, "base64": base64.b64encode(item.picture.data).decode()}
                 for item in turn.attachments
             ],
-            "reply": reply_to_json(turn.reply),
+            "reply": {"text": turn.reply.text, **ReplyRecord.of(turn.reply).model_dump()},
         }
         for turn in conversation.turns
     ]
     last = conversation.last and conversation.last.number
-    return json.dumps({"format": FORMAT, "title": title, "seed": conversation.seed, "last": last, "turns": turns})
+    return json.dumps(
+        {"format": _EXPORT_FORMAT, "title": title, "seed": conversation.seed, "last": last, "turns": turns}
+    )
 
 
 def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
@@ -48,12 +51,12 @@ def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
     if reply.params is None:
         raise InputError("This reply never started, so there is nothing to replay. Retry it first.")
     params, start = reply.params.replace(random_seed=reply.seed, num_samples=1), reply.token_ids[: reply.start_length]
-    request = Request((params,), turn.messages(), reply_start=start, already_drawn=reply.already_drawn)
+    request = Generate(params=params, messages=turn.messages(), reply_start=start, already_drawn=reply.already_drawn)
     if ids_only:
         if reply.prompt is None or reply.prompt.ids.min() < 0:
             raise InputError("This prompt cannot be given as token ids. Save the usual replay file.")
         request = replace(
-            request, rows=(params.replace(system_prompt=""),), messages=(), input_ids=tuple(reply.prompt.ids.tolist())
+            request, params=params.replace(system_prompt=""), messages=(), input_ids=tuple(reply.prompt.ids.tolist())
         )
     row = finished.row if finished and params.num_beams > 1 else 0
     ending = finished.finish_reason if finished else "cancelled"

@@ -4,35 +4,18 @@ import json
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from engine import EngineError, InputError
-from engine.core.pictures import Picture
-from playground.saved.replies import reply_from_json, reply_to_json
-from playground.state.attachments import Attachment
-from playground.state.conversation import Conversation, Turn
+from engine.core import Picture
+from playground.conversation import Conversation, Given, Node, Turn
+from playground.saved.records import MessageRecord
+from playground.saved.schema import FORMAT, bring_up_to_date, stored_format
 
-FORMAT = 1
 _TITLE_LENGTH = 80
-_SCHEMA = f"""
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS chats (
-        key TEXT PRIMARY KEY, title TEXT, seed INTEGER, last INTEGER, changed REAL, tab TEXT
-    );
-    CREATE TABLE IF NOT EXISTS turns (
-        chat TEXT REFERENCES chats ON DELETE CASCADE, number INTEGER, parent INTEGER, searched TEXT, content TEXT,
-        PRIMARY KEY (chat, number)
-    );
-    CREATE TABLE IF NOT EXISTS pictures (
-        chat TEXT REFERENCES chats ON DELETE CASCADE, digest TEXT, width INTEGER, height INTEGER, thumbnail TEXT,
-        data BLOB, PRIMARY KEY (chat, digest)
-    );
-    PRAGMA user_version = {FORMAT};
-    COMMIT;
-"""
 
 
 class Listed(NamedTuple):
@@ -48,39 +31,41 @@ class Library:
         self._connection: sqlite3.Connection | None = None
 
     def save(self, conversation: Conversation, turn: Turn, tab: str) -> None:
-        """The chat's own row and one turn, or all its turns if the chat is not in the store."""
+        """The chat's own row and one turn with its message, or all its messages if the chat is not in the store."""
         key, last = conversation.key, conversation.last and conversation.last.number
         with self._transaction() as database:
             row = (conversation.seed, last, time.time(), tab, key)
-            turns = [turn]
+            nodes: list[Node] = [turn.parent, turn]
             if not database.execute("UPDATE chats SET seed=?, last=?, changed=?, tab=? WHERE key=?", row).rowcount:
-                turns = list(conversation.turns)
-                title = next((turn.text for turn in turns if turn.text.strip()), "A picture")
+                nodes = list(conversation.nodes)
+                title = next((turn.text for turn in conversation.turns if turn.text.strip()), "A picture")
                 database.execute(
                     "INSERT INTO chats (seed, last, changed, tab, key, title) VALUES (?,?,?,?,?,?)",
                     (*row, _as_title(title)),
                 )
-            for each in turns:
-                _write_turn(database, key, each)
+            for node in nodes:
+                _write_message(database, key, node)
 
     def remove_turn(self, conversation: Conversation, turn: Turn) -> None:
         key, last = conversation.key, conversation.last and conversation.last.number
         with self._transaction() as database:
             # Another tab may have gone on from it.
-            childless = "NOT EXISTS (SELECT 1 FROM turns WHERE chat=:key AND parent=:number)"
-            names = {"key": key, "number": turn.number, "last": last}
-            database.execute(f"DELETE FROM turns WHERE chat=:key AND number=:number AND {childless}", names)
+            childless = "NOT EXISTS (SELECT 1 FROM messages WHERE chat=:key AND parent=:number)"
+            names = {"key": key, "last": last}
+            for node in (turn, turn.parent):
+                delete = f"DELETE FROM messages WHERE chat=:key AND number=:number AND {childless}"
+                database.execute(delete, names | {"number": node.number})
             database.execute("UPDATE chats SET last=:last WHERE key=:key", names)
-            unused = "NOT EXISTS (SELECT 1 FROM turns WHERE chat=:key AND instr(content, digest))"
+            unused = "NOT EXISTS (SELECT 1 FROM messages WHERE chat=:key AND instr(content, digest))"
             database.execute(f"DELETE FROM pictures WHERE chat=:key AND {unused}", names)
             database.execute(
-                "DELETE FROM chats WHERE key=:key AND NOT EXISTS (SELECT 1 FROM turns WHERE chat=:key)", names
+                "DELETE FROM chats WHERE key=:key AND NOT EXISTS (SELECT 1 FROM messages WHERE chat=:key)", names
             )
 
     def listing(self, search: str = "") -> list[Listed]:
         """Newest first. Each word of `search` must be in the title, a message or a reply."""
         words = _storable(search).casefold().split()[:20]
-        found = "(instr(folded(title), ?) OR EXISTS (SELECT 1 FROM turns WHERE chat=key AND instr(searched, ?)))"
+        found = "(instr(folded(title), ?) OR EXISTS (SELECT 1 FROM messages WHERE chat=key AND instr(searched, ?)))"
         matches = " AND ".join(["1", *[found] * len(words)])
         query = f"SELECT key, title, changed FROM chats WHERE {matches} ORDER BY changed DESC"
         with self._transaction() as database:
@@ -96,25 +81,21 @@ class Library:
         with self._transaction() as database:
             chat = database.execute("SELECT seed, last FROM chats WHERE key=?", [key]).fetchone()
             rows = database.execute(
-                "SELECT number, parent, content FROM turns WHERE chat=? ORDER BY number", [key]
+                "SELECT number, parent, content FROM messages WHERE chat=? ORDER BY number", [key]
             ).fetchall()
             stored = database.execute("SELECT digest, width, height, thumbnail, data FROM pictures WHERE chat=?", [key])
             pictures = {digest: rest for digest, *rest in stored}
         if chat is None:
             raise InputError("That chat has been deleted. Choose another.")
-        turns: dict[int, Turn] = {}
-        for number, parent, text in rows:
-            content, attachments = json.loads(text), []
-            for name, digest in content["pictures"]:
-                width, height, thumbnail, data = pictures[digest]
-                attachments.append(Attachment(Picture(name, digest, (width, height), data), thumbnail))
-            turn = turns[number] = Turn(
-                number, turns.get(parent), content["text"], tuple(attachments), reply_from_json(content["reply"])
-            )
-            if turn.parent:
-                turn.parent.last_visited_child = turn
-        conversation = Conversation(key, chat[0], list(turns.values()))
-        if last := turns.get(chat[1]) or next(reversed(turns.values()), None):
+        try:
+            nodes = _read_messages(rows, pictures)
+        except (ValueError, KeyError) as error:
+            raise EngineError(f"That chat is damaged in {self._path}, and cannot be opened. The others can.") from error
+        conversation = Conversation(key, chat[0], nodes)
+        for node in nodes:
+            if node.parent:
+                node.parent.last_visited_child = node
+        if last := conversation.find(chat[1]) or next(reversed(conversation.turns), None):
             last.last_visited_child = None
             conversation.visit(last)
         return conversation
@@ -144,26 +125,50 @@ class Library:
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(self._path, check_same_thread=False)
-        (version,) = database.execute("PRAGMA user_version").fetchone()
+        version = stored_format(database)
         if version > FORMAT:
             database.close()
             raise EngineError(f"The saved chats in {self._path} are from a newer ONNX Playground. Update this one.")
         database.create_function("folded", 1, str.casefold, deterministic=True)
         database.executescript("PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON;")
-        if version == 0:
-            database.executescript(_SCHEMA)
+        if version < FORMAT:
+            bring_up_to_date(database, self._path)
         return database
 
 
-def _write_turn(database: sqlite3.Connection, key: str, turn: Turn) -> None:
-    pictures = [(item.picture.name, item.picture.digest) for item in turn.attachments]
-    content = json.dumps({"text": turn.text, "pictures": pictures, "reply": reply_to_json(turn.reply)})
-    searched = _storable(f"{turn.text}\n{turn.reply.text}").casefold()
-    row = (key, turn.number, turn.parent and turn.parent.number, searched, content)
-    database.execute("INSERT OR REPLACE INTO turns VALUES (?,?,?,?,?)", row)
-    for item in turn.attachments:
-        stored = (key, item.picture.digest, *item.picture.size, item.thumbnail, item.picture.data)
-        database.execute("INSERT OR IGNORE INTO pictures VALUES (?,?,?,?,?,?)", stored)
+def _write_message(database: sqlite3.Connection, key: str, node: Node) -> None:
+    message = node.message
+    content = json.dumps(MessageRecord.of(message, node.reply if isinstance(node, Turn) else None).model_dump())
+    row = (key, node.number, node.parent and node.parent.number, _storable(message.text).casefold(), content)
+    database.execute("INSERT OR REPLACE INTO messages VALUES (?,?,?,?,?)", row)
+    if isinstance(node, Given):
+        for picture in message.pictures:
+            stored = (key, picture.digest, *picture.size, node.thumbnails[picture.digest], picture.data)
+            database.execute("INSERT OR IGNORE INTO pictures VALUES (?,?,?,?,?,?)", stored)
+
+
+def _read_messages(rows: Sequence[tuple[int, int, str]], stored: Mapping[str, Sequence[Any]]) -> list[Node]:
+    pictures = {
+        digest: Picture("", digest, (width, height), data) for digest, (width, height, _, data) in stored.items()
+    }
+    records = {number: MessageRecord.model_validate(json.loads(content)) for number, _, content in rows}
+    given, nodes = dict[int, Given](), dict[int, Node]()
+    for number, record in records.items():
+        if record.reply is None:
+            message = record.restore(pictures)
+            thumbnails = {picture.digest: stored[picture.digest][2] for picture in message.pictures}
+            given[number] = Given(number, None, message, thumbnails)
+    for number, parent, _ in rows:
+        reply = records[number].reply
+        nodes[number] = (
+            Turn(number, given[parent], reply.restore(records[number].restore(pictures).text))
+            if reply
+            else given[number]
+        )
+    for number, parent, _ in rows:
+        if number in given:
+            given[number].parent = nodes.get(parent)
+    return list(nodes.values())
 
 
 def _as_title(text: str) -> str:

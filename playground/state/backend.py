@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from engine.core.presets import Preset
-from engine.core.storage import home
-from engine.tuning.kept import KeptLogits
-from engine.worker.client import WorkerClient
+from engine.core import Preset, home
+from engine.tuning import KeptLogits
+from playground.host import Host
 from playground.saved.library import Library
 
 
@@ -13,7 +12,7 @@ from playground.saved.library import Library
 class Backend:
     """`preset` is the one that the server was started with."""
 
-    client: WorkerClient
+    host: Host
     preset: Preset
     kept: KeptLogits = field(default_factory=KeptLogits)
     library: Library = field(default_factory=lambda: Library(home() / "chats.sqlite3"))

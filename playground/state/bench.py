@@ -4,20 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from engine import GeneratorParams, InputError
-from engine.core.params import prompt_values, refuse_conflicts
-from engine.core.recording import PromptInfo, TokenScore
-from engine.core.request import LoadOptions, Request
-from engine.core.tokens import Logits
-from engine.generation.sequence import TokenSequence
-from engine.text.tokenizer import Tokenizer
-from engine.tuning.batches import single
-from engine.tuning.whatif import Choice, Prediction, choice_at, predict
+from engine.core import LoadOptions, Logits, PromptInfo, Reply, Rescore, TokenScore, prompt_values, refuse_conflicts
+from engine.tuning import Choice, Prediction, Tokenizer, TokenSequence, choice_at, predict, score_token, single
+from playground.conversation import Turn
 from playground.state.backend import Backend
 from playground.state.chat import Chat
-from playground.state.conversation import Turn
-from playground.state.recorder import PAGE_RECORDING, Recorder
-from playground.state.reply import Reply
-from playground.state.replying import Replying
+from playground.state.replying import PAGE_RECORDING, Replying
 from playground.state.settings import Settings
 
 # A first look goes to the least certain of this many tokens, where the sliders have most to show.
@@ -50,6 +42,10 @@ class Bench:
         return self._chat.is_replying or self._scratch.is_replying or self.is_rebuilding
 
     @property
+    def tasks(self) -> tuple[Replying | None, ...]:
+        return self._scratch.replying, self._rebuilding
+
+    @property
     def is_rebuilding(self) -> bool:
         return self._rebuilding is not None and self._rebuilding.running
 
@@ -68,18 +64,17 @@ class Bench:
 
     def versions(self, turn: Turn) -> list[Turn]:
         """The replies to the very same message."""
-        siblings = self._owner(turn).conversation.versions(turn)
-        return [other for other in siblings if (other.text, other.attachments) == (turn.text, turn.attachments)]
+        return [other for other in self._owner(turn).conversation.turns if other.parent is turn.parent]
 
     def tokenizer(self, reply: Reply) -> Tokenizer | None:
-        model = self._backend.client.model
+        model = self._backend.host.model
         if model and self.has_model_of(reply):
-            return self._backend.kept.tokenizer(model.folder.tokenizer_folder / "tokenizer.json")
+            return model.tokenizer
         is_there = reply.prompt is not None and reply.prompt.tokenizer_file.is_file()
         return self._backend.kept.tokenizer(reply.prompt.tokenizer_file) if reply.prompt and is_there else None
 
     def has_model_of(self, reply: Reply) -> bool:
-        model = self._backend.client.model
+        model = self._backend.host.model
         return model is not None and model.origin.fingerprint == reply.origin.fingerprint
 
     def choice(self, reply: Reply) -> Choice | None:
@@ -123,7 +118,7 @@ class Bench:
         logits = self._logits(turn.reply, turn.reply.tokens[:position])[-1]
         if logits is not None and 0 <= token_id < len(logits):
             self._branch(
-                turn, position, TokenScore.of(logits, token_id, position, 0, replace(PAGE_RECORDING, logits=False))
+                turn, position, score_token(logits, token_id, position, 0, replace(PAGE_RECORDING, logits=False))
             )
 
     def use_in_chat(self, number: int) -> None:
@@ -136,15 +131,15 @@ class Bench:
             self._show(turn, self._picked)
 
     def open_model_of(self, reply: Reply) -> None:
-        origin, client = reply.origin, self._backend.client
-        options = client.model.options if client.model else LoadOptions("")
-        client.open(replace(options, model=origin.source, provider=origin.provider, precision=origin.precision))
+        origin, host = reply.origin, self._backend.host
+        options = host.model.options if host.model else LoadOptions("")
+        host.open(replace(options, model=origin.source, provider=origin.provider, precision=origin.precision))
 
     def stop(self, *, wait: bool = True) -> None:
         self._scratch.stop(wait=wait)
         self._chat.stop(wait=wait)
         if self._rebuilding:
-            self._rebuilding.stop(wait=wait)
+            self._rebuilding.cancel(wait=wait)
 
     def rebuild_logits(self) -> None:
         """Has the model go through the shown reply again, if logits are missing that would fit under the cap."""
@@ -164,24 +159,25 @@ class Bench:
             return
         self._rebuilt_for = (reply, first, self._picked)
         start = reply.token_ids[: first + room]
-        params = single(reply.params)
-        given = min(len(start), reply.start_length - reply.already_drawn)
-        request = Request(
-            (params,),
-            turn.messages(),
-            reply_start=start,
-            already_drawn=len(start) - given,
+        request = Rescore(
+            params=single(reply.params),
+            messages=turn.messages(),
+            reply=start,
+            already_drawn=len(start) - min(len(start), reply.start_length - reply.already_drawn),
             recording=PAGE_RECORDING,
-            rescore=True,
+            owner=self._settings.owner,
         )
+        model, rebuilt = self._backend.host.current(), Reply(token_ids=start)
 
-        def adopt(rebuilt: Reply) -> None:
-            reply.prompt = rebuilt.prompt or reply.prompt
-            reply.scores = {at: score for at, score in rebuilt.scores.items() if at < len(start)} | reply.scores
+        def rebuild(task: Replying) -> None:
+            try:
+                task.record(task.adopt(model.submit(request, [rebuilt])), kept, keep_from=first)
+            finally:
+                reply.prompt = rebuilt.prompt or reply.prompt
+                reply.scores = {at: score for at, score in rebuilt.scores.items() if at < len(start)} | reply.scores
 
-        self.rebuilt = Reply(reply.seed, token_ids=start)
-        recorder = Recorder(self._backend, [self.rebuilt], on_change=adopt, keep_from=first)
-        self._rebuilding = Replying(self._backend.client, self._settings, lambda model: request, recorder)
+        self.rebuilt, task = rebuilt, Replying("Bench: working out probabilities again", request.owner, [rebuilt])
+        self._rebuilding = self._backend.host.runner.start(task, rebuild)
 
     def _branch(self, turn: Turn, position: int, forced: TokenScore | None) -> None:
         source, picked = turn.reply, [forced] if forced else []

@@ -1,27 +1,21 @@
-"""What a user can do to a chat. Each action either happens, or raises InputError and changes nothing."""
+"""What a user can do to a chat. Each action either happens, or raises EngineError and changes nothing."""
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from functools import partial
 
 from engine import EngineError, InputError
-from engine.core.request import MAX_MESSAGE_PICTURES, Request, require_at_most
-from engine.sampling.draw import new_seed
-from engine.tuning.batches import single
-from engine.worker.job import Job
-from engine.worker.supervisor import LoadedModel
+from engine.core import MAX_MESSAGE_PICTURES, Generate, Prefill, Reply, new_seed, require_at_most
+from engine.model import Job
+from engine.tuning import single
+from playground.attachments import Attachment, attach
+from playground.conversation import Conversation, Given, Turn
 from playground.saved.library import Library
-from playground.state.attachments import Attachment, attach
 from playground.state.backend import Backend
-from playground.state.conversation import Conversation, Turn
-from playground.state.recorder import PAGE_RECORDING, Recorder
-from playground.state.reply import Reply
-from playground.state.replying import Replying
+from playground.state.replying import PAGE_RECORDING, Replying
 from playground.state.settings import Settings
-
-# How long a sender waits to hear of a refusal, so that the text can stay in the box. A later one shows in the chat.
-_REFUSAL_SECONDS = 3
 
 
 class Chat:
@@ -32,7 +26,7 @@ class Chat:
         self._tab = tab
         self._backend = backend
         self._settings = settings
-        self._replying: Replying | None = None
+        self.replying: Replying | None = None
         self._reading_ahead: Job | None = None
         self._attached: dict[str, Attachment] = {}
         self._refused: Callable[[bool], object] | None = None
@@ -42,7 +36,7 @@ class Chat:
 
     @property
     def is_replying(self) -> bool:
-        return self._replying is not None and self._replying.running
+        return self.replying is not None and self.replying.is_writing
 
     def attachments(self, uploads: Sequence[str]) -> tuple[Attachment, ...]:
         """Decodes each upload once, however often it is previewed."""
@@ -55,32 +49,33 @@ class Chat:
 
     def read_ahead(self) -> Job | None:
         """While the user types, the model reads the last reply again as history, which the next message needs."""
-        client, last = self._backend.client, self.conversation.last
-        if last and client.is_idle and client.model:
-            messages = Turn(0, last, "", (), Reply(0)).messages()
-            self._reading_ahead = client.submit(
-                Request((self._settings.params,), messages, read_only=True), self._settings
-            )
+        model, last = self._backend.host.model, self.conversation.last
+        if last and model and model.is_idle:
+            messages = Turn(0, Given.typed(0, last, "", ()), Reply()).messages()
+            # What would be refused is refused when it is sent.
+            with suppress(EngineError):
+                request = Prefill(params=self._settings.params, messages=messages, owner=self._settings.owner)
+                self._reading_ahead = model.submit(request)
         return self._reading_ahead
 
     def retry(self, turn: Turn) -> None:
         self.conversation.seed = new_seed()
-        self.begin(turn.parent, turn.text, turn.attachments)
+        self.begin(turn.previous, turn.text, turn.attachments)
 
     def edit(self, turn: Turn, text: str) -> None:
         self.editing = (turn, text)
-        self.begin(turn.parent, text, turn.attachments)
+        self.begin(turn.previous, text, turn.attachments)
 
-    def begin(self, parent: Turn | None, text: str, attachments: tuple[Attachment, ...], check: bool = True) -> Turn:
+    def begin(self, previous: Turn | None, text: str, attachments: tuple[Attachment, ...], check: bool = True) -> Turn:
         if not text.strip() and not attachments:
             raise InputError("The message is empty. Type something, or attach a picture.")
         self.stop()
-        turn = self.conversation.add(parent, text, attachments, Reply(self.conversation.seed))
+        turn = self.conversation.add(previous, text, attachments, Reply(self.conversation.seed))
         try:
             self._reply_to(turn, check, is_new=True)
-        except InputError:
-            self._remove(turn)
-            self._refused = partial(self.begin, parent, text, attachments)
+        except EngineError:
+            self.conversation.remove(turn)
+            self._refused = partial(self.begin, previous, text, attachments)
             raise
         self.editing = None
         self.show(turn)
@@ -89,23 +84,20 @@ class Chat:
     def branch(self, turn: Turn, beginning: Reply) -> Turn:
         """Another version of a turn, which goes on from `beginning`. The chat stays on the version that it shows."""
         self.stop()
-        version = self.conversation.add(turn.parent, turn.text, turn.attachments, beginning)
+        version = self.conversation.add(turn.previous, turn.text, turn.attachments, beginning)
         try:
             self._reply_to(version, True, counts_start=True)
-        except InputError:
-            self._remove(version)
+        except EngineError:
+            self.conversation.remove(version)
             raise
         return version
 
     def resume(self, turn: Turn, check_memory: bool = True) -> None:
         if turn is self.conversation.last and turn.reply.can_continue:
             self.stop()
-            before = copy(turn.reply)
             try:
                 self._reply_to(turn, check_memory)
-            except InputError:
-                turn.reply = before
-                self._changed(self.conversation, turn)
+            except EngineError:
                 self._refused = partial(self.resume, turn)
                 raise
 
@@ -121,7 +113,7 @@ class Chat:
         """Takes back the last turn, and returns it."""
         self.stop()
         if last := self.conversation.last:
-            self._remove(last)
+            self._remove(self.conversation, last)
         return last
 
     def show(self, turn: Turn) -> None:
@@ -138,12 +130,9 @@ class Chat:
 
     def stop(self, *, wait: bool = True) -> None:
         if self._reading_ahead:
-            self._backend.client.cancel(self._reading_ahead)
-            if wait:
-                # Or the next message would queue behind it, and hear of a refusal too late to stay in the box.
-                self._reading_ahead.ended.wait()
-        if self._replying:
-            self._replying.stop(wait=wait)
+            self._reading_ahead.cancel()
+        if self.replying:
+            self.replying.cancel(wait=wait)
 
     def go_ahead(self) -> None:
         """Does what was last refused, without the memory check."""
@@ -154,9 +143,9 @@ class Chat:
     def _changed(self, conversation: Conversation, turn: Turn) -> None:
         self._store(lambda library: library.save(conversation, turn, self._tab or ""))
 
-    def _remove(self, turn: Turn) -> None:
-        self.conversation.remove(turn)
-        self._store(lambda library: library.remove_turn(self.conversation, turn))
+    def _remove(self, conversation: Conversation, turn: Turn) -> None:
+        conversation.remove(turn)
+        self._store(lambda library: library.remove_turn(conversation, turn))
 
     def _store(self, change: Callable[[Library], None]) -> None:
         """A full disk must not cost the reply as well."""
@@ -168,37 +157,48 @@ class Chat:
             self.unsaved = str(error)
 
     def _reply_to(self, turn: Turn, check_memory: bool, *, is_new: bool = False, counts_start: bool = False) -> None:
-        conversation, reply, self._refused = self.conversation, turn.reply, None
-        turns = {reply: turn}
+        """Raises a refusal at once, unless it must wait for a model. Then the refusal shows in the chat."""
+        conversation, host, reply, self._refused = self.conversation, self._backend.host, turn.reply, None
+        turns, needs_vision = {reply: turn}, bool(turn.attachments)
+        title = f"{'Chat' if self._tab is not None else 'Bench'}: {turn.text or 'a picture'}"
+        task = Replying(
+            title, self._settings.owner, [reply], lambda changed: self._changed(conversation, turns[changed])
+        )
 
-        def another() -> Reply:
-            version = conversation.add(turn.parent, turn.text, turn.attachments, Reply(reply.seed))
-            turns[version.reply] = version
-            return version.reply
-
-        def request(model: LoadedModel) -> Request:
+        def submit() -> Job:
+            model = host.current()
             params = self._settings.params.replace(random_seed=self._settings.seed_for(reply))
-            params = params if is_new else single(params)
             # Another model's ids mean nothing to this one.
             is_own = reply.origin.fingerprint == model.origin.fingerprint
-            if not is_own:
-                reply.scores, reply.forced = {}, ()
-            reply.start_length = len(reply.token_ids) if is_own else 0
-            reply.already_drawn = reply.start_length if counts_start else 0
-            return Request(
-                (params,),
-                turn.messages(),
+            request = Generate(
+                params=params if is_new else single(params),
+                messages=turn.messages(),
                 reply_start=reply.token_ids if is_own else reply.text,
-                already_drawn=reply.already_drawn,
+                already_drawn=len(reply.token_ids) if is_own and counts_start else 0,
                 recording=PAGE_RECORDING,
+                owner=task.owner,
                 check_memory=check_memory,
                 tensor_log=self._settings.tensor_log,
             )
+            job = task.adopt(model.submit(request, [reply]))
+            for other in job.replies[1:]:
+                turns[other] = conversation.add(turn.previous, turn.text, turn.attachments, other)
+            task.replies = job.replies
+            return job
 
-        recorder = Recorder(
-            self._backend, [reply], another, lambda changed: self._changed(conversation, turns[changed])
-        )
-        replying = Replying(self._backend.client, self._settings, request, recorder, bool(turn.attachments))
-        self._replying = replying
-        if replying.answered.wait(_REFUSAL_SECONDS) and replying.refusal:
-            raise replying.refusal
+        def write(task: Replying) -> None:
+            try:
+                while at_once is None and (wait := host.awaited(needs_vision)):
+                    reply.apply(wait)
+                    task.pause()
+                task.record(at_once or submit(), self._backend.kept)
+            finally:
+                # Further samples or beams that came to nothing.
+                task.replies, others = task.replies[:1], task.replies[1:]
+                for other in others:
+                    is_empty = not other.token_ids and (task.cancelled.is_set() or not other.finished)
+                    self._remove(conversation, turns[other]) if is_empty else task.replies.append(other)
+
+        at_once = None if host.awaited(needs_vision) else submit()
+        reply.running, reply.error = True, ""
+        self.replying = host.runner.start(task, write)

@@ -1,21 +1,20 @@
 """One prompt under several settings or models. Only one model is in memory at a time."""
 
 import re
-import threading
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
-from engine import GeneratorParams, InputError, Progress
-from engine.core.options import find_option
-from engine.core.params import refuse_conflicts
-from engine.core.request import LoadOptions, Message, Request
-from engine.sampling.draw import new_seed
-from engine.tuning.batches import batches, single
-from playground.state.attachments import Attachment
+from engine import EngineError, GeneratorParams, InputError, Model, Progress
+from engine.core import AnyEvent, Ended, Generate, LoadOptions, Message, Reply, find_option, new_seed, refuse_conflicts
+from engine.tuning import batches, single
+from playground.attachments import Attachment
 from playground.state.backend import Backend
-from playground.state.recorder import PAGE_RECORDING, Recorder
-from playground.state.reply import Reply
-from playground.state.replying import Replying
+from playground.state.replying import PAGE_RECORDING, Replying
+
+_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -40,28 +39,25 @@ def read_changes(typed: str) -> dict[str, object]:
 class Comparison:
     """It keeps one seed, so that running again shows the effect of a change and not of chance."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, owner: tuple[str, ...]) -> None:
         self.sides: Sequence[Side] = ()
         self.seed = new_seed()
-        self._backend = backend
-        self._thread: threading.Thread | None = None
-        self._replying: Replying | None = None
-        self._stopped = False
+        self._backend, self._owner = backend, owner
+        self._task: Replying | None = None
 
     @property
     def running(self) -> bool:
-        return self._thread is not None and self._thread.is_alive()
+        return self._task is not None and self._task.running
 
     def start(self, text: str, attachments: Sequence[Attachment], sides: Sequence[Side]) -> None:
-        model = self._backend.client.model
-        if self.running or model is None:
-            raise InputError(
-                "A comparison is running. Stop it first." if model else "No model is loaded. Open one first."
-            )
+        if self.running:
+            raise InputError("A comparison is running. Stop it first.")
+        model = self._backend.host.current()
         if not text.strip() and not attachments:
             raise InputError("The prompt is empty. Type one to compare the replies to.")
         for side in sides:
             refuse_conflicts(model.folder.under(side.params))
+        message = Message.of("user", text, (item.picture for item in attachments))
         seed = next((side.params.random_seed for side in sides if side.params.random_seed >= 0), self.seed)
         self.sides = [
             replace(
@@ -70,50 +66,54 @@ class Comparison:
             )
             for side in sides
         ]
-        self._stopped = False
-        message = Message("user", text, tuple(item.picture for item in attachments))
-        self._thread = threading.Thread(target=self._run, args=(message, model.options), daemon=True, name="comparison")
-        self._thread.start()
+        task = Replying(f"Comparison: {text or 'a picture'}", self._owner, [side.reply for side in sides])
+        self._task = self._backend.host.runner.start(task, partial(self._run, model, message))
 
     def stop(self) -> None:
-        self._stopped = True
-        if self._replying:
-            self._replying.stop(wait=False)
+        if self._task:
+            self._task.cancel()
 
-    def _run(self, message: Message, usual: LoadOptions) -> None:
-        client = self._backend.client
-        for side in self.sides:
-            side.reply.progress = Progress(phase="waiting")
-        try:
-            for load in sorted(dict.fromkeys(side.load for side in self.sides), key=lambda load: load != usual):
+    def _run(self, chosen: Model, message: Message, task: Replying) -> None:
+        loads = sorted(dict.fromkeys(side.load for side in self.sides), key=lambda load: load != chosen.options)
+        if loads == [chosen.options]:
+            self._answer(chosen, message, self.sides, task)
+            return
+        _tell(self.sides, Progress(phase="waiting", detail="the sides take turns"))
+        with self._backend.host.lease(task, partial(_tell, self.sides), "a comparison is using other models") as borrow:
+            for load in loads:
+                task.pause(0)
                 sides = [side for side in self.sides if side.load == load]
-                if not self._stopped and (load == usual or self._open(load, sides)):
-                    self._answer(message, sides)
-        finally:
-            if client.model is None or client.model.options != usual:
-                client.open(usual).ended.wait()
-            for side in self.sides:
-                side.reply.running = False
+                with _failing(sides), borrow(load, partial(_tell, sides)) as model:
+                    self._answer(model, message, sides, task)
+                _tell(self.sides, Progress(phase="waiting", detail="the sides take turns"))
 
-    def _open(self, load: LoadOptions, sides: Sequence[Side]) -> bool:
-        opening = self._backend.client.open(load)
-        while not opening.ended.wait(0.1):
-            if self._stopped:
-                opening.cancelled.set()
-            for side in sides:
-                side.reply.progress = opening.progress
-        for side in sides:
-            side.reply.error, side.reply.notices = str(opening.error or ""), tuple(opening.notices)
-        # The sides show the failure, so the banner need not.
-        failed, opening.error = opening.error is not None, None
-        return not failed and not opening.cancelled.is_set()
+    def _answer(self, model: Model, message: Message, sides: Sequence[Side], task: Replying) -> None:
+        jobs, recording = [], replace(PAGE_RECORDING, logits=False)
+        for batch in batches([model.folder.under(side.params) for side in sides]):
+            first, *others = together = [sides[index] for index in batch]
+            variants = tuple(side.params for side in others)
+            request = Generate(
+                params=first.params, variants=variants, messages=(message,), recording=recording, owner=task.owner
+            )
+            with _failing(together):
+                jobs.append(task.adopt(model.submit(request, [side.reply for side in together])))
+        while jobs := [job for job in jobs if not job.is_read]:
+            jobs[0].wait(_POLL_SECONDS)
+            for job in jobs:
+                with suppress(EngineError):  # Its sides show it.
+                    deque(job.poll(), maxlen=0)
 
-    def _answer(self, message: Message, sides: Sequence[Side]) -> None:
-        model = self._backend.client.model
-        for batch in batches([model.folder.under(side.params) for side in sides]) if model else ():
-            rows = tuple(sides[index].params for index in batch)
-            request = Request(rows, (message,), recording=replace(PAGE_RECORDING, logits=False))
-            if not self._stopped:
-                recorder = Recorder(self._backend, [sides[index].reply for index in batch])
-                self._replying = Replying(self._backend.client, self, lambda model: request, recorder)  # noqa: B023 - it ends in this round
-                self._replying.wait()
+
+def _tell(sides: Sequence[Side], event: AnyEvent) -> None:
+    for side in sides:
+        if side.reply.running:
+            side.reply.apply(event)
+
+
+@contextmanager
+def _failing(sides: Sequence[Side]) -> Iterator[None]:
+    """A failure is these sides' alone."""
+    try:
+        yield
+    except EngineError as error:
+        _tell(sides, Ended(error))

@@ -6,10 +6,8 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from engine import EngineError
-from engine.core.request import LoadOptions
-from engine.core.storage import home, write_whole
-from engine.core.textfiles import read_json_object
-from engine.sources.locate import full_name
+from engine.core import LoadOptions, home, read_json_object, write_whole
+from engine.sources import full_name
 
 _FORMAT = 1
 _KEPT = 6

@@ -1,81 +1,63 @@
-"""Runs one request on a thread of its own, so that the model never waits for the page."""
+"""The task that writes a request's replies on the page, so that the model never waits for a browser."""
 
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
-from engine import EngineError, InputError, Progress
-from engine.core.request import Request
-from engine.worker.client import WorkerClient
-from engine.worker.job import Job
-from engine.worker.supervisor import LoadedModel
-from playground.state.recorder import Recorder
+from engine import Delta, Finished
+from engine.core import TOP_LOGPROBS, AnyEvent, Ended, Recording, Reply, TokenScore
+from engine.model import Job
+from engine.tuning import KeptLogits
+from playground.jobs import Task
+
+PAGE_RECORDING = Recording(TOP_LOGPROBS, logits=True)
+# How often `on_change` hears of a reply that is still growing.
+_CHANGE_SECONDS = 2
 
 
-class Replying:
-    """`answered` is set once the request has been accepted, refused or put to wait."""
+class Replying(Task):
+    """`on_change` hears of a reply now and then, when it is finished, and when it ends in any other way."""
 
     def __init__(
         self,
-        client: WorkerClient,
-        owner: object,
-        make_request: Callable[[LoadedModel], Request],
-        recorder: Recorder,
-        needs_vision: bool = False,
+        title: str,
+        owner: tuple[str, ...],
+        replies: Sequence[Reply],
+        on_change: Callable[[Reply], None] = lambda reply: None,
     ) -> None:
-        self._client, self._owner, self._make_request, self._recorder = client, owner, make_request, recorder
-        self._needs_vision = needs_vision
-        self._job: Job | None = None
-        self._stopped = False
-        self.refusal: InputError | None = None
-        self.answered = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True, name="reply")
-        self._thread.start()
+        super().__init__(title, owner)
+        self.replies, self._on_change = list(replies), on_change
 
     @property
-    def running(self) -> bool:
-        return any(reply.running for reply in self._recorder.replies)
+    def is_writing(self) -> bool:
+        return any(reply.running for reply in self.replies)
 
-    def stop(self, *, wait: bool = True) -> None:
-        self._stopped = True
-        if self._job:
-            self._client.cancel(self._job)
-        if wait:
-            self.wait()
+    def record(self, job: Job, kept: KeptLogits, keep_from: int = 0) -> None:
+        """Reads the job to its end."""
+        told_at: dict[int, float] = {}
+        for event in keeping_logits(job, kept, keep_from):
+            if isinstance(event, Finished) or (
+                isinstance(event, Delta) and time.monotonic() > told_at.get(event.row, 0) + _CHANGE_SECONDS
+            ):
+                told_at[event.row] = time.monotonic()
+                self._on_change(job.replies[event.row])
 
-    def wait(self) -> None:
-        self._thread.join()
-
-    def _run(self) -> None:
-        failure = ""
+    def end(self) -> None:
         try:
-            self._wait_for_model()
-            if not self._stopped:
-                self._ask()
-        except EngineError as error:
-            failure = str(error)
-            self.refusal = error if isinstance(error, InputError) and not self.answered.is_set() else None
+            for reply in self.replies:
+                if reply.running:
+                    reply.apply(Ended(self.error))
+                if not reply.finished:
+                    self._on_change(reply)
         finally:
-            self._recorder.end(failure)
-            self.answered.set()
+            super().end()
 
-    def _ask(self) -> None:
-        if self._client.model is None:
-            raise InputError("No model is loaded. Open one on the Models tab, then send this again.")
-        self._recorder.request = self._make_request(self._client.model)
-        self._job = self._client.submit(self._recorder.request, self._owner)
-        if self._stopped:
-            self._client.cancel(self._job)
-        for event in self._job:
-            self._recorder(event)
-            self.answered.set()
 
-    def _wait_for_model(self) -> None:
-        """While another model is on its way in, the present one answers if it can."""
-        client = self._client
-        while client.is_opening and not self._stopped:
-            if client.model and (client.model.folder.vision or not self._needs_vision):
-                return
-            self._recorder(Progress(phase="waiting"))
-            self.answered.set()
-            time.sleep(0.05)
+def keeping_logits(job: Job, kept: KeptLogits, keep_from: int = 0) -> Iterator[AnyEvent]:
+    """The job's events. Its logits are kept from the position `keep_from` on."""
+    # A reply longer than the cap keeps its beginning, which is where a prediction starts.
+    prompt, room = job.order.info, kept.room(job.order.info)
+    for event in job:
+        if isinstance(event, TokenScore) and event.logits is not None and room and event.position >= keep_from:
+            kept.put(prompt, job.replies[event.row].token_ids[: event.position], event.logits)
+            room -= 1
+        yield event

@@ -1,20 +1,19 @@
-"""One browser tab's preset and overrides."""
+"""One browser tab's preset and overrides, and the name under which its requests take turns."""
 
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from engine import GeneratorParams, InputError
-from engine.core.options import OPTIONS
-from engine.core.params import fixes_for
-from engine.core.presets import Preset, known_preset, preset_files, save_preset
-from engine.tuning.shipping import can_ship
-from engine.worker.client import WorkerClient
-from playground.state.reply import Reply
+from engine.core import OPTIONS, Preset, Reply, fixes_for, known_preset, preset_files, save_preset
+from engine.tuning import can_ship
+from playground.host import Host
 
 
 class Settings:
-    def __init__(self, client: WorkerClient, preset: Preset) -> None:
-        self._client = client
+    def __init__(self, host: Host, preset: Preset) -> None:
+        self._host = host
+        self.owner = (f"tab {uuid4().hex[:8]}",)
         self._first_preset = preset
         self.preset = preset
         self.overrides: dict[str, Any] = {}
@@ -26,7 +25,7 @@ class Settings:
     @property
     def params(self) -> GeneratorParams:
         """The one source of both what the controls show and what a reply uses."""
-        params, model = GeneratorParams(self.preset, **self.overrides), self._client.model
+        params, model = GeneratorParams(self.preset, **self.overrides), self._host.model
         if self.ship_only:
             changed = [name for name, option in OPTIONS.items() if params.values[name] != option.default]
             params = params.replace(**{name: OPTIONS[name].default for name in changed if not can_ship(name)})

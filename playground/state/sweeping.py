@@ -1,54 +1,49 @@
-"""One browser tab's sweep, on a thread of its own."""
+"""One browser tab's sweep."""
 
-import threading
-
-from engine import EngineError, InputError
-from engine.tuning.sweep import Sweep
-from engine.tuning.sweep_run import Pace, SweepRun, estimate_seconds, measure_pace
-from engine.worker.client import WorkerClient
-from engine.worker.origin import Origin
+from engine import InputError
+from engine.core import Origin
+from engine.tuning import Pace, Sweep, SweepRun, estimate_seconds, measure_pace
+from playground.host import Host
+from playground.jobs import Task
 
 
 class Sweeping:
     """`picked` is the index of the cell whose replies are on show."""
 
-    def __init__(self, client: WorkerClient) -> None:
+    def __init__(self, host: Host, owner: tuple[str, ...]) -> None:
         self.run: SweepRun | None = None
         self.score = "loop_rate"
         self.picked: int | None = None
-        self.error = ""
-        self._client = client
-        self._thread: threading.Thread | None = None
+        self._host, self._owner = host, owner
+        self._task: Task | None = None
         self._pace: tuple[Origin, Pace] | None = None
 
     @property
     def running(self) -> bool:
-        return self._thread is not None and self._thread.is_alive()
+        return self._task is not None and self._task.running
 
-    def estimate(self, sweep: Sweep) -> float:
-        """The first one for a model times a few tokens on it."""
-        if (model := self._client.model) is None:
-            raise InputError("No model is loaded. Open one first.")
+    @property
+    def error(self) -> str:
+        return str(self._task.error or "") if self._task else ""
+
+    def estimate(self, sweep: Sweep) -> float | None:
+        """The first one for a model times a few tokens on it, which tells nothing while it is busy."""
+        model = self._host.current()
         if self._pace is None or self._pace[0] != model.origin:
-            self._pace = (model.origin, measure_pace(self._client))
+            if not model.is_idle:
+                return None
+            self._pace = (model.origin, measure_pace(model))
         return estimate_seconds(sweep, self._pace[1])
 
     def start(self, sweep: Sweep) -> None:
-        if self.running or self._client.model is None:
-            raise InputError(
-                "A sweep is running. Cancel it first." if self.running else "No model is loaded. Open one first."
-            )
-        self.run, self.picked, self.error = SweepRun(self._client, sweep), None, ""
+        if self.running:
+            raise InputError("A sweep is running. Cancel it first.")
+        run = SweepRun(self._host.current(), sweep, owner=self._owner)
+        self.run, self.picked = run, None
         self.score = "check" if sweep.check else "loop_rate" if self.score == "check" else self.score
-        self._thread = threading.Thread(target=self._run, args=(self.run,), daemon=True, name="sweep")
-        self._thread.start()
+        task = Task(f"Sweep of {' and '.join(sweep.axes)}", self._owner)
+        self._task = self._host.runner.start(task, lambda task: run.run(task.report, task.cancelled.is_set))
 
     def cancel(self) -> None:
-        if self.run:
-            self.run.cancel()
-
-    def _run(self, run: SweepRun) -> None:
-        try:
-            run.run()
-        except EngineError as error:
-            self.error = str(error)
+        if self._task:
+            self._task.cancel()

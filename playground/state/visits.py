@@ -48,14 +48,15 @@ class Visits:
 
     def _new_visit(self, tab: str) -> Visit:
         backend = self._backend
-        settings = Settings(backend.client, backend.preset)
+        settings = Settings(backend.host, backend.preset)
         chat = Chat(backend, settings, tab)
         # A tab that stayed open through a restart gets its chat back. The list of chats reports a broken store.
         with suppress(EngineError):
             if key := backend.library.last_of(tab):
                 chat.switch_to(backend.library.load(key))
-        return Visit(settings, chat, Bench(backend, settings, chat), Comparison(backend), Sweeping(backend.client))
+        comparison, sweeping = Comparison(backend, settings.owner), Sweeping(backend.host, settings.owner)
+        return Visit(settings, chat, Bench(backend, settings, chat), comparison, sweeping)
 
     def _worth(self, tab: str) -> tuple[bool, float]:
         visit = self._by_tab[tab]
-        return bool(visit.chat.conversation.turns), visit.seen_at
+        return bool(visit.chat.conversation.nodes), visit.seen_at

@@ -1,7 +1,7 @@
 // Keeps the slots of playground/page/live.py up to date.
 (() => {
   const BUSY_MS = 160, IDLE_MS = 700, STATUS_MS = 1000;
-  const ALWAYS = ["status", "banner"];
+  const ALWAYS = ["status", "banner", "tasks"];
   const written = new WeakMap();
   let epoch = null, statusAt = 0, wake = () => {};
 
@@ -9,7 +9,8 @@
   const slots = () => [...document.querySelectorAll("[data-live]")].filter((slot) => isAlways(slot) || slot.offsetParent);
 
   function write(slot, html) {
-    if (written.get(slot) === html) return;
+    // A click is lost if its button is replaced between the press and the release.
+    if (written.get(slot) === html || slot.querySelector("button:active")) return;
     written.set(slot, html);
     const around = slot.closest(".bubble-wrap");
     const follows = around && around.scrollHeight - around.scrollTop - around.clientHeight < 80;

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from html import escape
 
-from engine.core.tokens import common_length
-from engine.text.tokenizer import Tokenizer
-from engine.tuning.whatif import Prediction
-from playground.state.conversation import Turn
+from engine.core import common_length
+from engine.tuning import Prediction, Tokenizer
+from playground.conversation import Turn
 from playground.views.chart import outline
 from playground.views.parts import button, notice, progress_bar, shorten
 from playground.views.tokens import legend, token_name, token_strip

@@ -3,10 +3,8 @@
 from html import escape
 
 from engine import GeneratorParams
-from engine.core.recording import Beams
-from engine.sampling.beams import Hypothesis
-from engine.text.tokenizer import Tokenizer
-from engine.tuning.whatif import Candidate, Choice
+from engine.core import Beams, Hypothesis
+from engine.tuning import Candidate, Choice, Tokenizer
 from playground.views.tokens import token_name
 from playground.wording import count, percent
 

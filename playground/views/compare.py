@@ -5,13 +5,9 @@ from collections.abc import Callable, Sequence
 from html import escape
 from pathlib import Path
 
-from engine.core.recording import TokenScore
-from engine.core.request import PROVIDER_TITLES
-from engine.core.tokens import common_length
-from engine.text.tokenizer import Tokenizer
-from engine.tuning.split import explain_split
+from engine.core import PROVIDER_TITLES, Reply, TokenScore, common_length
+from engine.tuning import Tokenizer, explain_split
 from playground.state.comparison import Side
-from playground.state.reply import Reply
 from playground.views.parts import notice, progress_bar
 from playground.views.tokens import pieces, token_name
 from playground.views.transcript import figures
@@ -30,7 +26,7 @@ def side_by_side(sides: Sequence[Side], tokenizer_at: Callable[[Path], Tokenizer
     for side, tokenizer, text, split in zip(sides, tokenizers, texts, splits, strict=True):
         reply, remark = side.reply, ""
         if split is not None and tokenizer and (score := reply.scores.get(split)):
-            remark = _rivals(score, tokenizer) + _explanation(sides[0], side, split)
+            remark = _odds(score, tokenizer) + _explanation(sides[0], side, split)
         elif side is not sides[0] and reply.finished and sides[0].reply.finished:
             remark = '<p class="pg-aside">The same as the first.</p>'
         columns.append(_column(side, text, split) + remark)
@@ -66,7 +62,7 @@ def _column(side: Side, text: list[str], split: int | None) -> str:
     )
 
 
-def _rivals(score: TokenScore, tokenizer: Tokenizer) -> str:
+def _odds(score: TokenScore, tokenizer: Tokenizer) -> str:
     rows = "".join(
         f'<div class="pg-candidate pg-rival"><span>{token_name(token_id, tokenizer)}</span>'
         f'<span><i class="{"final" if token_id == score.token_id else "raw"}" '

@@ -4,9 +4,8 @@ import json
 from html import escape
 
 from engine import GeneratorParams
-from engine.core.options import OPTIONS
-from engine.core.params import fixes_for
-from engine.tuning.shipping import can_ship
+from engine.core import OPTIONS, fixes_for
+from engine.tuning import can_ship
 from playground.views.parts import button
 from playground.wording import count
 

@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from html import escape
 
 from engine import GeneratorParams
-from engine.families.vision import VisionFamily
-from engine.sources.catalogue import DEFAULT_VISION_MODEL
-from engine.sources.description import ModelFolder
-from playground.state.attachments import Attachment, thumbnail_url
+from engine.sources import DEFAULT_VISION_MODEL, ModelFolder, VisionFamily
+from playground.attachments import Attachment, thumbnail_url
 from playground.views.parts import button, notice
 from playground.wording import count
 
@@ -23,7 +21,7 @@ def draft_panel(
             "offer",
             button(f"Switch to {name}", "switch-to-vision", kind="primary"),
         )
-    family = folder.family() if folder and attachments else None
+    family = folder.vision_family() if folder and attachments else None
     if family is None:
         return ""
     return f'<div class="pg-previews">{"".join(_preview(item, family, params) for item in attachments)}</div>'

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from html import escape
 
-from engine.tuning.export import Export
+from engine.tuning import Export
 from playground.views.parts import button, notice
 
 

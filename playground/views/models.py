@@ -3,16 +3,14 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from engine.core.request import LoadOptions
-from engine.core.spelling import byte_size
-from engine.sources.catalogue import CATALOGUE
-from engine.sources.stored import Stored
-from engine.worker.supervisor import LoadedModel
+from engine import Model
+from engine.core import LoadOptions, byte_size
+from engine.sources import CATALOGUE, Stored
 from playground.views.parts import button, notice
 from playground.wording import describe_provider
 
 
-def loaded_card(model: LoadedModel | None) -> str:
+def loaded_card(model: Model | None) -> str:
     if model is None:
         return _section("Loaded", '<p class="pg-aside">No model is loaded.</p>')
     folder = model.folder
@@ -21,7 +19,7 @@ def loaded_card(model: LoadedModel | None) -> str:
         "Kind": f"{folder.model_type}, {'text and pictures' if folder.vision else 'text'}",
         "Context": f"{folder.context_length:,} tokens",
         "Provider": describe_provider(model.plan),
-        **model.facts,
+        **model.loaded.facts,
     }
     rows = "".join(f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>" for name, value in facts.items())
     head = f'<div class="pg-line"><strong>{escape(folder.name)}</strong>{button("Unload", "unload")}</div>'

@@ -2,18 +2,15 @@
 
 from html import escape
 
-from engine import NotEnoughMemoryError
-from engine.core.request import PROVIDER_TITLES
-from engine.core.spelling import byte_size
-from engine.sources.variants import ChoiceError
-from engine.worker.job import Opening
-from engine.worker.supervisor import LoadedModel
-from playground.state.reply import Reply
+from engine import Model, NotEnoughMemoryError
+from engine.core import PROVIDER_TITLES, Reply, byte_size
+from engine.sources import ChoiceError
+from playground.host import Opening
 from playground.views.parts import button, notice, progress_bar
 from playground.wording import describe_provider
 
 
-def status_line(model: LoadedModel | None, memory: int, last_reply: Reply | None) -> str:
+def status_line(model: Model | None, last_reply: Reply | None) -> str:
     facts = '<span class="pg-chip">No model loaded</span>'
     if model:
         started = last_reply.started if last_reply else None
@@ -21,13 +18,22 @@ def status_line(model: LoadedModel | None, memory: int, last_reply: Reply | None
         facts = (
             f'<span class="pg-chip model" title="{escape(str(model.folder.path))}">{escape(model.folder.name)}</span>'
             f'<span class="pg-chip">{describe_provider(model.plan)}</span>{_gpu_offer(model)}'
-            f'<span class="pg-chip">{f"{byte_size(memory)} memory" if memory else "loads with the next message"}</span>'
+            f'<span class="pg-chip">{escape(_residence(model))}</span>'
             f'<span class="pg-chip">context {used:,} / {model.folder.context_length:,}</span>'
         )
     return f'<header class="pg-status"><h1>ONNX Playground</h1><div>{facts}</div></header>'
 
 
-def _gpu_offer(model: LoadedModel) -> str:
+def _residence(model: Model) -> str:
+    supervisor = model.supervisor
+    if memory := supervisor.memory():
+        return f"{byte_size(memory)} memory"
+    if supervisor.set_aside_for:
+        return f"set aside: {supervisor.set_aside_for}"
+    return "loading again" if supervisor.is_loading else "loads with the next message"
+
+
+def _gpu_offer(model: Model) -> str:
     gpus = model.plan.gpus if model.plan.provider == "cpu" else ()
     return button(f"Use {PROVIDER_TITLES[gpus[0]]}", "use-provider", gpus[0]) if gpus else ""
 
@@ -36,7 +42,7 @@ def opening_banner(opening: Opening | None, has_model: bool) -> str:
     if opening is None:
         return ""
     choose = button("Choose another model", "show-models")
-    if not opening.ended.is_set():
+    if opening.running and opening.progress:
         return (
             f'<div class="pg-notice offer" role="status"><strong>{escape(opening.options.model)}</strong>'
             f"{progress_bar(opening.progress)}{button('Cancel', 'cancel-opening')}</div>"

@@ -4,8 +4,7 @@ import json
 from collections.abc import Sequence
 from html import escape
 
-from engine.tuning.sweep import Cell, Sweep
-from engine.tuning.sweep_results import SCORES, Result, by_cell, score, show_score
+from engine.tuning import SCORES, Cell, Result, Sweep, by_cell, score, show_score
 from playground.views.parts import button, shorten
 from playground.wording import count
 

@@ -4,10 +4,8 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from engine.text.output import TextStream
-from engine.text.tokenizer import Tokenizer
-from engine.tuning.repeats import repeated
-from playground.state.reply import Reply
+from engine.core import Reply
+from engine.tuning import TextStream, Tokenizer, repeated
 from playground.wording import percent
 
 # Lightness and a line below carry the level, so that it needs no colour vision.

@@ -3,10 +3,9 @@
 from functools import lru_cache
 from html import escape
 
-from engine.core.options.inertness import greedy_cause
-from engine.tuning.repeats import loops
-from playground.state.conversation import Conversation, Turn
-from playground.state.reply import Reply
+from engine.core import Reply, greedy_cause
+from engine.tuning import loops
+from playground.conversation import Conversation, Turn
 from playground.views.markdown import render_markdown
 from playground.views.parts import button, notice, progress_bar, slot
 from playground.wording import count, describe_ending

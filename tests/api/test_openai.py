@@ -14,7 +14,6 @@ import pydantic
 import pytest
 
 from engine import GeneratorParams, Model
-from engine.worker.fair_queue import FairQueue
 from playground.api.samples import client_sample, curl_sample
 from tests.support.needs import need
 from tests.support.running import all_replies, reply
@@ -148,26 +147,14 @@ def test_a_client_that_goes_frees_the_model(locked):
 def test_whoever_waits_is_told_and_the_queue_is_bounded(locked):
     streamed = locked.api.chat.completions.with_streaming_response.create
     with ExitStack() as stack:
-
-        def send():
-            return stack.enter_context(streamed(model="default", messages=HI, max_tokens=10**5, stream=True))
-
-        running = send().iter_lines()
-        next(line for line in running if line.startswith("data"))
-        waiting = [send() for _ in range(32)]
-        assert [int(response.headers["x-requests-ahead"]) for response in waiting] == list(range(1, 33))
-        with pytest.raises(openai.RateLimitError, match="32 requests are waiting"):
+        calls = [
+            stack.enter_context(streamed(model="default", messages=HI, max_tokens=10**5, stream=True))
+            for _ in range(48)
+        ]
+        assert [int(response.headers["x-requests-ahead"]) for response in calls] == [0] * 16 + list(range(16, 48))
+        with pytest.raises(openai.RateLimitError, match="48 requests are waiting"):
             chat(locked)
-        assert next(waiting[1].iter_lines()) == ": Waiting for the model: 2 requests ahead"
-
-
-def test_owners_take_turns():
-    queue = FairQueue()
-    for item in ("a1", "a2", "a3", "b1", "b2"):
-        queue.add(item[0], item)
-    served = [queue.pop()]
-    queue.add("c", "c1")
-    assert served + [queue.pop() for _ in range(5)] == ["a1", "b1", "a2", "c1", "b2", "a3"]
+        assert next(calls[17].iter_lines()) == ": Waiting for the model: 17 requests ahead"
 
 
 def test_the_export_dialogs_samples_run(seeing):

@@ -5,7 +5,7 @@ import pytest
 from engine import DeviceError, InputError, Model, Progress
 from engine.runtime import environment
 from tests.support import phi, tiny
-from tests.support.running import generator, reply
+from tests.support.running import in_process, reply, runner_of
 from tests.support.scenes import disc
 
 CODES = ("887A0005", "887A0006", "887A0007", "887A0020", "887A0002", "887A0004", "80070057", "8007000E", "80004005")
@@ -80,7 +80,7 @@ def test_a_session_that_is_really_on_the_cpu_is_a_failure(directml, dml_text):
 def test_the_cache_is_sized_from_the_memory_budget(directml, dml_text):
     def capacity(limit):
         device = directml.play()
-        tokens = generator(dml_text, memory_limit=limit).network.cache.capacity
+        tokens = runner_of(in_process(dml_text, memory_limit=limit)).abilities.fixed_tokens
         assert device.allocated < (limit or 2**31)
         return tokens
 
@@ -93,7 +93,7 @@ def test_the_adapter_and_a_foreign_library_are_reported(directml, dml_text, tmp_
     library.parent.mkdir()
     library.write_bytes("ProductVersion\0\0001.8.0\0".encode("utf-16-le"))
     directml.play(library=str(library))
-    facts = generator(dml_text).network.facts
+    facts = runner_of(in_process(dml_text)).facts
     assert facts["Adapter"].startswith("Slow Card (adapter 0). To use another")
     assert facts["DirectML.dll"].startswith(f"{library} (1.8.0). This is not the copy that onnxruntime ships")
     assert "0: Slow Card, 2048 MB; 1: Fast Card" in environment.runtime_facts()["DirectML"]

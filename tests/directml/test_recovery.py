@@ -5,11 +5,10 @@ import re
 import pytest
 
 from engine import Delta, DeviceError, Finished, GeneratorParams, Model, Notice, Started
-from engine.core.request import LoadOptions
-from engine.doctor import doctor_report
-from engine.model import make_request
-from engine.worker.client import WorkerClient
+from engine.core.arguments import make_request
+from engine.core.load_options import LoadOptions
 from engine.worker.process import Patience
+from playground.host import Host
 from playground.wording import describe_progress
 from tests.support.running import all_replies, first, load, reply, wait_until
 from tests.support.scenes import disc
@@ -20,27 +19,27 @@ HUNG = {"code": "887A0006"}
 
 
 @pytest.fixture
-def client(directml):
-    with WorkerClient(patience=Patience(token=1)) as client:
-        yield client
+def host(directml):
+    with Host(patience=Patience(token=1)) as host:
+        yield host
 
 
-def complete(client, folder, prompt, images=()):
+def complete(host, folder, prompt, images=()):
     """Holds the stream to one undisturbed reply on the CPU, and returns the provider and what the user was told."""
-    assert load(client, folder).error is None
-    events = list(client.submit(make_request(prompt, PARAMS, images)))
+    assert load(host, folder).error is None
+    events = list(host.model.submit(make_request(prompt, PARAMS, images)))
     expected = reply(Model(folder, provider="cpu"), prompt, "creative", images=images, random_seed=3, max_new_tokens=24)
     deltas = [event for event in events if isinstance(event, Delta)]
     assert tuple(token for delta in deltas for token in delta.token_ids) == events[-1].token_ids == expected.token_ids
     assert "".join(delta.text for delta in deltas) == events[-1].text == expected.text
     assert [type(event) for event in events if isinstance(event, Started | Finished)] == [Started, Finished]
-    assert client.model.plan.provider == events[-1].provider
+    assert host.model.plan.provider == events[-1].provider
     return events[-1].provider, [event.text for event in events if isinstance(event, Notice)]
 
 
-def test_report_a_a_long_prompt_hangs_the_gpu(directml, client, dml_text):
+def test_report_a_a_long_prompt_hangs_the_gpu(directml, host, dml_text):
     directml.play({"at": "step", "least": {"new": 400}, **HUNG})
-    provider, told = complete(client, dml_text, " cat" * 500)
+    provider, told = complete(host, dml_text, " cat" * 500)
     assert provider == "dml"
     assert told[0] == (
         "The GPU hung, and Windows reset it (error 887A0006) while reading the prompt. "
@@ -49,37 +48,37 @@ def test_report_a_a_long_prompt_hangs_the_gpu(directml, client, dml_text):
     assert [line["metacommands"] for line in directml.log("session")][:2] == [True, False]
 
 
-def test_report_a_a_picture_hangs_the_gpu(directml, client, dml_vision):
+def test_report_a_a_picture_hangs_the_gpu(directml, host, dml_vision):
     directml.play({"at": "vision", **HUNG, "form": "cp932"})
-    provider, told = complete(client, dml_vision, "What is this?", [disc("red")])
+    provider, told = complete(host, dml_vision, "What is this?", [disc("red")])
     assert (provider, len(told)) == ("dml", 1)
     assert "looking at a picture" in told[0]
 
 
-def test_report_b_the_second_step_fails_whatever_the_settings(directml, client, dml_text):
+def test_report_b_the_second_step_fails_whatever_the_settings(directml, host, dml_text):
     second_step = {"at": "step", "least": {"total": 361}}
     directml.play({**second_step, **HUNG, "times": 1}, {**second_step, "code": "80070057"})
-    provider, told = complete(client, dml_text, [0] * 360)
+    provider, told = complete(host, dml_text, [0] * 360)
     assert (provider, len(told)) == ("cpu", 2)
     assert told[1].endswith("Carrying on with the CPU.")
-    assert re.findall(r"\(error (\w+)\)", doctor_report(client)) == ["887A0006", "80070057"]
+    assert re.findall(r"\(error (\w+)\)", host.doctor_report()) == ["887A0006", "80070057"]
 
 
-def test_report_d_a_long_compile_is_shown_and_paid_for_once(directml, client, dml_text):
+def test_report_d_a_long_compile_is_shown_and_paid_for_once(directml, host, dml_text):
     directml.play({"at": "compile", "metacommands": True, "sleeps": 2.5, "times": 1})
-    opening = client.open(LoadOptions(str(dml_text)))
+    opening = host.open(LoadOptions(str(dml_text)))
     wait_until(lambda: describe_progress(opening.progress).endswith("can take minutes: 2 s so far"))
     opening.ended.wait()
     assert (opening.error, opening.notices) == (None, [])
-    assert len(list(client.submit(make_request("Hi", PARAMS)))[-1].token_ids) == 24
+    assert len(list(host.model.submit(make_request("Hi", PARAMS)))[-1].token_ids) == 24
     assert [line["new"] == 1 for line in directml.log("compile")] == [True, False, False]
 
 
-def test_report_d_the_metacommands_switch_avoids_the_stall(directml, client, dml_text):
+def test_report_d_the_metacommands_switch_avoids_the_stall(directml, host, dml_text):
     directml.play({"at": "compile", "metacommands": True, "sleeps": 600})
-    load(client, dml_text, metacommands=False)
-    assert list(client.submit(make_request("Hi", PARAMS)))[-1].provider == "dml"
-    report = doctor_report(client, compare=True)
+    load(host, dml_text, metacommands=False)
+    assert list(host.model.submit(make_request("Hi", PARAMS)))[-1].provider == "dml"
+    report = host.doctor_report(compare=True)
     assert "Self-check: passed" in report
     assert "no more than rounding explains" in report
 
@@ -88,9 +87,9 @@ def test_report_d_the_metacommands_switch_avoids_the_stall(directml, client, dml
     ("fault", "words"),
     [({"dies": True}, "ended with code 5"), ({"sleeps": 600}, "did not answer"), ({"not_finite": True}, "not finite")],
 )
-def test_a_reply_goes_on_from_where_it_broke_off(directml, client, dml_text, fault, words):
+def test_a_reply_goes_on_from_where_it_broke_off(directml, host, dml_text, fault, words):
     directml.play({"at": "step", "least": {"total": 60}, "times": 1, **fault})
-    provider, (told,) = complete(client, dml_text, STORY)
+    provider, (told,) = complete(host, dml_text, STORY)
     assert provider == "dml"
     assert words in told
 
@@ -98,10 +97,10 @@ def test_a_reply_goes_on_from_where_it_broke_off(directml, client, dml_text, fau
 @pytest.mark.parametrize(
     "options", [{"num_samples": 3}, {"do_sample": False, "num_beams": 3, "num_return_sequences": 2}]
 )
-def test_samples_and_beams_go_one_by_one_and_start_again_after_a_hang(directml, client, dml_text, options):
+def test_samples_and_beams_go_one_by_one_and_start_again_after_a_hang(directml, host, dml_text, options):
     directml.play({"at": "step", "least": {"total": 60}, "times": 1, **HUNG})
-    load(client, dml_text)
-    events = list(client.submit(make_request(STORY, PARAMS.replace(**options))))
+    load(host, dml_text)
+    events = list(host.model.submit(make_request(STORY, PARAMS.replace(**options))))
     expected = all_replies(
         Model(dml_text, provider="cpu"), STORY, "creative", random_seed=3, max_new_tokens=24, **options
     )
@@ -112,34 +111,34 @@ def test_samples_and_beams_go_one_by_one_and_start_again_after_a_hang(directml, 
     assert "887A0006" in first(events, Notice).text
 
 
-def test_outgrowing_the_cache_restarts_the_worker(client, dml_text):
-    provider, (told,) = complete(client, dml_text, [5] * 2040)
+def test_outgrowing_the_cache_restarts_the_worker(host, dml_text):
+    provider, (told,) = complete(host, dml_text, [5] * 2040)
     assert provider == "dml"
     assert told == "The cache on the GPU holds 2,048 tokens, and 2,049 are needed. Restarting with a larger one."
 
 
-def test_a_failed_self_check_is_handled_like_a_crash(directml, client, dml_text):
+def test_a_failed_self_check_is_handled_like_a_crash(directml, host, dml_text):
     directml.play({"at": "step", "forgets": True})
-    assert ["self-check" in text for text in load(client, dml_text).notices] == [True, True]
-    assert client.model.plan.provider == "cpu"
+    assert ["self-check" in text for text in load(host, dml_text).notices] == [True, True]
+    assert host.model.plan.provider == "cpu"
 
 
-def test_with_the_fallback_off_it_gives_up_after_one_retry(directml, client, dml_text):
+def test_with_the_fallback_off_it_gives_up_after_one_retry(directml, host, dml_text):
     directml.play({"at": "step", "least": {"total": 60}, **HUNG})
-    load(client, dml_text, fallback=False)
+    load(host, dml_text, fallback=False)
     with pytest.raises(DeviceError, match=r"887A0006.* The fallback to the CPU is off"):
-        list(client.submit(make_request(STORY, PARAMS)))
+        list(host.model.submit(make_request(STORY, PARAMS)))
     assert len(directml.log("fault")) == 2
-    assert list(client.submit(make_request("Hi", PARAMS.replace(max_new_tokens=3))))[-1].provider == "dml"
+    assert list(host.model.submit(make_request("Hi", PARAMS.replace(max_new_tokens=3))))[-1].provider == "dml"
 
 
-def test_stop_kills_a_worker_that_ignores_it(directml, client, dml_text):
+def test_stop_kills_a_worker_that_ignores_it(directml, host, dml_text):
     directml.play({"at": "step", "least": {"new": 50}, "sleeps": 600, "times": 1})
-    load(client, dml_text)
-    worker, job = client.worker, client.submit(make_request("x" * 60, PARAMS))
+    load(host, dml_text)
+    worker, job = host.model.supervisor.worker, host.model.submit(make_request("x" * 60, PARAMS))
     first(job, Started)
     wait_until(lambda: directml.log("fault"))
-    client.cancel(job)
+    job.cancel()
     list(job)
     assert not worker.alive
-    assert list(client.submit(make_request("Hi", PARAMS)))[-1].finish_reason == "length"
+    assert list(host.model.submit(make_request("Hi", PARAMS)))[-1].finish_reason == "length"

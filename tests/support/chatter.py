@@ -5,15 +5,15 @@ import sys
 import time
 
 from engine.core.presets import load_preset
-from engine.worker.client import WorkerClient
+from playground.host import Host
 from playground.state.backend import Backend
 from playground.state.visits import Visits
 from tests.support.running import load
 
 if __name__ == "__main__":
-    with WorkerClient() as client:
-        load(client, sys.argv[1])
-        visit = Visits(Backend(client, load_preset("creative")))["tab"]
+    with Host() as host:
+        load(host, sys.argv[1])
+        visit = Visits(Backend(host, load_preset("creative")))["tab"]
         visit.settings.set("max_new_tokens", 8)
         while True:
             turn = visit.chat.begin(None, "Hello", ())

@@ -6,11 +6,13 @@ import time
 
 import numpy as np
 
-from engine import Delta, Finished, GeneratorParams
+from engine import Delta, Finished, GeneratorParams, Model
 from engine.core.events import ignore_progress
-from engine.core.request import Interrupt, LoadOptions
-from engine.loading import load_generator, prepare_model
-from engine.text.prompt import Prompt
+from engine.core.load_options import LoadOptions
+from engine.core.recording import TokenScore
+from engine.core.request import Generate, Recording, Rescore
+from engine.generation.in_process import InProcess
+from engine.loading import prepare_model
 from run import ROOT
 
 
@@ -30,28 +32,33 @@ def pieces(all_events):
     return [event.text for event in all_events if isinstance(event, Delta) and event.text]
 
 
-def generator(folder, interrupt=None, **options):
-    load = LoadOptions(str(folder), **options)
-    return load_generator(prepare_model(load, ignore_progress), interrupt or Interrupt(), ignore_progress)
+def in_process(folder, **options):
+    """A Model with load options that its constructor does not offer."""
+    model = Model.__new__(Model)
+    executor = InProcess(prepare_model(LoadOptions(str(folder), **options), ignore_progress), ignore_progress)
+    model._adopt(executor, executor.scheduler.tokenizer)
+    return model
 
 
-def result_of(steps):
-    """What a Python generator returns."""
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            return end.value
+def runner_of(model):
+    return model._executor.scheduler.runner
 
 
-def logits_after(loaded, prompt_ids, reply_ids=()):
-    return result_of(loaded.reader.read(Prompt(np.array(prompt_ids)), reply_ids))
+def _logits(model, request):
+    return [event.logits for event in model.submit(request) if isinstance(event, TokenScore)]
 
 
-def stepwise_logits(loaded, ids):
+def logits_after(model, prompt_ids, reply_ids=()):
+    params, ids = GeneratorParams("precise", max_new_tokens=1), tuple(prompt_ids)
+    request = Generate(params=params, input_ids=ids, reply_start=tuple(reply_ids), recording=Recording(logits=True))
+    return _logits(model, request)[0]
+
+
+def stepwise_logits(model, ids):
     """After each of the ids."""
-    rows = [logits_after(loaded, ids[:1])]
-    return np.array(rows + [result_of(loaded.reader.follow([ids[1 : end + 1]]))[0] for end in range(1, len(ids))])
+    params, recording = GeneratorParams("precise", max_new_tokens=1), Recording(logits=True)
+    request = Rescore(params=params, input_ids=tuple(ids[:1]), reply=(*ids[1:], 0), recording=recording)
+    return np.array(_logits(model, request)[: len(ids)])
 
 
 def cli(*arguments, stdin=b"", status=0):
@@ -75,8 +82,8 @@ def all_replies(model, prompt="Hi", preset="precise", **overrides):
     return sorted(results, key=lambda result: result.row)
 
 
-def load(client, folder, **options):
+def load(host, folder, **options):
     """Returns the Opening once it has ended."""
-    opening = client.open(LoadOptions(str(folder), **options))
+    opening = host.open(LoadOptions(str(folder), **options))
     opening.ended.wait()
     return opening

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar, cast
 
 from engine.core.errors import InputError
-from engine.core.options.values import Biases, read_biases, read_text, read_texts
+from engine.core.options.values import Biases, read_biases, read_string, read_texts
 from engine.core.spelling import quote, read_bool, read_float, read_int
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _READERS: Mapping[type, Callable[[object], object]] = MappingProxyType(
-    {bool: read_bool, int: read_int, float: read_float, str: read_text, tuple: read_texts, Biases: read_biases}
+    {bool: read_bool, int: read_int, float: read_float, str: read_string, tuple: read_texts, Biases: read_biases}
 )
 
 

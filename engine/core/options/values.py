@@ -23,7 +23,7 @@ class Biases(dict[str, float]):
         return Biases({**self, **other})
 
 
-def read_text(value: object) -> str:
+def read_string(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("text")
     return value
@@ -90,6 +90,6 @@ def read_schema(value: object) -> str:
 
 
 def read_regex(value: object) -> str:
-    if pattern := read_text(value):
+    if pattern := read_string(value):
         regex_grammar(pattern)
     return pattern

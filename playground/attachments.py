@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from PIL import Image
 
-from engine.core.pictures import Picture, open_picture
+from engine.core import Picture, open_picture
 
 _THUMBNAIL_SIZE = (480, 320)
 

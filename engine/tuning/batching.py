@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from engine.core.params import GeneratorParams, prompt_values
-from engine.core.request import MAX_BATCH
+from engine.generation.seating import MAX_BATCH
 
 
 def single(params: GeneratorParams) -> GeneratorParams:

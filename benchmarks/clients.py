@@ -1,0 +1,119 @@
+"""API clients of the real server on SmolLM2-360M in 8 bits: many at once, one alone, and a small one behind a big one."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import openai
+
+from benchmarks.common import PASSAGE, converted
+from benchmarks.serving import Served, released_checkout, served
+from benchmarks.table import Row, duel, interleaved, spread, verdict
+from engine.generation.slots import MAX_IDLE_SLOTS
+from engine.sources.catalogue import DEFAULT_MODEL
+
+CLIENTS, NEW_TOKENS = 8, 128
+_TOPICS = (
+    "bees",
+    "the tides",
+    "glass",
+    "a lighthouse keeper",
+    "old maps of the northern coast",
+    "salt",
+    "chess",
+    "rain",
+)
+
+
+class Client:
+    def __init__(self, app: Served) -> None:
+        self.create: Any = openai.OpenAI(
+            base_url=f"{app.url}/v1", api_key="none", max_retries=0
+        ).chat.completions.create
+
+    def ask(self, text: str, tokens: int, **more: object) -> Any:
+        messages = [{"role": "user", "content": text}]
+        return self.create(
+            model="default", messages=messages, max_tokens=tokens, seed=1, extra_body={"min_length": 10**6}, **more
+        )
+
+    def stream(self, text: str, tokens: int = NEW_TOKENS) -> str:
+        return "".join(chunk.choices[0].delta.content for chunk in self.ask(text, tokens, stream=True))
+
+    def forget(self) -> None:
+        """Pushes every prompt out of the prefix cache, but for the template's own beginning."""
+        for number in range(MAX_IDLE_SLOTS):
+            self.ask(f"{number} times {number} is how much?", 1)
+
+    def rate(self, prompts: Sequence[str], at_once: int, replies: list[list[str]]) -> float:
+        """Tokens a second from the first call to the last token, with the prompts read cold."""
+        self.forget()
+        began = time.perf_counter()
+        with ThreadPoolExecutor(at_once) as pool:
+            replies.append(list(pool.map(self.stream, prompts)))
+        return len(prompts) * NEW_TOKENS / (time.perf_counter() - began)
+
+
+def run() -> Iterator[Row]:
+    folder = converted(DEFAULT_MODEL)
+    with served(folder) as app:
+        client = Client(app)
+        yield from _many(client)
+        with released_checkout() as checkout, served(folder, checkout) as released:
+            yield _alone(client, Client(released))
+        yield _behind_a_big_one(client)
+        yield _alternating(client)
+
+
+def _many(client: Client) -> Iterator[Row]:
+    prompts, replies = [f"Write a long essay about {topic}." for topic in _TOPICS], list[list[str]]()
+    together, apart = interleaved(
+        3, *(partial(client.rate, prompts, at_once, replies) for at_once in (CLIENTS, 1)), warm_up=False
+    )
+    yield duel(f"{CLIENTS} API clients with different prompts, tokens/s in all", together, "one by one", apart, 1.8)
+    same = sum(len(set(texts)) == 1 for texts in zip(*replies, strict=True))
+    yield Row(
+        "The same: replies that equal their solo runs", f"{same} of {CLIENTS}", target=verdict("all", same == CLIENTS)
+    )
+
+
+def _alone(ours: Client, released: Client) -> Row:
+    prompts, replies = ["Write a long essay about bees."], list[list[str]]()
+    now, then = interleaved(15, *(partial(side.rate, prompts, 1, replies) for side in (ours, released)))
+    assert all(texts == replies[0] for texts in replies), "the release gives another reply"
+    return duel("One API client alone, tokens/s", now, "release 1", then, 1.0)
+
+
+def _behind_a_big_one(client: Client) -> Row:
+    waits = []
+    with client.ask("Write a long story.", 2000, n=128, stream=True) as big, ThreadPoolExecutor(1) as pool:
+        for topic in _TOPICS:
+            began, small = time.perf_counter(), pool.submit(client.ask, f"Name a fact about {topic}.", 4)
+            while not small.done():
+                next(big)
+            waits.append(time.perf_counter() - began)
+            assert small.result().usage.completion_tokens == 4
+            for _ in range(800):
+                next(big)
+    return Row(
+        "A 4-token request behind n=128, max_tokens=2000, s", spread(waits), target=verdict("2", max(waits) <= 2)
+    )
+
+
+def _alternating(client: Client) -> Row:
+    def first_tokens() -> float:
+        began = time.perf_counter()
+        for text in (PASSAGE, PASSAGE.upper()):
+            client.ask(text, 1)
+        return (time.perf_counter() - began) / 2
+
+    cold, warm = [], []
+    for _ in range(3):
+        client.forget()
+        cold.append(first_tokens())
+        warm.append(first_tokens())
+    return duel(
+        "First token of two long prompts that alternate, s", warm, "our cold time", cold, None, less_is_better=True
+    )

@@ -1,0 +1,52 @@
+"""Scoring every token of a text on SmolLM2-360M in 8 bits, and what the graph's means for it cost an ordinary prompt."""
+
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks.common import converted, forget_prompt, original, our_worker, passage_ids, token_times
+from benchmarks.serving import released_checkout
+from benchmarks.table import Row, duel, interleaved
+from benchmarks.tuning import seconds
+from engine import Finished, GeneratorParams
+from engine.core.arguments import make_request
+from engine.core.spelling import byte_size
+from engine.sources.catalogue import DEFAULT_MODEL
+from playground.state.backend import Backend
+
+_ONE_TOKEN = GeneratorParams("precise", max_new_tokens=1, min_length=10**6)
+
+
+def run() -> Iterator[Row]:
+    folder = converted(DEFAULT_MODEL)
+    ids = passage_ids(folder)
+
+    def read(backend: Backend) -> float:
+        forget_prompt(backend)
+        return token_times(backend, make_request(ids, _ONE_TOKEN))[0]
+
+    with released_checkout() as checkout, tempfile.TemporaryDirectory() as scratch:
+        older = Path(scratch, "version-2")
+        command = [sys.executable, checkout / "app.py", "convert", original(DEFAULT_MODEL), older]
+        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+        with our_worker(folder) as ours, our_worker(older) as theirs:
+            model = ours.host.current()
+            scored, now, then = interleaved(
+                9, lambda: seconds(partial(model.score, ids)), partial(read, ours), partial(read, theirs)
+            )
+    yield duel("Scoring 512 tokens, s", scored, "reading them as a prompt", now, None, less_is_better=True)
+    yield duel("Reading them as a prompt, s", now, "converter version 2", then, 1.0, less_is_better=True)
+    short, long = (_peak_after_scoring(folder, ids * times) for times in (1, 8))
+    yield Row("The worker's peak after scoring 512, then 4,096 tokens", f"{byte_size(short)}, then {byte_size(long)}")
+
+
+def _peak_after_scoring(folder: Path, ids: list[int]) -> int:
+    with our_worker(folder) as backend:
+        model = backend.host.current()
+        model.score(ids)
+        return next(
+            event.peak_memory_bytes for event in model.generate("Hi", _ONE_TOKEN) if isinstance(event, Finished)
+        )

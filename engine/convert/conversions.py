@@ -1,0 +1,42 @@
+"""The conversions in the data folder: each is made once, from files that are fetched for it."""
+
+import re
+from pathlib import Path
+
+from engine.convert.checkpoint import INDEX_NAME, weight_files
+from engine.convert.folder import CONVERTER_VERSION, check_convertible, convert_folder, converted_size
+from engine.convert.target import Target
+from engine.core.events import Report
+from engine.core.storage import exclusive
+from engine.sources.description import ModelFolder
+from engine.sources.genai import CONFIG_NAME, read_genai_folder
+from engine.sources.locate import Found
+from engine.sources.variants import SIDE_FILES, join
+
+# Those of an earlier converter give the same tokens, and stored chats name them by fingerprint, so they stay in use.
+_OLDEST_IN_USE = 2
+
+
+def converted_model(found: Found, target: Target, report: Report) -> ModelFolder:
+    siblings = [name for name in found.source.files if Path(name).parent == Path(found.variant.folder)]
+    inputs = sorted(name for name in siblings if name.endswith(".safetensors") or Path(name).name in SIDE_FILES)
+    key = (re.sub(r"\W", "_", found.variant.folder), target.precision, target.provider, found.source.revision(inputs))
+    newest_first = [
+        found.source.store / "-".join(filter(None, (*key, f"v{version}")))
+        for version in range(CONVERTER_VERSION, _OLDEST_IN_USE - 1, -1)
+    ]
+    out = next((path for path in newest_first if (path / CONFIG_NAME).is_file()), None)
+    if out is None:
+        with exclusive(out := newest_first[0]):
+            if not (out / CONFIG_NAME).is_file():
+                fetch_and_convert(found, out, target, report)
+    return read_genai_folder(out, found.name)
+
+
+def fetch_and_convert(found: Found, out: Path, target: Target, report: Report) -> None:
+    found.source.fetch(found.present("config.json", INDEX_NAME), report)
+    check_convertible(found.folder, join(found.source.name, found.variant.folder), target)
+    names = found.present(*SIDE_FILES, *weight_files(found.folder))
+    # Most checkpoints take two bytes for a parameter.
+    found.source.fetch(names, report, spare_bytes=converted_size(found.variant.size // 2, target))
+    convert_folder(found.folder, out, target, {"source": found.name, "revision": found.source.revision(names)}, report)

@@ -1,0 +1,68 @@
+"""A chat's messages, each a row of typed parts."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from engine.core.errors import require_at_most
+from engine.core.pictures import Picture
+
+MAX_MESSAGE_CHARACTERS = 2_000_000
+MAX_MESSAGE_PICTURES = 32
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Document:
+    """An attached file, as the text that was read from it."""
+
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Thinking:
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """`arguments` is JSON text, as the model wrote it."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    text: str
+
+
+Part = Text | Picture | Document | Thinking | ToolCall | ToolResult
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    parts: tuple[Part, ...]
+
+    def __post_init__(self) -> None:
+        require_at_most(len(self.text), MAX_MESSAGE_CHARACTERS, "characters in one message")
+        require_at_most(len(self.pictures), MAX_MESSAGE_PICTURES, "pictures in one message")
+
+    @classmethod
+    def of(cls, role: str, text: str, pictures: Iterable[Picture] = ()) -> "Message":
+        return cls(role, (*pictures, Text(text)))
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def pictures(self) -> tuple[Picture, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Picture))

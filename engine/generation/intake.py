@@ -1,0 +1,103 @@
+"""Builds and checks a request in its sender's thread, so that a refusal is immediate and nothing queued is bad."""
+
+import hashlib
+
+from engine.core.errors import InputError
+from engine.core.events import Started
+from engine.core.params import GeneratorParams, new_seed, refuse_conflicts
+from engine.core.recording import PromptInfo
+from engine.core.request import Generate, Request, Rescore, Score
+from engine.generation.budget import Budget
+from engine.generation.order import Order
+from engine.runtime.loaded import Loaded
+from engine.text.prompt import Prompt, PromptBuilder
+from engine.text.tokenizer import Tokenizer
+
+_ONE_BY_ONE = "This provider cannot run a batch, so beams and samples go one by one, which is slower."
+_SLOW_SCORES = (
+    "This build gives logits for one token at a time, so scoring is as slow as writing. "
+    "Delete its conversion on the Models tab, if it has one, to get a newer one."
+)
+
+
+class Intake:
+    def __init__(self, loaded: Loaded, tokenizer: Tokenizer) -> None:
+        folder, abilities = loaded.plan.folder, loaded.abilities
+        self.loaded, self._tokenizer = loaded, tokenizer
+        self.prompts = PromptBuilder(folder, tokenizer, abilities.vocab_size, abilities.context_length)
+        self._budget = Budget(loaded, self.prompts)
+        self._end_ids = (*folder.end_ids, *filter(None, map(tokenizer.token_id, folder.family().more_end_tokens)))
+
+    def take(self, request: Request) -> tuple[Order, Started]:
+        rows = self._seeded_rows(request)
+        params, seed = rows[0]
+        start, given = self._start(request)
+        prompt = self.prompts.build(request, params, given)
+        notes = [*prompt.notes, *self._limits(request, prompt, len(rows) * params.num_beams)]
+        if request.check_memory:
+            self._budget.check(request, prompt, params, given)
+        order = Order(request, prompt, self._describe(prompt), rows, start, given)
+        if isinstance(request, Generate):
+            # Refuses a bias or a constraint that this model cannot take, and a start that breaks the constraint.
+            for row in range(1 + len(request.variants)):
+                order.sequence(row, self._tokenizer).sampler.history(start)
+        started = Started(
+            params=params,
+            seed=seed,
+            prompt_tokens=len(prompt.ids),
+            image_tokens=prompt.image_tokens,
+            context_length=order.info.limit(params),
+            estimated_memory_bytes=self._budget.for_rows(prompt, [params for params, _ in rows], given).total,
+            dropped_messages=prompt.dropped_messages,
+            unseen_images=prompt.unseen_images,
+            notes=tuple(notes),
+        )
+        return order, started
+
+    def _seeded_rows(self, request: Request) -> tuple[tuple[GeneratorParams, int], ...]:
+        variants = request.variants if isinstance(request, Generate) else ()
+        rows = [self.loaded.plan.folder.under(params) for params in (request.params, *variants)]
+        for params in rows:
+            refuse_conflicts(params)
+        random_seed = new_seed()
+        seeded = tuple((params, params.random_seed if params.random_seed >= 0 else random_seed) for params in rows)
+        first, seed = seeded[0]
+        if variants or not isinstance(request, Generate):
+            return seeded
+        if first.num_beams > 1:
+            return seeded * first.num_return_sequences
+        return tuple((first, (seed + sample) % 2**63) for sample in range(first.num_samples))
+
+    def _start(self, request: Request) -> tuple[tuple[int, ...], int]:
+        """The reply's first ids, and how many of them do not count against max_new_tokens."""
+        if not isinstance(request, Generate | Rescore):
+            return (), 0
+        start = request.reply_start if isinstance(request, Generate) else request.reply
+        ids = tuple(self._tokenizer.encode_text(start)) if isinstance(start, str) else start
+        self.prompts.check_ids(ids)
+        return ids, len(ids) - request.already_drawn
+
+    def _limits(self, request: Request, prompt: Prompt, width: int) -> list[str]:
+        """Notes on what will be slow here."""
+        abilities = self.loaded.abilities
+        if isinstance(request, Score) and not abilities.gives_all_logits:
+            if (switch := abilities.rope_switch) and len(prompt.ids) > switch.length + 1:
+                raise InputError(
+                    f"This build gives logits for the last token only, so it cannot score more than "
+                    f"{switch.length + 1:,} tokens. Score a shorter text, or use a build that gives all logits."
+                )
+            return [_SLOW_SCORES]
+        return [_ONE_BY_ONE] if width > 1 and not abilities.takes_batches else []
+
+    def _describe(self, prompt: Prompt) -> PromptInfo:
+        plan, abilities = self.loaded.plan, self.loaded.abilities
+        digest = hashlib.sha256(f"{plan.folder.fingerprint} {plan.provider}".encode() + prompt.keys.tobytes())
+        return PromptInfo(
+            int.from_bytes(digest.digest()[:7]),
+            prompt.ids,
+            prompt.completion,
+            self._end_ids,
+            abilities.vocab_size,
+            abilities.context_length,
+            plan.folder.tokenizer_file,
+        )

@@ -1,0 +1,197 @@
+"""Which tokens each slot of the cache stands for, and what a new sequence can reuse. It holds no tensors.
+
+Steps of several tokens give the same numbers however the text is cut, and so do single steps, but the two kinds
+differ. So that a request always gives the same tokens, a prompt is read only in chunks and a reply only in single
+steps, and a cache entry is reused only where it would be made the same way again.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from engine.core.tokens import Ids
+from engine.runtime.plan import Abilities
+
+MAX_IDLE_SLOTS = 8
+# Reading a token again costs about as much as copying this many.
+_COPIES_PER_READ = 32
+
+
+class Store(Protocol):
+    def cut(self, slot: "Slot", length: int, /) -> None: ...
+
+    def copy(self, source: "Slot", target: "Slot", length: int, /) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """What a slot is to hold: a key for each token, the first `chunked` made by chunks, under one rotary table.
+
+    Logits are wanted from the token at `most_reused` on, so those are run whatever the cache holds.
+    """
+
+    keys: Ids
+    chunked: int
+    long_table: bool
+    most_reused: int
+
+    @classmethod
+    def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "Goal":
+        """With `chunked` as near to the wish as the cache allows."""
+        switch = abilities.rope_switch
+        chunked = chunked if abilities.takes_chunks else min(chunked, abilities.longest_step)
+        is_long = switch is not None and len(keys) > switch.length
+        if switch and is_long:
+            # A reply that crosses the switch has everything before it read again, in chunks.
+            chunked = max(chunked, switch.length + 1)
+        return cls(keys, chunked if chunked > 1 else 0, is_long, len(keys) - 1)
+
+    def identity(self) -> tuple[bytes, int]:
+        return self.keys.tobytes(), self.chunked
+
+    def next_end(self, start: int, size: int, first_end: int = 0) -> int:
+        """Where the step from `start` ends. No chunk is one token long."""
+        if start >= self.chunked:
+            return start + 1
+        end = max(start + size, first_end)
+        return self.chunked if end >= self.chunked - 1 else end
+
+
+@dataclass(eq=False)
+class Slot:
+    keys: Ids = field(default_factory=lambda: np.zeros(0, np.int64))
+    chunked: int = 0
+    long_table: bool = False
+
+    @property
+    def length(self) -> int:
+        return len(self.keys)
+
+
+class Slots:
+    """A slot is `running`, `parked` for a sequence that waits for another turn, or idle, as a prefix cache.
+
+    Those that are not running may hold `spare_tokens` in all.
+    """
+
+    def __init__(self, store: Store, abilities: Abilities) -> None:
+        self._store, self._abilities = store, abilities
+        self._oldest_first: dict[Slot, None] = {}
+        self.running: set[Slot] = set()
+        self.parked: set[Slot] = set()
+        self.spare_tokens = 0
+
+    def __contains__(self, slot: object) -> bool:
+        return slot in self._oldest_first
+
+    def __iter__(self) -> Iterator[Slot]:
+        return iter(self._oldest_first)
+
+    def reusable(self, slot: Slot, goal: Goal) -> int:
+        if slot.long_table != goal.long_table:
+            return 0
+        length = min(_common_keys(slot.keys, goal.keys), goal.most_reused)
+        if not slot.chunked == goal.chunked <= length:
+            length = min(length, slot.chunked, goal.chunked)
+            # What is left of the prompt must not be a chunk of one.
+            length -= 0 < length == goal.chunked - 1
+        if length < goal.chunked and not self._abilities.takes_chunks:
+            return 0
+        return length if self._abilities.can_cut or length == slot.length else 0
+
+    def most_reusable(self, goal: Goal) -> int:
+        return max((self.reusable(slot, goal) for slot in self), default=0)
+
+    def claim(self, goal: Goal) -> Slot | None:
+        """An idle slot that is just one single step short."""
+        for slot in self._idle()[::-1]:
+            if goal.chunked <= slot.length == len(goal.keys) - 1 and self.reusable(slot, goal) == slot.length:
+                return self._use(slot)
+        return None
+
+    def acquire(self, goal: Goal) -> Slot | None:
+        """An idle slot if little is lost by writing over it, and else a new one. None if the only one is running."""
+        if takeable := [slot for slot in self._idle() if self._is_superseded(slot, goal)]:
+            return self._use(max(takeable, key=lambda slot: self.reusable(slot, goal)))
+        if not self._abilities.takes_batches:
+            if self.running:
+                return None
+            self.clear()
+        return self._use(Slot())
+
+    def fill(self, slot: Slot, goal: Goal) -> None:
+        """Cuts it to what the goal can use, and copies in any more that another slot has."""
+        kept, source = self.reusable(slot, goal), max(self, key=lambda other: self.reusable(other, goal))
+        length = self.reusable(source, goal)
+        self._store.cut(slot, kept)
+        if length > kept:
+            self._store.copy(source, slot, length)
+            # The few tokens that every prompt begins with do not make a slot worth keeping.
+            if 2 * length > source.length:
+                self._touch(source)
+        self.extend(slot, goal, length)
+
+    def extend(self, slot: Slot, goal: Goal, length: int) -> None:
+        """Notes that it now holds that much of the goal."""
+        slot.keys, slot.chunked, slot.long_table = goal.keys[:length], min(length, goal.chunked), goal.long_table
+
+    def trim(self) -> None:
+        """Drops idle slots whose prompt another has, then the oldest until the rest fit. The last one used stays."""
+        newest, slots = next(reversed(self._oldest_first), None), list(self)
+        for index, slot in enumerate(slots):
+            if self._is_idle(slot) and any(_holds_prompt_of(later, slot) for later in slots[index + 1 :]):
+                self._drop(slot)
+        for slot in self._idle()[:-MAX_IDLE_SLOTS]:
+            self._drop(slot)
+        resting = [*self._idle(), *(slot for slot in self if slot in self.parked)]
+        excess = sum(map(self._size, resting)) - self.spare_tokens
+        for slot in resting:
+            if excess > 0 and (self.running or slot is not newest):
+                excess -= self._size(slot)
+                self._drop(slot)
+
+    def clear(self) -> None:
+        for slot in list(self):
+            self._drop(slot)
+
+    def _is_superseded(self, slot: Slot, goal: Goal) -> bool:
+        """A reply does not count as lost, since it is read again as history. Nor does a slot that could not stay."""
+        common = _common_keys(slot.keys, goal.keys)
+        return (slot.chunked - common) * _COPIES_PER_READ <= common or self._size(slot) > self.spare_tokens
+
+    def _size(self, slot: Slot) -> int:
+        return self._abilities.capacity_for(slot.length)
+
+    def _is_idle(self, slot: Slot) -> bool:
+        return slot not in self.running and slot not in self.parked
+
+    def _idle(self) -> list[Slot]:
+        return list(filter(self._is_idle, self))
+
+    def _touch(self, slot: Slot) -> Slot:
+        self._oldest_first.pop(slot, None)
+        self._oldest_first[slot] = None
+        return slot
+
+    def _use(self, slot: Slot) -> Slot:
+        self.running.add(slot)
+        return self._touch(slot)
+
+    def _drop(self, slot: Slot) -> None:
+        del self._oldest_first[slot]
+        self.parked.discard(slot)
+        self.running.discard(slot)
+        self._store.cut(slot, 0)
+
+
+def _holds_prompt_of(one: Slot, other: Slot) -> bool:
+    is_alike = one.long_table == other.long_table and one.chunked >= other.chunked
+    return is_alike and _common_keys(one.keys, other.keys) >= other.chunked
+
+
+def _common_keys(one: Ids, other: Ids) -> int:
+    size = min(len(one), len(other))
+    differences = np.flatnonzero(one[:size] != other[:size])
+    return int(differences[0]) if len(differences) else size

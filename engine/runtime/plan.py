@@ -1,0 +1,61 @@
+"""A model on disk and how it is to run, and what it can do once loaded. Plain data, which crosses the pipe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from engine.core.load_options import LoadOptions
+from engine.families.family import Decoder
+from engine.families.graph import GraphFacts, RopeSwitch
+from engine.sources.description import ModelFolder
+
+CHUNK_SIZE = 256
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`source` names the model from any working folder.
+
+    `gentle` means short steps, no metacommands and the vision tower on the CPU. A cache of fixed size is made for
+    `wanted_tokens` if memory allows, and never for less than `needed_tokens`.
+    """
+
+    options: LoadOptions
+    folder: ModelFolder
+    graphs: Mapping[Path, GraphFacts]
+    provider: str
+    gpus: tuple[str, ...]
+    source: str
+    gentle: bool = False
+    wanted_tokens: int = 2048
+    needed_tokens: int = 0
+
+    @property
+    def decoder(self) -> Decoder:
+        folder = self.folder
+        return Decoder(self.graphs[folder.decoder.path], folder.decoder.names, folder.kv_heads, folder.head_size)
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What the scheduler may ask of a graph, its provider and its cache. It never tests a provider's name."""
+
+    vocab_size: int
+    context_length: int
+    rope_switch: RopeSwitch | None
+    # The most tokens that one step should carry.
+    longest_step: int
+    # Several tokens on top of a past.
+    takes_chunks: bool
+    # More than one slot, and several of them in a step.
+    takes_batches: bool
+    # A mask that is padded on the right, and so rows of unequal length.
+    takes_padding: bool
+    gives_all_logits: bool
+    can_cut: bool
+    # A cache either grows by this many tokens, or has the one size.
+    growth_step: int = 1
+    fixed_tokens: int = 0
+
+    def capacity_for(self, length: int) -> int:
+        return max(self.fixed_tokens, -(-length // self.growth_step) * self.growth_step)

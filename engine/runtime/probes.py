@@ -1,0 +1,86 @@
+"""Short runs on a fixed text, which find out whether a graph and its device can be trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from engine.core.errors import DeviceError
+from engine.core.events import Progress, Report
+from engine.core.tokens import Ids
+from engine.sampling.divergence import mean_kl
+from engine.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from engine.runtime.runner import Runner
+
+# Its next word is open and depends on all of it. Where one word is certain, even large errors hardly show.
+PROBE_TEXT = (
+    "Three things were left on the table that night: a brass key, a map of the northern coast, and a letter that "
+    "nobody had opened. At dawn the keeper came down and took the"
+)
+# Enough to reach the kernels that GPUs keep for long steps.
+PROBE_TOKENS = 48
+# A sound float16 build stays under 0.01. One that loses its history is far above 1.
+_MOST_ROUNDED_KL = 0.1
+_MOST_FLOAT32_KL = 1e-4
+
+
+def probe_ids(runner: Runner, tokenizer: Tokenizer) -> Ids:
+    count = min(PROBE_TOKENS, runner.abilities.longest_step, runner.abilities.context_length - 1)
+    return np.array(tokenizer.encode_prompt(PROBE_TEXT)[:count], np.int64)
+
+
+def self_check(runner: Runner, ids: Ids, report: Report) -> None:
+    """Token by token, a GPU must read a text as it does at once."""
+    # Single steps come first: DirectML keeps the kernels of the first shapes that it sees, and no others.
+    report(Progress(phase="compiling"))
+    with _scratch_slots(runner, 2) as (stepped, whole):
+        stepwise = [runner.prefill(stepped, ids[at : at + 1]) for at in range(len(ids))][-1]
+        report(Progress(phase="checking"))
+        divergence = mean_kl(runner.prefill(whole, ids), stepwise)
+    if divergence > _most_kl(runner):
+        raise DeviceError(
+            f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2g})."
+        )
+    runner.facts["Self-check"] = f"passed (KL {divergence:.1e})"
+
+
+def mixes_rows(runner: Runner, ids: Ids) -> bool:
+    """Whether rows of unequal length give in one step what they give alone: on the CPU, bit for bit.
+
+    Three rows, since the kernel for 8-bit blocks of 128 gives other numbers for an odd count.
+    """
+    is_ailing = runner.plan.gentle and runner.provider.is_gpu
+    if is_ailing or not runner.abilities.takes_padding or len(ids) < 8:
+        return False
+    with _scratch_slots(runner, 3) as slots:
+        tokens, alone = {}, []
+        for slot, length in zip(slots, (3, 7, 5), strict=True):
+            runner.prefill(slot, ids[:length])
+            tokens[slot] = int(ids[length])
+            alone.append(runner.decode({slot: tokens[slot]})[slot])
+            runner.cache.cut(slot, length)
+        batch = runner.decode(tokens)
+    together = np.array([batch[slot] for slot in slots])
+    if runner.provider.is_gpu:
+        return mean_kl(np.array(alone), together) <= _most_kl(runner)
+    return np.array_equal(alone, together)
+
+
+def _most_kl(runner: Runner) -> float:
+    graph = runner.plan.decoder.graph
+    return _MOST_ROUNDED_KL if graph.is_half or graph.rounds_activations else _MOST_FLOAT32_KL
+
+
+@contextmanager
+def _scratch_slots(runner: Runner, count: int) -> Iterator[list[object]]:
+    slots = [object() for _ in range(count)]
+    try:
+        yield slots
+    finally:
+        for slot in slots:
+            runner.cache.cut(slot, 0)

@@ -1,0 +1,25 @@
+"""Ctrl+C while there is nothing to save yet. This module imports nothing that takes time."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+INTERRUPTED = 130
+
+
+@contextmanager
+def ending_at_once() -> Iterator[None]:
+    """For imports and set-up, where a KeyboardInterrupt can be swallowed or come out as some other error."""
+    if (
+        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+        or threading.current_thread() is not threading.main_thread()
+    ):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *details: os._exit(INTERRUPTED))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
