@@ -1,4 +1,4 @@
-"""API clients of the real server on SmolLM2-360M in 8 bits: many at once, one alone, and a small one behind a big one."""
+"""API clients of the real server, on SmolLM2-360M in 8 bits: many at once, one alone, and small behind big."""
 
 import time
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Scoring every token of a text on SmolLM2-360M in 8 bits, and what the graph's means for it cost an ordinary prompt."""
+"""Scoring every token of a text on SmolLM2-360M in 8 bits, and what being able to costs an ordinary prompt."""
 
 import subprocess
 import sys

@@ -14,6 +14,7 @@ from benchmarks.common import PASSAGE, converted, forget_prompt, our_worker
 from benchmarks.peers.programs import peer
 from benchmarks.table import Row, duel, interleaved, spread, verdict
 from engine import GeneratorParams
+from engine.core.arguments import make_request
 from engine.core.recording import PromptInfo
 from engine.core.reply import Reply
 from engine.core.spelling import byte_size
@@ -58,9 +59,7 @@ def seconds(work: Callable[[], object]) -> float:
 def _sweep(backend: Backend) -> Row:
     sweep = sixteen_cells(_NEW_TOKENS)
     searches = [{"do_sample": True, "top_k": sweep.base.top_k, **sweep.settings(cell)} for cell in sweep.cells]
-    ids = next(
-        event.ids for event in backend.host.current().submit(_recorded(PROMPT)) if isinstance(event, PromptInfo)
-    ).tolist()
+    ids = backend.host.current().submit(make_request(PROMPT, GeneratorParams(max_new_tokens=1))).order.info.ids.tolist()
 
     def ours() -> float:
         forget_prompt(backend)

@@ -54,7 +54,7 @@ def test_it_gives_the_cpus_tokens_across_chunks_turns_and_cache_growth(on_webgpu
 
 def test_a_conversion_for_it_sees_pictures_and_auto_leaves_cpu_exports_alone(on_webgpu, tiny_text, tmp_path):
     folder = tiny.tiny_model(tmp_path / "vision", "fp32", "webgpu", vision=True)
-    result = list(on_webgpu(folder, "auto").submit(make_request("What?", PARAMS, [disc("red")])))[-1]
+    result = list(on_webgpu(folder, "auto").model.submit(make_request("What?", PARAMS, [disc("red")])))[-1]
     expected = reply(Model(folder, provider="cpu"), "What?", images=[disc("red")], max_new_tokens=12)
     assert (result.provider, result.token_ids) == ("webgpu", expected.token_ids)
     plan = on_webgpu(tiny_text, "auto").model.plan
