@@ -5,14 +5,17 @@ import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from engine import EngineError
+from engine.core.messages import Document, Message, Text, Thinking, ToolCall, ToolResult
+from engine.core.pictures import open_picture
 from engine.core.reply import Reply
 from engine.tuning.replay import read_replay
-from playground.conversation import Conversation
+from playground.conversation import Conversation, Given, Turn
 from playground.saved.files import chat_json, chat_markdown, replay_file
 from playground.saved.library import Library
 from playground.state.visits import Visits
@@ -149,3 +152,81 @@ def test_a_broken_or_newer_store_is_left_alone_and_the_chat_goes_on(visit_with, 
     sqlite3.connect(tmp_path / "newer").execute("PRAGMA user_version = 3")
     with pytest.raises(EngineError, match="newer ONNX Playground"):
         Library(tmp_path / "newer").listing()
+
+
+def tables(path):
+    with closing(sqlite3.connect(path)) as database:
+        return list(database.iterdump()), database.execute("PRAGMA user_version").fetchone()
+
+
+def test_a_format_1_store_is_migrated_whole_beside_a_copy_of_itself(tmp_path):
+    path = Path(shutil.copy(FIXTURES / "chats-format-1.sqlite3", tmp_path / "chats.sqlite3"))
+    before = tables(path)
+    for _ in range(2):
+        [listed] = (library := Library(path)).listing()
+        conversation = library.load(listed.key)
+        exported = json.loads((FIXTURES / "chat-export-format-1.json").read_text())
+        assert json.loads(chat_json(conversation, listed.title)) == exported
+    assert [node.message.role for node in conversation.nodes].count("user") == 3
+    assert ([tables(copy) for copy in tmp_path.glob("chats-*.sqlite3")], tables(path)[1]) == ([before], (2,))
+
+
+def test_a_migration_that_fails_leaves_the_old_store_and_a_damaged_row_costs_one_chat(tmp_path, monkeypatch):
+    path = Path(shutil.copy(FIXTURES / "chats-format-1.sqlite3", tmp_path / "chats.sqlite3"))
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("INSERT INTO chats VALUES ('bad', 'Damaged', 0, 1, 0, '')")
+        database.execute("INSERT INTO turns VALUES ('bad', 1, NULL, '', '{\"text')")
+    before = tables(path)
+
+    def disk_full(turn):
+        raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(EngineError, match="No space left"):
+        patch.setattr("playground.saved.schema._split", disk_full)
+        Library(path).listing()
+    assert tables(path) == before
+    good, bad = (library := Library(path)).listing()
+    assert len(library.load(good.key).turns) == 5
+    with pytest.raises(EngineError, match="That chat is damaged"):
+        library.load(bad.key)
+
+
+def every_kind_of_message():
+    picture, conversation = open_picture(disc("red", (8, 8))), Conversation("parts", 1)
+    messages = [
+        Message("user", (Document("a.txt", "Lone \ud800"), picture, Text("Weather?"))),
+        Message("assistant", (Thinking("Hm."), ToolCall("1", "weather", '{"at": "Oslo"}'))),
+        Message("tool", (ToolResult("1", "Rain"),)),
+    ]
+    for number, message in enumerate(messages, 1):
+        parent = conversation.nodes[-1] if conversation.nodes else None
+        conversation.nodes.append(Given(number, parent, message, {picture.digest: "data:,"}))
+    conversation.nodes.append(Turn(4, conversation.nodes[-1], Reply(0, "It rains.")))
+    conversation.visit(conversation.nodes[-1])
+    return conversation, messages
+
+
+def test_every_kind_of_part_is_stored_and_format_2_still_opens(tmp_path):
+    conversation, messages = every_kind_of_message()
+    Library(tmp_path / "new").save(conversation, conversation.last, "tab")
+    for path in (tmp_path / "new", Path(shutil.copy(FIXTURES / "chats-format-2.sqlite3", tmp_path))):
+        last = Library(path).load("parts").last
+        assert ([message.parts for message in last.messages()[1:]], last.reply.text) == (
+            [one.parts for one in messages[1:]],
+            "It rains.",
+        )
+        document, picture, text = last.messages()[0].parts
+        assert (document, picture.decode().size, text) == (messages[0].parts[0], (8, 8), Text("Weather?"))
+
+
+def test_a_retry_shares_its_message_and_an_edit_does_not(visit_with, backend, tiny_text):
+    visit = visit_with(tiny_text)
+    visit.settings.set("max_new_tokens", 3)
+    visit.chat.send("One")
+    visit.chat.retry(done(visit))
+    visit.chat.edit(done(visit), "Two")
+    done(visit)
+    for roles in ("user assistant assistant user assistant", "user assistant assistant"):
+        for conversation in (visit.chat.conversation, backend.library.load(visit.chat.conversation.key)):
+            assert " ".join(node.message.role for node in conversation.nodes) == roles
+        visit.chat.undo()

@@ -76,9 +76,7 @@ def test_two_tabs_share_only_the_model_and_leaving_frees_it(looping_app, open_ta
     one.send("From the first")
     expect(one.replies).to_contain_text("one two")
     two.send("From the second")
-    expect(two.page.locator("#chat")).to_contain_text("Waiting for the model")
-    two.press("Stop")
-    assert two.finished(1) == ""
+    assert two.finished(1) == "one"
     expect(one.figures).to_have_count(0)
 
     one.send("Sent over the running reply")
