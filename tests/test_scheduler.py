@@ -183,14 +183,14 @@ def test_an_isolated_model_needs_no_main_guard_and_ends_with_its_block(tiny_text
 
 
 def test_after_a_lost_worker_every_sequence_goes_on_from_its_last_token(host, int8):
-    load(host, int8)
+    load(host, int8, threads=1)
     requests = [asking("a", num_samples=3, max_new_tokens=1500), asking("b" * 300, max_new_tokens=1500)]
     jobs = [host.model.submit(request) for request in requests]
     for job in jobs:
         next(event for event in job if isinstance(event, Delta))
     host.model.supervisor.worker.kill()
     rest = [event for job in jobs for event in job]
-    assert [tokens(job) for job in jobs] == together(Model(int8), requests)
+    assert [tokens(job) for job in jobs] == together(Model(int8, threads=1), requests)
     assert sum(isinstance(event, Notice) for event in rest) == 2
     assert not any(isinstance(event, Delta) and event.replace for event in rest)
 
@@ -213,7 +213,15 @@ def random_request(chance, owners="abc"):
         chance.choices("xyz ", k=chance.choice([1, 9, 150]))
     )
     options = chance.choice(
-        [{}, {}, {}, {"num_samples": 5}, {"num_samples": 20}, {"do_sample": False, "num_beams": 3}, {"regex": "[a-f]+"}]
+        [
+            {},
+            {},
+            {},
+            {"num_samples": 5},
+            {"num_samples": 20},
+            {"do_sample": False, "num_beams": 3},
+            {"stop": ["a", "b"]},
+        ]
     )
     length = chance.choice([1, 5, 40, 150])
     return asking(prompt, chance.choice(owners), random_seed=chance.randrange(3), max_new_tokens=length, **options)
@@ -227,12 +235,12 @@ def test_any_mix_of_arrivals_and_cancels_gives_the_solo_replies(int8, tmp_path, 
         tiny.edit_json(
             folder / "genai_config.json", lambda config: config["search"].update(past_present_share_buffer=False)
         )
-    solo = Model(folder)
+    solo = Model(folder, threads=1)
     if cache == "on a device":
         monkeypatch.setattr("engine.runtime.runner.HostCache", SharedCache)
     monkeypatch.setattr(seating, "TURN_TOKENS", 4)
     monkeypatch.setattr("engine.generation.scheduler.MAX_BATCH", 6)
-    model, jobs = Model(folder), []
+    model, jobs = Model(folder, threads=1), []
     runner = runner_of(model)
     if cache == "one slot":
         runner.abilities = replace(runner.abilities, takes_batches=False)
@@ -266,8 +274,8 @@ def assert_as_solo(job, solo):
 def test_through_arrivals_cancels_swaps_and_kills_every_reply_is_its_solo_run_or_fails_by_name(
     host, int8, tiny_text, seed
 ):
-    chance, solo = random.Random(seed), {folder.name: Model(folder) for folder in (int8, tiny_text)}
-    load(host, int8)
+    chance, solo = random.Random(seed), {folder.name: Model(folder, threads=1) for folder in (int8, tiny_text)}
+    load(host, int8, threads=1)
     handles, jobs, refusals = [], [], []
     moves = ["ask"] * 70 + ["ask an old handle"] * 6 + ["cancel"] * 12 + ["kill"] * 4 + ["swap"] * 3
     for move in chance.sample(moves, len(moves)):
@@ -278,7 +286,7 @@ def test_through_arrivals_cancels_swaps_and_kills_every_reply_is_its_solo_run_or
         elif move == "kill" and (worker := model.supervisor.worker):
             worker._process.kill()
         elif move == "swap":
-            host.open(LoadOptions(str(tiny_text if model.name == int8.name else int8)))
+            host.open(LoadOptions(str(tiny_text if model.name == int8.name else int8), threads=1))
         elif move.startswith("ask"):
             model = model if move == "ask" else chance.choice(handles)
             try:

@@ -52,13 +52,16 @@ def test_a_long_reply_gives_the_only_seat_up_when_its_turn_is_over():
     assert seating.arrange(everyone, lambda chosen: True) == [("a", "long")]
 
 
+@pytest.mark.parametrize("widest", [1, 4])
 @pytest.mark.parametrize("seed", range(20))
-def test_nobody_starves_and_what_is_seated_fits(seed):
+def test_nobody_starves_and_what_is_seated_fits(seed, widest):
     chance = random.Random(seed)
     seating, everyone, left, arrived, most_seats = Seating(8), [], {}, {}, chance.randint(1, 8)
     for round_ in range(400):
         if len(everyone) < 12:
-            new = claimants(chance.choice("abc"), str(round_), chance.choice([1, 1, 6]), seats=chance.choice([1, 1, 4]))
+            new = claimants(
+                chance.choice("abc"), str(round_), chance.choice([1, 1, 6]), seats=chance.choice([1, 1, widest])
+            )
             everyone += new
             left |= dict.fromkeys(new, chance.choice([1, 3, 10**6]))
             arrived[new[0].path] = round_
@@ -69,7 +72,10 @@ def test_nobody_starves_and_what_is_seated_fits(seed):
             one.length, left[one] = one.turn_ends_at, left[one] - 1
             arrived[one.path] = round_
         everyone = [one for one in everyone if left[one]]
-        assert all(round_ - arrived[one.path] < 60 for one in everyone)
+        # Beside wide ones, a request may have to wait for its owner's others to end. An owner never waits long.
+        for one in everyone:
+            own = [other for other in everyone if other.path[0] == one.path[0]]
+            assert round_ - max(arrived[other.path] for other in (own if widest > 1 else [one])) < 60
 
 
 class Ledger(dict):

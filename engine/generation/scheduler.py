@@ -14,7 +14,7 @@ from engine.core.errors import CacheFullError, DeviceError, EngineError, Interru
 from engine.core.events import Progress, Report
 from engine.core.recording import AnyEvent, Ended
 from engine.generation.order import Order
-from engine.generation.seating import MAX_BATCH, Claimant, Seating
+from engine.generation.seating import MAX_BATCH, TURN_TOKENS, Claimant, Seating
 from engine.generation.slots import Goal
 from engine.generation.stepping import Fill, Stepper
 from engine.generation.strategies import Scoring, Stats, Strategy, strategies_for
@@ -91,7 +91,7 @@ class Scheduler:
         """
         self._ticks += 1
         self._take_in()
-        self._renew(self._seated)
+        self._renew()
         is_reseating = self._ticks >= self._seating_due or resting != self._resting
         if is_reseating:
             self._resting = resting
@@ -159,7 +159,7 @@ class Scheduler:
             task.is_seated &= task.job.order.id not in self._resting
         self._seated = [task for task in awake if task.is_seated]
         self._slots.spare_tokens = int(max(0, spare_bytes(self._seated)) * _PREFIX_CACHE_SHARE / memory.bytes_per_token)
-        self._seating_due = self._ticks + _SEATING_TICKS
+        self._seating_due = self._ticks + (_SEATING_TICKS if tasks[1:] else TURN_TOKENS)
         running = self._jobs_of(self._seated)
         for job in running:
             job.ahead, job.stats.began = 0, job.stats.began or time.perf_counter()
@@ -167,17 +167,17 @@ class Scheduler:
             if (job := self._jobs[path[-1]]).ahead != ahead:
                 job.ahead = ahead
                 self._send(job, [Progress(phase="waiting", total=ahead)])
-        self._renew(self._seated)
+        self._renew()
 
-    def _renew(self, tasks: Sequence[_Task]) -> None:
-        """Gives each task the fills for its next goals. Equal goals share one, and one that goes on keeps its slot."""
-        everyone = [task for job in self._jobs.values() for task in job.tasks if task.fills]
-        for fill in self._fills_of(everyone):
+    def _renew(self) -> None:
+        """Gives each seated task the fills for its next goals. Equal goals share one, and one that goes on keeps its slot."""
+        open_fills = self._fills_of(task for job in self._jobs.values() for task in job.tasks)
+        for fill in open_fills:
             fill.slot = fill.slot if fill.slot in self._slots else None
         self._slots.running = {fill.slot for fill in self._fills_of(self._seated) if fill.slot}
-        self._slots.parked = {fill.slot for fill in self._fills_of(everyone) if fill.slot} - self._slots.running
-        by_goal = {fill.goal.identity(): fill for fill in self._fills_of(everyone) if not fill.scoring}
-        for task in [task for task in tasks if not task.fills]:
+        self._slots.parked = {fill.slot for fill in open_fills if fill.slot} - self._slots.running
+        by_goal = {fill.goal.identity(): fill for fill in open_fills if not fill.scoring}
+        for task in [task for task in self._seated if not task.fills]:
             job, strategy = task.job, task.strategy
             if isinstance(strategy, Scoring):
                 task.fills = [Fill(goal, job.order, strategy) for goal in strategy.goals()]
@@ -223,10 +223,12 @@ class Scheduler:
             return
 
     def _decode(self) -> Iterator[Batch]:
-        fills, batches = self._fills_of(self._seated), []
+        fills = self._fills_of(self._seated)
         decoding = [fill for fill in fills if fill.is_decoding]
-        with self._stepping(decoding):
-            batches = self._stepper.batches(decoding)
+        batches = [decoding] if len(decoding) == 1 else []
+        if decoding[1:]:
+            with self._stepping(decoding):
+                batches = self._stepper.batches(decoding)
         for batch in batches:
             for fill in batch:
                 if fill.slot in self._slots and (progress := self._stepper.catching_up(fill)):
@@ -256,7 +258,6 @@ class Scheduler:
                         self._end(job)
 
     def _come_to_rest(self) -> None:
-        self._renew([])
         self._reseat()
         self._slots.trim()
         self.runner.cache.settle()

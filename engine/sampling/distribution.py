@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def make_distribution(
                 ids, scores = ids[kept], scores[kept]
         return ids, scores
 
-    ids = np.flatnonzero(logits > -np.inf)
+    ids = _all_ids(len(logits)) if logits.min() > -np.inf else np.flatnonzero(logits > -np.inf)
     ids, scores = narrow(CUTOFFS_BY_RANK, ids, logits if len(ids) == len(logits) else logits[ids])
     temperature = max(params.temperature, _COLDEST)
     scores = scores.astype(np.float64)
@@ -82,3 +83,10 @@ def penalised(logits: Logits, history: History, params: GeneratorParams, cuts: C
         if cuts is not None:
             cuts[penalty.__name__] = np.flatnonzero(alive & (logits == -np.inf))
     return logits
+
+
+@lru_cache(maxsize=4)
+def _all_ids(size: int) -> Ids:
+    ids = np.arange(size)
+    ids.flags.writeable = False
+    return ids

@@ -11,6 +11,7 @@ from engine.core.tokens import Ids
 from engine.sampling.distribution import Distribution
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))
 _NO_TOKEN = 2**32
 
 
@@ -33,7 +34,7 @@ def coin(seed: int, position: int) -> float:
 
 
 def _uniform(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
-    stream = _mix(_mix(np.array([seed], dtype=np.uint64)) + np.uint64(position))
+    stream = np.uint64(_mix_one(_mix_one(seed) + position))
     bits = _mix(stream + ids.astype(np.uint64) * _GOLDEN_RATIO)
     bits >>= np.uint64(12)
     return (bits.view(np.int64) + 0.5) / 2**52
@@ -42,8 +43,16 @@ def _uniform(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
     """The SplitMix64 hash, in place."""
     values += _GOLDEN_RATIO
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+    for shift, factor in _ROUNDS:
         values ^= values >> np.uint64(shift)
         values *= np.uint64(factor)
     values ^= values >> np.uint64(31)
     return values
+
+
+def _mix_one(value: int) -> int:
+    """The same for one number, which is many times quicker without numpy."""
+    value = (value + int(_GOLDEN_RATIO)) % 2**64
+    for shift, factor in _ROUNDS:
+        value = (value ^ value >> shift) * factor % 2**64
+    return value ^ value >> 31

@@ -23,7 +23,7 @@ from playground.wording import describe_progress
 
 # A batch's worth that can run, and the rest that may wait.
 MAX_CALLS, MAX_CALLS_OF_ONE = 80, 48
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.25
 Waits = AsyncGenerator[list[Progress], None]
 
 
