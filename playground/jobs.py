@@ -9,7 +9,7 @@ from typing import TypeVar
 from uuid import uuid4
 
 from engine import EngineError, Notice, Progress
-from engine.core import Interrupted, as_engine_error
+from engine.core import Interrupted, Reply, as_engine_error
 from engine.model import Job
 
 _log = logging.getLogger(__name__)
@@ -38,6 +38,11 @@ class Task:
             job.cancel()
         return job
 
+    def status(self) -> Progress | None:
+        """Its own word, or else what its replies wait for if all of them do."""
+        waits = [reply.progress for reply in self._replies() if reply.running and not reply.finished]
+        return self.progress or (waits[0] if waits and all(waits) else None)
+
     def report(self, event: Progress | Notice) -> None:
         if isinstance(event, Progress):
             self.progress = event
@@ -60,6 +65,9 @@ class Task:
         self._cancel_jobs()
         self._jobs = []
         self.ended.set()
+
+    def _replies(self) -> list[Reply]:
+        return [reply for job in list(self._jobs) for reply in job.replies]
 
     def _cancel_jobs(self) -> None:
         for job in list(self._jobs):

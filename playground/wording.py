@@ -28,7 +28,7 @@ def describe_progress(progress: Progress) -> str:
         case "looking":
             return f"Looking at {progress.detail}" + (f": part {done + 1} of {total}" if total > 1 else "")
         case "sweeping":
-            left = f", at most {duration(int(progress.detail))} left" if int(progress.detail) else ""
+            left = f", about {duration(int(progress.detail))} left" if int(progress.detail) else ""
             return f"{done:,} of {total:,} replies{left}"
         case "rescoring":
             return f"Working out the probabilities again: {done:,} of {total:,} tokens"

@@ -124,6 +124,7 @@ def test_other_work_waits_for_a_comparison_and_the_users_choice_is_untouched(mod
         reply, run = chatting.chat.conversation.last.reply, sweeping.sweeping.run
         why = "Waiting for the model: a comparison is using other models"
         wait_until(lambda: waits_for(reply) == describe_progress(run.progress) == why)
+        assert task_list(host.runner.running()).count(why) == 2
         assert (host.model.supervisor.worker, len(run.results) < 800) == (None, True)
         assert (host.opening, recent_models(), "no folder" in missing.error) == (opening, [opening.options], True)
         comparing.comparison.stop()

@@ -170,7 +170,7 @@ class Scheduler:
         self._renew()
 
     def _renew(self) -> None:
-        """Gives each seated task the fills for its next goals. Equal goals share one, and one that goes on keeps its slot."""
+        """Gives each seated task the fills for its next goals. Equal goals share one."""
         open_fills = self._fills_of(task for job in self._jobs.values() for task in job.tasks)
         for fill in open_fills:
             fill.slot = fill.slot if fill.slot in self._slots else None

@@ -8,6 +8,7 @@ from typing import Any
 import gradio as gr
 
 from playground.host import Host, Opening
+from playground.jobs import Task
 from playground.page.chat_tab import ChatTab
 from playground.page.compare_tab import CompareTab
 from playground.page.config_tab import ConfigTab
@@ -18,7 +19,7 @@ from playground.state.backend import Backend
 from playground.state.visits import Visit, Visits
 from playground.views.parts import slot
 from playground.views.status import opening_banner, status_line
-from playground.views.tasks import task_list
+from playground.views.tasks import task_count, task_list, task_menu
 
 _STATIC = Path(__file__).parent.parent / "static"
 _TABS = (("Chat", ChatTab), ("Config", ConfigTab), ("Compare", CompareTab), ("Models", ModelsTab))
@@ -39,14 +40,14 @@ def page_style() -> dict[str, Any]:
 def build_page(backend: Backend, visits: Visits, live: LiveViews) -> gr.Blocks:
     host = backend.host
     live.add("status", partial(_status, host))
-    live.add("tasks", partial(_tasks, host))
+    live.add("tasks", lambda visit: task_list(_tasks(host, visit)))
+    live.add("task-count", lambda visit: task_count(_tasks(host, visit)))
     live.add("banner", lambda visit: opening_banner(host.opening, host.model is not None))
     page: gr.Blocks = gr.Blocks(title="ONNX Playground", analytics_enabled=False, fill_width=True)
     with page:
         wiring = Wiring(backend, visits, live)
-        view("status", slot("status", status_line(None, None)))
+        view("status", slot("status", status_line(None, None)) + task_menu())
         view("banner", slot("banner", ""), optional=True)
-        view("tasks", slot("tasks", ""))
         with gr.Tabs() as tabs:
             for title, build in _TABS:
                 with gr.Tab(title, id=title) as tab:
@@ -76,10 +77,10 @@ def _status(host: Host, visit: Visit) -> str:
     return status_line(host.model, last.reply if last else None)
 
 
-def _tasks(host: Host, visit: Visit) -> str:
+def _tasks(host: Host, visit: Visit) -> list[Task]:
     """All but an opening, which has the banner, and what this tab's chat or bench is writing, which has its Stop."""
     own = visit.chat.replying, *visit.bench.tasks
-    return task_list([task for task in host.runner.running() if not isinstance(task, Opening) and task not in own])
+    return [task for task in host.runner.running() if not isinstance(task, Opening) and task not in own]
 
 
 def _steer_opening(host: Host, action: Action) -> None:

@@ -20,9 +20,8 @@ def page_routes(backend: Backend, visits: Visits, live: LiveViews) -> APIRouter:
 
     @routes.post("/leave", status_code=204)
     def leave(tab: str) -> None:
-        """The page says so itself: Gradio misses a tab that closes just as a stream starts. A sweep goes on."""
-        visits[tab].bench.stop(wait=False)
-        visits[tab].comparison.stop()
+        """The page says so itself: Gradio misses a tab that closes just as a stream starts."""
+        visits.leave(tab)
 
     @routes.get("/chat.{kind}")
     def chat(tab: str, kind: str) -> Response:

@@ -45,7 +45,7 @@ class SweepPanel:
         wiring.on([wiring.actions("pick-cell", "pick-score")], self._act, outputs=self._shown)
         wiring.on(
             [tab.select, wiring.actions("settled:sweep")],
-            lambda tab: self._view(self._visits[tab]),
+            lambda tab: self._view(self._visits.with_any_sweep(tab)),
             outputs=self._shown,
         )
         for name, draw in _PARTS:

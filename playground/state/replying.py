@@ -41,6 +41,9 @@ class Replying(Task):
                 told_at[event.row] = time.monotonic()
                 self._on_change(job.replies[event.row])
 
+    def _replies(self) -> list[Reply]:
+        return self.replies
+
     def end(self) -> None:
         try:
             for reply in self.replies:

@@ -44,6 +44,11 @@ class Sweeping:
         task = Task(f"Sweep of {' and '.join(sweep.axes)}", self._owner)
         self._task = self._host.runner.start(task, lambda task: run.run(task.report, task.cancelled.is_set))
 
+    def take_over(self, other: "Sweeping") -> None:
+        """Shows the other's sweep, running or done, if there is none of its own."""
+        if self.run is None:
+            self.run, self.score, self._task = other.run, other.score, other._task
+
     def cancel(self) -> None:
         if self._task:
             self._task.cancel()

@@ -36,6 +36,7 @@ class Visits:
         self._backend = backend
         self._by_tab: dict[str, Visit] = {}
         self._lock = threading.Lock()
+        self._left_behind: Sweeping | None = None
 
     def __getitem__(self, tab: str) -> Visit:
         with self._lock:
@@ -45,6 +46,19 @@ class Visits:
                 self._by_tab[tab] = self._new_visit(tab)
             self._by_tab[tab].seen_at = time.monotonic()
             return self._by_tab[tab]
+
+    def leave(self, tab: str) -> None:
+        """Its replies stop. Its sweep goes on, for a tab that has none to show."""
+        visit = self[tab]
+        visit.bench.stop(wait=False)
+        visit.comparison.stop()
+        self._left_behind = visit.sweeping if visit.sweeping.run else self._left_behind
+
+    def with_any_sweep(self, tab: str) -> Visit:
+        visit = self[tab]
+        if self._left_behind:
+            visit.sweeping.take_over(self._left_behind)
+        return visit
 
     def _new_visit(self, tab: str) -> Visit:
         backend = self._backend

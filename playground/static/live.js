@@ -1,7 +1,7 @@
 // Keeps the slots of playground/page/live.py up to date.
 (() => {
   const BUSY_MS = 160, IDLE_MS = 700, STATUS_MS = 1000;
-  const ALWAYS = ["status", "banner", "tasks"];
+  const ALWAYS = ["status", "banner", "tasks", "task-count"];
   const written = new WeakMap();
   let epoch = null, statusAt = 0, wake = () => {};
 

@@ -54,6 +54,7 @@ window.playground = (() => {
   }
 
   function onClick(event) {
+    if (!event.target.closest(".pg-running")) document.querySelector(".pg-running")?.removeAttribute("open");
     const button = event.target.closest("button[data-action]");
     if (!button) return;
     const { action: name, subject } = button.dataset;

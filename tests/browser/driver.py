@@ -61,7 +61,12 @@ class Tab:
     def set(self, option, value, *, slider=False):
         self.go("Config")
         self.unfold(OPTIONS[option].group)
-        (self.page.locator(f"#{option} input[type=range]") if slider else self.field(option)).fill(str(value))
+        control = self.page.locator(f"#{option} input[type=range]") if slider else self.field(option)
+        control.fill(str(value))
+        try:
+            expect(self.note(option)).to_contain_text("set by you", timeout=5000)
+        except AssertionError:  # On a busy machine, the page's first values can arrive after so quick an edit.
+            control.fill(str(value))
         expect(self.note(option)).to_contain_text("set by you")
 
     def download(self, name):

@@ -111,9 +111,13 @@ def test_work_that_is_out_of_sight_is_listed_and_can_be_stopped_from_any_tab(sta
     expect(one.page.locator("#sweep-status")).to_contain_text("of 4,500 replies")
     one.page.close()
     tasks = two.page.locator(".pg-task")
+    two.page.get_by_text("1 in the background").click()
     expect(tasks).to_contain_text("of 4,500 replies")
     two.press("Stop Sweep of temperature and repetition_penalty")
     expect(tasks).to_have_count(0)
+    two.go("Compare")
+    two.go("Sweep")
+    expect(two.page.locator("#sweep-status")).to_contain_text("of 4,500 replies are done")
 
     two.set("max_new_tokens", 3)
     two.ask("First")
@@ -128,3 +132,19 @@ def test_work_that_is_out_of_sight_is_listed_and_can_be_stopped_from_any_tab(sta
     expect(two.page.locator("#unseen-reply")).to_be_hidden()
     two.press("Next version")
     expect(two.figures.last).to_contain_text("stopped")
+
+
+def test_a_comparison_with_another_model_leaves_the_models_form_alone(start_app, open_tab, tmp_path):
+    tab = open_tab(start_app("--model", scripted_model(tmp_path / "mine", "Mine"))).ready()
+    tab.ask("Hi")
+    tab.go("Models")
+    tab.page.get_by_label("Threads").fill("7")
+    tab.go("Compare")
+    tab.unfold("Other models, precisions or providers")
+    tab.page.get_by_label("Model 2").fill(str(scripted_model(tmp_path / "other", "Other")))
+    tab.page.locator("#compare-prompt textarea").fill("Hi")
+    tab.page.keyboard.press("Enter")
+    expect(tab.page.locator(".pg-sides .pg-typed")).to_have_text(["Mine", "Other"])
+    assert tab.ask("Again") == "Mine"
+    tab.go("Models")
+    expect(tab.page.get_by_label("Threads")).to_have_value("7")
