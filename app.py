@@ -1,6 +1,6 @@
-"""Starts ONNX Playground. A spawned worker imports this file again, so it imports nothing at the top."""
+"""Starts ONNX Playground."""
+
+from playground.cli import main
 
 if __name__ == "__main__":
-    from playground.cli import main
-
     raise SystemExit(main())

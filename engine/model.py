@@ -87,7 +87,10 @@ class Model:
         if isolated:
 
             def tell(event: Progress | Notice) -> None:
-                report(event) if isinstance(event, Progress) else self._opening_notes.append(event.text)
+                if isinstance(event, Progress):
+                    report(event)
+                else:
+                    self._opening_notes.append(event.text)
 
             self._start_worker(options, Opener(tell))
         else:

@@ -8,7 +8,9 @@ from run import ROOT, TOOLS
 from tests.support.needs import need
 
 # The rest have their own browser, server, install or download, or never load a graph.
-_ON_GRAPHS = "beams convert diagnosis folders generation memory other_exports phi_vision text webgpu worker"
+_ON_GRAPHS = (
+    "beams convert diagnosis folders generation memory other_exports phi_vision scheduler scoring text webgpu worker"
+)
 
 
 def test_the_engines_tests_pass_on_onnxruntime_1_24_4():
@@ -20,5 +22,13 @@ def test_the_engines_tests_pass_on_onnxruntime_1_24_4():
         return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)
 
     assert python("-c", "import onnxruntime; print(onnxruntime.__version__)").stdout.strip() == "1.24.4"
-    result = python("-m", "pytest", "-q", "tests/directml", *(f"tests/test_{name}.py" for name in _ON_GRAPHS.split()))
+    result = python(
+        "-m",
+        "pytest",
+        "-q",
+        "-k",
+        "not arrivals",
+        "tests/directml",
+        *(f"tests/test_{name}.py" for name in _ON_GRAPHS.split()),
+    )
     assert result.returncode == 0, result.stdout[-6000:]

@@ -59,3 +59,12 @@ def test_a_conversion_for_it_sees_pictures_and_auto_leaves_cpu_exports_alone(on_
     assert (result.provider, result.token_ids) == ("webgpu", expected.token_ids)
     plan = on_webgpu(tiny_text, "auto").model.plan
     assert (plan.provider, plan.gpus) == ("cpu", ("webgpu",))
+
+
+def test_different_prompts_at_once_give_the_cpus_tokens(on_webgpu, tiny_text):
+    model, prompts = on_webgpu(tiny_text).model, [PASSAGE[:size] for size in (5, 40, 90)]
+    jobs = [model.submit(make_request(prompt, PARAMS)) for prompt in prompts]
+    results = [job.result()[0].finished for job in jobs]
+    assert [(result.provider, result.token_ids) for result in results] == [
+        ("webgpu", reply(Model(tiny_text), prompt, max_new_tokens=12).token_ids) for prompt in prompts
+    ]

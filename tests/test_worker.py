@@ -1,8 +1,11 @@
+import os
+
 import pytest
 
-from engine import Delta, GeneratorParams, InputError, Model, Progress
+from engine import Delta, DeviceError, GeneratorParams, InputError, Model, Progress
 from engine.core.arguments import make_request
 from engine.generation.seating import MAX_BATCH
+from run import ROOT
 from tests.support.running import first, load, reply
 from tests.support.scripted import scripted_model
 
@@ -43,3 +46,20 @@ def test_a_new_model_gets_a_new_worker_and_a_broken_one_costs_nothing(host, own_
     (own_copy / "model.onnx").write_bytes(b"not a graph")
     assert "not a whole ONNX graph" in str(load(host, own_copy).error)
     assert list(ask(host))[-1].text == "second"
+
+
+def test_a_request_that_kills_its_workers_fails_alone(host, tiny_text, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os\nfrom engine.generation.sequence import TokenSequence\ndraw = TokenSequence.draw\n"
+        "TokenSequence.draw = lambda self, logits: os._exit(3) if self.seed == 13 else draw(self, logits)\n"
+    )
+    monkeypatch.setenv(
+        "PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT), *filter(None, [os.getenv("PYTHONPATH")])])
+    )
+    load(host, tiny_text, threads=1)
+    good = ask(host, max_new_tokens=1500)
+    bad = host.model.submit(make_request("Hi", GeneratorParams("creative", random_seed=13)))
+    with pytest.raises(DeviceError, match="A new process failed too"):
+        bad.result()
+    expected = reply(Model(tiny_text, threads=1), preset="creative", random_seed=1, max_new_tokens=1500)
+    assert (good.result()[0].token_ids, len(good.replies[0].notices)) == (expected.token_ids, 2)

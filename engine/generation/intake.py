@@ -14,10 +14,7 @@ from engine.text.prompt import Prompt, PromptBuilder
 from engine.text.tokenizer import Tokenizer
 
 _ONE_BY_ONE = "This provider cannot run a batch, so beams and samples go one by one, which is slower."
-_SLOW_SCORES = (
-    "This build gives logits for one token at a time, so scoring is as slow as writing. "
-    "Delete its conversion on the Models tab, if it has one, to get a newer one."
-)
+_SLOW_SCORES = "This build or provider cannot score a text in chunks, so scoring is as slow as writing."
 
 
 class Intake:
@@ -80,8 +77,9 @@ class Intake:
     def _limits(self, request: Request, prompt: Prompt, width: int) -> list[str]:
         """Notes on what will be slow here."""
         abilities = self.loaded.abilities
-        if isinstance(request, Score) and not abilities.gives_all_logits:
-            if (switch := abilities.rope_switch) and len(prompt.ids) > switch.length + 1:
+        if isinstance(request, Score) and not (abilities.gives_all_logits and abilities.takes_chunks):
+            switch = abilities.rope_switch
+            if switch and not abilities.gives_all_logits and len(prompt.ids) > switch.length + 1:
                 raise InputError(
                     f"This build gives logits for the last token only, so it cannot score more than "
                     f"{switch.length + 1:,} tokens. Score a shorter text, or use a build that gives all logits."

@@ -121,7 +121,10 @@ class Supervisor:
                     return
                 worker, self.is_loading = self.worker, self.worker is None
             try:
-                self._relay(worker) if worker else self._reload()
+                if worker:
+                    self._relay(worker)
+                else:
+                    self._reload()
             except Interrupted:
                 pass
             except Exception as failure:  # Whatever happens, the jobs hear of it and the next ones are served.

@@ -196,8 +196,10 @@ class Chat:
                 # Further samples or beams that came to nothing.
                 task.replies, others = task.replies[:1], task.replies[1:]
                 for other in others:
-                    is_empty = not other.token_ids and (task.cancelled.is_set() or not other.finished)
-                    self._remove(conversation, turns[other]) if is_empty else task.replies.append(other)
+                    if other.token_ids or (other.finished and not task.cancelled.is_set()):
+                        task.replies.append(other)
+                    else:
+                        self._remove(conversation, turns[other])
 
         at_once = None if host.awaited(needs_vision) else submit()
         reply.running, reply.error = True, ""

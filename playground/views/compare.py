@@ -64,7 +64,7 @@ def _column(side: Side, text: list[str], split: int | None) -> str:
 
 def _odds(score: TokenScore, tokenizer: Tokenizer) -> str:
     rows = "".join(
-        f'<div class="pg-candidate pg-rival"><span>{token_name(token_id, tokenizer)}</span>'
+        f'<div class="pg-candidate pg-odds"><span>{token_name(token_id, tokenizer)}</span>'
         f'<span><i class="{"final" if token_id == score.token_id else "raw"}" '
         f'style="width:{math.exp(logprob):.1%}"></i></span>'
         f"<span>{percent(math.exp(logprob))}</span></div>"

@@ -142,3 +142,14 @@ def test_stop_kills_a_worker_that_ignores_it(directml, host, dml_text):
     list(job)
     assert not worker.alive
     assert list(host.model.submit(make_request("Hi", PARAMS)))[-1].finish_reason == "length"
+
+
+def test_several_requests_take_turns_in_the_one_slot_and_all_survive_a_hang(directml, host, dml_text):
+    directml.play({"at": "step", "least": {"total": 100}, "times": 1, **HUNG})
+    load(host, dml_text)
+    lengths = {STORY: 300, "Short": 4, "Another": 20}
+    jobs = [host.model.submit(make_request(text, PARAMS.replace(max_new_tokens=n))) for text, n in lengths.items()]
+    cpu = Model(dml_text, provider="cpu")
+    assert [(job.result()[0].token_ids, job.replies[0].finished.provider) for job in jobs] == [
+        (reply(cpu, text, "creative", random_seed=3, max_new_tokens=n).token_ids, "dml") for text, n in lengths.items()
+    ]
