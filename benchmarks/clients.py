@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import openai
@@ -15,6 +16,7 @@ from engine.generation.slots import MAX_IDLE_SLOTS
 from engine.sources.catalogue import DEFAULT_MODEL
 
 CLIENTS, NEW_TOKENS = 8, 128
+_SHORT_REPLY = 48
 _TOPICS = (
     "bees",
     "the tides",
@@ -61,10 +63,9 @@ def run() -> Iterator[Row]:
     with served(folder) as app:
         client = Client(app)
         yield from _many(client)
-        with released_checkout() as checkout, served(folder, checkout) as released:
-            yield _alone(client, Client(released))
         yield _behind_a_big_one(client)
         yield _alternating(client)
+    yield alone(folder)
 
 
 def _many(client: Client) -> Iterator[Row]:
@@ -79,10 +80,21 @@ def _many(client: Client) -> Iterator[Row]:
     )
 
 
-def _alone(ours: Client, released: Client) -> Row:
-    prompts, replies = ["Write a long essay about bees."], list[list[str]]()
-    now, then = interleaved(15, *(partial(side.rate, prompts, 1, replies) for side in (ours, released)))
-    assert all(texts == replies[0] for texts in replies), "the release gives another reply"
+def alone(folder: Path) -> Row:
+    """Many short rounds on several pairs of servers, since machine and processes vary more than the sides."""
+    now, then, replies = list[float](), list[float](), set[str]()
+
+    def rate(client: Client) -> float:
+        began = time.perf_counter()
+        replies.add(client.stream("Write a long essay about bees.", _SHORT_REPLY))
+        return _SHORT_REPLY / (time.perf_counter() - began)
+
+    with released_checkout() as checkout:
+        for _ in range(4):
+            with served(folder) as ours, served(folder, checkout) as released:
+                sides = interleaved(15, partial(rate, Client(ours)), partial(rate, Client(released)))
+            now, then = now + sides[0], then + sides[1]
+    assert len(replies) == 1, "the release gives another reply"
     return duel("One API client alone, tokens/s", now, "release 1", then, 1.0)
 
 

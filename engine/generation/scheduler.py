@@ -6,7 +6,7 @@ import logging
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -126,7 +126,7 @@ class Scheduler:
         for order in arrivals:
             job = self._jobs[order.id] = _Job(order, Stats(self.runner.provider.name))
             self._seating_due = 0
-            with self._failing([job]):
+            with self._failing(job):
                 for strategy in strategies_for(order, self.runner.abilities, self.tokenizer):
                     self._send(job, strategy.begin(job.stats))
                     # A wide beam search must not be able to take every seat.
@@ -136,7 +136,7 @@ class Scheduler:
                 if not job.tasks:
                     self._end(job)
         for job in [self._jobs[job_id] for job_id in cancelled if job_id in self._jobs]:
-            with self._failing([job]):
+            with self._failing(job):
                 for task in job.tasks:
                     self._send(job, task.strategy.cancel(job.stats))
                 self._end(job)
@@ -248,7 +248,7 @@ class Scheduler:
                 continue
             if job.first_fill is None:
                 job.first_fill, job.stats.cached_tokens = first, min(first.reused, len(job.order.prompt.ids))
-            with self._failing([job]):
+            with self._failing(job):
                 task.fills = []
                 self._send(job, task.strategy.advance(logits, job.stats))
                 task.length = task.strategy.length = task.strategy.length + 1
@@ -258,7 +258,7 @@ class Scheduler:
                         self._end(job)
 
     def _come_to_rest(self) -> None:
-        self._reseat()
+        self._renew()
         self._slots.trim()
         self.runner.cache.settle()
 
@@ -281,27 +281,33 @@ class Scheduler:
             self._in_step = {job.order.id for job in jobs}
             self.runner.interrupt.set(bool(jobs) and self._in_step <= self._cancelled)
         try:
-            with self._failing(jobs, spoils_cache=True), suppress(Interrupted):
-                yield
+            yield
+        except Interrupted:
+            pass
+        except Exception as failure:
+            self._fail(jobs, failure)
+            self.forget()
         finally:
             with self._lock:
                 self._in_step = set()
                 self.runner.interrupt.set(False)
 
     @contextmanager
-    def _failing(self, jobs: Sequence[_Job], *, spoils_cache: bool = False) -> Iterator[None]:
+    def _failing(self, job: _Job) -> Iterator[None]:
         try:
             yield
-        except (DeviceError, CacheFullError):
-            raise
-        except MemoryError:
-            raise DeviceError("Memory ran out.") from None
         except Exception as failure:
-            error = as_engine_error(failure, _log)
-            for job in jobs:
-                self._end(job, error)
-            if spoils_cache:
-                self.forget()
+            self._fail([job], failure)
+
+    def _fail(self, jobs: Sequence[_Job], failure: Exception) -> None:
+        """Raises again what no job can go on from in this process."""
+        if isinstance(failure, DeviceError | CacheFullError):
+            raise failure
+        if isinstance(failure, MemoryError):
+            raise DeviceError("Memory ran out.") from None
+        error = as_engine_error(failure, _log)
+        for job in jobs:
+            self._end(job, error)
 
     def _fills_of(self, tasks: Iterable[_Task]) -> list[Fill]:
         """Those that are not yet at their goal."""

@@ -106,8 +106,10 @@ class Slots:
 
     def claim(self, goal: Goal) -> Slot | None:
         """An idle slot that is just one single step short."""
-        for slot in self._idle()[::-1]:
-            if goal.chunked <= slot.length == len(goal.keys) - 1 and self.reusable(slot, goal) == slot.length:
+        before = goal.keys[:-1].tobytes()
+        for slot in reversed(self._oldest_first):
+            is_alike = slot.chunked == goal.chunked and slot.long_table == goal.long_table
+            if is_alike and slot.keys.tobytes() == before and self._is_idle(slot):
                 return self._use(slot)
         return None
 

@@ -183,13 +183,15 @@ class HostCache(SharedCache):
         self._write(self._places[source], self._places[target], length)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
+        if len(slots) == 1 and (place := self._places.get(slots[0])) and self._suits(place.block, slots, length):
+            return list(slots)
         homes = Counter(self._places[slot].block for slot in slots if slot in self._places)
         most_rows = 2 * max(len(slots), _ROW_STEP)
         roomy = (block for block, _ in homes.most_common() if len(slots) <= block.rows <= most_rows)
         block = next((block for block in roomy if self._suits(block, slots, length)), None)
         if block is None:
             self._regroup(slots, length)
-        elif slots[1:]:
+        else:
             self._gather(slots, block)
         return sorted(slots, key=lambda slot: self._places[slot].row)
 

@@ -45,7 +45,7 @@ class Runner:
         # A table lookup gains nothing from a GPU, and DirectML refuses the empty tensor that it may be given.
         self._embedding = session(folder.embedding, CPU) if folder.embedding else None
         self._vision = session(folder.vision, CPU if plan.gentle else provider) if folder.vision else None
-        self._binding = decoder.new_binding()
+        self._binding, self._has_offsets_bound = decoder.new_binding(), False
         self._logits_name = folder.decoder.name("logits")
 
         logits, is_fixed = graph.outputs[self._logits_name], provider.fixed_cache
@@ -129,7 +129,10 @@ class Runner:
         self.reserve(max(mask_width, int(pasts.max()) + new))
         # A fixed cache's mask is always as wide as its buffer, since each new width would compile the graph again.
         by_role = self._family.inputs(ids, pasts, max(mask_width, self.abilities.fixed_tokens))
-        by_role |= {"num_logits_to_keep": wanted, "logit_offsets": np.arange(1 - wanted, 1)}
+        by_role["num_logits_to_keep"] = wanted
+        # The graph's own default is the last token, but a binding keeps whatever it was once given.
+        if wanted > 1 or self._has_offsets_bound:
+            by_role["logit_offsets"], self._has_offsets_bound = np.arange(1 - wanted, 1), True
         if self._decoder.has_input("inputs_embeds"):
             by_role["inputs_embeds"] = self._embed(ids, image_rows)
         doing = "reading the prompt" if new > 1 else "writing the reply"

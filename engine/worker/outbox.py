@@ -10,7 +10,7 @@ from engine.core.recording import Beams, Ended, TokenScore
 from engine.worker.protocol import Answer
 
 # Waking the parent takes a core from the model, so quick tokens travel together.
-_TOKEN_BATCH_SECONDS = 0.08
+_TOKEN_BATCH_SECONDS = 0.1
 
 
 class Outbox:

@@ -22,7 +22,8 @@ from engine.worker.child import Child
 from engine.worker.lifetime import end_with_parent, take_along
 from engine.worker.protocol import Answer, Call, Command, Done, Failed, Logged
 
-POLL_SECONDS = 0.1
+# Longer than a batch of tokens takes, so that a worker that is writing wakes nobody in between.
+POLL_SECONDS = 0.2
 STOP_GRACE_SECONDS = 1.5
 _EXIT_CODES = (
     (-9, "was killed, as happens when memory runs out"),
