@@ -3,14 +3,14 @@
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 INTERRUPTED = 130
 
 
 @contextmanager
-def ending_at_once() -> Iterator[None]:
+def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
     """For imports and set-up, where a KeyboardInterrupt can be swallowed or come out as some other error."""
     if (
         signal.getsignal(signal.SIGINT) is not signal.default_int_handler
@@ -18,7 +18,12 @@ def ending_at_once() -> Iterator[None]:
     ):
         yield
         return
-    signal.signal(signal.SIGINT, lambda *details: os._exit(INTERRUPTED))
+
+    def end(*details: object) -> None:
+        before()
+        os._exit(INTERRUPTED)
+
+    signal.signal(signal.SIGINT, end)
     try:
         yield
     finally:

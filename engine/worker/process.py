@@ -1,5 +1,6 @@
 """The parent's handle on one worker process, with the watchdog."""
 
+import ctypes
 import logging
 import multiprocessing
 import queue
@@ -9,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from types import ModuleType
@@ -150,7 +152,12 @@ def _sheltered_start() -> Iterator[None]:
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     with ExitStack() as stack:
         stack.callback(sys.modules.__setitem__, "__main__", main)
-        if sys.platform != "win32":
+        if sys.platform == "win32":
+            # A new process inherits whether Ctrl+C is ignored.
+            ignore_ctrl_c = partial(ctypes.WinDLL("kernel32").SetConsoleCtrlHandler, None)
+            ignore_ctrl_c(True)
+            stack.callback(ignore_ctrl_c, False)
+        else:
             resource_tracker.ensure_running()  # Its own start would lift the mask again.
             stack.callback(
                 signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

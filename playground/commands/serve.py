@@ -46,8 +46,8 @@ def run(arguments: argparse.Namespace) -> None:
     options = shared.read_load_options(arguments, next(iter(recent_models()), DEFAULT_MODEL))
     with listen(access.host, arguments.port) as listener, Host(on_opened=remember) as host:
         host.open(options)
-        # Gradio takes seconds to import, and the model loads meanwhile.
-        with ending_at_once():
+        # Gradio takes seconds to import, and the model loads meanwhile. A worker left half started would complain.
+        with ending_at_once(before=host.runner.close):
             from playground.server import serve
             from playground.state.backend import Backend
 

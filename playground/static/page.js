@@ -3,13 +3,22 @@ window.playground = (() => {
   const listeners = new Map();
 
   // Resolves to whether this tab is the only one with that id. It holds the lock for as long as it lives.
-  const claim = (id) =>
+  const tryLock = (id) =>
     new Promise((resolve) => {
       // Plain HTTP from another computer has no locks, no randomUUID and no clipboard.
       if (!navigator.locks) return resolve(true);
-      const hold = () => new Promise(() => resolve(true));
-      navigator.locks.request(id, { signal: AbortSignal.timeout(2000) }, hold).catch(() => resolve(false));
+      const hold = (lock) => (lock ? new Promise(() => resolve(true)) : resolve(false));
+      navigator.locks.request(id, { ifAvailable: true }, hold).catch(() => resolve(false));
     });
+
+  // After a reload the old page may be slow to let go. A request with a time-out would fail on a busy page too.
+  async function claim(id) {
+    for (let tries = 0; tries < 10; tries++) {
+      if (await tryLock(id)) return true;
+      await new Promise((resolve) => setTimeout(resolve, 200));
+    }
+    return false;
+  }
 
   // A reload keeps the id. "Duplicate tab" copies it too, and the lock tells the copy to take a new one.
   async function claimTabId() {

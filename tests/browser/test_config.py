@@ -3,6 +3,16 @@ from playwright.sync_api import expect
 from engine.core.options import OPTIONS
 from engine.core.presets import load_preset
 
+STALL_AFTER_LOCK_REQUESTS = """
+const request = navigator.locks.request.bind(navigator.locks);
+let stalls = 2;
+navigator.locks.request = (...details) => {
+  const asked = request(...details);
+  for (const end = performance.now() + (stalls-- > 0 ? 2500 : 0); performance.now() < end; );
+  return asked;
+};
+"""
+
 
 def shows(tab, option, value, origin):
     expect(tab.field(option)).to_have_value(str(value))
@@ -39,8 +49,11 @@ def test_each_value_shows_with_its_layer_also_after_a_reload(looping_app, open_t
     shows(tab, "stop", "", "default")
 
 
-def test_a_duplicated_tab_gets_its_own_settings(looping_app, open_tab):
-    tab = open_tab(looping_app).ready()
+def test_a_duplicated_tab_gets_its_own_settings_even_if_the_page_was_slow_to_start(looping_app, open_tab):
+    tab = open_tab(looping_app)
+    tab.page.add_init_script(STALL_AFTER_LOCK_REQUESTS)
+    tab.page.reload()
+    tab.ready()
     tab.set("top_k", 7)
     with tab.page.expect_popup() as popup:
         tab.page.evaluate("window.open(location.href)")
