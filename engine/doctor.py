@@ -2,7 +2,6 @@
 
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,6 @@ import psutil
 
 from engine.core.errors import EngineError
 from engine.core.events import Report, ignore_progress
-from engine.core.load_options import PROVIDER_TITLES
 from engine.core.logs import log_file
 from engine.core.origin import versions
 from engine.core.params import GeneratorParams
@@ -19,6 +17,7 @@ from engine.core.request import Recording, Rescore
 from engine.core.spelling import byte_size
 from engine.core.tokens import Logits
 from engine.model import Model, Opener
+from engine.runtime.installation import require_runtime
 from engine.runtime.machine import default_threads, free_memory, processor
 from engine.runtime.probes import PROBE_TEXT, PROBE_TOKENS
 from engine.sampling.divergence import mean_kl
@@ -61,7 +60,7 @@ def _runtime() -> Mapping[str, str]:
     try:
         facts: Mapping[str, str] = worker.call(Call(_runtime_facts), ignore_progress)
     except EngineError as error:
-        return {"PROBLEM": f"{error} Uninstall every onnxruntime package, then install one."}
+        return {"PROBLEM": str(error)}
     finally:
         worker.kill()
     return facts
@@ -71,11 +70,11 @@ def _model(model: Model) -> dict[str, str]:
     plan = model.plan
     return {
         "Name": f"{model.folder.name} ({model.folder.model_type})",
-        "Provider": f"{PROVIDER_TITLES[plan.provider]}{', gentler settings' * plan.gentle}",
+        "Provider": plan.mode,
         "Asked for": plan.options.provider,
         "Self-check": "not run on the CPU",
         **model.loaded.facts,
-        **{f"Note {number}": note for number, note in enumerate(model.folder.notes, 1)},
+        **{f"Note {number}": note for number, note in enumerate((*model.folder.notes, *model.loaded.notes), 1)},
     }
 
 
@@ -84,7 +83,7 @@ def _compare(model: Model) -> str:
         return "nothing to compare, since the model is on the CPU"
     try:
         on_gpu = _stepwise_logits(model)
-        with Model.open(replace(model.plan, provider="cpu"), Opener()) as other:
+        with Model.open(model.plan.on_cpu(), Opener()) as other:
             on_cpu = _stepwise_logits(other)
     except EngineError as error:
         return f"failed. {error}"
@@ -106,6 +105,7 @@ def _stepwise_logits(model: Model) -> Logits:
 
 
 def _runtime_facts(report: Report) -> Mapping[str, str]:
+    require_runtime()
     from engine.runtime.environment import runtime_facts  # In a worker, since a broken onnxruntime can crash.
 
     return runtime_facts()

@@ -4,9 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from engine.convert.target import Target
-from engine.core.errors import InputError
+from engine.core.errors import InputError, NotEnoughMemoryError
 from engine.core.events import Report
 from engine.core.load_options import LoadOptions
+from engine.core.spelling import byte_size
+from engine.runtime.installation import require_runtime
 from engine.runtime.plan import Plan
 from engine.sources.description import ModelFolder
 from engine.sources.locate import Found, fetch_model, find_model, full_name
@@ -40,20 +42,39 @@ def folder_of(source: str, report: Report) -> ModelFolder:
 
 def prepare_model(options: LoadOptions, report: Report) -> Plan:
     # Only the process that runs a model loads onnxruntime.
+    require_runtime()
     from engine.runtime.providers import choose_provider, present_gpus, provider_named
     from engine.sources.graph import inspect_graph
 
     gpus, is_auto = present_gpus(), options.provider == "auto"
-    wanted = (gpus[0].name if gpus else "cpu") if is_auto else provider_named(options.provider).name
+    wanted = provider_named((gpus[0].name if gpus else "cpu") if is_auto else options.provider)
     # What we convert is small, and quick enough on the CPU, so only an explicit choice sends it to a GPU.
-    target = Target(options.precision, "cpu" if is_auto else wanted)
-    folder = model_on_disk(find_model(options.model, wanted), target, report)
+    target = Target(options.precision, "cpu" if is_auto else wanted.name)
+    found = find_model(options.model, wanted.name)
+    if options.check_memory and (room := wanted.own_memory()):
+        _refuse_before_download(found, room)
+    folder = model_on_disk(found, target, report)
     folder.fingerprint  # noqa: B018 - worked out here, while these are the files that get loaded
     graphs = {graph.path: inspect_graph(graph.path) for graph in folder.graphs}
     plan = Plan(options, folder, graphs, "cpu", tuple(gpu.name for gpu in gpus), full_name(options.model))
     if obstacle := folder.family().obstacle(plan.decoder) or _lacks_embedding(plan):
         raise InputError(f"{folder.name} cannot run here: its decoder {obstacle}. Choose another build or model.")
-    return replace(plan, provider=choose_provider(options.provider, folder, plan.decoder.graph, gpus).name)
+    provider = choose_provider(options.provider, folder, plan.decoder.graph, gpus)
+    # onnxruntime-genai has the same switch in a model's config.
+    configured = folder.decoder.settings.provider_options.get(provider.name, {}).get("enable_graph_capture", "1")
+    captures = options.capture and configured.lower() not in ("0", "false")
+    return replace(plan, provider=provider.name, captures=captures if provider.capture_entry else None)
+
+
+def _refuse_before_download(found: Found, gpu_memory: int) -> None:
+    """A GPU build whose weights alone are too large. The full estimate needs its graphs."""
+    if found.variant.layout == "genai" and found.variant.size > gpu_memory and found.variant.is_for_gpu:
+        error = NotEnoughMemoryError(
+            f"{found.name} has {byte_size(found.variant.size)} of weights, but {byte_size(gpu_memory)} is free on "
+            "the GPU. Choose a smaller model, or use the CPU (provider cpu)."
+        )
+        error.on_gpu = True
+        raise error
 
 
 def _lacks_embedding(plan: Plan) -> str | None:

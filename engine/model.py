@@ -96,6 +96,7 @@ class Model:
         else:
             executor = InProcess(replace(prepare_model(options, report), wanted_tokens=_FIXED_CACHE_TOKENS), report)
             self._adopt(executor, executor.scheduler.tokenizer)
+            self._opening_notes += executor.loaded.notes
 
     @classmethod
     def open(cls, options: LoadOptions | Plan, opener: Opener) -> Model:
@@ -118,7 +119,7 @@ class Model:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What was forgiven or ignored in the model's config, and any recovery while it loaded."""
+        """What was forgiven or ignored in the model's config, any recovery while it loaded, and GPU warnings."""
         return (*self.folder.notes, *self._opening_notes)
 
     def generate(
@@ -229,6 +230,8 @@ class Model:
         close = weakref.finalize(self, supervisor.close, ModelGoneError(f"{plan.folder.name} is no longer loaded."))
         try:
             self._adopt(supervisor, tokenizer.result())
+            for note in supervisor.loaded.notes:
+                opener.tell(Notice(text=note))
         except BaseException:
             close()
             raise

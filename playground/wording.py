@@ -3,8 +3,7 @@
 import time
 
 from engine import Progress
-from engine.core import PROVIDER_TITLES, FinishReason, byte_size
-from engine.model import Plan
+from engine.core import FinishReason, byte_size
 
 
 def describe_progress(progress: Progress) -> str:
@@ -45,10 +44,6 @@ def describe_ending(reason: FinishReason) -> str:
         "context": "cut at the context limit",
         "cancelled": "stopped",
     }[reason]
-
-
-def describe_provider(plan: Plan) -> str:
-    return PROVIDER_TITLES[plan.provider] + (", gentler settings" if plan.gentle else "")
 
 
 def count(number: int, noun: str) -> str:

@@ -113,6 +113,7 @@ def test_a_provider(source, tiny_text):
         "class Spare(Provider):\n"
         "    name = 'spare'\n"
         "    def place(self, array): return ort.OrtValue.ortvalue_from_numpy(array.copy())\n"
+        "    def allocate(self, shape, dtype): return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type)\n"
     )
     listed = "from engine.runtime.providers.spare import Spare\nGPUS = (Spare(), "
     edit(source / "engine/runtime/providers/__init__.py", "GPUS = (", listed)

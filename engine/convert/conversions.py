@@ -1,6 +1,7 @@
 """The conversions in the data folder: each is made once, from files that are fetched for it."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from engine.convert.checkpoint import INDEX_NAME, weight_files
@@ -15,6 +16,10 @@ from engine.sources.variants import SIDE_FILES, join
 
 # Those of an earlier converter give the same tokens, and stored chats name them by fingerprint, so they stay in use.
 _OLDEST_IN_USE = 2
+_CANNOT_BE_CAPTURED = (
+    "An earlier version made this conversion, and DirectML cannot capture its graph. "
+    "Delete it on the Models tab, and it is converted again."
+)
 
 
 def converted_model(found: Found, target: Target, report: Report) -> ModelFolder:
@@ -30,7 +35,10 @@ def converted_model(found: Found, target: Target, report: Report) -> ModelFolder
         with exclusive(out := newest_first[0]):
             if not (out / CONFIG_NAME).is_file():
                 fetch_and_convert(found, out, target, report)
-    return read_genai_folder(out, found.name)
+    folder = read_genai_folder(out, found.name)
+    if target.provider == "dml" and out.name.endswith("-v2"):
+        return replace(folder, notes=(*folder.notes, _CANNOT_BE_CAPTURED))
+    return folder
 
 
 def fetch_and_convert(found: Found, out: Path, target: Target, report: Report) -> None:

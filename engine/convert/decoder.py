@@ -13,6 +13,7 @@ from engine.convert.writer import GraphWriter, Quantised, onnx_type
 
 _BATCH, _NEW = "batch_size", "sequence_length"
 _HEAD_ROWS_AT_ONCE = 4096
+_TO_THE_END = 2**31 - 1
 _SHARED_TABLE = Rounding(8, 64)
 # In an int4 build this share of the layers, the last ones, keeps 8 bits. Nowhere else did the bytes buy as much.
 _SENSITIVE_SHARE = 1 / 16
@@ -112,10 +113,11 @@ class DecoderBuilder:
         graph of this kind by the 1 on the second axis of its logits.
         """
         graph = self._graph
+        if not self._logit_offsets:
+            # DirectML runs no batch, and cannot capture a graph that brings a shape to the GPU.
+            return graph.op("Slice", hidden, *map(graph.integers, ([-1], [_TO_THE_END], [1])))
         last_new = graph.op("Sub", graph.op("Shape", hidden, start=1, end=2), graph.integers([1]))
         index = graph.reshape(graph.op("Min", self._last_position, last_new), -1, 1, 1)
-        if not self._logit_offsets:
-            return graph.op("GatherND", hidden, index, batch_dims=1)
         index = graph.op("Add", index, graph.reshape(self._logit_offsets, 1, -1, 1))
         return graph.reshape(graph.op("GatherND", hidden, index, batch_dims=1), -1, 1, width)
 

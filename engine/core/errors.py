@@ -14,6 +14,8 @@ class InputError(EngineError, ValueError):
 class NotEnoughMemoryError(InputError):
     """The estimate says that a model or a request will not fit. The caller may go ahead anyway."""
 
+    on_gpu = False
+
 
 class PromptTooLongError(InputError):
     """The prompt leaves no room for a reply."""
@@ -24,6 +26,11 @@ class DeviceError(EngineError):
 
     # False where the same device cannot work, whatever its settings.
     worth_retrying = True
+    in_vision_tower = False
+
+
+class CaptureError(DeviceError):
+    """Graph capture was refused, or gave wrong numbers. The device is still usable without it."""
 
 
 class CacheFullError(EngineError):

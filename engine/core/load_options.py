@@ -26,6 +26,8 @@ class LoadOptions:
     metacommands: bool = True
     memory_limit: int | None = None
     check_memory: bool = True
+    capture: bool = True
+    quick_turns: bool = True
 
     def __post_init__(self) -> None:
         if self.provider not in PROVIDERS:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,6 +23,18 @@ def home() -> Path:
 def user_path(given: str | os.PathLike[str]) -> Path:
     """A path as typed or pasted: Explorer's "Copy as path" adds quotes."""
     return Path(os.path.expanduser(os.fspath(given).strip().strip("\"'")))  # noqa: PTH111 - Path's raises on ~nobody
+
+
+def unlimited(path: Path) -> Path:
+    """The same path in the form in which Windows lets what lies below it pass 260 characters."""
+    return Path(extended_length(str(path.resolve()))) if sys.platform == "win32" else path
+
+
+def extended_length(path: str) -> str:
+    """For an absolute Windows path."""
+    if path.startswith("\\\\?\\"):
+        return path
+    return "\\\\?\\UNC" + path[1:] if path.startswith("\\\\") else "\\\\?\\" + path
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -46,7 +59,7 @@ def exclusive(folder: Path) -> Iterator[None]:
 def whole_folder(folder: Path) -> Iterator[Path]:
     """Yields a draft that becomes `folder` only if the block ends well."""
     draft = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(draft, ignore_errors=True)
+    shutil.rmtree(unlimited(draft), ignore_errors=True)
     draft.mkdir(parents=True)
     try:
         yield draft
@@ -54,7 +67,7 @@ def whole_folder(folder: Path) -> Iterator[Path]:
             folder.rmdir()
         draft.rename(folder)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(unlimited(draft), ignore_errors=True)
 
 
 def require_space(folder: Path, needed: int, purpose: str) -> None:

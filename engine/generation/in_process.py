@@ -1,12 +1,15 @@
 """A scheduler in the caller's own process. It has no thread: whoever waits for a job does the next step for all."""
 
+import gc
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 
-from engine.core.errors import CacheFullError, DeviceError, EngineError
+from engine.core.errors import CacheFullError, CaptureError, DeviceError, EngineError
 from engine.core.events import Report
 from engine.generation.job import Job, deliver
-from engine.generation.scheduler import Batch, load_scheduler
+from engine.generation.scheduler import Batch, Scheduler, load_scheduler
+from engine.runtime.loaded import Loaded
 from engine.runtime.plan import Plan
 
 # A job whose reader is this many events behind rests, so a reply that is no longer iterated costs nothing more.
@@ -15,7 +18,7 @@ _MOST_UNREAD = 16
 
 class InProcess:
     def __init__(self, plan: Plan, report: Report) -> None:
-        self.scheduler, self.loaded = load_scheduler(plan, report)
+        self.scheduler, self.loaded = _load(plan, report)
         self._jobs: dict[str, Job] = {}
         self._tick: Iterator[Batch] = iter(())
         self._turn = threading.Lock()
@@ -56,3 +59,14 @@ class InProcess:
             deliver(self.scheduler.fail_all(EngineError("The model was interrupted. Ask again.")), self._jobs)
             raise
         return batch or []
+
+
+def _load(plan: Plan, report: Report) -> tuple[Scheduler, Loaded]:
+    try:
+        return load_scheduler(plan, report)
+    except CaptureError as error:
+        note = f"{error} Carrying on without graph capture."
+    # The first sessions must be gone before the next are made: a GPU may have no room for both.
+    gc.collect()
+    scheduler, loaded = load_scheduler(replace(plan, captures=False), report)
+    return scheduler, replace(loaded, notes=(note, *loaded.notes))

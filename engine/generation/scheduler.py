@@ -339,4 +339,5 @@ def load_scheduler(plan: Plan, report: Report) -> tuple[Scheduler, Loaded]:
     tokenizer, runner = Tokenizer(plan.folder.tokenizer_file), Runner(plan)
     if runner.provider.is_gpu:
         self_check(runner, probe_ids(runner, tokenizer), report)
-    return Scheduler(runner, tokenizer), Loaded(plan, runner.abilities, runner.memory, runner.facts)
+    loaded = Loaded(plan, runner.abilities, runner.memory, runner.facts, runner.provider.warnings())
+    return Scheduler(runner, tokenizer), loaded

@@ -2,10 +2,11 @@
 
 Steps of several tokens give the same numbers however the text is cut, and so do single steps, but the two kinds
 differ. So that a request always gives the same tokens, a prompt is read only in chunks and a reply only in single
-steps, and a cache entry is reused only where it would be made the same way again.
+steps, and a cache entry is reused only where it would be made the same way again. DirectML's quick turns are the
+one exception.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -73,11 +74,14 @@ class Slot:
 class Slots:
     """A slot is `running`, `parked` for a sequence that waits for another turn, or idle, as a prefix cache.
 
-    Those that are not running may hold `spare_tokens` in all.
+    Those that are not running may hold `spare_tokens` in all. Where a chunk cannot go on top of a past,
+    `prefers_steps` may choose single steps from what a slot holds over reading a prompt again.
     """
 
-    def __init__(self, store: Store, abilities: Abilities) -> None:
-        self._store, self._abilities = store, abilities
+    def __init__(
+        self, store: Store, abilities: Abilities, prefers_steps: Callable[[int, int], bool] | None = None
+    ) -> None:
+        self._store, self._abilities, self._prefers_steps = store, abilities, prefers_steps
         self._oldest_first: dict[Slot, None] = {}
         self.running: set[Slot] = set()
         self.parked: set[Slot] = set()
@@ -93,6 +97,8 @@ class Slots:
         if slot.long_table != goal.long_table:
             return 0
         length = min(_common_keys(slot.keys, goal.keys), goal.most_reused)
+        if self._steps_on(goal, length):
+            return length
         if not slot.chunked == goal.chunked <= length:
             length = min(length, slot.chunked, goal.chunked)
             # What is left of the prompt must not be a chunk of one.
@@ -158,8 +164,18 @@ class Slots:
         for slot in list(self):
             self._drop(slot)
 
+    def _steps_on(self, goal: Goal, length: int) -> bool:
+        # A single step before the switch would use the short rotary table.
+        switch = self._abilities.rope_switch
+        least = switch.length if switch and goal.long_table else 1
+        if self._prefers_steps is None or length < least or not self._abilities.can_cut:
+            return False
+        return self._prefers_steps(goal.chunked - length, goal.chunked)
+
     def _is_superseded(self, slot: Slot, goal: Goal) -> bool:
         """A reply does not count as lost, since it is read again as history. Nor does a slot that could not stay."""
+        if not self._abilities.takes_batches:
+            return True
         common = _common_keys(slot.keys, goal.keys)
         return (slot.chunked - common) * _COPIES_PER_READ <= common or self._size(slot) > self.spare_tokens
 

@@ -60,7 +60,8 @@ class Fill:
 class Stepper:
     def __init__(self, runner: Runner, probe_ids: Ids) -> None:
         self._runner, self._abilities, self._probe_ids = runner, runner.abilities, probe_ids
-        self.slots = Slots(runner.cache, runner.abilities)
+        has_quick_turns = runner.abilities.fixed_tokens and runner.plan.options.quick_turns
+        self.slots = Slots(runner.cache, runner.abilities, runner.pace.prefers_steps if has_quick_turns else None)
         self._features = FeatureCache(runner.plan.folder.vision_family())
         self._holds_scratch = False
 
@@ -100,7 +101,10 @@ class Stepper:
             scoring.longest_step if scoring else abilities.longest_step, _SHARED_CHUNK if is_shared else CHUNK_SIZE
         )
         start = slot.length
-        end = goal.next_end(start, size, first_end if abilities.takes_chunks else goal.chunked)
+        if abilities.takes_chunks:
+            end = goal.next_end(start, size, first_end)
+        else:
+            end = start + 1 if start else goal.next_end(start, size, goal.chunked)
         logits = self._runner.prefill(
             slot,
             goal.keys[start:end],

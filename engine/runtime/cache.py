@@ -4,6 +4,7 @@ A step takes one block: a buffer for each state tensor, with a row for each slot
 large as it needs, until it joins a batch. So an idle slot costs the running ones nothing, whatever its length.
 """
 
+import itertools
 import math
 import mmap
 import sys
@@ -21,9 +22,11 @@ from engine.families.family import StateTensor
 from engine.runtime.diagnosis import diagnosed
 from engine.runtime.plan import Abilities
 from engine.runtime.providers.base import Provider
+from engine.runtime.rows import RowMover
 
 SlotKey = Hashable
-_ROW_STEP = 8
+# Spare rows let sequences join a batch in place. They are free until written, but Windows commits them at once.
+ROW_STEP = 1 if sys.platform == "win32" else 8
 
 
 @dataclass(eq=False)
@@ -51,6 +54,7 @@ class KVCache(ABC):
     def __init__(self, state: Sequence[StateTensor], provider: Provider, abilities: Abilities) -> None:
         self._state, self._provider, self._abilities = state, provider, abilities
         self._places: dict[SlotKey, Place] = {}
+        self._mover = RowMover(provider) if provider.is_gpu else None
 
     @property
     def tokens(self) -> int:
@@ -123,19 +127,27 @@ class KVCache(ABC):
         emptied = sources - {place.block for place in self._places.values()}
         self._unbind()
         with diagnosed(self._provider.is_gpu, "making room for the cache"):
-            for index, tensor in enumerate(self._state):
-                arrays = {block: self._read(block.buffers[index]) for block in sources}
+            for index in range(len(self._state)):
                 for block, slots in zip(blocks, groups, strict=True):
-                    new = _zeros(tensor.shape(block.rows, block.capacity), tensor.dtype)
-                    for row, slot in enumerate(slots):
-                        if place := old.get(slot):
-                            new[row, :, : place.length] = arrays[place.block][place.row, :, : place.length]
-                    block.buffers.append(self._store(new))
+                    block.buffers.append(self._new_buffer(index, block, [old.get(slot) for slot in slots]))
                 for block in emptied:
                     block.buffers[index] = None
         for block, slots in zip(blocks, groups, strict=True):
             for row, slot in enumerate(slots):
                 self._places[slot] = Place(block, row, old[slot].length if slot in old else 0)
+
+    def _new_buffer(self, index: int, block: Block, rows: Sequence[Place | None]) -> Any:
+        tensor, filled = self._state[index], {row: place for row, place in enumerate(rows) if place and place.length}
+        runs = [(source, list(run)) for source, run in itertools.groupby(filled, lambda row: filled[row].block)]
+        if self._mover and len(filled) == block.rows:
+            parts = [(source.buffers[index], [filled[row].row for row in run]) for source, run in runs]
+            return self._mover.gather(parts, block.capacity, tensor.dtype)
+        new = _zeros(tensor.shape(block.rows, block.capacity), tensor.dtype)
+        for source, run in runs:
+            old = self._read(source.buffers[index])
+            for row in run:
+                new[row, :, : filled[row].length] = old[filled[row].row, :, : filled[row].length]
+        return self._store(new)
 
     def _read(self, buffer: Any) -> NDArray[Any]:
         array: NDArray[Any] = buffer.numpy()
@@ -186,7 +198,7 @@ class HostCache(SharedCache):
         if len(slots) == 1 and (place := self._places.get(slots[0])) and self._suits(place.block, slots, length):
             return list(slots)
         homes = Counter(self._places[slot].block for slot in slots if slot in self._places)
-        most_rows = 2 * max(len(slots), _ROW_STEP)
+        most_rows = 2 * max(len(slots), ROW_STEP)
         roomy = (block for block, _ in homes.most_common() if len(slots) <= block.rows <= most_rows)
         block = next((block for block in roomy if self._suits(block, slots, length)), None)
         if block is None:
@@ -215,7 +227,7 @@ class HostCache(SharedCache):
         target.length = length
 
     def _new_block(self, slots: Sequence[SlotKey], length: int) -> Block:
-        rows = -(-len(slots) // _ROW_STEP) * _ROW_STEP if slots[1:] else 1
+        rows = -(-len(slots) // ROW_STEP) * ROW_STEP if slots[1:] else 1
         return replace(super()._new_block(slots, length), rows=rows)
 
     def _values(self, block: Block, first: int, rows: int) -> list[Any]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from engine.core.errors import DeviceError, EngineError, Interrupted
+from engine.core.errors import CaptureError, DeviceError, EngineError, Interrupted
 
 _HRESULTS = (
     ("887A0005", "Windows removed the GPU after a fault"),
@@ -30,6 +30,8 @@ _MOST_DETAIL = 400
 
 def diagnose(error: BaseException, on_gpu: bool, doing: str) -> EngineError:
     text = _text_of(error)
+    if "cannot use the graph capture feature" in text:
+        return CaptureError("This build of the model cannot be captured, since the GPU cannot run all of it.")
     sign, meaning = _recognise(text)
     if meaning is None:
         detail = " ".join(text.split())[:_MOST_DETAIL]

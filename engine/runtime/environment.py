@@ -14,6 +14,8 @@ def runtime_facts() -> dict[str, str]:
     if len(packages) > 1:
         facts["PROBLEM"] = f"{' and '.join(packages)} overwrite each other's files. Uninstall all, then install one."
     for gpu in GPUS:
-        present = f"available on {'; '.join(gpu.adapters()) or 'an unknown adapter'}" if gpu.is_present() else None
-        facts[PROVIDER_TITLES[gpu.name]] = present or f"not available. {gpu.how_to_install}"
+        if reason := gpu.why_absent():
+            facts[PROVIDER_TITLES[gpu.name]] = f"not available. {reason}"
+        else:
+            facts[PROVIDER_TITLES[gpu.name]] = f"available on {'; '.join(gpu.adapters()) or 'an unknown adapter'}"
     return facts

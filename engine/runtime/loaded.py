@@ -1,6 +1,6 @@
 """What the worker tells its parent of a model that it has loaded."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,19 +10,20 @@ from engine.runtime.memory import MemoryModel
 from engine.runtime.plan import Abilities, Plan
 
 _PACKAGES = (
-    *("onnx-playground", "onnxruntime", "onnxruntime-directml", "onnxruntime-gpu", "onnxruntime-ep-webgpu"),
-    *("numpy", "tokenizers", "pillow"),
+    *("onnxruntime", "onnxruntime-directml", "onnxruntime-windowsml", "onnxruntime-gpu", "onnxruntime-ep-webgpu"),
+    *("onnx-playground", "numpy", "tokenizers", "pillow"),
 )
 
 
 @dataclass(frozen=True)
 class Loaded:
-    """`plan` is the one that really loaded, after any recovery."""
+    """`plan` is the one that really loaded, after any recovery. `notes` are for telling the user at once."""
 
     plan: Plan
     abilities: Abilities
     memory: MemoryModel
     facts: Mapping[str, str]
+    notes: Sequence[str]
 
     @cached_property
     def origin(self) -> Origin:

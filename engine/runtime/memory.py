@@ -46,6 +46,7 @@ class Device:
     is_gpu: bool
     own_memory: int | None
     rounds_up: bool
+    cache_overhead: int
 
 
 class MemoryModel:
@@ -57,13 +58,15 @@ class MemoryModel:
     def __init__(self, plan: Plan, state: Sequence[StateTensor], device: Device) -> None:
         folder = plan.folder
         self._decoder = plan.decoder.graph
-        self._vision = plan.graphs[folder.vision.path] if folder.vision else None
+        elsewhere = [folder.embedding, folder.vision if plan.vision_on_cpu else None] if device.own_memory else []
+        graphs = {file.path: plan.graphs[file.path] for file in folder.graphs if file not in elsewhere}
+        self._vision = graphs.get(folder.vision.path) if folder.vision else None
         self._state, self._device, self._limit, self._pid = state, device, plan.options.memory_limit, os.getpid()
         logits = self._decoder.outputs[folder.decoder.name("logits")]
         self._vocabulary, self._all_logits = logits.shape[-1] or folder.vocab_size, logits.shape[1] != 1
         self._heads = max([node.attributes["num_heads"] for node in self._decoder.attention] or [state[0].heads])
         program = 0 if device.own_memory else resident_memory() + _SESSION_BYTES
-        self._weights = program + sum(map(self._resident_weights, plan.graphs.values()))
+        self._weights = program + sum(map(self._resident_weights, graphs.values()))
         self.bytes_per_token = sum(tensor.bytes_per_token for tensor in state)
 
     def room(self) -> int:
@@ -77,7 +80,7 @@ class MemoryModel:
         if self._device.rounds_up:
             cache = sum(1 << (rows * capacity * tensor.bytes_per_token - 1).bit_length() for tensor in self._state)
         # Without fused attention, past and present both exist during a step.
-        cache *= 1 if self._decoder.attention else 2
+        cache *= self._device.cache_overhead * (1 if self._decoder.attention else 2)
         per_token = self._heads * capacity + _LIVE_ACTIVATIONS * self._decoder.widest_layer
         logits = self._vocabulary * (step if self._all_logits else rows)
         scratch = (step * per_token + logits) * (2 if self._device.is_gpu and self._decoder.is_half else _FLOAT)
@@ -89,7 +92,9 @@ class MemoryModel:
     def refusal(self, subject: str, estimate: Estimate, remedy: str) -> NotEnoughMemoryError:
         room, free = self.room(), "free on the GPU" if self._device.own_memory else "free"
         where = "allowed by the memory limit" if room == self._limit else free
-        return NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
+        error = NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
+        error.on_gpu = self._device.is_gpu
+        return error
 
     def _resident_weights(self, graph: GraphFacts) -> int:
         if self._device.is_gpu:

@@ -1,10 +1,10 @@
 """A model on disk and how it is to run, and what it can do once loaded. Plain data, which crosses the pipe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from engine.core.load_options import LoadOptions
+from engine.core.load_options import PROVIDER_TITLES, LoadOptions
 from engine.families.family import Decoder
 from engine.families.graph import GraphFacts, RopeSwitch
 from engine.sources.description import ModelFolder
@@ -16,8 +16,8 @@ CHUNK_SIZE = 256
 class Plan:
     """`source` names the model from any working folder.
 
-    `gentle` means short steps, no metacommands and the vision tower on the CPU. A cache of fixed size is made for
-    `wanted_tokens` if memory allows, and never for less than `needed_tokens`.
+    `captures` is None on a provider that has no graph capture. `gentle` means short steps and no metacommands.
+    A cache of fixed size is made for `wanted_tokens` if memory allows, and never for less than `needed_tokens`.
     """
 
     options: LoadOptions
@@ -26,7 +26,9 @@ class Plan:
     provider: str
     gpus: tuple[str, ...]
     source: str
+    captures: bool | None = None
     gentle: bool = False
+    vision_on_cpu: bool = False
     wanted_tokens: int = 2048
     needed_tokens: int = 0
 
@@ -34,6 +36,20 @@ class Plan:
     def decoder(self) -> Decoder:
         folder = self.folder
         return Decoder(self.graphs[folder.decoder.path], folder.decoder.names, folder.kv_heads, folder.head_size)
+
+    @property
+    def mode(self) -> str:
+        """The provider and how it runs, in words."""
+        parts = {
+            PROVIDER_TITLES[self.provider]: True,
+            "graph capture" if self.captures else "no graph capture": self.captures is not None,
+            "gentler settings": self.gentle,
+            "pictures on the CPU": self.vision_on_cpu and self.folder.vision,
+        }
+        return ", ".join(words for words, applies in parts.items() if applies)
+
+    def on_cpu(self) -> "Plan":
+        return replace(self, provider="cpu", captures=None, gentle=False, vision_on_cpu=False, needed_tokens=0)
 
 
 @dataclass(frozen=True)

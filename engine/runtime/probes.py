@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from engine.core.errors import DeviceError
+from engine.core.errors import CaptureError, DeviceError
 from engine.core.events import Progress, Report
-from engine.core.tokens import Ids
+from engine.core.tokens import Ids, Logits
 from engine.sampling.divergence import mean_kl
 from engine.text.tokenizer import Tokenizer
 
@@ -24,6 +24,7 @@ PROBE_TEXT = (
 )
 # Enough to reach the kernels that GPUs keep for long steps.
 PROBE_TOKENS = 48
+_STEPS_AFTER_PROMPT = 2
 # A sound float16 build stays under 0.01. One that loses its history is far above 1.
 _MOST_ROUNDED_KL = 0.1
 _MOST_FLOAT32_KL = 1e-4
@@ -35,17 +36,24 @@ def probe_ids(runner: Runner, tokenizer: Tokenizer) -> Ids:
 
 
 def self_check(runner: Runner, ids: Ids, report: Report) -> None:
-    """Token by token, a GPU must read a text as it does at once."""
+    """Token by token, a GPU must read a text as it does at once: from an empty cache, and on top of two prompts."""
     # Single steps come first: DirectML keeps the kernels of the first shapes that it sees, and no others.
     report(Progress(phase="compiling"))
-    with _scratch_slots(runner, 2) as (stepped, whole):
-        stepwise = [runner.prefill(stepped, ids[at : at + 1]) for at in range(len(ids))][-1]
-        report(Progress(phase="checking"))
-        divergence = mean_kl(runner.prefill(whole, ids), stepwise)
+    with _scratch_slots(runner, 1) as [slot]:
+        stepwise = _step_through(runner, slot, ids)
+    report(Progress(phase="checking"))
+    divergences = []
+    # The first prompt is another text, so that neither can lean on what the cache held before.
+    for text in (ids[len(ids) // 3 :], ids):
+        with _scratch_slots(runner, 1) as [slot]:
+            at_once = runner.prefill(slot, text, all_logits=runner.abilities.gives_all_logits)[-1:]
+            if runner.abilities.can_cut and len(text) > _STEPS_AFTER_PROMPT:
+                runner.cache.cut(slot, len(text) - _STEPS_AFTER_PROMPT)
+                divergences.append(mean_kl(at_once, _step_through(runner, slot, text[-_STEPS_AFTER_PROMPT:])))
+    divergence = max([*divergences, mean_kl(at_once, stepwise)])
     if divergence > _most_kl(runner):
-        raise DeviceError(
-            f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2g})."
-        )
+        kind = CaptureError if runner.plan.captures else DeviceError
+        raise kind(f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2g}).")
     runner.facts["Self-check"] = f"passed (KL {divergence:.1e})"
 
 
@@ -69,6 +77,10 @@ def mixes_rows(runner: Runner, ids: Ids) -> bool:
     if runner.provider.is_gpu:
         return mean_kl(np.array(alone), together) <= _most_kl(runner)
     return np.array_equal(alone, together)
+
+
+def _step_through(runner: Runner, slot: object, ids: Ids) -> Logits:
+    return [runner.prefill(slot, ids[at : at + 1]) for at in range(len(ids))][-1]
 
 
 def _most_kl(runner: Runner) -> float:

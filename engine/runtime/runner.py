@@ -1,6 +1,8 @@
 """A model's graphs, loaded: one step of the decoder, and one run of the vision tower."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,11 @@ from engine.core.errors import CacheFullError, DeviceError
 from engine.core.tokens import Ids, Logits
 from engine.families.family import StateTensor
 from engine.runtime.cache import FixedCache, GrowingCache, HostCache, KVCache, SharedCache, SlotKey, fixed_capacity
+from engine.runtime.capture import CapturedStep
 from engine.runtime.diagnosis import diagnosed
 from engine.runtime.interrupt import Interrupt
 from engine.runtime.memory import Device, MemoryModel
+from engine.runtime.pace import Pace
 from engine.runtime.plan import CHUNK_SIZE, Abilities, Plan
 from engine.runtime.providers import CPU, provider_named
 from engine.runtime.providers.base import Provider
@@ -23,6 +27,7 @@ from engine.sources.description import GraphFile
 # Under 32, from where WebGPU uses another attention kernel, which some drivers get wrong.
 GENTLE_STEP = 24
 _SHORT_CHAT = 256
+_NO_LOGITS = np.zeros((1, 0, 1))
 
 
 class Runner:
@@ -32,19 +37,21 @@ class Runner:
         self.provider = provider = provider_named(plan.provider)
         self._family = folder.family()
         state = self._family.state(plan.decoder)
-        self.memory = MemoryModel(plan, state, Device(provider.is_gpu, provider.own_memory(), provider.fixed_cache))
+        device = Device(provider.is_gpu, provider.own_memory(), provider.fixed_cache, provider.cache_overhead)
+        self.memory, self.pace = MemoryModel(plan, state, device), Pace()
         # DirectML ignores a sliding window, so there the window is all the context that there is.
         window = graph.sliding_window if provider.fixed_cache else None
         context_length = min(folder.context_length, window or folder.context_length)
         capacity = self._first_capacity(state, context_length)
 
-        def session(file: GraphFile, on: Provider) -> Session:
-            return Session(file, plan, on, self.interrupt, self.log)
+        def session(file: GraphFile, on: Provider, captures: bool = False) -> Session:
+            return Session(file, plan, on, self.interrupt, self.log, captures=captures)
 
-        self._decoder = decoder = session(folder.decoder, provider)
+        self._decoder = decoder = session(folder.decoder, provider, bool(plan.captures))
         # A table lookup gains nothing from a GPU, and DirectML refuses the empty tensor that it may be given.
         self._embedding = session(folder.embedding, CPU) if folder.embedding else None
-        self._vision = session(folder.vision, CPU if plan.gentle else provider) if folder.vision else None
+        with _blaming_the_vision_tower():
+            self._vision = session(folder.vision, CPU if plan.vision_on_cpu else provider) if folder.vision else None
         self._binding, self._has_offsets_bound = decoder.new_binding(), False
         self._logits_name = folder.decoder.name("logits")
 
@@ -67,6 +74,11 @@ class Runner:
         )
         shared = FixedCache if is_fixed else SharedCache if provider.is_gpu else HostCache
         self.cache: KVCache = (shared if is_shared else GrowingCache)(state, provider, self.abilities)
+        with diagnosed(provider.is_gpu, "preparing the graph capture"):
+            vocab_size = self.abilities.vocab_size
+            self._captured = CapturedStep(decoder, provider, self.cache, vocab_size) if plan.captures else None
+        # A whole chat in one step has hundreds of MB of logits, and no part of a buffer there can be read alone.
+        self._repeats_last_token = is_fixed and logits.shape[1] != 1
         self.facts = {"Threads": str(decoder.threads), **provider.facts()}
         if is_fixed:
             self.facts["Cache"] = f"{capacity:,} tokens; a longer chat restarts the model"
@@ -93,14 +105,21 @@ class Runner:
         `image_rows` holds an embedding for each negative id.
         """
         self.cache.arrange([slot], max(room, mask_width, self.cache.length(slot) + len(ids)))
-        wanted = len(ids) if all_logits else 1
-        logits = self._step([slot], ids[None], mask_width, image_rows, wanted, shrink=False)
+        began, count = time.perf_counter(), len(ids)
+        if count > 1 and self._repeats_last_token and not all_logits:
+            self._step([slot], ids[None], mask_width, image_rows, wanted=0, shrink=False)
+            self.cache.cut(slot, self.cache.length(slot) - 1)
+            ids, image_rows = ids[-1:], image_rows[-1:] if image_rows is not None and ids[-1] < 0 else None
+        logits = self._step([slot], ids[None], mask_width, image_rows, len(ids) if all_logits else 1, shrink=False)
+        self.pace.note(count, time.perf_counter() - began)
         return logits.reshape(-1, logits.shape[-1])
 
     def decode(self, tokens: Mapping[Any, int], *, shrink: bool = False) -> dict[Any, Logits]:
         """Adds a token to each slot, and returns each slot's logits. `shrink` gives back the scratch of prompts."""
+        began = time.perf_counter()
         slots = self.cache.arrange(list(tokens), max(map(self.cache.length, tokens)) + 1)
         logits = self._step(slots, np.array([[tokens[slot]] for slot in slots], np.int64), 0, None, 1, shrink)
+        self.pace.note(1, time.perf_counter() - began)
         return dict(zip(slots, logits[:, 0], strict=True))
 
     def encode_image(self, by_role: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
@@ -110,9 +129,10 @@ class Runner:
         if pixels.ndim == len(declared) == 5 and (missing := (declared[1] or 0) - pixels.shape[1]) > 0:
             # A graph with a fixed number of crops ignores those beyond the picture's size.
             by_role = {**by_role, "pixel_values": np.pad(pixels, [(0, 0), (0, missing), (0, 0), (0, 0), (0, 0)])}
-        features = self._vision.run(by_role, "looking at a picture", shrink=True)
-        if not np.isfinite(features).all():
-            raise DeviceError("The model gave numbers that are not finite while looking at a picture.")
+        with _blaming_the_vision_tower():
+            features = self._vision.run(by_role, "looking at a picture", shrink=True)
+            if not np.isfinite(features).all():
+                raise DeviceError("The model gave numbers that are not finite while looking at a picture.")
         return features.reshape(-1, features.shape[-1])
 
     def _step(
@@ -124,12 +144,13 @@ class Runner:
         wanted: int,
         shrink: bool,
     ) -> Logits:
+        """Returns the logits of the last `wanted` tokens. With none wanted, they stay on the device."""
         cache, new = self.cache, ids.shape[1]
         pasts = np.array([cache.length(slot) for slot in slots], np.int64)
         self.reserve(max(mask_width, int(pasts.max()) + new))
         # A fixed cache's mask is always as wide as its buffer, since each new width would compile the graph again.
         by_role = self._family.inputs(ids, pasts, max(mask_width, self.abilities.fixed_tokens))
-        by_role["num_logits_to_keep"] = wanted
+        by_role["num_logits_to_keep"] = max(1, wanted)
         # The graph's own default is the last token, but a binding keeps whatever it was once given.
         if wanted > 1 or self._has_offsets_bound:
             by_role["logit_offsets"], self._has_offsets_bound = np.arange(1 - wanted, 1), True
@@ -138,12 +159,14 @@ class Runner:
         doing = "reading the prompt" if new > 1 else "writing the reply"
         with diagnosed(self.provider.is_gpu, doing):
             binding = self._binding if cache.reuses_binding else self._decoder.new_binding()
-            # Bound anew each time, or a step of another length would fail on the last one's shape.
-            binding.bind_output(self._logits_name, "cpu")
-            cache.bind(binding, slots)
-            output = self._decoder.run_bound(
-                binding, by_role, self._logits_name, shrink=shrink, cached=int(pasts.max())
-            )
+            if self._captured and new == 1:
+                output = self._captured.run(slots, by_role, cached=int(pasts.max()))
+            else:
+                # Bound anew each time, or a step of another length would fail on the last one's shape.
+                binding.bind_output(self._logits_name, "cpu" if wanted else self.provider.name)
+                cache.bind(binding, slots)
+                self._decoder.run_bound(binding, by_role, shrink=shrink, cached=int(pasts.max()))
+                output = self._decoder.first_output(binding, self._logits_name) if wanted else _NO_LOGITS
             logits: Logits = output[:, -wanted:].astype(np.float32)
             cache.commit(binding, slots, new)
         if not np.isfinite(logits.max(axis=-1)).all():
@@ -173,6 +196,16 @@ class Runner:
                 capacity = fixed_capacity(state, max(least, capacity // 2), capacity - 1)
         estimate = self.memory.estimate(capacity, GENTLE_STEP)
         if plan.options.check_memory and not self.memory.fits(estimate):
-            remedy = "Close other programs, or choose a smaller model or an int4 build."
+            other = "use the CPU (provider cpu)" if self.provider.is_gpu else "close other programs"
+            remedy = f"Choose a smaller model or an int4 build, or {other}."
             raise self.memory.refusal(f"{plan.folder.name}, with room for {capacity:,} tokens,", estimate, remedy)
         return capacity
+
+
+@contextmanager
+def _blaming_the_vision_tower() -> Iterator[None]:
+    try:
+        yield
+    except DeviceError as error:
+        error.in_vision_tower = True
+        raise

@@ -21,22 +21,33 @@ from engine.runtime.tensor_log import TensorLog
 from engine.sources.description import GraphFile, SessionSettings
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_NOT_CAPTURED, _CAPTURED = "-1", "1"
 
 
 class Session:
-    def __init__(self, file: GraphFile, plan: Plan, provider: Provider, interrupt: Interrupt, log: TensorLog) -> None:
+    def __init__(
+        self,
+        file: GraphFile,
+        plan: Plan,
+        provider: Provider,
+        interrupt: Interrupt,
+        log: TensorLog,
+        *,
+        captures: bool = False,
+    ) -> None:
         self.file = file
         self.facts = plan.graphs[file.path]
         self._inputs = {**self.facts.inputs, **self.facts.optional_inputs}
         self._on_gpu, self._interrupt, self._log = provider.is_gpu, interrupt, log
         options = _options(file.settings, plan.options)
         self.threads: int = options.intra_op_num_threads
-        self._usual_run, self._shrinking_run = _run_options(interrupt), _run_options(interrupt)
+        self._usual_run, self._shrinking_run, self._captured_run = (
+            _run_options(interrupt, graph_id) for graph_id in (_NOT_CAPTURED, _NOT_CAPTURED, _CAPTURED)
+        )
         if options.enable_cpu_mem_arena and not provider.is_gpu:
             self._shrinking_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        if not provider.is_gpu:
-            # Without this entry, onnxruntime's wrapper raises and catches an exception on every run.
-            self._usual_run.add_run_config_entry("gpu_graph_id", "-1")
+        if provider.capture_entry:
+            options.add_session_config_entry(provider.capture_entry, str(int(captures)))
         ort.disable_telemetry_events()
         with diagnosed(provider.is_gpu, f"loading {file.path.name}"):
             providers = provider.configure(options, file.settings, plan.options.metacommands and not plan.gentle)
@@ -60,39 +71,52 @@ class Session:
         with diagnosed(self._on_gpu, doing):
             binding, name = self.new_binding(), next(iter(self.facts.outputs))
             binding.bind_output(name, "cpu")
-            return self.run_bound(binding, by_role, name, shrink=shrink).copy()
+            self.run_bound(binding, by_role, shrink=shrink)
+            return self.first_output(binding, name).copy()
 
-    def run_bound(
-        self, binding: Any, by_role: Mapping[str, ArrayLike], output_name: str, *, shrink: bool, **noted: int
-    ) -> NDArray[Any]:
-        """Feeds the inputs that the graph has, in its own types, and returns the first bound output alone.
-
-        `shrink` gives the arena's spare memory back afterwards.
-        """
-        named = {self.file.name(role): value for role, value in by_role.items() if self.has_input(role)}
+    def run_bound(self, binding: Any, by_role: Mapping[str, ArrayLike], *, shrink: bool, **noted: int) -> None:
+        """`shrink` gives the arena's spare memory back afterwards."""
         # On the CPU a binding borrows these arrays' memory, so they are held here until the run has ended.
-        inputs = {name: np.asarray(value, self._inputs[name].dtype, order="C") for name, value in named.items()}
+        inputs = self.inputs(by_role, **noted)
         for name, array in inputs.items():
             if name in self.facts.optional_inputs:  # The quicker call knows only the required ones.
                 binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
             else:
                 binding.bind_cpu_input(name, array)
+        self._execute(binding, self._shrinking_run if shrink else self._usual_run)
+
+    def run_captured(self, binding: Any) -> None:
+        """The first such run is recorded. Later ones replay it on the same buffers, whatever is bound."""
+        self._execute(binding, self._captured_run)
+
+    def inputs(self, by_role: Mapping[str, ArrayLike], **noted: int) -> dict[str, NDArray[Any]]:
+        """Those that the graph has, by its own names and in its own types."""
+        named = {self.file.name(role): value for role, value in by_role.items() if self.has_input(role)}
+        inputs = {name: np.asarray(value, self._inputs[name].dtype, order="C") for name, value in named.items()}
         self._log.write(self.file.path.name, "inputs", inputs, **noted)
+        return inputs
+
+    def first_output(self, binding: Any, name: str) -> NDArray[Any]:
+        """Asking for all would copy the cache from the device too."""
+        output: NDArray[Any] = binding.get_outputs_as_ortvaluevector()[0].numpy()
+        self._log.write(self.file.path.name, "outputs", {name: output})
+        return output
+
+    def _execute(self, binding: Any, run_options: Any) -> None:
         self._interrupt.check()
         try:
-            self._session.run_with_iobinding(binding, self._shrinking_run if shrink else self._usual_run)
+            self._session.run_with_iobinding(binding, run_options)
         except Exception as error:
             # A real failure during a Stop must not pass for the Stop.
             if "terminate flag" in str(error):
                 raise Interrupted from None
             raise
-        output: NDArray[Any] = binding.get_outputs_as_ortvaluevector()[0].numpy()
-        self._log.write(self.file.path.name, "outputs", {output_name: output})
-        return output
 
 
-def _run_options(interrupt: Interrupt) -> Any:
+def _run_options(interrupt: Interrupt, graph_id: str) -> Any:
     options = ort.RunOptions()
+    # A run without an id would be captured, and on the CPU the wrapper would raise and catch an exception for it.
+    options.add_run_config_entry("gpu_graph_id", graph_id)
     # A failed run raises, so its log line would only repeat that, and would call every Stop an error.
     options.log_severity_level = _FATAL_ONLY
     interrupt.on_change(lambda is_set: setattr(options, "terminate", is_set))

@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 from engine.core.errors import EngineError, InputError
 from engine.core.events import Progress, Report
-from engine.core.storage import exclusive, require_space, write_whole
+from engine.core.storage import exclusive, require_space, unlimited, write_whole
 from engine.core.textfiles import read_json_object
 from engine.sources.source import DOWNLOAD_NAME, LISTING_NAME, Source, models_folder
 
@@ -52,16 +52,22 @@ class HubSource(Source):
             return
         total = sum(self.files[name] for name in missing)
         with exclusive(self.root):
-            for leftover in self.root.glob(".cache/**/*.incomplete"):
-                leftover.unlink()
+            self._remove_leftovers()
             require_space(self.root, total + spare_bytes, f"Getting {self.name}")
             done = 0
             for name in missing:
                 self._download(name, report, done, total)
                 done += self.files[name]
 
+    def _remove_leftovers(self) -> None:
+        """Of a cancelled download. One that stays costs only its space."""
+        with suppress(OSError):
+            for leftover in unlimited(self.root).glob(".cache/**/*.incomplete"):
+                with suppress(OSError):
+                    leftover.unlink()
+
     def _is_whole(self, name: str) -> bool:
-        path = self.root / name
+        path = unlimited(self.root) / name
         return path.is_file() and path.stat().st_size == self.files[name]
 
     def _list(self) -> dict[str, Any]:
@@ -94,7 +100,7 @@ class HubSource(Source):
         tell(0)
         if not self._is_whole(name):
             with self._explained():
-                (self.root / name).unlink(missing_ok=True)
+                (unlimited(self.root) / name).unlink(missing_ok=True)
                 huggingface_hub.hf_hub_download(
                     self.name, name, revision=self._revision, local_dir=self.root, tqdm_class=Bar, endpoint=_endpoint()
                 )

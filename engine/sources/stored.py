@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engine.core.errors import EngineError, InputError
+from engine.core.storage import unlimited
 from engine.core.textfiles import read_json_object
 from engine.sources.source import DOWNLOAD_NAME, LISTING_NAME, MANIFEST_NAME, models_folder
 
@@ -32,7 +33,8 @@ def delete_stored(key: str, in_use: Path | None) -> None:
         raise InputError(f"{item.source} is loaded from these files. Unload it or open another model first.")
     try:
         # Renamed first, so that a deletion cut short leaves nothing that looks whole.
-        shutil.rmtree(item.path.rename(item.path.with_name(f".{item.path.name.lstrip('.')}.deleted")))
+        doomed = item.path.rename(item.path.with_name(f".{item.path.name.lstrip('.')}.deleted"))
+        shutil.rmtree(unlimited(doomed))
         # The listing pins the revision, and goes with the last thing that was made from it.
         if not any(path.is_dir() for path in item.path.parent.iterdir()):
             shutil.rmtree(item.path.parent)
@@ -53,6 +55,6 @@ def _origin(path: Path) -> tuple[str, str]:
 def _size(folder: Path) -> int:
     total = 0
     with suppress(OSError):  # A download may be renaming its files just now.
-        for path in folder.rglob("*"):
+        for path in unlimited(folder).rglob("*"):
             total += path.stat().st_size if path.is_file() else 0
     return total

@@ -47,6 +47,12 @@ class Variant:
     size: int
 
     @property
+    def is_for_gpu(self) -> bool:
+        """By the words in its path."""
+        devices = {word for _, words in _DEVICE_WORDS for word in words}.intersection(_words(self))
+        return bool(devices) and "cpu" not in devices
+
+    @property
     def label(self) -> str:
         kind = "safetensors, converted here" if self.layout == "safetensors" else "ONNX"
         return f"{self.path or 'the top folder'} ({kind}, {byte_size(self.size)})"

@@ -19,6 +19,7 @@ from typing import Any
 from engine.core.errors import DeviceError, Interrupted
 from engine.core.events import Delta, Progress, Report
 from engine.core.recording import Beams, TokenScore
+from engine.runtime.installation import repair_advice
 from engine.runtime.plan import Plan
 from engine.worker.child import Child
 from engine.worker.lifetime import end_with_parent, take_along
@@ -27,11 +28,12 @@ from engine.worker.protocol import Answer, Call, Command, Done, Failed, Logged
 # Longer than a batch of tokens takes, so that a worker that is writing wakes nobody in between.
 POLL_SECONDS = 0.2
 STOP_GRACE_SECONDS = 1.5
+_KILLED = -9
 _EXIT_CODES = (
-    (-9, "was killed, as happens when memory runs out"),
+    (_KILLED, "was killed, as happens when memory runs out"),
     (-11, "crashed with a segmentation fault"),
     (-6, "aborted"),
-    (0xC0000005, "crashed with an access violation, often a driver's fault"),
+    (0xC0000005, "crashed with an access violation"),
     (0xC0000409, "aborted"),
 )
 _starting = threading.Lock()
@@ -73,7 +75,7 @@ class Worker:
         self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[list[Answer] | None] = queue.SimpleQueue()
         self._last: Answer | None = None
-        self._silence = 0.0
+        self._silence, self._has_answered = 0.0, False
         for work in (self._write, self._read):
             threading.Thread(target=work, daemon=True, name="worker-pipe").start()
 
@@ -97,14 +99,16 @@ class Worker:
             self._silence += POLL_SECONDS * is_watched
             if self._silence > self._patience.after(self._last):
                 self.kill()
-                raise DeviceError(f"The model did not answer for {self._silence:.0f} seconds.") from None
+                raise self._lost(f"The model did not answer for {self._silence:.0f} seconds.") from None
             return []
         if answers is None:
             self._process.join(1)
             code = self._process.exitcode or 0
             self.kill()
-            raise DeviceError(f"The model's process {dict(_EXIT_CODES).get(code, f'ended with code {code}')}.")
-        self._last, self._silence = answers[-1], 0.0
+            how = f"The model's process {dict(_EXIT_CODES).get(code, f'ended with code {code}')}."
+            # Its first work is to load onnxruntime, which an old C++ runtime crashes.
+            raise self._lost(how if self._has_answered or code == _KILLED else f"{how} {repair_advice()}")
+        self._last, self._silence, self._has_answered = answers[-1], 0.0, True
         return answers
 
     def call(self, command: Call | Plan, report: Report, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
@@ -128,6 +132,12 @@ class Worker:
         self._commands.put(None)
         self._process.kill()
         self._process.join(STOP_GRACE_SECONDS)
+
+    def _lost(self, how: str) -> DeviceError:
+        error = DeviceError(how)
+        event = self._last[1] if isinstance(self._last, tuple) else None
+        error.in_vision_tower = isinstance(event, Progress) and event.phase == "looking"
+        return error
 
     def _write(self) -> None:
         with suppress(OSError):

@@ -24,12 +24,18 @@ def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, st
         return replace(plan, needed_tokens=error.needed_tokens), f"{error} Restarting with a larger one."
     if plan.provider == "cpu":
         return replace(plan, gentle=True), f"{error} Carrying on in a new process, in smaller steps."
-    if error.worth_retrying and not plan.gentle:
-        gentle, title = replace(plan, gentle=True, wanted_tokens=_GENTLE_CACHE_TOKENS), PROVIDER_TITLES[plan.provider]
-        return gentle, f"{error} Carrying on with {title} in a new process, with gentler settings."
+    again = f"{error} Carrying on with {PROVIDER_TITLES[plan.provider]} in a new process"
+    if error.worth_retrying:
+        if error.in_vision_tower and not plan.vision_on_cpu:
+            return replace(plan, vision_on_cpu=True), f"{again}, with pictures on the CPU."
+        if plan.captures:
+            return replace(plan, captures=False), f"{again}, without graph capture."
+        if not plan.gentle:
+            gentle = replace(plan, gentle=True, vision_on_cpu=True, wanted_tokens=_GENTLE_CACHE_TOKENS)
+            return gentle, f"{again}, with gentler settings."
     if not plan.options.fallback:
         raise DeviceError(f"{error} The fallback to the CPU is off. Update the GPU's driver, or choose cpu.")
-    return replace(plan, provider="cpu", gentle=False, needed_tokens=0), f"{error} Carrying on with the CPU."
+    return plan.on_cpu(), f"{error} Carrying on with the CPU."
 
 
 def failed_twice(error: EngineError) -> DeviceError:

@@ -13,6 +13,14 @@ from engine.core import DEFAULT_PRESET, PROVIDERS, LoadOptions, find_option, rea
 from playground.host import Host, Opening
 from playground.wording import describe_progress
 
+_SWITCHES = (
+    ("--force", "check_memory", "go ahead even where the memory estimate says no"),
+    ("--no-fallback", "fallback", "fail instead of carrying on with the CPU"),
+    ("--no-metacommands", "metacommands", "DirectML: avoid the driver's own kernels"),
+    ("--no-capture", "capture", "DirectML: decode without graph capture"),
+    ("--no-quick-turns", "quick_turns", "DirectML: read the whole chat each turn, so that a seed is exact"),
+)
+
 
 def add_model_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="M", help="a model folder or a Hub id")
@@ -26,12 +34,7 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
     add_provider_flag(parser, default=None)
     parser.add_argument("--threads", metavar="N", type=int, help="default: one for each core")
     parser.add_argument("--memory-limit", metavar="SIZE", help="the most that the model may take, such as 8GB")
-    switches = {
-        "--force": ("check_memory", "go ahead even where the memory estimate says no"),
-        "--no-fallback": ("fallback", "fail instead of carrying on with the CPU"),
-        "--no-metacommands": ("metacommands", "DirectML: avoid the driver's own kernels"),
-    }
-    for flag, (name, about) in switches.items():
+    for flag, name, about in _SWITCHES:
         parser.add_argument(flag, dest=name, action="store_false", default=None, help=about)
 
 
@@ -42,9 +45,7 @@ def read_load_options(arguments: argparse.Namespace, otherwise: str | LoadOption
 
 
 def with_load_flags(arguments: argparse.Namespace, options: LoadOptions) -> LoadOptions:
-    given = {
-        name: getattr(arguments, name) for name in ("provider", "threads", "check_memory", "fallback", "metacommands")
-    }
+    given = {name: getattr(arguments, name) for name in ("provider", "threads", *(name for _, name, _ in _SWITCHES))}
     if arguments.memory_limit is not None:
         try:
             given["memory_limit"] = read_bytes(arguments.memory_limit)

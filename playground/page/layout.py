@@ -23,7 +23,16 @@ from playground.views.tasks import task_count, task_list, task_menu
 
 _STATIC = Path(__file__).parent.parent / "static"
 _TABS = (("Chat", ChatTab), ("Config", ConfigTab), ("Compare", CompareTab), ("Models", ModelsTab))
-_ACTIONS = ("cancel-opening", "reopen", "force-open", "open-choice", "use-provider", "dismiss", "show-models")
+_ACTIONS = (
+    "cancel-opening",
+    "reopen",
+    "force-open",
+    "open-on-cpu",
+    "open-choice",
+    "use-provider",
+    "dismiss",
+    "show-models",
+)
 
 
 def page_style() -> dict[str, Any]:
@@ -92,6 +101,8 @@ def _steer_opening(host: Host, action: Action) -> None:
             host.open(opening.options)
         case "force-open" if opening:
             host.open(replace(opening.options, check_memory=False))
+        case "open-on-cpu" if opening:
+            host.open(replace(opening.options, provider="cpu"))
         case "open-choice" if opening:
             host.open(replace(opening.options, model=action.subject))
         case "use-provider" if host.model:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 
 from playground.host import Host
 from playground.state.visits import Visit
-from playground.wording import describe_provider
 
 Draw = Callable[[Visit], str | None]
 
@@ -26,7 +25,7 @@ class LiveViews:
     def answer(self, visit: Visit, names: Sequence[str]) -> dict[str, object]:
         host, model = self._host, self._host.model
         # The same model in a new process is no news, and must not reset a form.
-        loaded = f"{id(model)} {describe_provider(model.plan)}" if model else ""
+        loaded = f"{id(model)} {model.plan.mode}" if model else ""
         return {
             "epoch": f"{visit.token} {loaded} {id(host.opening)} {host.is_opening}",
             "slots": {name: self._by_name[name](visit) for name in names if name in self._by_name},

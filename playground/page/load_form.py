@@ -7,6 +7,12 @@ import gradio as gr
 from engine.core import PRECISIONS, PROVIDERS, LoadOptions, read_bytes, read_int, read_optional
 
 _ARENA = (("as configured", None), ("on", True), ("off", False))
+_SWITCHES = (
+    ("fallback", "Carry on with the CPU if the GPU keeps failing"),
+    ("metacommands", "DirectML metacommands (turn off if compiling stalls)"),
+    ("capture", "DirectML graph capture (turn off if replies are garbled)"),
+    ("quick_turns", "DirectML quick turns (turn off for a seed to be exact)"),
+)
 
 
 class LoadForm:
@@ -29,22 +35,18 @@ class LoadForm:
                     choice("Precision", PRECISIONS, "For models converted here"),
                 ]
             with gr.Row():
-                self.fields += [
-                    gr.Checkbox(True, label="Carry on with the CPU if the GPU keeps failing"),
-                    gr.Checkbox(True, label="DirectML metacommands (turn off if compiling stalls)"),
-                ]
+                self.fields += [gr.Checkbox(True, label=label, min_width=380) for _, label in _SWITCHES]
 
     def read(self, model: str, values: tuple[Any, ...]) -> LoadOptions:
-        provider, threads, arena, limit, precision, fallback, metacommands = values
+        provider, threads, arena, limit, precision, *switches = values
         return LoadOptions(
             model.strip(),
             provider,
             threads=read_optional("Threads", threads, read_int),
             arena=dict(_ARENA)[arena],
             precision=precision,
-            fallback=fallback,
-            metacommands=metacommands,
             memory_limit=read_optional("The memory limit", limit, read_bytes),
+            **{name: is_on for (name, _), is_on in zip(_SWITCHES, switches, strict=True)},
         )
 
     def show(self, options: LoadOptions) -> dict[Any, Any]:
@@ -54,7 +56,6 @@ class LoadForm:
             next(label for label, value in _ARENA if value == options.arena),
             f"{options.memory_limit / 1e9:.4g} GB" if options.memory_limit else "",
             options.precision,
-            options.fallback,
-            options.metacommands,
+            *(getattr(options, name) for name, _ in _SWITCHES),
         )
         return dict(zip(self.fields, values, strict=True))

@@ -7,7 +7,6 @@ from engine import Model
 from engine.core import LoadOptions, byte_size
 from engine.sources import CATALOGUE, Stored
 from playground.views.parts import button, notice
-from playground.wording import describe_provider
 
 
 def loaded_card(model: Model | None) -> str:
@@ -18,7 +17,7 @@ def loaded_card(model: Model | None) -> str:
         "Folder": str(folder.path),
         "Kind": f"{folder.model_type}, {'text and pictures' if folder.vision else 'text'}",
         "Context": f"{folder.context_length:,} tokens",
-        "Provider": describe_provider(model.plan),
+        "Provider": model.plan.mode,
         **model.loaded.facts,
     }
     rows = "".join(f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>" for name, value in facts.items())

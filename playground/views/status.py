@@ -7,7 +7,6 @@ from engine.core import PROVIDER_TITLES, Reply, byte_size
 from engine.sources import ChoiceError
 from playground.host import Opening
 from playground.views.parts import button, notice, progress_bar
-from playground.wording import describe_provider
 
 
 def status_line(model: Model | None, last_reply: Reply | None) -> str:
@@ -17,7 +16,7 @@ def status_line(model: Model | None, last_reply: Reply | None) -> str:
         used = started.prompt_tokens + len(last_reply.token_ids) if last_reply and started else 0
         facts = (
             f'<span class="pg-chip model" title="{escape(str(model.folder.path))}">{escape(model.folder.name)}</span>'
-            f'<span class="pg-chip">{describe_provider(model.plan)}</span>{_gpu_offer(model)}'
+            f'<span class="pg-chip">{model.plan.mode}</span>{_gpu_offer(model)}'
             f'<span class="pg-chip">{escape(_residence(model))}</span>'
             f'<span class="pg-chip">context {used:,} / {model.folder.context_length:,}</span>'
         )
@@ -50,7 +49,7 @@ def opening_banner(opening: Opening | None, has_model: bool) -> str:
         )
     again = button("Try again", "reopen")
     if isinstance(opening.error, NotEnoughMemoryError):
-        again += button("Load anyway", "force-open")
+        again += button("Use the CPU", "open-on-cpu") * opening.error.on_gpu + button("Load anyway", "force-open")
     if isinstance(opening.error, ChoiceError):
         choices = "".join(button(label, "open-choice", source) for label, source in opening.error.choices.items())
         return notice(f"{opening.error.problem}. Choose one:", "offer", f'<div class="pg-choices">{choices}</div>')

@@ -18,8 +18,8 @@ GPUS = (Cuda(), DirectMl(), WebGpu())
 
 def provider_named(name: str) -> Provider:
     provider = next(provider for provider in (CPU, *GPUS) if provider.name == name)
-    if not provider.is_present():
-        raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {provider.how_to_install} Or choose cpu.")
+    if reason := provider.why_absent():
+        raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {reason} Or choose cpu.")
     return provider
 
 

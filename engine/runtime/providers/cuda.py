@@ -1,7 +1,9 @@
 """NVIDIA GPUs, through onnxruntime-gpu."""
 
+import ctypes
 import os
 import subprocess
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -29,9 +31,15 @@ _NOT_PASSED_ON = frozenset(
 class Cuda(Provider):
     name = "cuda"
     runtime_name = "CUDAExecutionProvider"
-    how_to_install = "Uninstall onnxruntime and onnxruntime-directml, then install onnxruntime-gpu[cuda,cudnn]."
-    # Growing copies the cache through the host, so it is done seldom.
+    how_to_install = "It needs onnxruntime-gpu[cuda,cudnn] in place of any other onnxruntime (run.py --runtime cuda)."
+    # Buffers made from Python come from an arena that doubles and never shrinks, so the cache grows seldom.
     growth_step = 1024
+    cache_overhead = 2
+
+    def why_absent(self) -> str | None:
+        if reason := super().why_absent():
+            return reason
+        return None if _has_device() else "No NVIDIA GPU answers. Install or update its driver."
 
     def obstacle(self, decoder: GraphFacts) -> str | None:
         return "its float32 attention has no CUDA kernel" if decoder.attention and not decoder.is_half else None
@@ -40,8 +48,9 @@ class Cuda(Provider):
         ort.preload_dlls()
         given = settings.provider_options.get(self.name, {})
         chosen = {key: value for key, value in given.items() if key not in _NOT_PASSED_ON}
-        # The default doubles the arena each time, which soon fills a card.
-        return [(self.runtime_name, {**chosen, "device_id": "0", "arena_extend_strategy": "kSameAsRequested"})]
+        # By default the arena doubles each time, and float32 products are rounded more than the self-check allows.
+        ours = {"device_id": "0", "arena_extend_strategy": "kSameAsRequested", "use_tf32": "0"}
+        return [(self.runtime_name, chosen | ours)]
 
     def own_memory(self) -> int | None:
         free = _ask_driver("memory.free")
@@ -52,6 +61,12 @@ class Cuda(Provider):
 
     def facts(self) -> Mapping[str, str]:
         return {"Adapter": f"{next(iter(self.adapters()), 'device 0')}. CUDA_VISIBLE_DEVICES chooses another."}
+
+
+def _has_device() -> bool:
+    with suppress(OSError):
+        return bool(ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuInit(0) == 0)
+    return False
 
 
 def _ask_driver(fields: str) -> list[str]:

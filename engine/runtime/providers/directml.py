@@ -15,17 +15,25 @@ from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
 from engine.sources.description import SessionSettings
 
-# A card with less than this is an integrated one, and uses the system's memory.
+# Where Windows does not say, a card with less than this is an integrated one.
 _LEAST_DEDICATED_BYTES = 2**30
 # The desktop and other programs need the rest.
 _OUR_SHARE = 0.9
+# Of the software adapter that every Windows has, and that DirectML refuses.
+_MICROSOFT = 0x1414
 
 
 class DirectMl(Provider):
     name = "dml"
     runtime_name = "DmlExecutionProvider"
-    how_to_install = "It needs x64 Windows and the package onnxruntime-directml, in place of onnxruntime."
+    how_to_install = "It needs Windows, and onnxruntime-directml or onnxruntime-windowsml in place of onnxruntime."
     fixed_cache = True
+    capture_entry = "ep.dml.enable_graph_capture"
+
+    def why_absent(self) -> str | None:
+        if reason := super().why_absent():
+            return reason
+        return None if self._metadata() else "Windows shows no GPU with Direct3D 12. Install or update its driver."
 
     def obstacle(self, decoder: GraphFacts) -> str | None:
         nodes = decoder.attention
@@ -50,14 +58,16 @@ class DirectMl(Provider):
                 ctypes.WinDLL(str(_bundled_folder() / "DirectML.dll"))
         options.enable_mem_pattern = False
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-        options.add_session_config_entry("ep.dml.enable_graph_capture", "0")
         # Buffers made from Python always land on adapter 0, so the session has to be there too.
         return [(self.runtime_name, {"device_id": "0", "disable_metacommands": str(not metacommands).lower()})]
 
     def own_memory(self) -> int | None:
-        size = re.match(r"\s*(\d+)\s*([KMG]?)", self._metadata().get(0, {}).get("DxgiVideoMemory", "").upper())
+        """An integrated GPU may have a few GB set aside, but it draws on all of the system's memory."""
+        about = self._metadata().get(0, {})
+        size = re.match(r"\s*(\d+)\s*([KMG]?)", about.get("DxgiVideoMemory", "").upper())
         dedicated = int(size[1]) * 1024 ** " KMG".index(size[2] or " ") if size else 0
-        return int(dedicated * _OUR_SHARE) if dedicated >= _LEAST_DEDICATED_BYTES else None
+        is_discrete = about["Discrete"] == "1" if "Discrete" in about else dedicated >= _LEAST_DEDICATED_BYTES
+        return int(dedicated * _OUR_SHARE) if is_discrete and dedicated else None
 
     def adapters(self) -> list[str]:
         return [
@@ -67,16 +77,34 @@ class DirectMl(Provider):
 
     def facts(self) -> Mapping[str, str]:
         adapter = self._metadata().get(0, {}).get("Description", "unnamed")
+        others = f". To use another, {_how_to_choose()}" if self.adapters()[1:] else ""
         return {
-            "Adapter": f"{adapter} (adapter 0). To use another, open Windows Settings > System > Display > Graphics, "
-            f"add {getattr(sys, '_base_executable', sys.executable)} and set it to High performance.",
+            "Adapter": f"{adapter} (adapter 0){others}",
             "DirectML.dll": "; ".join(map(_describe_library, _loaded_libraries())) or "not among the loaded libraries",
         }
 
+    def warnings(self) -> list[str]:
+        adapters = self._metadata()
+        fastest = next((n for n, about in adapters.items() if about.get("DxgiHighPerformanceIndex") == "0"), 0)
+        if fastest == 0:
+            return []
+        ours, theirs = (adapters.get(number, {}).get("Description", f"adapter {number}") for number in (0, fastest))
+        return [f"The model runs on {ours}, but Windows rates {theirs} as faster. To use that, {_how_to_choose()}"]
+
     def _metadata(self) -> dict[int, Mapping[str, str]]:
-        devices = [found.device.metadata for found in ort.get_ep_devices() if found.ep_name == self.runtime_name]
+        found = (found.device for found in ort.get_ep_devices() if found.ep_name == self.runtime_name)
+        devices = [device.metadata for device in found if device.vendor_id != _MICROSOFT]
         numbers = [str(about.get("DxgiAdapterNumber", "")) for about in devices]
         return {int(text) if text.isdecimal() else index: devices[index] for index, text in enumerate(numbers)}
+
+
+def _how_to_choose() -> str:
+    # A virtual environment's python.exe only starts this one.
+    python = getattr(sys, "_base_executable", sys.executable)
+    return (
+        f"open Windows Settings > System > Display > Graphics, add {python}, set it to High performance, "
+        "and start the app again."
+    )
 
 
 def _bundled_folder() -> Path:
@@ -98,4 +126,4 @@ def _describe_library(path: Path) -> str:
             version = found[1].decode("utf-16-le")
         if path.parent.samefile(_bundled_folder()):
             return f"{path} ({version})"
-    return f"{path} ({version}). This is not the copy that onnxruntime ships: reinstall onnxruntime-directml."
+    return f"{path} ({version}). This is not the copy that onnxruntime ships: reinstall onnxruntime."

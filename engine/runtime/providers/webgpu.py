@@ -12,10 +12,10 @@ from engine.sources.description import SessionSettings
 class WebGpu(Provider):
     name = "webgpu"
     runtime_name = "WebGpuExecutionProvider"
-    how_to_install = "Install onnxruntime-ep-webgpu. On Linux it needs a Vulkan driver too."
+    how_to_install = "It needs onnxruntime-ep-webgpu (run.py --runtime webgpu), and a GPU with its driver."
 
-    def is_present(self) -> bool:
-        return bool(self._devices())
+    def why_absent(self) -> str | None:
+        return None if self._devices() else self.how_to_install
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         options.add_provider_for_devices(self._devices()[:1], {})

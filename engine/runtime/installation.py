@@ -1,0 +1,23 @@
+"""Whether onnxruntime loads at all, and what to do if it does not."""
+
+import importlib
+import sys
+
+from engine.core.errors import EngineError
+
+
+def repair_advice() -> str:
+    reinstall = "set the app up anew: delete its .venv folder, or uninstall every onnxruntime package and install one."
+    if sys.platform != "win32":
+        return f"To repair onnxruntime, {reinstall}"
+    return (
+        "onnxruntime needs the latest Microsoft Visual C++ Redistributable: install it from "
+        f"https://aka.ms/vs/17/release/vc_redist.x64.exe. If that does not help, {reinstall}"
+    )
+
+
+def require_runtime() -> None:
+    try:
+        importlib.import_module("onnxruntime")
+    except (ImportError, OSError) as error:
+        raise EngineError(f"onnxruntime cannot be loaded ({str(error).strip('. ')}). {repair_advice()}") from None
