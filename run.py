@@ -1,8 +1,10 @@
 """Sets up an environment beside this file, then runs the app or the checks in it. Needs nothing but Python.
 
-python run.py [ARGUMENTS]                       the app; any argument of app.py works
+python run.py [--runtime NAME] [ARGUMENTS]      the app; any argument of app.py works
 python run.py test [--full] [PYTEST ARGUMENTS]  the linters and the tests; --full adds the oracles
 python run.py bench [NAME...]                   the benchmarks
+
+--runtime is default, cuda, webgpu or windowsml. Each has an environment of its own, and the choice is remembered.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -21,6 +24,16 @@ TOOLS = Path(os.environ.get("ONNX_PLAYGROUND_TOOLS", ROOT / ".tools"))
 # import-linter cannot be run with -m.
 LINT_IMPORTS = "from importlinter.cli import lint_imports_command; lint_imports_command()"
 IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
+# Those that onnxruntime has wheels for, best first.
+PYTHONS = ("3.14", "3.13", "3.12", "3.11")
+THIS_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
+# What each has in place of the onnxruntime in requirements.txt, and where it runs.
+RUNTIMES = {
+    "cuda": (["onnxruntime-gpu[cuda,cudnn]"], ("win32", "linux")),
+    "webgpu": (["onnxruntime>=1.24.4", "onnxruntime-ep-webgpu>=0.4"], ("win32", "linux", "darwin")),
+    "windowsml": (["onnxruntime-windowsml>=1.30"], ("win32",)),
+}
+RUNTIME_CHOICE = ROOT / ".venv-choice"
 
 
 def python_in(environment: Path) -> Path:
@@ -33,21 +46,63 @@ def stamp_name(content: bytes) -> str:
 
 def install(python: Path, *arguments: str) -> None:
     if subprocess.call([str(python), "-m", "pip", "install", "--quiet", *arguments], stdout=sys.stderr):
-        sys.exit("Could not install the packages. Check the network, then run this again.")
+        sys.exit("Could not install the packages. pip says why above: often the network. Then run this again.")
 
 
-def set_up(environment: Path, *requirements: str) -> Path:
-    """Installs only when the requirements have changed, so that a second start needs no network."""
-    python = python_in(environment)
-    stamp = environment / stamp_name(b"".join((ROOT / name).read_bytes() for name in requirements))
-    if stamp.exists() and python.exists():
+def is_supported() -> bool:
+    return THIS_PYTHON in PYTHONS and sys.maxsize > 2**32 and not sysconfig.get_config_var("Py_GIL_DISABLED")
+
+
+def maker_of(environment: Path) -> tuple[str, Path | None]:
+    """The version and the folder of the Python that made it."""
+    config = environment / "pyvenv.cfg"
+    lines = config.read_text(encoding="utf-8", errors="replace").splitlines() if config.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
+    version = facts.get("version") or facts.get("version_info", "")
+    return ".".join(version.split(".")[:2]), Path(facts["home"]) if "home" in facts else None
+
+
+def find_supported_python() -> list[str]:
+    """The version that has been set up before comes first."""
+    versions = sorted(PYTHONS, key=lambda version: version != maker_of(ROOT / ".venv")[0])
+    commands = [command for version in versions for command in (["py", f"-{version}"], [f"python{version}"])]
+    for name, *flags in [*commands, ["python3"], ["python"]]:
+        if program := shutil.which(name):
+            probe = [program, *flags, "-B", "-c", "import run; raise SystemExit(not run.is_supported())"]
+            if not subprocess.run(probe, cwd=ROOT, stdin=subprocess.DEVNULL, capture_output=True).returncode:
+                return [program, *flags]
+    bits = 64 if sys.maxsize > 2**32 else 32
+    sys.exit(
+        f"onnxruntime needs an ordinary 64-bit Python {PYTHONS[-1]} to {PYTHONS[0]}, and none was found: "
+        f"{sys.executable} is {THIS_PYTHON}, {bits}-bit. Install Python {PYTHONS[0]} from python.org, "
+        "which can stand beside this one, then run this again."
+    )
+
+
+def requirements_of(*files: str, runtime: str = "default") -> str:
+    text = "".join((ROOT / name).read_text(encoding="utf-8") for name in files)
+    if runtime == "default":
+        return text
+    others = [line for line in text.splitlines() if not line.startswith("onnxruntime")]
+    return "\n".join([*RUNTIMES[runtime][0], *others])
+
+
+def set_up(environment: Path, requirements: str) -> Path:
+    """Installs only when the requirements or the Python have changed, so that a second start needs no network."""
+    python, stamp = python_in(environment), environment / stamp_name(requirements.encode())
+    version, home = maker_of(environment)
+    is_alive = version == THIS_PYTHON and home is not None and home.is_dir() and python.exists()
+    if is_alive and stamp.exists():
         return python
-    print(f"Setting up {environment}. This takes a minute or two, once.", file=sys.stderr, flush=True)
-    # Without pip, it is what an interrupted set-up left behind.
-    is_usable = python.exists() and any(python.parent.glob("pip*"))
+    print(f"Setting up {environment}. This takes a few minutes, once.", file=sys.stderr, flush=True)
+    # Without pip, it is what an interrupted set-up left behind. One of another Python may be why the last one failed.
+    is_ours = home and Path(sys.base_prefix).resolve() in (home.resolve(), home.resolve().parent)
+    is_usable = is_alive and any(python.parent.glob("pip*")) and (is_ours or any(environment.glob("installed-*")))
     if not is_usable and subprocess.call([sys.executable, "-m", "venv", "--clear", str(environment)]):
         sys.exit("Could not make a virtual environment. On Debian or Ubuntu, install python3-venv first.")
-    install(python, *(f"--requirement={ROOT / name}" for name in requirements))
+    listing = environment / "requirements.txt"
+    listing.write_text(requirements, encoding="utf-8")
+    install(python, f"--requirement={listing}")
     stamp.touch()
     return python
 
@@ -63,12 +118,12 @@ def set_up_overlay(python: Path, name: str) -> None:
 
 
 def set_up_oracles() -> None:
-    python = set_up(TOOLS / "oracle", "tests/oracle/requirements.txt")
+    python = set_up(TOOLS / "oracle", requirements_of("tests/oracle/requirements.txt"))
     set_up_overlay(python, "optimum")
 
 
 def test(arguments: list[str]) -> int:
-    python = set_up(ROOT / ".venv", "requirements.txt", "requirements-dev.txt")
+    python = set_up(ROOT / ".venv", requirements_of("requirements.txt", "requirements-dev.txt"))
     if "--full" in arguments:
         arguments.remove("--full")
         set_up_oracles()
@@ -88,13 +143,31 @@ def test(arguments: list[str]) -> int:
 
 
 def bench(arguments: list[str]) -> int:
-    python = set_up(ROOT / ".venv", "requirements.txt", "requirements-dev.txt")
+    python = set_up(ROOT / ".venv", requirements_of("requirements.txt", "requirements-dev.txt"))
     set_up_oracles()
     return subprocess.call([str(python), "-m", "benchmarks", *arguments], cwd=ROOT)
 
 
-def app(arguments: list[str]) -> int:
-    command = [str(set_up(ROOT / ".venv", "requirements.txt")), str(ROOT / "app.py"), *arguments]
+def take_runtime(arguments: list[str]) -> str:
+    """Removes --runtime from the arguments. Without it, the last choice holds."""
+    flags = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    at = next((at for at, word in enumerate(flags) if word.partition("=")[0] == "--runtime"), None)
+    here = ["default", *(name for name, (_, platforms) in RUNTIMES.items() if sys.platform in platforms)]
+    if at is None:
+        chosen = RUNTIME_CHOICE.read_text(encoding="utf-8").strip() if RUNTIME_CHOICE.exists() else ""
+        if chosen not in here[1:]:
+            return "default"
+        print(f"Using the {chosen} runtime, as last chosen. --runtime default goes back.", file=sys.stderr, flush=True)
+        return chosen
+    _, equals, name = arguments.pop(at).partition("=")
+    name = (name if equals or not arguments[at:] else arguments.pop(at)).lower()
+    if name not in here:
+        print(f"error: This system has no runtime {name!r}. Use one of {', '.join(here)}.", file=sys.stderr)
+        sys.exit(2)
+    return name
+
+
+def hand_over(command: list[str]) -> int:
     if os.name != "nt":
         os.execv(command[0], command)
     # Windows has no real exec. Ctrl+C reaches the app by itself, and this process waits for it to end.
@@ -102,9 +175,25 @@ def app(arguments: list[str]) -> int:
     return subprocess.call(command)
 
 
+def app(arguments: list[str]) -> int:
+    runtime = take_runtime(arguments)
+    # The runtimes' packages overwrite each other's files, so no two share an environment.
+    environment = ROOT / (".venv" if runtime == "default" else f".venv-{runtime}")
+    python = set_up(environment, requirements_of("requirements.txt", runtime=runtime))
+    if runtime == "default":
+        RUNTIME_CHOICE.unlink(missing_ok=True)
+    else:
+        RUNTIME_CHOICE.write_text(runtime, encoding="utf-8")
+    if arguments in (["-h"], ["--help"]):
+        print(__doc__, flush=True)
+    return hand_over([str(python), str(ROOT / "app.py"), *arguments])
+
+
 def main(arguments: list[str]) -> int:
-    if sys.version_info[:2] < (3, 11):  # noqa: UP036 - this file runs before anything checks the version
-        sys.exit(f"This needs Python 3.11 or newer, and {sys.executable} is {sys.version.split()[0]}.")
+    if not is_supported():
+        python = find_supported_python()
+        print(f"There is no onnxruntime for this Python, so {' '.join(python)} is used.", file=sys.stderr, flush=True)
+        return hand_over([*python, str(ROOT / "run.py"), *arguments])
     tasks = {"test": test, "bench": bench}
     return tasks[arguments[0]](arguments[1:]) if arguments and arguments[0] in tasks else app(arguments)
 
