@@ -35,9 +35,21 @@ def convert_to(source: str, out: Path, precision: str, provider: str, report: Re
     fetch_and_convert(find_model(source, provider, only_safetensors=True), out, target, report)
 
 
-def folder_of(source: str, report: Report) -> ModelFolder:
-    """As it would be opened on the CPU, without loading it."""
-    return model_on_disk(find_model(source, "cpu"), Target(), report)
+def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFolder, str]:
+    """Its folder and provider, without loading it. A provider that is named need not be on this computer."""
+    require_runtime()
+    from engine.runtime.providers import present_gpus, provider_named, require_fit
+    from engine.sources.graph import inspect_graph
+
+    if provider == "auto" and present_gpus():
+        plan = prepare_model(LoadOptions(source, check_memory=False), report)
+        return plan.folder, plan.provider
+    wanted = "cpu" if provider == "auto" else provider
+    folder = model_on_disk(find_model(source, wanted), Target(provider=wanted), report)
+    if provider == "auto":
+        return folder, next(iter(folder.decoder.settings.provider_options), "cpu")
+    require_fit(provider_named(provider, anywhere=True), folder, inspect_graph(folder.decoder.path))
+    return folder, provider
 
 
 def prepare_model(options: LoadOptions, report: Report) -> Plan:

@@ -22,7 +22,7 @@ from engine.core.spelling import quote, read_bytes, read_int
 from engine.generation.in_process import InProcess
 from engine.generation.intake import Intake
 from engine.generation.job import Job
-from engine.loading import convert_to, folder_of, prepare_model
+from engine.loading import convert_to, model_to_ship, prepare_model
 from engine.runtime.loaded import Loaded
 from engine.runtime.plan import Plan
 from engine.sources.description import ModelFolder
@@ -31,7 +31,7 @@ from engine.worker.process import Patience, Worker
 from engine.worker.protocol import Call
 from engine.worker.supervisor import Supervisor
 
-__all__ = ["Job", "Model", "Opener", "Patience", "Plan", "convert_to", "folder_of"]
+__all__ = ["Job", "Model", "Opener", "Patience", "Plan", "convert_to", "model_to_ship"]
 
 # In the caller's process there is no worker to restart with a larger cache, so DirectML's starts out roomy.
 _FIXED_CACHE_TOKENS = 8192

@@ -1,4 +1,6 @@
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -71,7 +73,9 @@ def hub(monkeypatch):
 
 @pytest.fixture(scope="session")
 def phi_builds(tmp_path_factory):
-    return phi.build_decoders(tmp_path_factory.mktemp("phi"))
+    # Under Wine there is no oracle, so the tests there are handed what was built outside.
+    built = os.environ.get("PHI_BUILDS")
+    return Path(built) if built else phi.build_decoders(tmp_path_factory.mktemp("phi"))
 
 
 @pytest.fixture

@@ -31,7 +31,11 @@ class Export:
 
 
 def export(
-    kind: str, params: GeneratorParams, folder: ModelFolder | None, prompt_tokens: int = PROMPT_ALLOWANCE
+    kind: str,
+    params: GeneratorParams,
+    folder: ModelFolder | None,
+    prompt_tokens: int = PROMPT_ALLOWANCE,
+    provider: str = "cpu",
 ) -> Export:
     """`params` have the model's layer. A config's `max_length` leaves room for a prompt of `prompt_tokens`."""
     if kind == "preset":
@@ -40,15 +44,19 @@ def export(
         raise InputError("No model is loaded. Open one first, or export a preset.")
     if obstacle := why_genai_cannot_open(folder):
         raise InputError(f"onnxruntime-genai cannot open {folder.name}: {obstacle}. Export a preset instead.")
-    shipment = ship(params, folder, as_code=kind != "genai-config")
+    shipment = ship(params, folder, provider, as_code=kind != "genai-config")
+    packages = shipment.packages
+    register = ("Your app must register the WebGPU plug-in first, as the Python export does.",) * packages.is_plug_in
     if kind == "python":
         return Export("tuned.py", python_program(shipment, params, folder), shipment.notes)
     if kind == "csharp":
-        return Export("Program.cs", csharp_program(shipment, params, folder), shipment.notes)
+        return Export("Program.cs", csharp_program(shipment, params, folder), (*register, *shipment.notes))
 
     length = min(shipment.length_limit, prompt_tokens + params.max_new_tokens)
     before = read_text(folder.path / CONFIG_NAME, MAX_CONFIG_BYTES)
     after = _with_search(before, {**shipment.search, "max_length": length})
+    if shipment.changes_provider:
+        after = _with_provider(after, provider)
     reason = (
         f"{prompt_tokens:,} for the prompt plus max_new_tokens"
         if length < shipment.length_limit
@@ -56,19 +64,38 @@ def export(
     )
     note = f"max_length is {length:,}: {reason}. onnxruntime-genai counts prompt and reply together."
     lines = difflib.unified_diff(before.splitlines(), after.splitlines(), CONFIG_NAME, CONFIG_NAME, lineterm="")
-    return Export(CONFIG_NAME, after, (note, *shipment.notes), "\n".join(lines))
+    needs = (f"It needs: pip install {packages.pip}. In .NET: {packages.nuget}.",) * (provider != "cpu")
+    return Export(CONFIG_NAME, after, (note, *needs, *register, *shipment.notes), "\n".join(lines))
 
 
 def _with_search(text: str, wanted: dict[str, Any]) -> str:
-    """Where the file is strict JSON, all the rest stays as it is written."""
     config = parse_json(text, CONFIG_NAME)
-    key = next((key for key in config if squash(key) == "search"), "search")
-    search = _merged(config.pop(key, None) or {}, wanted)
-    whole = {**config, "search": search}
-    for found in re.finditer(r'^([ \t]*)"search"\s*:\s*', text, re.MULTILINE):
+    search = _merged(config.pop(_spelling(config, "search"), None) or {}, wanted)
+    return _rewritten(text, {**config, "search": search}, "search", search)
+
+
+def _with_provider(text: str, provider: str) -> str:
+    block = config = parse_json(text, CONFIG_NAME)
+    for name in ("model", "decoder", "session_options"):
+        key = _spelling(block, name)
+        block[key] = block.get(key) or {}
+        block = block[key]
+    block.pop(_spelling(block, "provider_options"), None)
+    block["provider_options"] = [] if provider == "cpu" else [{provider: {}}]
+    return _rewritten(text, config, "provider_options", block["provider_options"])
+
+
+def _spelling(block: dict[str, Any], name: str) -> str:
+    return next((key for key in block if squash(key) == squash(name)), name)
+
+
+def _rewritten(text: str, whole: dict[str, Any], key: str, value: object) -> str:
+    """`whole` as text. Where `text` is strict JSON and differs only in that key's value, the rest stays as written."""
+    for found in re.finditer(rf'^([ \t]*)"{key}"\s*:\s*', text, re.MULTILINE):
         with suppress(ValueError):
             end = json.JSONDecoder().raw_decode(text, found.end())[1]
-            block = json.dumps(search, indent=found[1] or 4).replace("\n", f"\n{found[1]}")
+            indent = re.search(r"^[ \t]+", text, re.MULTILINE)
+            block = json.dumps(value, indent=indent[0] if indent else 4).replace("\n", f"\n{found[1]}")
             if json.loads(spliced := text[: found.end()] + block + text[end:]) == whole:
                 return spliced.rstrip("\n") + "\n"
     return json.dumps(whole, indent=4, ensure_ascii=False) + "\n"

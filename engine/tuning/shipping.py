@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
+from engine.core.load_options import PROVIDER_TITLES
 from engine.core.options import OPTIONS
 from engine.core.options.inertness import greedy_cause
 from engine.core.params import GeneratorParams, refuse_conflicts
 from engine.core.recording import length_limit
+from engine.core.textfiles import read_json_object
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME
 
@@ -16,12 +18,37 @@ _LARGEST_SEED = 2**31 - 1
 
 
 @dataclass(frozen=True)
+class Packages:
+    """What brings onnxruntime-genai with one provider. One that `is_plug_in` must be registered first."""
+
+    pip: str
+    nuget: str
+    is_plug_in: bool = False
+
+
+_PACKAGES = {
+    "cpu": Packages("onnxruntime-genai", "Microsoft.ML.OnnxRuntimeGenAI"),
+    # Later ones need an onnxruntime-directml that was never published.
+    "dml": Packages("onnxruntime-genai-directml==0.13.1", "Microsoft.ML.OnnxRuntimeGenAI.DirectML"),
+    "cuda": Packages("onnxruntime-genai-cuda", "Microsoft.ML.OnnxRuntimeGenAI.Cuda"),
+    "webgpu": Packages("onnxruntime-genai onnxruntime-ep-webgpu", "Microsoft.ML.OnnxRuntimeGenAI", is_plug_in=True),
+}
+
+
+@dataclass(frozen=True)
 class Shipment:
     """`search` has no `max_length`, which depends on the prompt. No reply may pass `length_limit`."""
 
     search: dict[str, Any]
     length_limit: int
     notes: tuple[str, ...]
+    provider: str
+    # False where the model's config names that provider already.
+    changes_provider: bool
+
+    @property
+    def packages(self) -> Packages:
+        return _PACKAGES.get(self.provider, _PACKAGES["cpu"])
 
 
 def can_ship(name: str) -> bool:
@@ -38,7 +65,7 @@ def why_genai_cannot_open(folder: ModelFolder) -> str | None:
     return None
 
 
-def ship(params: GeneratorParams, folder: ModelFolder, *, as_code: bool) -> Shipment:
+def ship(params: GeneratorParams, folder: ModelFolder, provider: str, *, as_code: bool) -> Shipment:
     refuse_conflicts(params)
     search = {name: params.values[name] for name, option in OPTIONS.items() if option.in_genai and name != "max_length"}
     notes = []
@@ -56,10 +83,31 @@ def ship(params: GeneratorParams, folder: ModelFolder, *, as_code: bool) -> Ship
         notes.append("onnxruntime-genai draws its own random numbers, so a seed gives another text there.")
         if params.top_k == 0 and params.top_p < 1:
             notes.append("With top_k 0, its top_p keeps more tokens than it should. Set a top_k as well.")
-    if params.no_repeat_ngram_size:
+    if provider == "dml":
+        notes += _limits_on_directml(params, folder)
+    elif params.no_repeat_ngram_size:
         notes.append("no_repeat_ngram_size needs onnxruntime-genai 0.15 or newer, and fails with its CUDA search.")
     if folder.vision:
         notes.append("It always cuts a picture into 16 tiles, whatever max_image_tiles says here.")
     if folder.notes:
         notes.append("This model's config has slips that were forgiven here, and that it may refuse: see its notes.")
-    return Shipment(search, length_limit(params, folder.context_length), tuple(notes))
+    named = list(folder.decoder.settings.provider_options) or ["cpu"]
+    if changes_provider := named != [provider]:
+        ours, *theirs = (PROVIDER_TITLES.get(name, name) for name in (provider, *named))
+        notes.append(f"The provider is set to {ours}. The model's own config would run on {' and '.join(theirs)}.")
+    return Shipment(search, length_limit(params, folder.context_length), tuple(notes), provider, changes_provider)
+
+
+def _limits_on_directml(params: GeneratorParams, folder: ModelFolder) -> list[str]:
+    tokenizer_config = folder.tokenizer_folder / "tokenizer_config.json"
+    tokenizer_class = tokenizer_config.is_file() and read_json_object(tokenizer_config).get("tokenizer_class")
+    limits = {
+        "fails on beams. Set num_beams to 1, or export for the CPU": params.num_beams > 1,
+        "ignores no_repeat_ngram_size": params.no_repeat_ngram_size,
+        "refuses this model's tokenizer_class, TokenizersBackend. Put the original model's in tokenizer_config.json": (
+            tokenizer_class == "TokenizersBackend"
+        ),
+    }
+    return [
+        f"onnxruntime-genai 0.13.1, the last for DirectML, {limit}." for limit, applies in limits.items() if applies
+    ]

@@ -18,13 +18,20 @@ def python_program(shipment: Shipment, params: GeneratorParams, folder: ModelFol
     before, after = _frame(params, folder)
     search = "".join(f"    {name}={value!r},\n" for name, value in shipment.search.items())
     guidance = "".join(f"params.set_guidance({kind!r}, {text!a})\n" for kind, text in _constraints(params))
+    is_plug_in = shipment.packages.is_plug_in
+    plug_in = "import onnxruntime_ep_webgpu as webgpu\n" * is_plug_in
+    register = "og.register_execution_provider_library(webgpu.get_ep_name(), webgpu.get_library_path())\n" * is_plug_in
+    provider = "config.clear_providers()\n" * shipment.changes_provider
+    provider += f"config.append_provider({shipment.provider!r})\n" * _appends_provider(shipment)
     return f"""\
+# pip install {shipment.packages.pip}
 import sys
 
-import onnxruntime_genai as og
+{plug_in}import onnxruntime_genai as og
 
 question = sys.argv[1] if len(sys.argv) > 1 else {_QUESTION!r}
-model = og.Model({str(folder.path)!a})
+{register}config = og.Config({str(folder.path)!a})
+{provider}model = og.Model(config)
 tokenizer = og.Tokenizer(model)
 prompt = tokenizer.encode({before!a} + question + {after!a})
 
@@ -47,13 +54,17 @@ def csharp_program(shipment: Shipment, params: GeneratorParams, folder: ModelFol
     calls = [("SetSearchOption", pair) for pair in shipment.search.items()]
     calls += [("SetGuidance", pair) for pair in _constraints(params)]
     settings = "".join(f"options.{call}({json.dumps(list(pair))[1:-1]});\n" for call, pair in calls)
+    provider = "config.ClearProviders();\n" * shipment.changes_provider
+    provider += f"config.AppendProvider({json.dumps(shipment.provider)});\n" * _appends_provider(shipment)
     return f"""\
+// dotnet add package {shipment.packages.nuget}
 using System;
 using Microsoft.ML.OnnxRuntimeGenAI;
 
 var question = args.Length > 0 ? args[0] : {json.dumps(_QUESTION)};
 using var runtime = new OgaHandle();
-using var model = new Model({path});
+using var config = new Config({path});
+{provider}using var model = new Model(config);
 using var tokenizer = new Tokenizer(model);
 using var prompt = tokenizer.Encode({before} + question + {after});
 var promptLength = prompt[0].Length;
@@ -67,6 +78,11 @@ while (!generator.IsDone())
 for (ulong row = 0; row < {params.num_return_sequences}; row++)
     Console.WriteLine(tokenizer.Decode(generator.GetSequence(row)[promptLength..]));
 """
+
+
+def _appends_provider(shipment: Shipment) -> bool:
+    """The CPU is what is left when none is named."""
+    return shipment.changes_provider and shipment.provider != "cpu"
 
 
 def _frame(params: GeneratorParams, folder: ModelFolder) -> tuple[str, str]:

@@ -3,13 +3,14 @@
 import argparse
 
 from engine import InputError
-from engine.model import folder_of
+from engine.model import model_to_ship
 from engine.tuning import FORMATS, PROMPT_ALLOWANCE, export
 from playground.commands import shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
+    shared.add_provider_flag(parser, default="auto")
     shared.add_params_flags(parser)
     parser.add_argument("--to", required=True, type=str.lower, choices=FORMATS)
     about = "genai-config: the room that max_length leaves for the prompt; default: %(default)s"
@@ -17,16 +18,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    params, folder = shared.read_params(arguments), None
+    params, folder, provider = shared.read_params(arguments), None, "cpu"
     if arguments.prompt_tokens < 1:
         raise InputError(f"--prompt-tokens is {arguments.prompt_tokens}. Give the length of your longest prompt.")
     if arguments.to != "preset":
         if arguments.model is None:
             raise InputError(f"An export to {arguments.to} is for one model. Name it with --model.")
         line = shared.ProgressLine()
-        folder = folder_of(arguments.model, line)
+        folder, provider = model_to_ship(arguments.model, arguments.provider, line)
         line.clear()
         shared.print_notes(folder.notes)
-    result = export(arguments.to, folder.under(params) if folder else params, folder, arguments.prompt_tokens)
+    params = folder.under(params) if folder else params
+    result = export(arguments.to, params, folder, arguments.prompt_tokens, provider)
     shared.print_notes(result.notes)
     print(result.text, end="")

@@ -145,10 +145,11 @@ class ConfigTab:
         visit, model = self._visits[tab], self._host.model
         params, turn = visit.settings.params, visit.bench.turn
         prompt_tokens = max(PROMPT_ALLOWANCE, turn.reply.started.prompt_tokens if turn and turn.reply.started else 0)
+        folder, provider = (model.folder, model.provider) if model else (None, "cpu")
         pages: dict[str, Export | str] = {}
         for kind, title in zip(FORMATS, ("genai_config.json", "Python", "C#", "Preset"), strict=True):
             try:
-                pages[title] = export(kind, params, model.folder if model else None, prompt_tokens)
+                pages[title] = export(kind, params, folder, prompt_tokens, provider)
             except EngineError as error:
                 pages[title] = str(error)
         url = request.headers.get("origin") or f"http://{request.headers['host']}"

@@ -36,23 +36,26 @@ def read_log(folder, kind):
 
 
 class Device:
-    """The DirectML state of one process. Adapter 0 is the slow one."""
+    """The DirectML state of one process. A session that names no adapter lands on adapter 1."""
 
     def __init__(self, folder):
         self.folder = Path(folder)
         self.scenario = json.loads((self.folder / "scenario.json").read_text())
         self.sessions = []
-        self.allocated = 0
+        self.allocated = self.largest_readback = 0
         self._is_lost = False
         self._busy = threading.RLock()
 
     def install(self, patch=setattr):
-        memory = self.scenario.get("video_memory", "2048 MB")
+        about = {"DxgiVideoMemory": self.scenario.get("video_memory", "2048 MB")}
         adapters = [
-            {"Description": name, "DxgiAdapterNumber": str(number), "DxgiVideoMemory": memory}
-            for number, name in ((1, "Fast Card"), (0, "Slow Card"))
+            {"DxgiAdapterNumber": "0", "DxgiHighPerformanceIndex": "0", "Description": "Card", **about, **adapter}
+            for adapter in self.scenario.get("adapters", [{}])
         ]
-        devices = [SimpleNamespace(ep_name=DML, device=SimpleNamespace(metadata=about)) for about in adapters]
+        devices = [
+            SimpleNamespace(ep_name=DML, device=SimpleNamespace(vendor_id=about.pop("vendor", 0x10DE), metadata=about))
+            for about in adapters
+        ]
         patch(ort, "get_available_providers", lambda: [DML, CPU])
         patch(ort, "get_ep_devices", lambda: devices)
         patch(ort, "InferenceSession", self._session)
@@ -65,6 +68,9 @@ class Device:
     def log(self, kind, **facts):
         with (self.folder / "log.jsonl").open("a") as file:
             print(json.dumps({"kind": kind, **facts}), file=file)
+
+    def note_readback(self, array):
+        self.largest_readback = max(self.largest_readback, array.size)
 
     def forbid(self, breaches):
         if broken := [rule for rule, is_broken in breaches.items() if is_broken]:
@@ -120,7 +126,16 @@ class Value:
         self.real = _RealValue.ortvalue_from_numpy(host)
 
     def numpy(self):
-        self._device.forbid({"the cache is read back": True})
+        self._device.forbid({"the cache is read back": self.host.ndim == 4})
+        self._device.note_readback(self.host)
+        return self.host.copy()
+
+    def update_inplace(self, array):
+        with self._device.call():
+            self._device.forbid(
+                {"another shape or type": (array.shape, array.dtype) != (self.host.shape, self.host.dtype)}
+            )
+            self.host[...] = array
 
     def data_ptr(self):
         self._device.forbid({"a pointer into device memory": True})
@@ -129,6 +144,7 @@ class Value:
 class Binding:
     def __init__(self, session):
         self._session, self.inputs, self.outputs, self.results = session, {}, {}, {}
+        self.on_host = {}
 
     def bind_cpu_input(self, name, array):
         with self._session.device.call():
@@ -141,7 +157,7 @@ class Binding:
         self.outputs[name] = value
 
     def bind_output(self, name, device):
-        self.outputs[name] = None
+        self.outputs[name], self.on_host[name] = None, device == "cpu"
         self.results.pop(name, None)
 
     def get_outputs_as_ortvaluevector(self):
@@ -159,13 +175,19 @@ class Session:
         device.forbid(rules.session_breaches(model, options, provider_options, enable_fallback))
         self.device = device
         self.adapter = int(provider_options.get("device_id", 1))
-        self.facts = {"metacommands": provider_options.get("disable_metacommands", "false").lower() == "false"}
+        self.facts = {
+            "metacommands": provider_options.get("disable_metacommands", "false").lower() == "false",
+            "captures": rules.entry(options, "ep.dml.enable_graph_capture") == "1",
+            "prompts": 0,
+        }
         on_cpu = sorted(rules.NO_KERNEL & {node.op_type for node in model.graph.node})
         device.log("session", graph=Path(path).name, adapter=self.adapter, on_cpu=on_cpu, **self.facts)
+        if self.facts["captures"] and (on_cpu or rules.cannot_be_captured(model)):
+            raise faults.capture_refusal()
         device.fault("creation", **self.facts)
         self._attention = [node for node in model.graph.node if node.op_type == "GroupQueryAttention"]
         self._real = _RealSession(path, options, providers=[CPU])
-        self._first_shapes = None
+        self._compiled_shapes, self._recorded = None, {}
         self._number = len(device.sessions)
         device.sessions.append(weakref.ref(self))
 
@@ -180,7 +202,15 @@ class Session:
         return self._real.run(*arguments)
 
     def run_with_iobinding(self, binding, run_options=None):
-        device, values = self.device, [value for value in binding.inputs.values() if isinstance(value, Value)]
+        device, graph_id = self.device, rules.graph_id(run_options) if self.facts["captures"] else -1
+        is_replay = graph_id in self._recorded
+        if graph_id >= 0:
+            bound = [*binding.inputs.values(), *binding.outputs.values()]
+            device.forbid({"a captured run on host memory": not all(isinstance(value, Value) for value in bound)})
+            kept = SimpleNamespace(inputs=dict(binding.inputs), outputs=dict(binding.outputs), results={})
+            binding = self._recorded.setdefault(graph_id, kept)
+        values = [value for value in binding.inputs.values() if isinstance(value, Value)]
+        cache = [value.host for value in values if value.host.ndim == 4]
         with device.call():
             device.forbid(
                 {
@@ -189,28 +219,35 @@ class Session:
                     "an input of no length": any(getattr(value, "size", 1) == 0 for value in binding.inputs.values()),
                 }
             )
-            fault = self._check_step(binding) if self._attention else device.fault("vision", **self.facts)
-            self._compute(binding, run_options)
+            fault = self._check_step(binding, is_replay) if self._attention else device.fault("vision", **self.facts)
+            if not fault.get("does_nothing"):
+                self._compute(binding, None if is_replay else run_options)
             # Attention masks with a finite number, so NaN anywhere in the cache reaches the logits.
-            if fault.get("not_finite") or any(np.isnan(value.host).any() for value in values):
-                name = next(iter(binding.results))
-                binding.results[name] = _RealValue.ortvalue_from_numpy(binding.results[name].numpy() * np.nan)
-            for value in values if fault.get("forgets") else ():
-                value.host[:] = 0
+            if fault.get("not_finite") or any(np.isnan(array).any() for array in cache):
+                name, value = next(iter(binding.outputs.items()))
+                if value:
+                    value.host[...] = np.nan
+                else:
+                    binding.results[name] = _RealValue.ortvalue_from_numpy(binding.results[name].numpy() * np.nan)
+            for array in cache if fault.get("forgets") else ():
+                array[:] = 0
 
-    def _check_step(self, binding):
-        device, inputs = self.device, binding.inputs
-        device.forbid(rules.step_breaches(self._attention, inputs, binding.outputs))
+    def _check_step(self, binding, is_replay):
+        device, inputs = self.device, {name: getattr(value, "host", value) for name, value in binding.inputs.items()}
+        device.forbid(rules.sharing_breaches(self._attention, binding.inputs, binding.outputs))
+        device.forbid(rules.step_breaches(self._attention, inputs))
         new, total = inputs["position_ids"].shape[1], int(inputs["attention_mask"].sum())
-        shapes = [getattr(value, "host", value).shape for value in inputs.values()]
-        if shapes != self._first_shapes:
-            device.forbid({"decoding compiles": new == 1 and self._first_shapes is not None})
-            self._first_shapes = self._first_shapes or shapes
+        shapes = [array.shape for array in inputs.values()]
+        if shapes != self._compiled_shapes and not is_replay:
+            device.forbid({"decoding compiles": new == 1 and self._compiled_shapes is not None})
+            # With capture on, the latest shapes are kept. Without, the first.
+            self._compiled_shapes = shapes if self.facts["captures"] else self._compiled_shapes or shapes
             device.log("compile", new=new)
             device.fault("compile", **self.facts)
         after_prefill = self.facts.get("new", 0) if new == 1 else 0
         self.facts |= {"new": new, "total": total, "after_prefill": after_prefill}
-        return device.fault("step", **self.facts)
+        self.facts["prompts"] += new > 1
+        return device.fault("step", **self.facts, is_single=new == 1)
 
     def _compute(self, binding, run_options):
         real = self._real.io_binding()
@@ -224,3 +261,5 @@ class Session:
                 if name in binding.results and binding.results[name].shape() != result.shape():
                     raise RuntimeError("Error in execution: OrtValue shape verification failed.")
                 binding.results[name] = _RealValue.ortvalue_from_numpy(result.numpy().copy())
+                if binding.on_host[name]:
+                    self.device.note_readback(result.numpy())

@@ -17,17 +17,24 @@ def device_error(code, form="RuntimeError"):
     return {"RuntimeError": RuntimeError, "Fail": Fail}[form](f"Error in execution: {start}The GPU will not respond.")
 
 
+def capture_refusal():
+    return Fail(
+        "[ONNXRuntimeError] : 1 : FAIL : This session cannot use the graph capture feature as requested by the user  "
+        "as all compute graph nodes have not been partitioned to the DmlExecutionProvider"
+    )
+
+
 def applies(fault, moment, facts):
-    """A fault has a moment (`at`), and conditions: least values for the facts, and `metacommands`."""
-    wanted = fault.get("metacommands", facts["metacommands"])
+    """A fault has a moment (`at`), and conditions: least values for the facts, and the session's modes."""
+    is_wanted = all(fault.get(mode, facts[mode]) == facts[mode] for mode in ("metacommands", "captures"))
     least = all(facts.get(name, -1) >= value for name, value in fault.get("least", {}).items())
-    return fault["at"] == moment and wanted == facts["metacommands"] and least
+    return fault["at"] == moment and is_wanted and least
 
 
 def strike(fault):
     """Returns only for the faults that are not fatal."""
     if "code" in fault:
         raise device_error(fault["code"], fault.get("form", "RuntimeError"))
+    time.sleep(fault.get("sleeps", 0))
     if fault.get("dies"):
         os._exit(5)
-    time.sleep(fault.get("sleeps", 0))

@@ -9,6 +9,7 @@ _OPTION_VALUES = {
     "device_filter": ("gpu",),
     "disable_metacommands": ("True", "true", "False", "false"),
 }
+_TAKE_SHAPES = ("GroupQueryAttention", "Reshape")
 NO_KERNEL = {"GatherBlockQuantized", "SparseAttention", "MoE", "RMSNormalization"}
 
 
@@ -23,7 +24,6 @@ def session_breaches(model, options, provider_options, enable_fallback):
         "memory pattern is on": options.enable_mem_pattern,
         "execution is parallel": options.execution_mode != ort.ExecutionMode.ORT_SEQUENTIAL,
         "silent fallback is on": enable_fallback,
-        "graph capture is on": _entry(options, "ep.dml.enable_graph_capture") == "1",
         "invalid provider option": any(
             provider_options.get(key, valid[0]) not in valid for key, valid in _OPTION_VALUES.items()
         ),
@@ -36,11 +36,25 @@ def session_breaches(model, options, provider_options, enable_fallback):
     }
 
 
-def step_breaches(attention, inputs, outputs):
+def cannot_be_captured(model):
+    """It has a branch, or computes on the GPU with a shape, which the CPU holds."""
+    shapes = {name for node in model.graph.node if node.op_type == "Shape" for name in node.output}
+    for node in model.graph.node:
+        if shapes & {*node.input} and node.op_type in ("Gather", "Cast", "Sub"):
+            shapes |= {*node.output}
+        elif node.op_type == "If" or (shapes & {*node.input} and node.op_type not in _TAKE_SHAPES):
+            return True
+    return False
+
+
+def sharing_breaches(attention, inputs, outputs):
     pairs = [(inputs[node.input[3 + n]], outputs[node.output[1 + n]]) for node in attention for n in (0, 1)]
-    if any(past is not present or not hasattr(past, "adapter") for past, present in pairs):
-        return {"past and present are not one buffer on the device": True}
-    capacity, mask = pairs[0][0].host.shape[2], inputs["attention_mask"]
+    is_broken = any(past is not present or not hasattr(past, "adapter") for past, present in pairs)
+    return {"past and present are not one buffer on the device": is_broken}
+
+
+def step_breaches(attention, inputs):
+    capacity, mask = inputs[attention[0].input[3]].shape[2], inputs["attention_mask"]
     batch, new = inputs["position_ids"].shape
     total = int(mask[0].sum())
     return {
@@ -58,7 +72,14 @@ def step_breaches(attention, inputs, outputs):
     }
 
 
-def _entry(options, key):
+def graph_id(run_options):
+    try:
+        return int(run_options.get_run_config_entry("gpu_graph_id"))
+    except (AttributeError, RuntimeError):
+        return 0
+
+
+def entry(options, key):
     try:
         return options.get_session_config_entry(key)
     except RuntimeError:

@@ -9,8 +9,9 @@ import pytest
 from tests.directml.double import DML, Violation
 
 
-def session(folder, fallback=False, **provider_options):
+def session(folder, fallback=False, captures="0", **provider_options):
     options = ort.SessionOptions()
+    options.add_session_config_entry("ep.dml.enable_graph_capture", captures)
     options.enable_mem_pattern = False
     providers = [(DML, {"device_id": "0", **provider_options})]
     return ort.InferenceSession(str(folder / "model.onnx"), options, providers=providers, enable_fallback=fallback)
@@ -46,6 +47,7 @@ def step(decoder, past=0, new=1, mask=None, make=zeros, shared=True):
         (lambda model: step(session(model)).copy_outputs_to_cpu(), "read back"),
         (lambda model: [step(decoder, new=n) for decoder in [session(model)] for n in (3, 1)], "decoding compiles"),
         (lambda model: step([session(model), session(model)][0]), "newer session was freed"),
+        (lambda model: step(session(model, captures="1")), "captured run on host memory"),
         (lambda model: session(model).run(None, {}), "through run"),
         (lambda model: session(model, fallback=True), "silent fallback"),
         (lambda model: session(model, disable_metacommands="1"), "invalid provider option"),

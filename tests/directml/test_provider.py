@@ -1,11 +1,16 @@
 """The engine keeps DirectML's rules, and words its failures."""
 
+import random
+import shutil
+
 import pytest
 
-from engine import DeviceError, InputError, Model, Progress
+from engine import DeviceError, InputError, Model, NotEnoughMemoryError, Progress
 from engine.runtime import environment
+from engine.runtime.providers import provider_named
+from engine.sampling.divergence import mean_kl
 from tests.support import phi, tiny
-from tests.support.running import in_process, reply, runner_of
+from tests.support.running import in_process, logits_after, reply, runner_of
 from tests.support.scenes import disc
 
 CODES = ("887A0005", "887A0006", "887A0007", "887A0020", "887A0002", "887A0004", "80070057", "8007000E", "80004005")
@@ -15,12 +20,25 @@ MOMENTS = (
     {"at": "step", "least": {"after_prefill": 100}},
     {"at": "readback", "least": {"total": 100}},
 )
+LAPTOP = [
+    {"Description": "Fast Card", "DxgiAdapterNumber": "1", "DxgiHighPerformanceIndex": "0", "Discrete": "1"},
+    {"Description": "Slow Card", "DxgiAdapterNumber": "0", "DxgiHighPerformanceIndex": "1", "Discrete": "0"},
+]
 
 
-def test_a_chat_gives_the_cpus_tokens_and_steady_decoding_compiles_nothing(directml, dml_text):
-    phases = []
-    gpu, cpu = Model(dml_text, on_progress=phases.append), Model(dml_text, provider="cpu")
-    assert gpu.provider == "dml"
+def without_capture(folder, copy):
+    """By the switch that onnxruntime-genai has in a model's config."""
+    options = {"provider_options": [{"dml": {"enable_graph_capture": "0"}}]}
+    config_file = shutil.copytree(folder, copy) / "genai_config.json"
+    tiny.edit_json(config_file, lambda config: config["model"]["decoder"].update(session_options=options))
+    return copy
+
+
+@pytest.mark.parametrize("mode", ["graph capture", "no graph capture"])
+def test_a_chat_gives_the_cpus_tokens_and_steady_decoding_compiles_nothing(directml, dml_text, tmp_path, mode):
+    phases, folder = [], dml_text if mode == "graph capture" else without_capture(dml_text, tmp_path / "copy")
+    gpu, cpu = Model(folder, on_progress=phases.append), Model(dml_text, provider="cpu")
+    assert (gpu.provider, gpu.plan.mode, gpu.notes) == ("dml", f"DirectML, {mode}", ())
     assert phases[-2:] == [Progress(phase="compiling"), Progress(phase="checking")]
     chat = []
     for text in ("a long start " * 40, "short", "x"):
@@ -71,6 +89,97 @@ def test_the_self_check_catches_a_device_that_loses_its_cache(directml, dml_text
         Model(dml_text)
 
 
+@pytest.mark.parametrize("prompts", [0, 1, 2])
+@pytest.mark.parametrize("harm", ["does_nothing", "forgets"])
+def test_replays_that_go_wrong_at_once_or_after_a_prompt_give_way_to_plain_steps(directml, dml_text, harm, prompts):
+    directml.play({"at": "step", "captures": True, "least": {"is_single": 1, "prompts": prompts}, harm: True})
+    model = Model(dml_text)
+    [note] = model.notes
+    assert model.plan.mode == "DirectML, no graph capture"
+    assert "failed the self-check" in note
+    assert (
+        reply(model, max_new_tokens=9).token_ids == reply(Model(dml_text, provider="cpu"), max_new_tokens=9).token_ids
+    )
+
+
+def test_the_self_check_catches_a_prompt_that_leaves_no_history(directml, dml_text):
+    directml.play({"at": "step", "least": {"new": 2}, "forgets": True})
+    with pytest.raises(DeviceError, match="failed the self-check"):
+        Model(dml_text)
+
+
+def test_of_a_prompts_logits_only_the_last_row_is_copied(directml, phi_builds):
+    device, model = directml.play(), Model(phi_builds / "dml")
+    device.largest_readback = 0
+    reply(model, "x" * 200, max_new_tokens=3)
+    assert device.largest_readback == tiny.VOCAB_SIZE
+
+
+def with_pace(model, prompt_in_steps):
+    """Fixes what the runner has measured: a prompt takes as long as so many single steps."""
+    pace = runner_of(model).pace
+    for _ in range(50):
+        pace.note(1, 1.0)
+    pace.note(2, prompt_in_steps)
+    pace.note = lambda tokens, seconds: None
+    return model
+
+
+@pytest.mark.parametrize(("quick_turns", "prompts_read"), [(True, [1, 0, 0, 1]), (False, [1, 1, 1, 1])])
+def test_a_short_turn_or_a_retry_steps_on_and_a_long_turn_is_read_at_once(
+    directml, dml_text, quick_turns, prompts_read
+):
+    device, cpu = directml.play(), Model(dml_text, provider="cpu")
+    gpu, ids = with_pace(in_process(dml_text, quick_turns=quick_turns), 30), []
+    for more, expected in zip((100, 20, 0, 60), prompts_read, strict=True):
+        ids, before = [*ids, *range(more)], device.sessions[0]().facts["prompts"]
+        assert reply(gpu, ids, max_new_tokens=5).token_ids == reply(cpu, ids, max_new_tokens=5).token_ids
+        assert device.sessions[0]().facts["prompts"] - before == expected
+
+
+def test_any_run_of_turns_and_branches_across_the_longrope_switch_gives_the_cpus_logits(directml, phi_builds):
+    gpu, cpu = with_pace(Model(phi_builds / "dml"), 40), Model(phi_builds / "dml", provider="cpu")
+    chance, ids = random.Random(0), list(range(200)) + [7] * (phi.SWITCH - 210)
+    for _ in range(60):
+        kept = min(len(ids), phi.SWITCH + chance.randint(-20, 20))
+        ids = ids[:kept] + chance.choices(range(256), k=chance.choice([0, 1, 2, 15, 50]))
+        assert mean_kl(logits_after(cpu, ids)[None], logits_after(gpu, ids)[None]) < 1e-3
+
+
+def test_an_integrated_gpu_draws_on_the_systems_memory_and_a_card_on_its_own(directml, dml_text):
+    directml.play(video_memory="1 MB", adapters=[{"Discrete": "1"}])
+    with pytest.raises(NotEnoughMemoryError, match=r"free on the GPU.* or use the CPU") as refusal:
+        Model(dml_text)
+    assert refusal.value.on_gpu
+    for memory in ("1 MB", "2048 MB"):
+        directml.play(video_memory=memory, adapters=[{"Discrete": "0"}])
+        assert provider_named("dml").own_memory() is None
+    assert Model(dml_text).provider == "dml"
+
+
+@pytest.fixture
+def two_builds(hub, dml_text, tiny_text, tmp_path):
+    for name, folder in (("gpu/gpu-int4", dml_text), ("cpu/cpu-int4", tiny_text)):
+        shutil.copytree(folder, tmp_path / "repo" / name)
+    hub.add("someone/model", tmp_path / "repo")
+    return "someone/model"
+
+
+def test_a_build_too_large_for_the_card_is_refused_before_its_download(directml, hub, two_builds):
+    directml.play(video_memory="100 KB", adapters=[{"Discrete": "1"}])
+    with pytest.raises(NotEnoughMemoryError, match=r"gpu-int4 has .* of weights.* use the CPU"):
+        Model(two_builds)
+    assert not hub.downloads
+
+
+@pytest.mark.parametrize("adapters", [[], [{"vendor": 0x1414}]], ids=["none", "software"])
+def test_without_a_gpu_the_cpus_build_is_taken(directml, two_builds, adapters):
+    directml.play(adapters=adapters)
+    assert Model(two_builds).name == "someone/model/cpu/cpu-int4"
+    with pytest.raises(InputError, match="no GPU with Direct3D 12"):
+        Model(two_builds, provider="dml")
+
+
 def test_a_session_that_is_really_on_the_cpu_is_a_failure(directml, dml_text):
     directml.play(only_cpu=True)
     with pytest.raises(DeviceError, match="DirectML did not start"):
@@ -92,8 +201,10 @@ def test_the_adapter_and_a_foreign_library_are_reported(directml, dml_text, tmp_
     library = tmp_path / "System32" / "DirectML.dll"
     library.parent.mkdir()
     library.write_bytes("ProductVersion\0\0001.8.0\0".encode("utf-16-le"))
-    directml.play(library=str(library))
-    facts = runner_of(in_process(dml_text)).facts
+    directml.play(library=str(library), adapters=LAPTOP)
+    model = Model(dml_text)
+    [warning], facts = model.notes, model.loaded.facts
+    assert warning.startswith("The model runs on Slow Card, but Windows rates Fast Card as faster. To use that, open")
     assert facts["Adapter"].startswith("Slow Card (adapter 0). To use another")
     assert facts["DirectML.dll"].startswith(f"{library} (1.8.0). This is not the copy that onnxruntime ships")
     assert "0: Slow Card, 2048 MB; 1: Fast Card" in environment.runtime_facts()["DirectML"]

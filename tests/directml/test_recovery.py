@@ -12,6 +12,7 @@ from playground.host import Host
 from playground.wording import describe_progress
 from tests.support.running import all_replies, first, load, reply, wait_until
 from tests.support.scenes import disc
+from tests.support.tiny import uncapturable
 
 PARAMS = GeneratorParams("creative", random_seed=3, max_new_tokens=24)
 STORY = "Tell me a story about a dog, a cat and a red boat"
@@ -41,27 +42,31 @@ def test_report_a_a_long_prompt_hangs_the_gpu(directml, host, dml_text):
     directml.play({"at": "step", "least": {"new": 400}, **HUNG})
     provider, told = complete(host, dml_text, " cat" * 500)
     assert provider == "dml"
-    assert told[0] == (
-        "The GPU hung, and Windows reset it (error 887A0006) while reading the prompt. "
-        "Carrying on with DirectML in a new process, with gentler settings."
-    )
-    assert [line["metacommands"] for line in directml.log("session")][:2] == [True, False]
+    hung = "The GPU hung, and Windows reset it (error 887A0006) while reading the prompt."
+    assert told[:2] == [
+        f"{hung} Carrying on with DirectML in a new process, {how}."
+        for how in ("without graph capture", "with gentler settings")
+    ]
+    modes = [(line["captures"], line["metacommands"]) for line in directml.log("session")]
+    assert modes[:3] == [(True, True), (False, True), (False, False)]
 
 
-def test_report_a_a_picture_hangs_the_gpu(directml, host, dml_vision):
-    directml.play({"at": "vision", **HUNG, "form": "cp932"})
+@pytest.mark.parametrize("fault", [{**HUNG, "form": "cp932"}, {"sleeps": 0.5, "dies": True}], ids=["hangs", "dies"])
+def test_report_a_a_picture_that_fails_moves_only_the_vision_tower(directml, host, dml_vision, fault):
+    directml.play({"at": "vision", **fault})
     provider, told = complete(host, dml_vision, "What is this?", [disc("red")])
     assert (provider, len(told)) == ("dml", 1)
-    assert "looking at a picture" in told[0]
+    assert told[0].endswith("with pictures on the CPU.")
+    assert host.model.plan.mode == "DirectML, graph capture, pictures on the CPU"
 
 
 def test_report_b_the_second_step_fails_whatever_the_settings(directml, host, dml_text):
     second_step = {"at": "step", "least": {"total": 361}}
     directml.play({**second_step, **HUNG, "times": 1}, {**second_step, "code": "80070057"})
     provider, told = complete(host, dml_text, [0] * 360)
-    assert (provider, len(told)) == ("cpu", 2)
-    assert told[1].endswith("Carrying on with the CPU.")
-    assert re.findall(r"\(error (\w+)\)", host.doctor_report()) == ["887A0006", "80070057"]
+    assert (provider, len(told)) == ("cpu", 3)
+    assert told[2].endswith("Carrying on with the CPU.")
+    assert re.findall(r"\(error (\w+)\)", host.doctor_report()) == ["887A0006", "80070057", "80070057"]
 
 
 def test_report_d_a_long_compile_is_shown_and_paid_for_once(directml, host, dml_text):
@@ -71,7 +76,7 @@ def test_report_d_a_long_compile_is_shown_and_paid_for_once(directml, host, dml_
     opening.ended.wait()
     assert (opening.error, opening.notices) == (None, [])
     assert len(list(host.model.submit(make_request("Hi", PARAMS)))[-1].token_ids) == 24
-    assert [line["new"] == 1 for line in directml.log("compile")] == [True, False, False]
+    assert [line["new"] == 1 for line in directml.log("compile")] == [True, False, False, False]
 
 
 def test_report_d_the_metacommands_switch_avoids_the_stall(directml, host, dml_text):
@@ -117,18 +122,24 @@ def test_outgrowing_the_cache_restarts_the_worker(host, dml_text):
     assert told == "The cache on the GPU holds 2,048 tokens, and 2,049 are needed. Restarting with a larger one."
 
 
+def test_a_graph_that_cannot_be_captured_runs_without_and_says_so(directml, host, dml_text, tmp_path):
+    [told] = load(host, uncapturable(dml_text, tmp_path / "copy")).notices
+    assert told.startswith("This build of the model cannot be captured")
+    assert "Provider: DirectML, no graph capture\n" in host.doctor_report()
+
+
 def test_a_failed_self_check_is_handled_like_a_crash(directml, host, dml_text):
     directml.play({"at": "step", "forgets": True})
-    assert ["self-check" in text for text in load(host, dml_text).notices] == [True, True]
+    assert ["self-check" in text for text in load(host, dml_text).notices] == [True, True, True]
     assert host.model.plan.provider == "cpu"
 
 
-def test_with_the_fallback_off_it_gives_up_after_one_retry(directml, host, dml_text):
+def test_with_the_fallback_off_it_gives_up_after_the_gentler_settings(directml, host, dml_text):
     directml.play({"at": "step", "least": {"total": 60}, **HUNG})
     load(host, dml_text, fallback=False)
     with pytest.raises(DeviceError, match=r"887A0006.* The fallback to the CPU is off"):
         list(host.model.submit(make_request(STORY, PARAMS)))
-    assert len(directml.log("fault")) == 2
+    assert len(directml.log("fault")) == 3
     assert list(host.model.submit(make_request("Hi", PARAMS.replace(max_new_tokens=3))))[-1].provider == "dml"
 
 

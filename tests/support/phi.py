@@ -36,6 +36,7 @@ def build_decoders(root):
     small = {"vocab_size": tiny.VOCAB_SIZE, "pad_token_id": 0, "eos_token_id": tiny.END}
     phi4 = {"hidden_size": 128, "num_key_value_heads": 2, "partial_rotary_factor": 0.5, "tie_word_embeddings": True}
     builds = {name: (*build, []) for name, build in TEXT_BUILDS.items()}
+    builds |= {"dml-int4": ("phi3", "int4", "dml", [])}
     builds |= {"vision-cpu": ("phi3v", "fp32", "cpu", ["exclude_embeds=true"])}
     builds |= {"vision-dml": ("phi3v", "fp16", "dml", ["exclude_embeds=true"])}
     oracle(

@@ -1,9 +1,11 @@
 """Tiny models with random weights, and a tokenizer with one token for each byte."""
 
 import json
+import shutil
 
 import ml_dtypes
 import numpy as np
+import onnx
 from safetensors.numpy import save_file
 
 from engine.convert.folder import convert_folder
@@ -140,3 +142,26 @@ def tiny_model(folder, precision="fp32", provider="cpu", **checkpoint):
     return convert(
         write_checkpoint(folder.with_name(f"{folder.name}-source"), **checkpoint), folder, precision, provider
     )
+
+
+def uncapturable(folder, copy):
+    """A DirectML build that picks the last token by a shape, as version 2 of the converter did."""
+    file = shutil.copytree(folder, copy) / "model.onnx"
+    model = onnx.load(file, load_external_data=False)
+    nodes, make = [], onnx.helper.make_node
+    for node in model.graph.node:
+        if node.op_type == "Slice":
+            hidden, one, [last] = node.input[0], node.input[3], node.output
+            nodes += [
+                make("Shape", [hidden], [f"{last}-length"], start=1, end=2),
+                make("Sub", [f"{last}-length", one], [f"{last}-index"]),
+                make("ReduceMax", ["position_ids", one], [f"{last}-position"], keepdims=0),
+                make("Min", [f"{last}-index", f"{last}-position"], [f"{last}-wanted"]),
+            ]
+            node = make("Gather", [hidden, f"{last}-wanted"], [last], axis=1)
+        nodes.append(node)
+    model.graph.CopyFrom(
+        onnx.helper.make_graph(nodes, "main", model.graph.input, model.graph.output, model.graph.initializer)
+    )
+    onnx.save(model, file)
+    return copy

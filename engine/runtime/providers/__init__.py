@@ -16,9 +16,9 @@ CPU = Provider()
 GPUS = (Cuda(), DirectMl(), WebGpu())
 
 
-def provider_named(name: str) -> Provider:
+def provider_named(name: str, *, anywhere: bool = False) -> Provider:
     provider = next(provider for provider in (CPU, *GPUS) if provider.name == name)
-    if reason := provider.why_absent():
+    if not anywhere and (reason := provider.why_absent()):
         raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {reason} Or choose cpu.")
     return provider
 
@@ -34,10 +34,14 @@ def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus:
         is_gpu_build = decoder.is_half or any(gpu.name in named for gpu in GPUS)
         return next((gpu for gpu in gpus if is_gpu_build and not gpu.obstacle(decoder)), CPU)
     provider = provider_named(wanted)
+    require_fit(provider, folder, decoder)
+    return provider
+
+
+def require_fit(provider: Provider, folder: ModelFolder, decoder: GraphFacts) -> None:
     if obstacle := provider.obstacle(decoder):
-        title = PROVIDER_TITLES[wanted]
+        title = PROVIDER_TITLES[provider.name]
         raise InputError(
             f"{folder.name} is not built for {title}: {obstacle}. Get its {title.lower()} or gpu variant, "
-            f"or convert the original with --provider {wanted}, or run this one on cpu."
+            f"or convert the original with --provider {provider.name}, or run this one on cpu."
         )
-    return provider
