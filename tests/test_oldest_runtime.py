@@ -28,7 +28,6 @@ def test_the_engines_tests_pass_on_onnxruntime_1_24_4():
         "-q",
         "-k",
         "not arrivals",
-        "tests/directml",
         *(f"tests/test_{name}.py" for name in _ON_GRAPHS.split()),
     )
     assert result.returncode == 0, result.stdout[-6000:]

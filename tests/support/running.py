@@ -13,6 +13,7 @@ from engine.core.recording import TokenScore
 from engine.core.request import Generate, Recording, Rescore
 from engine.generation.in_process import InProcess
 from engine.loading import prepare_model
+from engine.runtime.plan import Plan
 from run import ROOT
 
 
@@ -32,10 +33,10 @@ def pieces(all_events):
     return [event.text for event in all_events if isinstance(event, Delta) and event.text]
 
 
-def in_process(folder, **options):
-    """A Model with load options that its constructor does not offer."""
-    model = Model.__new__(Model)
-    executor = InProcess(prepare_model(LoadOptions(str(folder), **options), ignore_progress), ignore_progress)
+def in_process(source, **options):
+    """A Model from a Plan, or from a folder with load options that its constructor does not offer."""
+    plan = source if isinstance(source, Plan) else prepare_model(LoadOptions(str(source), **options), ignore_progress)
+    model, executor = Model.__new__(Model), InProcess(plan, ignore_progress)
     model._adopt(executor, executor.scheduler.tokenizer)
     return model
 
@@ -44,21 +45,21 @@ def runner_of(model):
     return model._executor.scheduler.runner
 
 
-def _logits(model, request):
-    return [event.logits for event in model.submit(request) if isinstance(event, TokenScore)]
+def logits_of(job):
+    return [event.logits for event in job if isinstance(event, TokenScore)]
 
 
 def logits_after(model, prompt_ids, reply_ids=()):
     params, ids = GeneratorParams("precise", max_new_tokens=1), tuple(prompt_ids)
     request = Generate(params=params, input_ids=ids, reply_start=tuple(reply_ids), recording=Recording(logits=True))
-    return _logits(model, request)[0]
+    return logits_of(model.submit(request))[0]
 
 
 def stepwise_logits(model, ids):
     """After each of the ids."""
     params, recording = GeneratorParams("precise", max_new_tokens=1), Recording(logits=True)
     request = Rescore(params=params, input_ids=tuple(ids[:1]), reply=(*ids[1:], 0), recording=recording)
-    return np.array(_logits(model, request)[: len(ids)])
+    return np.array(logits_of(model.submit(request))[: len(ids)])
 
 
 def cli(*arguments, stdin=b"", status=0):

@@ -1,0 +1,181 @@
+"""The real DirectML: under Wine in CI, and on the GPU of whoever runs the tests on Windows."""
+
+import gc
+import json
+import shutil
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime as ort
+import pytest
+
+from engine import Delta, GeneratorParams, Model
+from engine.core.arguments import make_request
+from engine.core.events import ignore_progress
+from engine.core.load_options import LoadOptions
+from engine.core.request import Recording, Rescore
+from engine.generation.scheduler import load_scheduler
+from engine.loading import prepare_model
+from engine.model import Opener
+from engine.runtime.providers import present_gpus
+from engine.sampling.divergence import mean_kl
+from tests.support import phi, tiny
+from tests.support.running import first, in_process, logits_of
+from tests.support.scenes import disc
+
+pytestmark = pytest.mark.skipif("dml" not in [gpu.name for gpu in present_gpus()], reason="needs a DirectML GPU")
+BOTH_MODES = pytest.mark.parametrize("capture", [True, False], ids=["captured", "plain"])
+# A GPU's float16 may pick a token whose logit on the CPU is this close to the best.
+NEAR_TIE = 0.1
+
+
+@pytest.fixture(autouse=True)
+def _free_sessions():
+    """One that is freed while a newer one runs can crash DirectML."""
+    yield
+    gc.collect()
+
+
+def plan_for(folder, tokens, **options):
+    plan = prepare_model(LoadOptions(str(folder), "dml", fallback=False, **options), ignore_progress)
+    return replace(plan, wanted_tokens=tokens)
+
+
+def start(gpu, prompt, images=(), count=5):
+    params = GeneratorParams("precise", max_new_tokens=count, logit_bias={tiny.END: -100}, max_image_tiles=16)
+    return gpu.submit(replace(make_request(prompt, params, images), recording=Recording(logits=True)))
+
+
+def held_to_the_cpu(job, cpu):
+    """The reply, each token of which is the CPU's greedy one or a near-tie."""
+    ours, request = np.array(logits_of(job)), job.order.request
+    [reply] = job.replies
+    ids, given = reply.token_ids, {name: getattr(request, name) for name in ("params", "messages", "input_ids")}
+    theirs = np.array(logits_of(cpu.submit(Rescore(**given, reply=ids, recording=request.recording))))[: len(ids)]
+    assert reply.finished.provider == "dml"
+    assert max(mean_kl(a[None], b[None]) for a, b in zip(theirs, ours[: len(ids)], strict=True)) < 0.01
+    theirs[:, tiny.END] = -np.inf
+    assert (theirs.max(axis=1) - theirs[range(len(ids)), ids]).max() < NEAR_TIE
+    return reply
+
+
+@BOTH_MODES
+def test_three_turns_a_retry_a_branch_a_stop_and_an_outgrown_cache(phi_builds, capture):
+    folder, chat = phi_builds / "dml-int4", []
+    cpu, mode = Model(folder, provider="cpu"), "DirectML, graph capture" if capture else "DirectML, no graph capture"
+    with Model.open(plan_for(folder, 256, capture=capture), Opener()) as gpu:
+        for text in ("A long start. " * 6, "Go on", "And?"):
+            chat.append({"role": "user", "content": text})
+            last = held_to_the_cpu(start(gpu, chat), cpu)
+            chat.append({"role": "assistant", "content": last.text})
+        retried = held_to_the_cpu(start(gpu, chat[:-1]), cpu)
+        assert retried.finished.cached_tokens == retried.finished.prompt_tokens - 1
+        held_to_the_cpu(start(gpu, [*chat[:2], {"role": "user", "content": "No"}]), cpu)
+
+        pid, stopped = gpu.supervisor.worker.pid, start(gpu, chat[:1], count=150)
+        first(stopped, Delta)
+        stopped.cancel()
+        assert stopped.result()[0].finished.finish_reason == "cancelled"
+        held_to_the_cpu(start(gpu, chat[:3]), cpu)
+        assert gpu.supervisor.worker.pid == pid
+
+        outgrown = held_to_the_cpu(start(gpu, list(range(253)), count=6), cpu)
+        assert [len(outgrown.token_ids), *outgrown.notices] == [
+            6,
+            "The cache on the GPU holds 256 tokens, and 257 are needed. Restarting with a larger one.",
+        ]
+        assert (gpu.plan.mode, gpu.loaded.abilities.fixed_tokens) == (mode, 512)
+
+
+@BOTH_MODES
+def test_float16_across_the_longrope_switch_and_back(phi_builds, capture):
+    folder, ids = phi_builds / "dml", (list(range(40, 90)) * 6)[: phi.SWITCH - 3]
+    gpu, cpu = in_process(plan_for(folder, 512, capture=capture)), Model(folder, provider="cpu")
+    crossed = held_to_the_cpu(start(gpu, ids, count=7), cpu)
+    held_to_the_cpu(start(gpu, [*ids, *crossed.token_ids, 9], count=2), cpu)
+    held_to_the_cpu(start(gpu, ids[:-1], count=2), cpu)
+    assert gpu.plan.captures is capture
+
+
+@pytest.mark.parametrize(("precision", "vision"), [("int4", False), ("int8", True)])
+def test_our_conversions_are_captured(tmp_path, precision, vision):
+    folder = tiny.tiny_model(tmp_path / "model", precision, "dml", vision=vision)
+    gpu = in_process(plan_for(folder, 256))
+    held_to_the_cpu(start(gpu, "What is this?", [disc("red")] * vision), Model(folder, provider="cpu"))
+    assert gpu.plan.mode == "DirectML, graph capture"
+
+
+def test_a_graph_that_cannot_be_captured_runs_without(tmp_path):
+    folder = tiny.uncapturable(tiny.tiny_model(tmp_path / "model", "fp16", "dml"), tmp_path / "copy")
+    gpu = in_process(plan_for(folder, 256))
+    assert (gpu.plan.mode, "cannot be captured" in gpu.loaded.notes[0]) == ("DirectML, no graph capture", True)
+    held_to_the_cpu(start(gpu, "Hi", count=2), Model(folder, provider="cpu"))
+
+
+def test_the_early_vision_layout(phi_builds, tmp_path):
+    folder = phi.vision_folder(phi_builds / "vision-dml", tmp_path / "model", early=True, half=True)
+    gpu = in_process(plan_for(folder, 512))
+    held_to_the_cpu(start(gpu, "What is this?", [disc("red", (300, 300))], count=3), Model(folder, provider="cpu"))
+    assert gpu.plan.mode == "DirectML, graph capture"
+
+
+def test_the_inputs_of_the_field_reports(phi_builds, tmp_path):
+    folder = phi.vision_folder(phi_builds / "vision-dml", tmp_path / "model", early=False, half=True)
+    gpu, cpu = in_process(plan_for(folder, 4096)), Model(folder, provider="cpu")
+    for prompt in (" cat" * 500, [0] * 360, [0] * 500):
+        assert held_to_the_cpu(start(gpu, prompt, count=3), cpu).finished.finish_reason == "length"
+    picture = disc("red", (1344, 1344))
+    expected = held_to_the_cpu(start(gpu, "What is this?", [picture], count=2), cpu)
+    assert expected.finished.prompt_tokens > 2500
+    again = [start(gpu, "What is this?", [picture], count=2).result()[0].token_ids for _ in range(19)]
+    assert again == [expected.token_ids] * 19
+    assert gpu.plan.mode == "DirectML, graph capture"
+
+
+def test_a_steady_step_runs_no_kernel_binds_nothing_and_copies_only_its_inputs_and_logits(
+    phi_builds, tmp_path, monkeypatch
+):
+    folder = shutil.copytree(phi_builds / "dml", tmp_path / "model")
+    profiled = {"enable_profiling": "steps"}
+    tiny.edit_json(folder / "genai_config.json", lambda c: c["model"]["decoder"]["session_options"].update(profiled))
+    runner = load_scheduler(plan_for(folder, 256), ignore_progress)[0].runner
+    runner.prefill("slot", np.arange(20))
+    calls = spy_on_values_and_bindings(monkeypatch)
+    for token in range(10):
+        runner.decode({"slot": token})
+    assert Counter(calls) == {
+        ("update_inplace", (1, 1)): 20,
+        ("update_inplace", (1, 256)): 10,
+        ("get_outputs_as_ortvaluevector", (1, 1, tiny.VOCAB_SIZE)): 10,
+    }
+    # DirectML compiles inside a kernel, and the profile has an event for each kernel that runs.
+    with open(runner._decoder._session.end_profiling()) as file:  # noqa: PTH123
+        events = [event for event in json.load(file) if event["cat"] == "Node" or event["name"] == "model_run"]
+    kinds = [event["cat"] for event in events]
+    assert "Node" in kinds
+    assert kinds[-10:] == ["Session"] * 10
+
+
+def spy_on_values_and_bindings(monkeypatch):
+    """Lists each call on them, with the shape of what it copies."""
+    calls = []
+
+    def watch(owner, name):
+        real = getattr(owner, name)
+
+        def spy(*arguments, **more):
+            result = real(*arguments, **more)
+            if name == "get_outputs_as_ortvaluevector":
+                calls.append((name, tuple(result[0].shape())))
+            else:
+                calls.append((name, getattr(arguments[-1], "shape", None)))
+            return result
+
+        monkeypatch.setattr(owner, name, spy)
+
+    for owner in (ort.OrtValue, ort.IOBinding):
+        for name in vars(owner):
+            if not name.startswith("_"):
+                watch(owner, name)
+    return calls
