@@ -16,9 +16,9 @@ QUESTION = "Name a colour."
 AWKWARD = 'Say "hi" \\n {x} \'\'\' """ é\nOK'
 
 
-def exported(kind, path, preset, prompt_tokens=5, **overrides):
+def exported(kind, path, preset, prompt_tokens=5, provider="cpu", **overrides):
     folder = read_genai_folder(path, path.name)
-    return export(kind, folder.under(GeneratorParams(preset, **overrides)), folder, prompt_tokens)
+    return export(kind, folder.under(GeneratorParams(preset, **overrides)), folder, prompt_tokens, provider)
 
 
 def test_every_exported_config_loads_in_genai_and_gives_our_tokens_unless_sampled(tmp_path):
@@ -95,3 +95,30 @@ def test_a_folder_that_genai_cannot_open_exports_a_preset_only(tiny_vision, tmp_
 def test_a_conflict_is_not_exported(tiny_text):
     with pytest.raises(InputError, match="beams cannot be sampled"):
         exported("genai-config", tiny_text, "balanced", num_beams=2)
+
+
+def test_an_export_names_its_provider_its_package_and_what_that_cannot_do(tiny_text, tmp_path):
+    folder = tiny.tiny_model(tmp_path / "gpu", "fp16", "dml")
+    tiny.edit_json(folder / "genai_config.json", lambda config: config["model"]["decoder"].pop("session_options"))
+    tiny.edit_json(folder / "tokenizer_config.json", lambda config: config.update(tokenizer_class="TokenizersBackend"))
+    config, python, csharp = (
+        exported(kind, folder, "beam", provider="dml", no_repeat_ngram_size=3)
+        for kind in ("genai-config", "python", "csharp")
+    )
+    assert json.loads(config.text)["model"]["decoder"]["session_options"] == {"provider_options": [{"dml": {}}]}
+    for words in ("genai-directml==0.13.1", "fails on beams", "ignores no_repeat", "TokenizersBackend", "to DirectML"):
+        assert words in " ".join(config.notes)
+    assert "0.15" not in " ".join(config.notes)
+    assert python.text.startswith("# pip install onnxruntime-genai-directml==0.13.1\n")
+    assert "GenAI.DirectML\n" in csharp.text
+    assert 'config.ClearProviders();\nconfig.AppendProvider("dml");' in csharp.text
+    assert "not built for DirectML" in cli("export", "--model", tiny_text, "--provider=dml", "--to=python", status=2)
+
+
+def test_a_gpu_build_that_ran_on_the_cpu_is_exported_for_the_cpu(tmp_path):
+    folder = tiny.tiny_model(tmp_path / "gpu", "fp32", "dml", eos_token_id=tiny.END)
+    changed = [line for line in exported("genai-config", folder, "model-default").diff.splitlines() if line[0] == "+"]
+    assert '+                "provider_options": []' in changed
+    program = exported("python", folder, "precise", max_new_tokens=6).text
+    [result] = oracle("with_genai", ("run_program", {"text": program, "question": "Hi"}))
+    assert tuple(result["ids"][-6:]) == reply(Model(folder, provider="cpu"), max_new_tokens=6).token_ids

@@ -1,5 +1,6 @@
 """Downloads, through the real Hub host, from a stand-in on loopback."""
 
+import gc
 import json
 import shutil
 
@@ -7,7 +8,9 @@ import pytest
 
 from engine import EngineError, InputError, Model
 from engine.core.load_options import LoadOptions
+from engine.core.storage import extended_length, unlimited
 from engine.sources.catalogue import DEFAULT_MODEL
+from engine.sources.stored import delete_stored, stored_models
 from playground.host import Host
 from tests.support import tiny
 from tests.support.running import cli, reply, wait_until
@@ -97,3 +100,26 @@ def test_a_cancelled_download_keeps_the_old_model_and_never_passes_for_whole(hub
     hub.flowing.set()
     assert len(reply(Model(DEFAULT_MODEL), max_new_tokens=2).token_ids) == 2
     assert not list(home.rglob("*.incomplete"))
+
+
+def test_a_leftover_with_a_very_long_path_stops_neither_a_download_nor_a_deletion(hub, source, home):
+    cache = unlimited(home) / "models" / DEFAULT_MODEL.lower().replace("/", "--") / "download" / ".cache"
+    leftover = cache / ("a-builds-folder-" * 6) / f"{'0123456789' * 12}.incomplete"
+    (cache / "a folder, which cannot be unlinked.incomplete").mkdir(parents=True)
+    leftover.parent.mkdir()
+    leftover.write_bytes(b"half")
+    Model(DEFAULT_MODEL)
+    assert not leftover.exists()
+    leftover.write_bytes(b"half")
+    gc.collect()
+    for item in stored_models():
+        delete_stored(item.key, None)
+    assert not list(unlimited(home / "models").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("path", "extended"),
+    [(r"C:\a", r"\\?\C:\a"), (r"\\nas\share\a", r"\\?\UNC\nas\share\a"), (r"\\?\C:\a", r"\\?\C:\a")],
+)
+def test_windows_form_for_long_paths(path, extended):
+    assert extended_length(path) == extended

@@ -5,7 +5,7 @@ import pytest
 
 from engine import Finished, GeneratorParams, Model, NotEnoughMemoryError, Started
 from engine.core.spelling import read_bytes
-from engine.runtime import memory
+from engine.runtime import cache, memory
 from engine.runtime.machine import free_memory
 from tests.support import phi, tiny
 from tests.support.running import all_replies, cli, events, first, reply, runner_of
@@ -88,3 +88,14 @@ def test_free_memory_keeps_to_the_tightest_control_group(tmp_path, line, root, f
 )
 def test_sizes_as_people_type_them(typed, size):
     assert read_bytes(typed) == size
+
+
+def test_where_pages_are_committed_at_once_a_batch_has_no_spare_rows(tiny_text, monkeypatch):
+    beams = {"do_sample": False, "num_beams": 2, "max_new_tokens": 12}
+    expected = reply(Model(tiny_text), **beams).token_ids
+    monkeypatch.setattr(cache, "ROW_STEP", 1)
+    model, rows = Model(tiny_text), set()
+    for event in model.generate("Hi", GeneratorParams("precise", **beams)):
+        rows |= {place.block.rows for place in runner_of(model).cache._places.values()}
+        last = event
+    assert (max(rows), last.token_ids) == (2, expected)

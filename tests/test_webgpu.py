@@ -1,17 +1,28 @@
 """The real WebGPU provider, on software Vulkan. It runs in workers, since the driver is chosen once for a process."""
 
 import importlib.util
+from dataclasses import replace
 
+import numpy as np
+import onnxruntime as ort
 import pytest
 
 from engine import GeneratorParams, Model
 from engine.core.arguments import make_request
+from engine.core.events import ignore_progress
 from engine.core.load_options import LoadOptions
+from engine.loading import prepare_model
+from engine.runtime.cache import KVCache
+from engine.runtime.providers import provider_named
+from engine.runtime.rows import RowMover, joining_graph
+from engine.sources.description import SessionSettings
+from engine.worker.process import Patience, Worker
+from engine.worker.protocol import Call
 from playground.host import Host
 from run import ROOT, TOOLS
 from tests.support import tiny
 from tests.support.needs import need
-from tests.support.running import reply
+from tests.support.running import in_process, reply
 from tests.support.scenes import disc
 
 PASSAGE = (ROOT / "tests" / "fixtures" / "passage.txt").read_text(encoding="utf-8")
@@ -68,3 +79,36 @@ def test_different_prompts_at_once_give_the_cpus_tokens(on_webgpu, tiny_text):
     assert [(result.provider, result.token_ids) for result in results] == [
         ("webgpu", reply(Model(tiny_text), prompt, max_new_tokens=12).token_ids) for prompt in prompts
     ]
+
+
+def beams_that_never_read_the_cache_back(folder, report):
+    del KVCache._read
+    plan = replace(prepare_model(LoadOptions(str(folder), "webgpu"), report), gentle=True)
+    return reply(in_process(plan), PASSAGE[:248], "beam", max_new_tokens=12).token_ids
+
+
+def rows_moved_at_random(report):
+    """Whether each result is numpy's. Opening the graph without the CPU shows that all of it runs on the device."""
+    provider, chance, results = provider_named("webgpu"), np.random.default_rng(0), []
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    provider.configure(options, SessionSettings(), metacommands=True)
+    ort.InferenceSession(joining_graph(2, np.dtype(np.float32)), options)
+    mover = RowMover(provider)
+    for count in (1, 2, 3) * 3:
+        arrays = [chance.normal(size=(3, 2, chance.integers(4, 12), 8)).astype(np.float32) for _ in range(count)]
+        parts = [(array, chance.integers(3, size=chance.integers(1, 4)).tolist()) for array in arrays]
+        moved = mover.gather([(provider.place(array), rows) for array, rows in parts], 8, np.dtype(np.float32))
+        expected = np.concatenate([array[rows, :, :4] for array, rows in parts])
+        results.append(moved.shape()[2] == 8 and np.array_equal(moved.numpy()[:, :, :4], expected))
+    return results
+
+
+def test_beams_and_growth_move_the_cache_within_the_device(on_webgpu, tiny_text):
+    worker = Worker(Patience())
+    try:
+        assert worker.call(Call(rows_moved_at_random), ignore_progress) == [True] * 9
+        ours = worker.call(Call(beams_that_never_read_the_cache_back, (tiny_text,)), ignore_progress)
+    finally:
+        worker.kill()
+    assert ours == reply(Model(tiny_text), PASSAGE[:248], "beam", max_new_tokens=12).token_ids

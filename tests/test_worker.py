@@ -63,3 +63,15 @@ def test_a_request_that_kills_its_workers_fails_alone(host, tiny_text, tmp_path,
         bad.result()
     expected = reply(Model(tiny_text, threads=1), preset="creative", random_seed=1, max_new_tokens=1500)
     assert (good.result()[0].token_ids, len(good.replies[0].notices)) == (expected.token_ids, 2)
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [("raise ImportError('DLL load failed')", "DLL load failed"), ("import os; os._exit(7)", "code 7")],
+)
+def test_a_runtime_that_does_not_load_gets_a_remedy(host, tiny_text, tmp_path, monkeypatch, failure, cause):
+    (tmp_path / "onnxruntime.py").write_text(failure)
+    monkeypatch.syspath_prepend(tmp_path)
+    error = str(load(host, tiny_text).error)
+    assert cause in error
+    assert ("Visual C++ Redistributable" if os.name == "nt" else "To repair onnxruntime") in error

@@ -1,0 +1,126 @@
+"""Runs Windows Python from Linux, through `lab`: its own tests, the page, and other packages beside ours."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from engine import GeneratorParams, Model
+from engine.sources.genai import read_genai_folder
+from engine.tuning.exports import export
+from run import ROOT, TOOLS
+from tests.browser.conftest import browser, open_tab  # noqa: F401
+from tests.support import tiny
+from tests.support.needs import need
+from tests.support.running import reply, wait_until
+
+LAB, OVERLAYS = ROOT / "tests" / "windows" / "lab", TOOLS / "windows" / "overlays"
+# Those that lean most on the system, and together take about two minutes there.
+ON_THE_CPU = ("tests/windows/test_system.py",)
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="this is Windows itself")
+
+
+@pytest.fixture(autouse=True)
+def _lab():
+    need((TOOLS / "windows" / "packages.done").exists(), "needs Wine: tests/windows/lab setup")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """In float32, so that its tokens can be held to the CPU's."""
+    folder = tmp_path_factory.mktemp("wine") / "model"
+    return tiny.tiny_model(folder, "fp32", "dml", max_position_embeddings=256, eos_token_id=tiny.END)
+
+
+def lab(*arguments, status=0, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    result = subprocess.run([LAB, *map(str, arguments)], cwd=ROOT, env=environment, capture_output=True)
+    out, err = (stream.decode(errors="replace").replace("\r\n", "\n") for stream in (result.stdout, result.stderr))
+    assert result.returncode == status, (out + err)[-8000:]
+    return out, err
+
+
+def all_pass(*arguments, **variables):
+    out, _ = lab("test", "-q", "--tb=short", *arguments, **variables)
+    assert re.fullmatch(r"\d+ passed(, \d+ (deselected|warnings?))* in .*", out.splitlines()[-1]), out[-4000:]
+
+
+def test_the_real_directml(phi_builds):
+    all_pass("tests/windows/test_real_directml.py", PHI_BUILDS=phi_builds)
+
+
+def test_the_worker_commands_server_store_and_files():
+    all_pass(*ON_THE_CPU)
+
+
+def test_windows_ml_in_place_of_the_directml_package(model):
+    arguments = ("app.py", "doctor", "--model", model, "--compare", "--no-fallback")
+    report, _ = lab("python", *arguments, PYTHONPATH=OVERLAYS / "windowsml")
+    assert re.search(r"onnxruntime: 1\.30.*onnxruntime-windowsml", report)
+    assert re.search(r"DirectML.dll: .*windowsml.*\(1\.15\.4\S*\)\n", report)
+    assert "Provider: DirectML, graph capture\n" in report
+    assert "no more than rounding explains" in report
+
+
+def test_the_exported_python_gives_our_tokens_in_genai_on_directml(model, tmp_path):
+    """From a config that names no provider, as Microsoft's GPU builds have."""
+    folder = tiny.tiny_model(tmp_path / "half", "fp16", "dml", max_position_embeddings=256, eos_token_id=tiny.END)
+    tiny.edit_json(folder / "genai_config.json", lambda config: config["model"]["decoder"].update(session_options={}))
+    described, params = read_genai_folder(folder, "half"), GeneratorParams("precise", max_new_tokens=8)
+    program = export("python", described.under(params), described, provider="dml").text
+    (tmp_path / "tuned.py").write_text(f"{program}print([model.device_type, generator.get_sequence(0).tolist()])")
+    out, _ = lab("python", "-X", "utf8", tmp_path / "tuned.py", "Hi", PYTHONPATH=OVERLAYS / "genai-directml")
+    device, ids = json.loads(out.splitlines()[-1].replace("'", '"'))
+    assert (device, tuple(ids[-8:])) == ("DirectML", reply(Model(model, provider="cpu"), max_new_tokens=8).token_ids)
+
+
+def test_a_missing_visual_cpp_runtime_is_named(model):
+    _, err = lab("python", "app.py", "generate", "--model", model, "Hi", status=1, WINEDLLOVERRIDES="msvcp140_1=")
+    assert re.fullmatch(r"error: onnxruntime cannot be loaded .* Visual C\+\+ Redistributable.*\n", err)
+
+
+def processes_of(home, word):
+    """Wine's are nobody's children, so ours are known by their data folder."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            program, *arguments = process.cmdline() or [""]
+            is_python = program.endswith("python.exe") and word in " ".join(arguments)
+            found += [process] if is_python and process.environ().get("ONNX_PLAYGROUND_HOME") == str(home) else []
+    return found
+
+
+@pytest.fixture
+def windows_app(model, home, tmp_path):
+    (preset := tmp_path / "letters.yaml").write_text("do_sample: false\nregex: '[a-z]{70}'\n")
+    command = [LAB, "python", "app.py", "--no-browser", "--port", "0", "--model", model, "--preset", preset]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as app:
+        try:
+            app.url, app.preset = re.search(r"http://\S+", app.stdout.readline())[0], preset
+            yield app
+        finally:
+            for process in processes_of(home, ""):
+                process.kill()
+
+
+def test_the_page_streams_from_directml_and_outlives_its_worker(windows_app, open_tab, model, home):  # noqa: F811
+    expected = reply(Model(model, provider="cpu"), "Hi", str(windows_app.preset)).text
+    tab = open_tab(windows_app).ready("DirectML, graph capture")
+    tab.send("Hi")
+    expect(tab.replies.last).to_contain_text(expected[:5])
+    [worker] = processes_of(home, "spawn_main")
+    worker.kill()
+    tab.ready("DirectML, no graph capture")
+    assert tab.finished(1) == expected
+    expect(tab.page.locator("#chat .pg-notice.warning")).to_contain_text("Carrying on with DirectML")
+
+    [app], [_] = processes_of(home, "app.py"), processes_of(home, "spawn_main")
+    app.kill()
+    wait_until(lambda: not processes_of(home, ""))
