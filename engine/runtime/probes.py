@@ -46,7 +46,7 @@ def self_check(runner: Runner, ids: Ids, report: Report) -> None:
     # The first prompt is another text, so that neither can lean on what the cache held before.
     for text in (ids[len(ids) // 3 :], ids):
         with _scratch_slots(runner, 1) as [slot]:
-            at_once = runner.prefill(slot, text, all_logits=runner.abilities.gives_all_logits)[-1:]
+            at_once = runner.prefill(slot, text, all_logits=True)[-1:]
             if runner.abilities.can_cut and len(text) > _STEPS_AFTER_PROMPT:
                 runner.cache.cut(slot, len(text) - _STEPS_AFTER_PROMPT)
                 divergences.append(mean_kl(at_once, _step_through(runner, slot, text[-_STEPS_AFTER_PROMPT:])))

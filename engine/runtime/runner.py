@@ -77,11 +77,10 @@ class Runner:
         with diagnosed(provider.is_gpu, "preparing the graph capture"):
             vocab_size = self.abilities.vocab_size
             self._captured = CapturedStep(decoder, provider, self.cache, vocab_size) if plan.captures else None
-        # A whole chat in one step has hundreds of MB of logits, and no part of a buffer there can be read alone.
-        self._repeats_last_token = is_fixed and logits.shape[1] != 1
         self.facts = {"Threads": str(decoder.threads), **provider.facts()}
         if is_fixed:
             self.facts["Cache"] = f"{capacity:,} tokens; a longer chat restarts the model"
+            self.facts["Quick turns"] = "on, so a seed may not be exact" if plan.options.quick_turns else "off"
 
     def reserve(self, length: int) -> None:
         """Raises if a slot could never hold that many tokens."""
@@ -106,7 +105,9 @@ class Runner:
         """
         self.cache.arrange([slot], max(room, mask_width, self.cache.length(slot) + len(ids)))
         began, count = time.perf_counter(), len(ids)
-        if count > 1 and self._repeats_last_token and not all_logits:
+        if count > 1 and self.abilities.fixed_tokens and not all_logits:
+            # A whole chat has hundreds of MB of logits, of which no part can be copied alone. So its last token is
+            # run again by itself, which is also what a retry does, and the two then agree exactly.
             self._step([slot], ids[None], mask_width, image_rows, wanted=0, shrink=False)
             self.cache.cut(slot, self.cache.length(slot) - 1)
             ids, image_rows = ids[-1:], image_rows[-1:] if image_rows is not None and ids[-1] < 0 else None

@@ -40,6 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
         print(f"  {label}: {_describe(score, tokenizer) if score else 'no token'}")
     if at in scores and at in replay.scores:
         print(explain_split(replay.scores[at], scores[at]))
+    if then.provider == "dml":
+        shared.print_notes(["On DirectML a reply replays exactly only if it was made with quick turns off."])
     raise EngineError("The reply is not the same.")
 
 
