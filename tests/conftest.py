@@ -16,7 +16,9 @@ from tests.support.running import load
 
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that the two test processes end together."""
-    items.sort(key=lambda item: item.path.name not in ("test_oldest_runtime.py", "test_real_models.py"))
+    items.sort(
+        key=lambda item: item.path.name not in ("test_under_wine.py", "test_oldest_runtime.py", "test_real_models.py")
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)

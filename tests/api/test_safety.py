@@ -91,6 +91,9 @@ def test_the_app_calls_nobody_as_it_starts_and_answers(tiny_text, tmp_path, monk
     (tmp_path / "sitecustomize.py").write_text(
         "import sys\n"
         "def note(event, details):\n"
+        # Windows' event loop wakes itself through a connection to its own process.
+        "    if event == 'socket.connect' and 'socketpair' in sys._getframe(1).f_code.co_name:\n"
+        "        return\n"
         "    if event in ('socket.connect', 'socket.getaddrinfo', 'socket.gethostbyname'):\n"
         f"        print(details, file=open({str(log)!r}, 'a'), flush=True)\n"
         "        raise OSError('no network')\n"

@@ -58,6 +58,7 @@ def step_breaches(attention, inputs):
     batch, new = inputs["position_ids"].shape
     total = int(mask[0].sum())
     return {
+        # The real one computes rows of equal length rightly, but would compile again for each count of them.
         "a batch": batch > 1,
         "several tokens on top of a past": new > 1 and total > new,
         "the cache overflows": total > capacity,

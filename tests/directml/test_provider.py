@@ -211,9 +211,9 @@ def test_the_adapter_and_a_foreign_library_are_reported(directml, dml_text, tmp_
 
 
 def test_two_runtimes_installed_together_are_reported(tmp_path, monkeypatch):
-    record = tmp_path / "onnxruntime_directml-1.24.4.dist-info"
+    record = tmp_path / "onnxruntime_gpu-1.24.4.dist-info"
     record.mkdir()
-    (record / "METADATA").write_text("Name: onnxruntime-directml\nVersion: 1.24.4\n")
+    (record / "METADATA").write_text("Name: onnxruntime-gpu\nVersion: 1.24.4\n")
     (record / "top_level.txt").write_text("onnxruntime\n")
     monkeypatch.syspath_prepend(tmp_path)
-    assert "onnxruntime and onnxruntime-directml overwrite each other" in environment.runtime_facts()["PROBLEM"]
+    assert " and onnxruntime-gpu overwrite each other" in environment.runtime_facts()["PROBLEM"]

@@ -21,8 +21,20 @@ from tests.support.needs import need
 from tests.support.running import reply, wait_until
 
 LAB, OVERLAYS = ROOT / "tests" / "windows" / "lab", TOOLS / "windows" / "overlays"
-# Those that lean most on the system, and together take about two minutes there.
-ON_THE_CPU = ("tests/windows/test_system.py",)
+# Those that lean most on the system. A new process takes ten seconds there, so they are few.
+ON_THE_CPU = (
+    "tests/windows/test_system.py",
+    "tests/test_worker.py::test_the_worker_gives_the_in_process_reply_and_survives_bad_input",
+    "tests/test_cli.py::test_generate_json_with_a_picture_and_a_prompt_on_stdin",
+    "tests/test_cli.py::test_a_busy_default_port_moves_on_but_a_chosen_one_does_not",
+    "tests/api/test_safety.py::test_the_app_calls_nobody_as_it_starts_and_answers",
+    "tests/test_saved.py::test_a_chat_comes_back_whole_and_the_bench_works_on_it",
+    "tests/test_saved.py::test_a_format_1_store_is_migrated_whole_beside_a_copy_of_itself",
+    "tests/test_hub.py::test_a_cancelled_download_keeps_the_old_model_and_never_passes_for_whole",
+    "tests/test_hub.py::test_a_leftover_with_a_very_long_path_stops_neither_a_download_nor_a_deletion",
+    "tests/test_preset_files.py",
+    "tests/test_memory.py::test_where_pages_are_committed_at_once_a_batch_has_no_spare_rows",
+)
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="this is Windows itself")
 
