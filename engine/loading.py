@@ -82,8 +82,8 @@ def _refuse_before_download(found: Found, gpu_memory: int) -> None:
     """A GPU build whose weights alone are too large. The full estimate needs its graphs."""
     if found.variant.layout == "genai" and found.variant.size > gpu_memory and found.variant.is_for_gpu:
         error = NotEnoughMemoryError(
-            f"{found.name} has {byte_size(found.variant.size)} of weights, but {byte_size(gpu_memory)} is free on "
-            "the GPU. Choose a smaller model, or use the CPU (provider cpu)."
+            f"{found.name} has {byte_size(found.variant.size)} of weights, but {byte_size(gpu_memory)} is "
+            "available on the GPU. Choose a smaller model, or use the CPU (provider cpu)."
         )
         error.on_gpu = True
         raise error

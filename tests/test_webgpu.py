@@ -104,11 +104,14 @@ def rows_moved_at_random(report):
     return results
 
 
-def test_beams_and_growth_move_the_cache_within_the_device(on_webgpu, tiny_text):
+@pytest.mark.parametrize("in_place", [True, False])
+def test_beams_and_growth_move_the_cache_within_the_device(on_webgpu, own_copy, in_place):
+    sharing = {"past_present_share_buffer": in_place}
+    tiny.edit_json(own_copy / "genai_config.json", lambda config: config["search"].update(sharing))
     worker = Worker(Patience())
     try:
         assert worker.call(Call(rows_moved_at_random), ignore_progress) == [True] * 9
-        ours = worker.call(Call(beams_that_never_read_the_cache_back, (tiny_text,)), ignore_progress)
+        ours = worker.call(Call(beams_that_never_read_the_cache_back, (own_copy,)), ignore_progress)
     finally:
         worker.kill()
-    assert ours == reply(Model(tiny_text), PASSAGE[:248], "beam", max_new_tokens=12).token_ids
+    assert ours == reply(Model(own_copy), PASSAGE[:248], "beam", max_new_tokens=12).token_ids

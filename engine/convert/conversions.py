@@ -18,7 +18,7 @@ from engine.sources.variants import SIDE_FILES, join
 _OLDEST_IN_USE = 2
 _CANNOT_BE_CAPTURED = (
     "An earlier version made this conversion, and DirectML cannot capture its graph. "
-    "Delete it on the Models tab, and it is converted again."
+    "Unload and delete it on the Models tab, and it is converted again."
 )
 
 

@@ -47,7 +47,7 @@ class Budget:
         )
         if longest:
             remedies.append(f"a shorter prompt, history or reply, {longest:,} tokens in all (max_length={longest})")
-        remedy = f"It would fit with {', or with '.join(remedies)}." if remedies else "Close other programs first."
+        remedy = f"It would fit with {', or with '.join(remedies)}." if remedies else ""
         raise self._memory.refusal("This request", estimate, remedy)
 
     def _for_length(self, prompt: Prompt, length: int, rows: int) -> Estimate:

@@ -31,7 +31,10 @@ _MOST_DETAIL = 400
 def diagnose(error: BaseException, on_gpu: bool, doing: str) -> EngineError:
     text = _text_of(error)
     if "cannot use the graph capture feature" in text:
-        return CaptureError("This build of the model cannot be captured, since the GPU cannot run all of it.")
+        return CaptureError(
+            "This build of the model cannot be captured, because of operators in its graph, so it decodes more slowly. "
+            "A DirectML build from onnxruntime-genai's builder, or a new conversion, can be."
+        )
     sign, meaning = _recognise(text)
     if meaning is None:
         detail = " ".join(text.split())[:_MOST_DETAIL]

@@ -89,8 +89,10 @@ class MemoryModel:
     def fits(self, estimate: Estimate) -> bool:
         return estimate.total <= self.room()
 
-    def refusal(self, subject: str, estimate: Estimate, remedy: str) -> NotEnoughMemoryError:
-        room, free = self.room(), "free on the GPU" if self._device.own_memory else "free"
+    def refusal(self, subject: str, estimate: Estimate, remedy: str = "") -> NotEnoughMemoryError:
+        other = "use the CPU (provider cpu)" if self._device.is_gpu else "close other programs"
+        remedy = remedy or f"Choose a smaller model or an int4 build, or {other}."
+        room, free = self.room(), "available on the GPU" if self._device.own_memory else "free"
         where = "allowed by the memory limit" if room == self._limit else free
         error = NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
         error.on_gpu = self._device.is_gpu

@@ -77,10 +77,7 @@ class Runner:
         with diagnosed(provider.is_gpu, "preparing the graph capture"):
             vocab_size = self.abilities.vocab_size
             self._captured = CapturedStep(decoder, provider, self.cache, vocab_size) if plan.captures else None
-        self.facts = {"Threads": str(decoder.threads), **provider.facts()}
-        if is_fixed:
-            self.facts["Cache"] = f"{capacity:,} tokens; a longer chat restarts the model"
-            self.facts["Quick turns"] = "on, so a seed may not be exact" if plan.options.quick_turns else "off"
+        self.facts = {"Threads": str(decoder.threads), **provider.facts(), **self._mode_facts()}
 
     def reserve(self, length: int) -> None:
         """Raises if a slot could never hold that many tokens."""
@@ -186,6 +183,18 @@ class Runner:
             embeddings[ids < 0] = image_rows
         return embeddings
 
+    def _mode_facts(self) -> dict[str, str]:
+        plan, capacity, facts = self.plan, self.abilities.fixed_tokens, {}
+        if plan.captures is not None:
+            why = "it failed, or the model's config turns it off" if plan.options.capture else "switched off"
+            facts["Graph capture"] = "on" if plan.captures else f"off: {why}"
+        if capacity:
+            can_grow = capacity < self.abilities.context_length
+            facts["Cache"] = f"{capacity:,} tokens" + "; a longer chat restarts the model" * can_grow
+            quick = "on: a short turn need not read the chat again, but a seed may not be exact"
+            facts["Quick turns"] = quick if plan.options.quick_turns else "off"
+        return facts
+
     def _first_capacity(self, state: Sequence[StateTensor], context_length: int) -> int:
         """What the plan wants if that fits, and less if not. Refuses a model that has no room for a short chat."""
         plan = self.plan
@@ -197,9 +206,7 @@ class Runner:
                 capacity = fixed_capacity(state, max(least, capacity // 2), capacity - 1)
         estimate = self.memory.estimate(capacity, GENTLE_STEP)
         if plan.options.check_memory and not self.memory.fits(estimate):
-            other = "use the CPU (provider cpu)" if self.provider.is_gpu else "close other programs"
-            remedy = f"Choose a smaller model or an int4 build, or {other}."
-            raise self.memory.refusal(f"{plan.folder.name}, with room for {capacity:,} tokens,", estimate, remedy)
+            raise self.memory.refusal(f"{plan.folder.name}, with room for {capacity:,} tokens,", estimate)
         return capacity
 
 

@@ -36,6 +36,7 @@ def export(
     folder: ModelFolder | None,
     prompt_tokens: int = PROMPT_ALLOWANCE,
     provider: str = "cpu",
+    lacks_capture: bool = False,
 ) -> Export:
     """`params` have the model's layer. A config's `max_length` leaves room for a prompt of `prompt_tokens`."""
     if kind == "preset":
@@ -44,7 +45,7 @@ def export(
         raise InputError("No model is loaded. Open one first, or export a preset.")
     if obstacle := why_genai_cannot_open(folder):
         raise InputError(f"onnxruntime-genai cannot open {folder.name}: {obstacle}. Export a preset instead.")
-    shipment = ship(params, folder, provider, as_code=kind != "genai-config")
+    shipment = ship(params, folder, provider, as_code=kind != "genai-config", lacks_capture=lacks_capture)
     packages = shipment.packages
     register = ("Your app must register the WebGPU plug-in first, as the Python export does.",) * packages.is_plug_in
     if kind == "python":

@@ -65,7 +65,9 @@ def why_genai_cannot_open(folder: ModelFolder) -> str | None:
     return None
 
 
-def ship(params: GeneratorParams, folder: ModelFolder, provider: str, *, as_code: bool) -> Shipment:
+def ship(
+    params: GeneratorParams, folder: ModelFolder, provider: str, *, as_code: bool, lacks_capture: bool
+) -> Shipment:
     refuse_conflicts(params)
     search = {name: params.values[name] for name, option in OPTIONS.items() if option.in_genai and name != "max_length"}
     notes = []
@@ -84,7 +86,7 @@ def ship(params: GeneratorParams, folder: ModelFolder, provider: str, *, as_code
         if params.top_k == 0 and params.top_p < 1:
             notes.append("With top_k 0, its top_p keeps more tokens than it should. Set a top_k as well.")
     if provider == "dml":
-        notes += _limits_on_directml(params, folder)
+        notes = _limits_on_directml(params, folder, lacks_capture) + notes
     elif params.no_repeat_ngram_size:
         notes.append("no_repeat_ngram_size needs onnxruntime-genai 0.15 or newer, and fails with its CUDA search.")
     if folder.vision:
@@ -98,16 +100,15 @@ def ship(params: GeneratorParams, folder: ModelFolder, provider: str, *, as_code
     return Shipment(search, length_limit(params, folder.context_length), tuple(notes), provider, changes_provider)
 
 
-def _limits_on_directml(params: GeneratorParams, folder: ModelFolder) -> list[str]:
+def _limits_on_directml(params: GeneratorParams, folder: ModelFolder, lacks_capture: bool) -> list[str]:
     tokenizer_config = folder.tokenizer_folder / "tokenizer_config.json"
     tokenizer_class = tokenizer_config.is_file() and read_json_object(tokenizer_config).get("tokenizer_class")
     limits = {
-        "fails on beams. Set num_beams to 1, or export for the CPU": params.num_beams > 1,
+        "fails on beams. Set num_beams to 1, or open the model on the CPU and export that": params.num_beams > 1,
+        "always uses graph capture, which this model runs without here. It may fail there": lacks_capture,
         "ignores no_repeat_ngram_size": params.no_repeat_ngram_size,
         "refuses this model's tokenizer_class, TokenizersBackend. Put the original model's in tokenizer_config.json": (
             tokenizer_class == "TokenizersBackend"
         ),
     }
-    return [
-        f"onnxruntime-genai 0.13.1, the last for DirectML, {limit}." for limit, applies in limits.items() if applies
-    ]
+    return [f"onnxruntime-genai-directml 0.13.1 {limit}." for limit, applies in limits.items() if applies]

@@ -146,10 +146,11 @@ class ConfigTab:
         params, turn = visit.settings.params, visit.bench.turn
         prompt_tokens = max(PROMPT_ALLOWANCE, turn.reply.started.prompt_tokens if turn and turn.reply.started else 0)
         folder, provider = (model.folder, model.provider) if model else (None, "cpu")
+        lacks_capture = model is not None and model.plan.captures is False
         pages: dict[str, Export | str] = {}
         for kind, title in zip(FORMATS, ("genai_config.json", "Python", "C#", "Preset"), strict=True):
             try:
-                pages[title] = export(kind, params, folder, prompt_tokens, provider)
+                pages[title] = export(kind, params, folder, prompt_tokens, provider, lacks_capture)
             except EngineError as error:
                 pages[title] = str(error)
         url = request.headers.get("origin") or f"http://{request.headers['host']}"

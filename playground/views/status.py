@@ -26,7 +26,7 @@ def status_line(model: Model | None, last_reply: Reply | None) -> str:
 def _residence(model: Model) -> str:
     supervisor = model.supervisor
     if memory := supervisor.memory():
-        return f"{byte_size(memory)} memory"
+        return f"{byte_size(memory)} {'memory' if model.provider == 'cpu' else 'system memory'}"
     if supervisor.set_aside_for:
         return f"set aside: {supervisor.set_aside_for}"
     return "loading again" if supervisor.is_loading else "loads with the next message"
@@ -61,4 +61,5 @@ def opening_banner(opening: Opening | None, has_model: bool) -> str:
         )
     if not has_model:
         return notice("No model is loaded. Open a folder or a Hub id on the Models tab.", "offer", again + choose)
-    return notice(" ".join(opening.notices), "warning", button("Dismiss", "dismiss"))
+    *earlier, last = opening.notices or [""]
+    return "".join(notice(text, "warning") for text in earlier) + notice(last, "warning", button("Dismiss", "dismiss"))

@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
 
+from tests.directml.conftest import directml, dml_text  # noqa: F401
 from tests.support import tiny
 from tests.support.scripted import scripted_model
 
@@ -40,3 +41,26 @@ def test_choose_open_tune_remember_and_delete(start_app, open_tab, hub, tiny_tex
     tab.press("Delete someone/both, download")
     expect(own).not_to_contain_text("Downloaded and converted")
     assert (list((home / "models").iterdir()), app.workers()) == ([], [])
+
+
+def test_directmls_mode_is_shown_and_switched_and_a_small_card_leads_to_the_cpu(
+    directml,  # noqa: F811
+    dml_text,  # noqa: F811
+    start_app,
+    open_tab,
+):
+    tab = open_tab(start_app("--model", dml_text)).ready("DirectML, graph capture")
+    tab.go("Models")
+    expect(tab.page.locator("#own-models")).to_contain_text("Self-check")
+    tab.page.get_by_label("DirectML graph capture").uncheck()
+    tab.press("Reload with these settings")
+    tab.ready("DirectML, no graph capture")
+    tab.go("Config")
+    tab.press("Export")
+    expect(tab.page.locator(".pg-export")).to_contain_text("always uses graph capture")
+    tab.press("Close")
+    tab.go("Models")
+    directml.play(video_memory="1 MB", adapters=[{"Discrete": "1"}])
+    tab.press("Reload with these settings")
+    tab.press("Use the CPU")
+    tab.ready("textCPU")

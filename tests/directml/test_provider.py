@@ -148,7 +148,7 @@ def test_any_run_of_turns_and_branches_across_the_longrope_switch_gives_the_cpus
 
 def test_an_integrated_gpu_draws_on_the_systems_memory_and_a_card_on_its_own(directml, dml_text):
     directml.play(video_memory="1 MB", adapters=[{"Discrete": "1"}])
-    with pytest.raises(NotEnoughMemoryError, match=r"free on the GPU.* or use the CPU") as refusal:
+    with pytest.raises(NotEnoughMemoryError, match=r"available on the GPU.* or use the CPU") as refusal:
         Model(dml_text)
     assert refusal.value.on_gpu
     for memory in ("1 MB", "2048 MB"):
@@ -180,6 +180,17 @@ def test_without_a_gpu_the_cpus_build_is_taken(directml, two_builds, adapters):
         Model(two_builds, provider="dml")
 
 
+def test_a_conversion_by_release_1_stays_in_use_and_says_how_to_get_capture(directml, tmp_path):
+    source = tiny.write_checkpoint(tmp_path / "source")
+    new = Model(source, provider="dml").folder.path
+    old = tiny.uncapturable(new, new.with_name(new.name.replace("-v3", "-v2")))
+    shutil.rmtree(new)
+    directml.play()
+    model = Model(source, provider="dml")
+    assert (model.folder.path, model.plan.captures) == (old, False)
+    assert "it is converted again" in model.notes[0]
+
+
 def test_a_session_that_is_really_on_the_cpu_is_a_failure(directml, dml_text):
     directml.play(only_cpu=True)
     with pytest.raises(DeviceError, match="DirectML did not start"):
@@ -204,7 +215,7 @@ def test_the_adapter_and_a_foreign_library_are_reported(directml, dml_text, tmp_
     directml.play(library=str(library), adapters=LAPTOP)
     model = Model(dml_text)
     [warning], facts = model.notes, model.loaded.facts
-    assert warning.startswith("The model runs on Slow Card, but Windows rates Fast Card as faster. To use that, open")
+    assert warning.startswith("DirectML uses Slow Card, but Windows rates Fast Card as faster. To use that, open")
     assert facts["Adapter"].startswith("Slow Card (adapter 0). To use another")
     assert facts["DirectML.dll"].startswith(f"{library} (1.8.0). This is not the copy that onnxruntime ships")
     assert "0: Slow Card, 2048 MB; 1: Fast Card" in environment.runtime_facts()["DirectML"]

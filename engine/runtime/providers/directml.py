@@ -89,7 +89,7 @@ class DirectMl(Provider):
         if fastest == 0:
             return []
         ours, theirs = (adapters.get(number, {}).get("Description", f"adapter {number}") for number in (0, fastest))
-        return [f"The model runs on {ours}, but Windows rates {theirs} as faster. To use that, {_how_to_choose()}"]
+        return [f"DirectML uses {ours}, but Windows rates {theirs} as faster. To use that, {_how_to_choose()}"]
 
     def _metadata(self) -> dict[int, Mapping[str, str]]:
         found = (found.device for found in ort.get_ep_devices() if found.ep_name == self.runtime_name)
@@ -102,8 +102,8 @@ def _how_to_choose() -> str:
     # A virtual environment's python.exe only starts this one.
     python = getattr(sys, "_base_executable", sys.executable)
     return (
-        f"open Windows Settings > System > Display > Graphics, add {python}, set it to High performance, "
-        "and start the app again."
+        f'open Windows Settings > System > Display > Graphics, add "{python}" and set it to High performance. '
+        "Then start the app again."
     )
 
 
