@@ -7,10 +7,12 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
+from urllib.request import urlopen
 
 import psutil
 
@@ -41,6 +43,15 @@ def served(model: Path, checkout: Path = ROOT) -> Iterator[Served]:
                 yield Served(url, psutil.Process(process.pid), Path(home))
             finally:
                 process.terminate()
+
+
+def wait_for(url: str) -> None:
+    """Until it answers without an error."""
+    for _ in range(1200):
+        with suppress(OSError), urlopen(url):
+            return
+        time.sleep(0.1)
+    raise TimeoutError(url)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ import psutil
 
 from benchmarks.common import PASSAGE, converted, new_tab, our_worker
 from benchmarks.table import Row, spread, verdict
+from engine import GeneratorParams
 from engine.core.recording import PromptInfo
 from engine.core.reply import Reply
 from engine.core.spelling import byte_size
@@ -69,7 +70,7 @@ def _predictions(backend: Backend) -> Iterator[Row]:
 
 def _kept_logits() -> Row:
     kept, prompt = KeptLogits(), PromptInfo(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
-    trail, before = Trail(prompt), psutil.Process().memory_info().rss
+    trail, before = Trail(prompt, GeneratorParams()), psutil.Process().memory_info().rss
     for position in range(3000):
         kept.put(trail, tuple(range(position)), np.ones(prompt.vocab_size, np.float32))
     grown = psutil.Process().memory_info().rss - before

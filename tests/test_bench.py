@@ -15,6 +15,7 @@ from engine.tuning.stability import slider_steps
 from playground.chat.files import replay_file
 from playground.tune.whatif import RANGED_OPTIONS
 from playground.wording import odds
+from tests.support import tiny
 from tests.support.real import SMOL_135M
 from tests.support.running import cli, wait_until
 from tests.support.scripted import scripted_model
@@ -49,6 +50,18 @@ def run(visit, text="Hello", **options):
     return visit.settled()
 
 
+def assert_came_true(prediction, old, new):
+    at = prediction.position
+    assert new[:at] == old[:at]
+    assert {
+        "same": new == old,
+        "other": new[at : at + 1] == (prediction.token_id,) != old[at : at + 1],
+        "ends": len(new) == at < len(old),
+        "goes on": len(new) > at == len(old),
+        "unknown": True,
+    }[prediction.outcome]
+
+
 def test_the_predicted_first_change_is_that_of_a_real_regeneration(visit_with, converted):
     visit, chance, outcomes = visit_with(converted(SMOL_135M, "int8")), random.Random(0), []
     prompt, start = "Write a story about a lighthouse.", {"random_seed": 0, "max_new_tokens": 12}
@@ -61,16 +74,40 @@ def test_the_predicted_first_change_is_that_of_a_real_regeneration(visit_with, c
             visit.settings.set(name, chance.choice(CHANGES[name]))
         prediction, old = visit.bench.prediction(turn), turn.reply.tokens
         turn = run(visit, prompt)
-        new, at = turn.reply.tokens, prediction.position
-        assert new[:at] == old[:at]
-        assert {
-            "same": new == old,
-            "other": new[at : at + 1] == (prediction.token_id,) != old[at : at + 1],
-            "ends": len(new) == at < len(old),
-            "goes on": len(new) > at == len(old),
-        }[prediction.outcome]
+        assert_came_true(prediction, old, turn.reply.tokens)
         outcomes.append(prediction.outcome)
     assert set(outcomes) == {"same", "other", "ends", "goes on"}
+
+
+def test_with_speculation_the_predicted_first_change_is_the_real_one_or_is_said_to_be_unknown(visit_with, tmp_path):
+    """On a tiny int8 model with few letters to choose from, where near-ties abound."""
+    visit = visit_with(tiny.tiny_model(tmp_path / "int8", "int8", eos_token_id=tiny.END))
+    chance, outcomes = random.Random(0), []
+    changes = {name: CHANGES[name] for name in ("temperature", "top_k", "top_p", "min_p", "random_seed")}
+    changes |= {"speculate": [True, True, False], "max_new_tokens": [30, 40], "regex": ["", "[a-c]{20}!+", "[a-z]+"]}
+    turn = run(visit, "abcabc", speculate=True, random_seed=0, max_new_tokens=40, logit_bias="a = 12\nb = 12\nc = 11")
+    for _ in range(150):
+        name = chance.choice(sorted(changes))
+        visit.settings.set(name, chance.choice(changes[name]))
+        prediction, old = visit.bench.prediction(turn), turn.reply.tokens
+        visit.bench.regenerate(turn)
+        regenerated, turn = visit.settled().reply.tokens, run(visit, "abcabc")
+        assert regenerated == turn.reply.tokens
+        assert_came_true(prediction, old, turn.reply.tokens)
+        assert prediction.outcome != "unknown" or name in ("speculate", "regex")
+        outcomes.append(prediction.outcome)
+    assert set(outcomes) == {"same", "other", "ends", "goes on", "unknown"}
+
+
+def test_the_bench_marks_what_was_guessed_and_tells_what_would_have_been(visit_with, tiny_text, backend):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    run(visit, "a" * 30, do_sample=False, logit_bias="a = 50", max_new_tokens=40)
+    backend.host.model.supervisor.worker.kill()
+    words = re.search(r"would have (guessed (\d+) of 40 tokens: \d+ steps in place of 39)", visit.text("bench-reply"))
+    assert "guessed" not in visit.html("strip")
+    run(visit, "a" * 30, speculate=True)
+    assert f"speculate {words[1]}" in visit.text("bench-reply")
+    assert visit.html("strip").count("guessed") == int(words[2]) > 25
 
 
 def test_predicting_needs_no_model_and_regenerating_arrives_at_that_token(visit_with, tiny_text, backend):

@@ -79,6 +79,23 @@ def test_the_exported_python_runs_in_genai_and_gives_our_tokens(converted):
     assert (ours.finish_reason, results[4]["printed"].rstrip(",\n")) == ("eos", ours.text)
 
 
+def test_speculate_becomes_genais_n_gram_mode_where_the_build_allows_it(phi_builds, tiny_text, tmp_path):
+    folder, ids = shutil.copytree(phi_builds / "cpu", tmp_path / "built"), [5, 6, 7, 8] * 3
+    # A reward for repeats makes a random model loop, so that there is something to guess.
+    options = {"speculate": True, "max_new_tokens": 60, "repetition_penalty": 0.05}
+    program = exported("python", folder, "precise", **options).text
+    (folder / "genai_config.json").write_text(exported("genai-config", folder, "precise", len(ids), **options).text)
+    program += "print(params.get_speculative_options()['ngram_size'])"
+    (theirs, guessed), run = oracle(
+        "with_genai", ("guessing", {"folder": folder, "ids": ids}), ("run_program", {"text": program, "question": "Hi"})
+    )
+    assert (tuple(theirs), guessed > 0) == (reply(Model(folder), ids, **options).token_ids, True)
+    assert run["printed"].endswith("\n4.0\n")
+    refused = exported("genai-config", tiny_text, "precise", **options)
+    assert "speculative" not in refused.text
+    assert "speculate is left out: onnxruntime-genai needs a build with logits for every token" in refused.notes[-1]
+
+
 def test_only_search_changes_and_what_is_left_out_is_listed(own_copy):
     before = (own_copy / "genai_config.json").read_text()
     result = exported("genai-config", own_copy, "no-loops", 100, stop="x", system_prompt="Hi", xtc_threshold=0.3)

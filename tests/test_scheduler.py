@@ -24,7 +24,7 @@ from engine.generation.sequence import TokenSequence
 from engine.runtime.cache import SharedCache
 from run import ROOT
 from tests.support import phi, tiny
-from tests.support.running import load, reply, runner_of
+from tests.support.running import load, read_in_turn, reply, runner_of, watch_steps
 from tests.support.scenes import disc
 from tests.support.scripted import scripted_model
 
@@ -38,28 +38,8 @@ def tokens(job):
     return [reply.token_ids for reply in job.result()]
 
 
-def read_in_turn(jobs):
-    """As their own threads would."""
-    while waiting := [job for job in jobs if not job.is_read]:
-        waiting[0].wait()
-        for job in waiting:
-            list(job.poll())
-    return jobs
-
-
 def together(model, requests):
     return [tokens(job) for job in read_in_turn([model.submit(request) for request in requests])]
-
-
-def watch_steps(model, monkeypatch):
-    """The rows and new tokens of each step of the decoder from now on."""
-    steps, runner = [], runner_of(model)
-    step = runner._step
-    assert model._executor.scheduler._stepper._mixes_rows
-    monkeypatch.setattr(
-        runner, "_step", lambda slots, ids, *more, **named: steps.append(ids.shape) or step(slots, ids, *more, **named)
-    )
-    return steps
 
 
 @pytest.fixture(scope="module")
@@ -219,6 +199,8 @@ def random_request(chance, owners="abc"):
             {"num_samples": 20},
             {"do_sample": False, "num_beams": 3},
             {"stop": ["a", "b"]},
+            {"speculate": True, "logit_bias": {"x": 12, "y": 12}},
+            {"speculate": True, "logit_bias": {"x": 12, "y": 12}, "num_samples": 3},
         ]
     )
     length = chance.choice([1, 5, 40, 150])

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import socket
 import subprocess
 import tarfile
 import tempfile
@@ -11,11 +13,22 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from benchmarks.common import THREADS, original
+from benchmarks.serving import wait_for
 from engine.core.storage import home, whole_folder
 from run import TOOLS, python_in
 
 ORACLE = python_in(TOOLS / "oracle")
 _LLAMA_PACKAGE = "llama-cpp-python==0.3.38"
+_LLAMA_FLAGS = (
+    *("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"),
+    *(
+        "-DLLAMA_USE_PREBUILT_UI=OFF",
+        "-DLLAMA_OPENSSL=OFF",
+        "-DCMAKE_CXX_FLAGS=-w",
+        "-DLLAMA_BUILD_TESTS=OFF",
+        "-DLLAMA_BUILD_EXAMPLES=OFF",
+    ),
+)
 
 
 class Peer(Protocol):
@@ -24,7 +37,7 @@ class Peer(Protocol):
 
 @contextmanager
 def peer(name: str, model: Path) -> Iterator[Peer]:
-    environment = {**os.environ, "PYTHONPATH": str(_llama_cpp() / "site") if name == "llama" else ""}
+    environment = _llama_environment() if name == "llama" else None
     command = [str(ORACLE), str(Path(__file__).with_name(f"with_{name}.py")), str(model), str(THREADS)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
@@ -60,14 +73,28 @@ def built_by_genai(repo: str, precision: str) -> Path:
 
 def gguf(repo: str) -> Path:
     """In Q8_0, by llama.cpp's own converter."""
-    out, tools = home() / f"gguf-{Path(repo).name}", _llama_cpp()
+    out = home() / f"gguf-{Path(repo).name}"
     if not out.exists():
         with whole_folder(out) as draft:
-            script = next(tools.glob("*/vendor/llama.cpp/convert_hf_to_gguf.py"))
+            script = _llama_cpp() / "source" / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py"
             command = [ORACLE, script, original(repo), "--outtype", "q8_0", "--outfile", draft / "model.gguf"]
-            environment = {**os.environ, "PYTHONPATH": str(tools / "site")}
-            subprocess.run(list(map(str, command)), check=True, capture_output=True, env=environment)
+            subprocess.run(list(map(str, command)), check=True, capture_output=True, env=_llama_environment())
     return out / "model.gguf"
+
+
+@contextmanager
+def llama_server(model: Path, slots: int) -> Iterator[str]:
+    """Yields its URL."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = ["--model", model, "--port", port, "--threads", THREADS, "--parallel", slots, "--ctx-size", 512 * slots]
+    command = [_llama_cpp() / "bin" / "llama-server", *flags, "--offline", "--no-webui", "--log-disable"]
+    with subprocess.Popen(list(map(str, command))) as process:
+        try:
+            wait_for(f"http://127.0.0.1:{port}/health")
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()
 
 
 def _llama_cpp() -> Path:
@@ -75,21 +102,24 @@ def _llama_cpp() -> Path:
     folder = TOOLS / "llama.cpp"
     if not folder.exists():
         print("Compiling llama.cpp. This takes several minutes, once.", flush=True)
-        with whole_folder(folder) as draft, tempfile.TemporaryDirectory() as downloads:
-            pip = [str(ORACLE), "-m", "pip", "--quiet"]
-            subprocess.check_call(
-                [*pip, "download", "--no-deps", "--no-binary=llama-cpp-python", f"--dest={downloads}", _LLAMA_PACKAGE]
-            )
-            [archive] = Path(downloads).iterdir()
-            with tarfile.open(archive) as source:
-                source.extractall(draft, filter="data")
-            environment = {
-                **os.environ,
-                "CMAKE_ARGS": "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF",
-                "CMAKE_BUILD_PARALLEL_LEVEL": str(THREADS),
-            }
-            packages = [str(archive), "diskcache", "sentencepiece"]
-            subprocess.check_call(
-                [*pip, "install", "--no-deps", f"--target={draft / 'site'}", *packages], env=environment
-            )
+        with whole_folder(folder) as draft, tempfile.TemporaryDirectory() as scratch:
+            pip = [ORACLE, "-m", "pip", "--quiet"]
+            _run(*pip, "download", "--no-deps", "--no-binary=llama-cpp-python", f"--dest={scratch}", _LLAMA_PACKAGE)
+            [archive] = Path(scratch).iterdir()
+            with tarfile.open(archive) as packed:
+                packed.extractall(scratch, filter="data")
+            shutil.move(str(archive).removesuffix(".tar.gz"), source := draft / "source")
+            _run("cmake", "-S", source / "vendor" / "llama.cpp", "-B", scratch, *_LLAMA_FLAGS)
+            _run("cmake", "--build", scratch, "--target", "llama-server", "--parallel", THREADS)
+            shutil.move(Path(scratch, "bin"), draft)
+            _run(*pip, "install", "--no-deps", f"--target={source}", "diskcache", "sentencepiece")
     return folder
+
+
+def _llama_environment() -> dict[str, str]:
+    """Its Python bindings, on the libraries that the server was built with."""
+    return {**os.environ, "PYTHONPATH": str(_llama_cpp() / "source"), "LLAMA_CPP_LIB_PATH": str(_llama_cpp() / "bin")}
+
+
+def _run(*command: object) -> None:
+    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)

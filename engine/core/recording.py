@@ -13,7 +13,7 @@ from engine.core.tokens import Ids, Logits
 
 @dataclass(frozen=True, eq=False)
 class PromptInfo:
-    """All that is needed, beside logits, to make a reply's choices again. Equal `key`s give equal logits."""
+    """All that is needed, beside logits, to make a reply's choices again."""
 
     key: int
     ids: Ids
@@ -23,6 +23,15 @@ class PromptInfo:
     context_length: int
     tokenizer_file: Path
     reply_format: ReplyFormat = PLAIN
+    can_speculate: bool = False
+
+    def speculates(self, params: GeneratorParams) -> bool:
+        return self.can_speculate and params.speculate and params.num_beams == 1
+
+    def logits_key(self, params: GeneratorParams) -> int:
+        """Equal keys give equal logits after equal tokens. What is guessed decides the kind of each step."""
+        grammar = params.json_schema, params.regex, params.tools, params.tool_choice, params.parallel_tool_calls
+        return hash((self.key, self.end_ids, self.reply_format, grammar)) if self.speculates(params) else self.key
 
     def limit(self, params: GeneratorParams) -> int:
         return length_limit(params, self.context_length)

@@ -81,6 +81,10 @@ class Reply:
         return self.finished is not None and self.finished.finish_reason in ("eos", "stop")
 
     @property
+    def speculated(self) -> bool:
+        return bool(self.prompt and self.params and self.prompt.speculates(self.params))
+
+    @property
     def can_continue(self) -> bool:
         return bool(self.text) and not self.running and not self.ended_itself
 

@@ -30,6 +30,8 @@ class Intake:
         start, given = self._start(request, params)
         prompt = self.prompts.build(request, params, given)
         notes = [*notes_on(params), *prompt.notes, *self._limits(request, prompt, len(rows) * params.num_beams)]
+        if (why := self.loaded.abilities.why_no_speculation) and any(own.speculate for own, _ in rows):
+            notes.append(f"speculate has no effect: {why}.")
         if request.check_memory:
             self._budget.check(request, prompt, params, given)
         order = Order(request, prompt, self._describe(prompt), rows, start, given)
@@ -98,4 +100,5 @@ class Intake:
             abilities.context_length,
             plan.folder.tokenizer_file,
             prompt.reply_format,
+            can_speculate=not abilities.why_no_speculation,
         )

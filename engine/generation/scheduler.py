@@ -84,7 +84,7 @@ class Scheduler:
             self.runner.interrupt.set(bool(self._in_step) and self._in_step <= self._cancelled)
 
     def tick(self, resting: Collection[str] = ()) -> Iterator[Batch]:
-        """At most one chunk of a prompt, and one token for everyone else. The `resting` jobs are left out.
+        """At most one chunk of a prompt, and one step for everyone else. The `resting` jobs are left out.
 
         Yields events by job before anything that takes long, and at the end. Whatever of those batches arrives is a
         state that the jobs can be resumed from. Raises only what a new process is needed for.
@@ -240,7 +240,7 @@ class Scheduler:
         self._advance()
 
     def _advance(self) -> None:
-        """Hands each task its logits, once it has them all."""
+        """Hands each task its logits, once it has them all, and those after each guess that it then draws."""
         for task in [task for task in self._seated if task.fills]:
             job, first = task.job, task.fills[0]
             logits = [fill.logits for fill in task.fills if fill.logits is not None]
@@ -251,7 +251,13 @@ class Scheduler:
             with self._failing(job):
                 task.fills = []
                 self._send(job, task.strategy.advance(logits, job.stats))
-                task.length = task.strategy.length = task.strategy.length + 1
+                task.strategy.length += 1
+                for guessed, after in first.ahead:
+                    if not task.strategy.has_drawn(guessed):
+                        break
+                    self._send(job, task.strategy.advance([after], job.stats))
+                    task.strategy.length += 1
+                task.length = task.strategy.length
                 if task.strategy.is_done:
                     self._leave(job, [task])
                     if not job.tasks:

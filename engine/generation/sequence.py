@@ -42,6 +42,11 @@ class TokenSequence:
         self.draw_times.append(time.perf_counter())
         return token_id
 
+    def guess(self, reply: Sequence[int]) -> tuple[int, ...]:
+        """The last token that the reply has room for needs no logits after it, and so no guess."""
+        last = min(self._last_length, self._prompt.limit(self.params) - len(self._prompt.ids))
+        return self.sampler.guesser.guess(reply, last - len(reply) - 1)
+
     def take(self, token_ids: Sequence[int]) -> str:
         """Returns the text that these tokens add. An end token adds nothing, not even itself."""
         before = len(self.text)

@@ -1,14 +1,14 @@
 """Which tokens each slot of the cache stands for, and what a new sequence can reuse. It holds no tensors.
 
 Steps of several tokens give the same numbers however the text is cut, and so do single steps, but the two kinds
-differ. So that a request always gives the same tokens, a prompt is read only in chunks and a reply only in single
-steps, and a cache entry is reused only where it would be made the same way again. DirectML's quick turns are the
-one exception.
+differ. So that a request always gives the same tokens, a prompt is read only in chunks and a reply in single steps,
+but for the tokens that speculation marks. A cache entry is reused only where it would be made the same way again.
+DirectML's quick turns are the one exception.
 """
 
 import itertools
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -17,6 +17,8 @@ from engine.core.tokens import Ids
 from engine.runtime.plan import MAX_SNAPSHOTS, Abilities
 
 MAX_IDLE_SLOTS = 8
+# Added to the key of a reply's token that is run in a step of several.
+VERIFIED = 1 << 32
 # Reading a token again costs about as much as copying this many.
 _COPIES_PER_READ = 32
 # A prompt's last tokens are those that a retry runs again, and that a template may write otherwise in the next turn.
@@ -36,13 +38,15 @@ class Store(Protocol):
 class Goal:
     """What a slot is to hold: a key for each token, the first `chunked` made by chunks, under one rotary table.
 
-    Logits are wanted from the token at `most_reused` on, so those are run whatever the cache holds.
+    Logits are wanted from the token at `most_reused` on, so those are run whatever the cache holds. `guess` is run
+    with the last of them.
     """
 
     keys: Ids
     chunked: int
     long_table: bool
     most_reused: int
+    guess: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "Goal":
@@ -55,8 +59,16 @@ class Goal:
             chunked = max(chunked, switch.length + 1)
         return cls(keys, chunked if chunked > 1 else 0, is_long, len(keys) - 1)
 
-    def identity(self) -> tuple[bytes, int]:
-        return self.keys.tobytes(), self.chunked
+    def guessing(self, verified: Sequence[bool], guess: tuple[int, ...], abilities: Abilities) -> "Goal":
+        """`verified` is for its last tokens. A step of several must fit under the rotary table and in the context."""
+        switch, keys = abilities.rope_switch, self.keys.copy()
+        edge = (switch.length if switch and not self.long_table else abilities.context_length) - 1
+        marked = len(keys) - len(verified) + np.flatnonzero(verified)
+        keys[marked[(self.chunked <= marked) & (marked < edge)]] += VERIFIED
+        return replace(self, keys=keys, guess=guess[: edge - len(keys)] if keys[-1] >= VERIFIED else ())
+
+    def identity(self) -> tuple[bytes, int, tuple[int, ...]]:
+        return self.keys.tobytes(), self.chunked, self.guess
 
     def next_end(self, start: int, size: int, first_end: int = 0) -> int:
         """Where the step from `start` ends. No chunk is one token long."""

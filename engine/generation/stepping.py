@@ -1,11 +1,11 @@
-"""Brings slots to their goals: a chunk or a picture's crop for one of them, or a single step for many."""
+"""Brings slots to their goals: a chunk, a picture's crop or a guess for one of them, or a single step for many."""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,10 +17,11 @@ from engine.core.recording import AnyEvent
 from engine.core.tokens import Ids, Logits
 from engine.generation.features import FeatureCache, Features
 from engine.generation.order import Order
-from engine.generation.slots import Goal, Slot, Slots
+from engine.generation.slots import VERIFIED, Goal, Slot, Slots
 from engine.generation.strategies import Scoring
 from engine.runtime.plan import CHUNK_SIZE
 from engine.runtime.probes import mixes_rows
+from engine.sampling.guesser import LONGEST_GUESS
 
 if TYPE_CHECKING:
     from engine.runtime.runner import Runner
@@ -35,7 +36,8 @@ _QUIET_STEPS = 32
 class Fill:
     """One slot on its way to a goal, for all the sequences that have that goal. `logits` are there at the end.
 
-    Of the slot's tokens, `reused` were not run for it. `scoring` wants the logits of every step.
+    Of the slot's tokens, `reused` were not run for it. `scoring` wants the logits of every step. `ahead` has each
+    guessed token with the logits after it.
     """
 
     goal: Goal
@@ -44,6 +46,7 @@ class Fill:
     slot: Slot | None = None
     reused: int = 0
     logits: Logits | None = None
+    ahead: list[tuple[int, Logits]] = field(default_factory=list)
     pictures: list[Features] = field(default_factory=list)
     last_turn: int = -1
 
@@ -55,6 +58,11 @@ class Fill:
     @property
     def is_decoding(self) -> bool:
         return self.slot is not None and self.slot.length >= self.reply_from
+
+    @property
+    def is_verifying(self) -> bool:
+        """Whether its next step is one of several tokens, which no batch can take."""
+        return self.slot is not None and bool(self.goal.keys[self.slot.length] >= VERIFIED)
 
 
 class Stepper:
@@ -122,21 +130,26 @@ class Stepper:
     def batches(self, fills: Sequence[Fill]) -> list[list[Fill]]:
         """Those that can share a step. The rotary table is one for a whole step."""
         by_table: dict[bool, dict[object, list[Fill]]] = defaultdict(lambda: defaultdict(list))
-        for fill in fills:
+        alone = [[fill] for fill in fills if fill.is_verifying]
+        for fill in (fill for fill in fills if not fill.is_verifying):
             assert fill.slot
             by_table[fill.goal.long_table][fill.order.id, fill.slot.length].append(fill)
         groups = [list(alike.values()) for alike in by_table.values()]
         if any(group[1:] for group in groups) and self._mixes_rows:
-            return [list(itertools.chain(*group)) for group in groups]
-        return list(itertools.chain(*groups))
+            return [list(itertools.chain(*group)) for group in groups] + alone
+        return list(itertools.chain(*groups, alone))
 
     def catching_up(self, fill: Fill) -> Progress | None:
         """Now and then, for one that is far from its goal."""
         assert fill.slot
         is_far = len(fill.goal.keys) - fill.slot.length >= _QUIET_STEPS
-        return _reading(fill) if is_far and (fill.slot.length - fill.reply_from) % _QUIET_STEPS == 0 else None
+        is_due = fill.is_verifying or (fill.slot.length - fill.reply_from) % _QUIET_STEPS == 0
+        return _reading(fill) if is_far and is_due else None
 
     def decode(self, batch: Sequence[Fill], is_prefill_over: bool) -> None:
+        if batch[0].is_verifying:
+            self._verify(batch[0])
+            return
         by_slot = {fill.slot: fill for fill in batch if fill.slot}
         tokens = {slot: int(fill.goal.keys[slot.length]) for slot, fill in by_slot.items()}
         moved = {slot: fill.order.prompt.position_shifts for slot, fill in by_slot.items()}
@@ -145,6 +158,22 @@ class Stepper:
         self._holds_scratch &= not is_prefill_over
         for slot, fill in by_slot.items():
             self._note(fill, slot.length + 1, logits[slot])
+
+    def _verify(self, fill: Fill) -> None:
+        """Runs the marked tokens that come next, and the guess if they reach it. The slot keeps a wrong guess too."""
+        goal, slot = fill.goal, fill.slot
+        assert slot
+        start, keys = slot.length, np.concatenate([goal.keys, np.array(goal.guess, np.int64) + VERIFIED])
+        marked = itertools.takewhile(lambda key: key >= VERIFIED, keys[start : start + LONGEST_GUESS + 1].tolist())
+        ids = [key - VERIFIED for key in marked]
+        # A token that stands alone is run twice over, to get the numbers of a step of several.
+        padded, end = np.resize(ids, max(2, len(ids))), start + len(ids)
+        logits = self._runner.verify(slot, padded, fill.order.prompt.shifts(start, start + len(padded)))
+        self._runner.cache.cut(slot, end)
+        self.slots.extend(slot, replace(goal, keys=keys), end)
+        if end >= len(goal.keys):
+            fill.logits, *after = logits[len(goal.keys) - start - 1 : len(ids)]
+            fill.slot, fill.ahead = None, list(zip(goal.guess, after, strict=False))
 
     @cached_property
     def _mixes_rows(self) -> bool:

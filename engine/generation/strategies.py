@@ -53,6 +53,10 @@ class Strategy(ABC):
     def cancel(self, stats: Stats) -> Events:
         yield from ()
 
+    def has_drawn(self, token_id: int) -> bool:
+        """Whether its next goal is its last one with that token, so that the logits after a guess are its own."""
+        return False
+
     def _after(self, reply: Sequence[int], skimmed: int = 0) -> Goal:
         prompt = self.order.prompt.keys
         return Goal.of(np.concatenate([prompt, np.array(reply, np.int64)]), len(prompt) + skimmed, self._abilities)
@@ -88,7 +92,14 @@ class Sampling(Strategy):
         yield from self._finish(sequence.reason_to_end(), stats)
 
     def goals(self) -> list[Goal]:
-        return [self._after(self._sequence.token_ids, self._skimmed)]
+        sequence, reply = self._sequence, self._sequence.token_ids
+        goal = self._after(reply, self._skimmed)
+        if self.order.info.speculates(sequence.params):
+            goal = goal.guessing(sequence.sampler.guesser.verified(reply), sequence.guess(reply), self._abilities)
+        return [goal]
+
+    def has_drawn(self, token_id: int) -> bool:
+        return not self.is_done and self._sequence.token_ids[-1] == token_id
 
     def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
         sequence = self._sequence
@@ -179,14 +190,17 @@ class Prefilling(Strategy):
 
 
 class Rescoring(Strategy):
-    """Goes through a reply as it was drawn: in single steps."""
+    """Goes through a reply as it was drawn: each token in the same kind of step."""
 
-    def __init__(self, order: Order, abilities: Abilities, recording: Recording) -> None:
+    def __init__(self, order: Order, abilities: Abilities, tokenizer: Tokenizer, recording: Recording) -> None:
         super().__init__(order, abilities)
         self._recording, self.length = recording, min(order.scored, len(order.start))
+        speculates = order.info.speculates(order.rows[0][0])
+        self._verified = order.sequence(0, tokenizer).sampler.guesser.verified(order.start) if speculates else []
 
     def goals(self) -> list[Goal]:
-        return [self._after(self.order.start[: self.length])]
+        goal = self._after(self.order.start[: self.length])
+        return [goal.guessing(self._verified[: self.length], (), self._abilities)]
 
     def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
         [row], reply = logits, self.order.start
@@ -232,7 +246,7 @@ def strategies_for(order: Order, abilities: Abilities, tokenizer: Tokenizer) -> 
         case Score():
             return [Scoring(order, abilities, request.recording)]
         case Rescore():
-            return [Rescoring(order, abilities, request.recording)]
+            return [Rescoring(order, abilities, tokenizer, request.recording)]
     return [Prefilling(order, abilities)]
 
 

@@ -78,5 +78,16 @@ class Abilities:
     # A snapshot takes as much memory as this many tokens.
     snapshot_tokens: int = 0
 
+    @property
+    def why_no_speculation(self) -> str:
+        """Empty where a guess can be checked in one step, and taken back."""
+        obstacles = {
+            "DirectML cannot run several tokens at once in mid-reply": self.fixed_tokens,
+            "this build cannot run several tokens at once in mid-reply": not self.takes_chunks,
+            "this model's recurrent state cannot take a wrong guess back": not self.can_cut,
+            "this build gives logits for the last token only, so it cannot check a guess": not self.gives_all_logits,
+        }
+        return next((obstacle for obstacle, applies in obstacles.items() if applies), "")
+
     def capacity_for(self, length: int) -> int:
         return max(self.fixed_tokens, -(-length // self.growth_step) * self.growth_step)

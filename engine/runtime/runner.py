@@ -132,6 +132,12 @@ class Runner:
         self.pace.note(1, time.perf_counter() - began)
         return dict(zip(slots, logits[:, 0], strict=True))
 
+    def verify(self, slot: SlotKey, ids: Ids, shifts: Ids | None) -> Logits:
+        """Adds several tokens of a reply to one slot, and returns the logits after each."""
+        self.cache.arrange([slot], self.cache.length(slot) + len(ids))
+        logits = self._step([slot], ids[None], 0, None, shifts, len(ids), shrink=False, doing="checking a guess")
+        return logits.reshape(len(ids), -1)
+
     def encode_image(self, by_role: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
         """[tokens, width] embeddings."""
         assert self._vision
@@ -157,6 +163,7 @@ class Runner:
         shifts: Ids | None,
         wanted: int,
         shrink: bool,
+        doing: str = "",
     ) -> Logits:
         """Returns the logits of the last `wanted` tokens. With none wanted, they stay on the device."""
         cache, new = self.cache, ids.shape[1]
@@ -173,7 +180,7 @@ class Runner:
         if self._has_three_axes:
             moved = 0 if shifts is None else shifts.reshape(-1, *ids.shape)
             by_role["position_ids"] = np.broadcast_to(np.add(by_role["position_ids"], moved), (3, *ids.shape))
-        doing = "reading the prompt" if new > 1 else "writing the reply"
+        doing = doing or ("reading the prompt" if new > 1 else "writing the reply")
         with diagnosed(self.provider.is_gpu, doing):
             binding = self._binding if cache.reuses_binding else self._decoder.new_binding()
             if self._captured and new == 1:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from engine.core.params import GeneratorParams, thought_budget
 from engine.core.recording import PromptInfo
 from engine.sampling.draw import coin
 from engine.sampling.grammar import Constraint
+from engine.sampling.guesser import Guesser
 from engine.sampling.history import History
 from engine.sampling.reply_grammar import reply_grammar
 from engine.sampling.thought_limit import ThoughtLimit
@@ -31,6 +32,10 @@ class Sampler:
             self._constraint = Constraint(option, grammar, vocabulary())
         has_limit = budget is not None and reply_format.thought
         self._thought_limit = ThoughtLimit(budget or 0, reply_format, tokenizer) if has_limit else None
+
+    @cached_property
+    def guesser(self) -> Guesser:
+        return Guesser(self._prompt, self._constraint)
 
     def history(self, reply: Sequence[int]) -> History:
         ids = np.concatenate([self._prompt.ids, np.array(reply, np.int64)])

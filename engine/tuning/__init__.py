@@ -42,6 +42,7 @@ from engine.tuning.experiment.sweep_file import (
 )
 from engine.tuning.experiment.tables import as_csv, as_json_lines
 from engine.tuning.exports import FORMATS, PROMPT_ALLOWANCE, Export, export
+from engine.tuning.guesses import Guesses, guesses_in
 from engine.tuning.kept import KeptLogits, Trail
 from engine.tuning.repeats import loops, repeated
 from engine.tuning.replay import Replay, params_from_json, read_replay, replay_text, scores_from_json, scores_to_json
@@ -79,6 +80,7 @@ __all__ = [
     "Experiment",
     "Export",
     "FidelityReport",
+    "Guesses",
     "HeldOut",
     "KeptLogits",
     "Lead",
@@ -120,6 +122,7 @@ __all__ = [
     "export",
     "fidelity_experiment",
     "fidelity_report",
+    "guesses_in",
     "held_out",
     "is_good",
     "listed_cases",

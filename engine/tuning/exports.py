@@ -64,8 +64,9 @@ def export(
     if shipment.changes_provider:
         providers: list[object] = [] if provider == "cpu" else [{provider: {}}]
         after = _with_entry(after, ("model", "decoder", "session_options"), "provider_options", providers)
-    if shipment.end_ids:
-        after = _with_entry(after, ("model",), "eos_token_id", list(shipment.end_ids))
+    for block, entries in shipment.overlay.items():
+        for name, value in entries.items():
+            after = _with_entry(after, (block,), name, value)
     reason = (
         f"{prompt_tokens:,} for the prompt plus max_new_tokens"
         if length < shipment.length_limit

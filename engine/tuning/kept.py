@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache, reduce
 from itertools import accumulate
 
+from engine.core.params import GeneratorParams
 from engine.core.recording import PromptInfo
 from engine.core.tokens import Logits
 from engine.text.tokenizer import Tokenizer
@@ -16,8 +17,8 @@ MAX_KEPT_BYTES = 512_000_000
 class Trail:
     """The keys along one growing reply, so that each token is hashed once."""
 
-    def __init__(self, prompt: PromptInfo) -> None:
-        self._first = self._key = prompt.key
+    def __init__(self, prompt: PromptInfo, params: GeneratorParams) -> None:
+        self._first = self._key = prompt.logits_key(params)
         self._before: Sequence[int] = ()
 
     def key_after(self, before: Sequence[int]) -> int:
@@ -50,9 +51,9 @@ class KeptLogits:
             while self.size > self.cap:
                 self.size -= self._oldest_first.popitem(last=False)[1].nbytes
 
-    def along(self, prompt: PromptInfo, token_ids: Sequence[int]) -> list[Logits | None]:
+    def along(self, prompt: PromptInfo, params: GeneratorParams, token_ids: Sequence[int]) -> list[Logits | None]:
         """Before each token, and after the last."""
-        keys = list(accumulate(token_ids, _next_key, initial=prompt.key))
+        keys = list(accumulate(token_ids, _next_key, initial=prompt.logits_key(params)))
         with self._lock:
             for key in reversed(keys):
                 if key in self._oldest_first:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import regex
@@ -12,6 +13,7 @@ from engine.core.options.inertness import greedy_cause
 from engine.core.params import GeneratorParams, notes_on, refuse_conflicts
 from engine.core.recording import length_limit
 from engine.core.textfiles import read_json_object
+from engine.families.state import Decoder, find_state
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME
 from engine.text.prompt import PromptBuilder
@@ -21,9 +23,12 @@ CARRIED_BY_CODE = (
     *("max_new_tokens", "stop", "json_schema", "regex", "chat_template", "template_args"),
     *("system_prompt", "prompt_template", "examples", "reply_start", "raw", "thinking", "tools"),
 )
-# In its `model` block.
-_CARRIED_BY_BOTH = ("max_new_tokens", "end_tokens")
+# In its config, under other names.
+_CARRIED_BY_BOTH = ("max_new_tokens", "end_tokens", "speculate")
+# Its n-grams count the guessed token, so this is a match of three, as here.
+_N_GRAM_MODE = MappingProxyType({"ngram_size": 4, "max_draft_tokens": 8})
 _BRACKETED = r"\[[^\]]*]|\((?:[^()]|(?R))*\)"
+_ON_N_GRAMS = "speculate becomes its n-gram mode, which guesses by rules of its own. It was tested in version 0.18."
 _LARGEST_SEED = 2**31 - 1
 
 
@@ -57,6 +62,13 @@ class Shipment:
     changes_provider: bool
     # Empty where the model's config has the right ones.
     end_ids: tuple[int, ...]
+    speculates: bool
+
+    @property
+    def overlay(self) -> dict[str, dict[str, Any]]:
+        """What it changes in the config's blocks, but for `search` and the provider."""
+        model = {"model": {"eos_token_id": list(self.end_ids)}} if self.end_ids else {}
+        return model | ({"speculative": dict(_N_GRAM_MODE)} if self.speculates else {})
 
     @property
     def packages(self) -> Packages:
@@ -137,8 +149,28 @@ def ship(
     end_ids = prompts.format_for(params if as_code else params.replace(chat_template="")).ends(params.end_tokens)
     if end_ids := () if end_ids == folder.end_ids else end_ids:
         notes.append(f"eos_token_id is set to {list(end_ids)}, the tokens at which replies end here.")
+    if speculates := params.speculate and params.num_beams == 1:
+        obstacle = _why_no_n_grams(folder, provider)
+        speculates = not obstacle
+        notes.append(f"speculate is left out: {obstacle}." if obstacle else _ON_N_GRAMS)
     limit = length_limit(params, folder.context_length)
-    return Shipment(search, limit, tuple(notes), provider, changes_provider, end_ids)
+    return Shipment(search, limit, tuple(notes), provider, changes_provider, end_ids, speculates)
+
+
+def _why_no_n_grams(folder: ModelFolder, provider: str) -> str:
+    from engine.sources.graph import inspect_graph  # With onnx, which is slow to import.
+
+    graph = inspect_graph(folder.decoder.path)
+    state = find_state(Decoder(graph, folder.decoder.names, folder.kv_heads, folder.head_size))
+    obstacles = {
+        "onnxruntime-genai-directml 0.13.1 does not have it": provider == "dml",
+        "onnxruntime-genai guesses only for plain text models": folder.embedding,
+        "onnxruntime-genai cannot take a guess back from this model's state": state.recurrent or graph.drops_old_tokens,
+        "onnxruntime-genai needs a build with logits for every token, such as its own builder makes": (
+            graph.outputs[folder.decoder.name("logits")].shape[1] == 1
+        ),
+    }
+    return next((obstacle for obstacle, applies in obstacles.items() if applies), "")
 
 
 def _on_thoughts_and_calls(params: GeneratorParams, prompts: PromptBuilder) -> list[str]:

@@ -39,7 +39,7 @@ def python_program(shipment: Shipment, params: GeneratorParams, folder: ModelFol
     register = "og.register_execution_provider_library(webgpu.get_ep_name(), webgpu.get_library_path())\n" * is_plug_in
     provider = "config.clear_providers()\n" * shipment.changes_provider
     provider += f"config.append_provider({shipment.provider!r})\n" * _appends_provider(shipment)
-    provider += f"config.overlay({_overlay(shipment)!r})\n" * bool(shipment.end_ids)
+    provider += f"config.overlay({json.dumps(shipment.overlay)!r})\n" * bool(shipment.overlay)
     return f"""\
 # pip install {shipment.packages.pip}
 import sys
@@ -86,7 +86,7 @@ def csharp_program(shipment: Shipment, params: GeneratorParams, folder: ModelFol
     settings = "".join(f"options.{call}({json.dumps(list(pair))[1:-1]});\n" for call, pair in calls)
     provider = "config.ClearProviders();\n" * shipment.changes_provider
     provider += f"config.AppendProvider({json.dumps(shipment.provider)});\n" * _appends_provider(shipment)
-    provider += f"config.Overlay({json.dumps(_overlay(shipment))});\n" * bool(shipment.end_ids)
+    provider += f"config.Overlay({json.dumps(json.dumps(shipment.overlay))});\n" * bool(shipment.overlay)
     return f"""\
 // dotnet add package {shipment.packages.nuget}
 using System;
@@ -114,10 +114,6 @@ for (ulong row = 0; row < {params.num_return_sequences}; row++)
 def _appends_provider(shipment: Shipment) -> bool:
     """The CPU is what is left when none is named."""
     return shipment.changes_provider and shipment.provider != "cpu"
-
-
-def _overlay(shipment: Shipment) -> str:
-    return json.dumps({"model": {"eos_token_id": shipment.end_ids}})
 
 
 def _frame(params: GeneratorParams, prompts: PromptBuilder) -> list[str | int]:

@@ -54,7 +54,7 @@ class Replying(Task):
 def keeping_logits(job: Job, kept: KeptLogits, keep_from: int = 0) -> Iterator[AnyEvent]:
     """The job's events. Its logits are kept from the position `keep_from` on."""
     # A reply longer than the cap keeps its beginning, which is where a prediction starts.
-    trails, room = [Trail(job.order.info) for _ in job.replies], kept.room(job.order.info)
+    trails, room = [Trail(job.order.info, params) for params, _ in job.order.rows], kept.room(job.order.info)
     for event in job:
         if isinstance(event, TokenScore) and event.logits is not None and room and event.position >= keep_from:
             kept.put(trails[event.row], job.replies[event.row].token_ids[: event.position], event.logits)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from engine import InputError
-from engine.core import LoadOptions, Reply, Rescore
-from engine.tuning import Choice, Prediction, Tokenizer, score_token, single
+from engine.core import LoadOptions, Logits, Reply, Rescore
+from engine.tuning import Choice, Guesses, Prediction, Tokenizer, score_token, single
 from playground.chat.chatting import Chatting
 from playground.chat.replying import PAGE_RECORDING, Replying, typed_tokens
 from playground.chat.writing import Writing
@@ -45,6 +45,7 @@ class Bench(Part):
         self._picked: int | None = None
         self._rebuilding: Replying | None = None
         self._rebuilt_for: object = None
+        self._guesses: tuple[object, Guesses | None] = None, None
         self.rebuilt: Reply | None = None
 
     @property
@@ -104,7 +105,14 @@ class Bench(Part):
         reply = turn.reply
         if reply.running or not (reply.prompt and reply.started and (tokenizer := self.tokenizer(reply))):
             return None
-        return WhatIf(turn, reply.prompt, tokenizer, self.backend.kept.along(reply.prompt, reply.tokens), pause)
+        return WhatIf(turn, reply.prompt, tokenizer, self._kept_logits(reply), pause)
+
+    def guesses(self, turn: Turn) -> Guesses | None:
+        """Of a finished reply, worked out once."""
+        if self._guesses[0] != (state := (turn, self.state, turn.reply.prompt)):
+            what_if = self.what_if(turn)
+            self._guesses = state, what_if.guesses() if what_if else None
+        return self._guesses[1]
 
     def choice(self, turn: Turn) -> Choice | None:
         what_if = self.what_if(turn)
@@ -188,7 +196,7 @@ class Bench(Part):
         reply, tokens, position = turn.reply, turn.reply.tokens, self.position(turn.reply)
         room = kept.room(reply.prompt) if reply.prompt else len(tokens)
         first = 0 if position < room else position - room // 2
-        wanted = kept.along(reply.prompt, tokens)[first : min(first + room, len(tokens))] if reply.prompt else [None]
+        wanted = self._kept_logits(reply)[first : min(first + room, len(tokens))]
         attempt = (reply, len(tokens), first, self._picked)
         # A try that failed or was stopped is not made again and again.
         if not reply.params or all(row is not None for row in wanted) or self._rebuilt_for == attempt:
@@ -238,6 +246,11 @@ class Bench(Part):
         )
         self._stop_rebuilding()
         self.show(self._owner(turn).branch(turn, beginning), position)
+
+    def _kept_logits(self, reply: Reply) -> list[Logits | None]:
+        if not (reply.prompt and reply.params):
+            return [None] * (len(reply.tokens) + 1)
+        return self.backend.kept.along(reply.prompt, reply.params, reply.tokens)
 
     def _stop_rebuilding(self, *, wait: bool = True) -> None:
         if self._rebuilding:

@@ -39,7 +39,8 @@ def _reply(session: Session) -> str:
         )
         return str(parts.welcome("See what each slider does", words, "bench-example", EXAMPLES))
     path, shows_prompt = session[Chatting].conversation.path(), session[Looking].shows_prompt
-    return str(_html.reply(turn, path, "" if turn.reply.running else figures(turn.reply), legend(), shows_prompt))
+    shown_figures, guesses = "" if turn.reply.running else figures(turn.reply), session[Bench].guesses(turn)
+    return str(_html.reply(turn, path, shown_figures, legend(), guesses, shows_prompt))
 
 
 @feature.view("strip", "Config", is_live=True, key=lambda session: session[Bench].state)
@@ -51,7 +52,8 @@ def _strip(session: Session) -> list[str]:
         return [_html.plain(turn.reply.text)]
     if not looking.pieces or looking.pieces.tokenizer is not tokenizer:
         looking.pieces = Pieces(tokenizer)
-    return token_strip(turn.reply, looking.pieces)
+    guesses = bench.guesses(turn) if turn.reply.speculated else None
+    return token_strip(turn.reply, looking.pieces, guesses.guessed if guesses else ())
 
 
 def _prompt_state(session: Session) -> object:

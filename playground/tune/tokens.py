@@ -1,7 +1,7 @@
 """A reply or a prompt, token by token."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, groupby
@@ -47,7 +47,7 @@ class Pieces:
         return self.tokenizer.piece(token_id) if self.tokenizer.is_special(token_id) else text
 
 
-def token_strip(reply: Reply, pieces: Pieces) -> list[str]:
+def token_strip(reply: Reply, pieces: Pieces, guessed: Container[int]) -> list[str]:
     """Tinted by how likely the model found each."""
     token_ids, tokens, forced, spans = reply.token_ids, reply.tokens, set(reply.forced), []
     texts = pieces.of(token_ids) + ["⟨end⟩"] * (not reply.running and len(tokens) > len(token_ids))
@@ -57,7 +57,8 @@ def token_strip(reply: Reply, pieces: Pieces) -> list[str]:
         if score and score.token_id == tokens[position]:
             chance = math.exp(score.logprob)
             kinds, title = next(name for floor, name, _ in _LEVELS if chance > floor), percent(chance)
-        spans.append(_token(position, text, kinds + " again" * is_repeat + " forced" * (position in forced), title))
+        kinds += " again" * is_repeat + " forced" * (position in forced) + " guessed" * (position in guessed)
+        spans.append(_token(position, text, kinds, title))
     return spans
 
 

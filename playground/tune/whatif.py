@@ -1,11 +1,22 @@
 """What other settings would make of one finished reply, worked out from its kept logits with no call to the model."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from engine import GeneratorParams, InputError
-from engine.core import OPTIONS, Logits, PromptInfo, conflict_in, prompt_values, refuse_conflicts
-from engine.tuning import Choice, Prediction, StableRange, Tokenizer, TokenSequence, choice_at, predict, stable_range
+from engine.core import OPTIONS, Logits, PromptInfo, common_length, conflict_in, prompt_values, refuse_conflicts
+from engine.tuning import (
+    Choice,
+    Guesses,
+    Prediction,
+    StableRange,
+    Tokenizer,
+    TokenSequence,
+    choice_at,
+    guesses_in,
+    predict,
+    stable_range,
+)
 from playground.chat.replying import typed_tokens
 from playground.settings.settings import seed_for
 from playground.store.conversation import Turn
@@ -40,7 +51,16 @@ class WhatIf:
         if params.num_beams > 1 or self._alters_prompt(params):
             is_same = reply.params is not None and reply.params.replace(random_seed=params.random_seed) == params
             return Prediction("same", len(reply.tokens)) if is_same else Prediction("unknown", 0)
-        return predict(self._sequence(params), reply.tokens, self._paced_logits(), reply.forced)
+        return predict(self._sequence(params), reply.tokens, self._paced_logits(params), reply.forced)
+
+    def guesses(self) -> Guesses | None:
+        """Those that were made, or would be with speculate on."""
+        reply = self.turn.reply
+        if not reply.params or reply.params.num_beams > 1:
+            return None
+        starts = {reply.start_length, *(position + 1 for position in reply.forced)}
+        found = guesses_in(self._sequence(reply.params), reply.tokens, starts)
+        return replace(found, guessed=found.guessed - set(reply.forced))
 
     def stable_range(self, params: GeneratorParams, name: str) -> StableRange | None:
         """With the other options as they are. It lies around the present value, or else the one that made the reply."""
@@ -57,10 +77,20 @@ class WhatIf:
 
         return stable_range(OPTIONS[name], (params.values[name], made_with.values[name]), is_same)
 
-    def _paced_logits(self) -> Iterator[Logits | None]:
-        for logits in self.logits:
+    def _paced_logits(self, params: GeneratorParams) -> Iterator[Logits | None]:
+        """They hold until other guesses would put a token into another kind of step."""
+        made_with, known = self.turn.reply.params, len(self.logits)
+        if made_with and self.prompt.logits_key(params) != self.prompt.logits_key(made_with):
+            known = 1 + common_length(self._verified(made_with), self._verified(params))
+        for position, logits in enumerate(self.logits):
             self.pause()
-            yield logits
+            yield logits if position < known else None
+
+    def _verified(self, params: GeneratorParams) -> list[bool]:
+        tokens = self.turn.reply.tokens
+        if not self.prompt.speculates(params):
+            return [False] * len(tokens)
+        return self._sequence(params).sampler.guesser.verified(tokens)
 
     def _sequence(self, params: GeneratorParams) -> TokenSequence:
         reply = self.turn.reply

@@ -34,6 +34,14 @@ def run_program(text, question):
     return {"printed": out.getvalue(), "ids": names["generator"].get_sequence(0).tolist()}
 
 
+def guessing(folder, ids):
+    """The reply as configured, and how many of its tokens were guessed."""
+    model = og.Model(folder)
+    generator = og.Generator(model, og.GeneratorParams(model))
+    generator.append_tokens(ids)
+    return _finish(generator, len(ids)), generator.get_speculative_stats()["draft_tokens_accepted"]
+
+
 def save_logits(folder, ids, reply, file):
     """Those before each token of the reply."""
     model = og.Model(folder)

@@ -47,6 +47,26 @@ def runner_of(model):
     return model._executor.scheduler.runner
 
 
+def read_in_turn(jobs):
+    """As their own threads would."""
+    while waiting := [job for job in jobs if not job.is_read]:
+        waiting[0].wait()
+        for job in waiting:
+            list(job.poll())
+    return jobs
+
+
+def watch_steps(model, monkeypatch, probes=True):
+    """The rows and new tokens of each step of the decoder from now on."""
+    steps, runner = [], runner_of(model)
+    step = runner._step
+    assert not probes or model._executor.scheduler._stepper._mixes_rows
+    monkeypatch.setattr(
+        runner, "_step", lambda slots, ids, *more, **named: steps.append(ids.shape) or step(slots, ids, *more, **named)
+    )
+    return steps
+
+
 def logits_of(job):
     return [event.logits for event in job if isinstance(event, TokenScore)]
 

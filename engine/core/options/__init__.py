@@ -218,6 +218,13 @@ class Options:
     stop: Option[tuple[str, ...]] = Option(
         (), "Length", "The answer ends just before any of these texts, which may hold special tokens."
     )
+    speculate = Option(
+        False,
+        "Speed",
+        "Guess ahead from the prompt, the reply and a schema, and keep what equals the draw. It pays where text is "
+        "copied. Steps then round differently, so a near-tie can fall the other way.",
+        inert=inertness.when_beams,
+    )
     num_beams = Option(
         1,
         "Beams",

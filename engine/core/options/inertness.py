@@ -71,6 +71,10 @@ def when_beams_are_sampled(options: Options) -> Inert | None:
     return None
 
 
+def when_beams(options: Options) -> Inert | None:
+    return Inert("and beams are never guessed", "num_beams", 1) if options.num_beams > 1 else None
+
+
 def when_one_beam(options: Options) -> Inert | None:
     return Inert("so there is no beam search", "num_beams", 4) if options.num_beams == 1 else None
 
