@@ -1,9 +1,30 @@
 """Runs ONNX language and vision models on plain onnxruntime. Only the names exported here are public."""
 
-from engine.core.errors import DeviceError, EngineError, InputError, NotEnoughMemoryError
-from engine.core.events import Delta, Event, Finished, Notice, Progress, Started
-from engine.core.params import GeneratorParams
-from engine.model import Model
+import importlib
+from typing import TYPE_CHECKING
+
+from engine import runtime  # noqa: F401 - sets what onnxruntime reads when it is imported
+
+if TYPE_CHECKING:
+    from engine.core.errors import DeviceError, EngineError, InputError, NotEnoughMemoryError
+    from engine.core.events import Delta, Event, Finished, Notice, Progress, Started
+    from engine.core.params import GeneratorParams
+    from engine.model import Model
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imported when first used, so that a worker can be started before the slow imports."""
+        if name not in __all__:
+            raise AttributeError(f"module 'engine' has no attribute {name!r}")
+        for module in ("core.errors", "core.events", "core.params", "model"):
+            if found := getattr(importlib.import_module(f"engine.{module}"), name, None):
+                break
+        globals()[name] = found
+        return found
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Delta",

@@ -247,7 +247,7 @@ class Model:
             plan = options if isinstance(options, Plan) else worker.call(preparing, opener.tell, opener.is_cancelled)
             opener.make_room()
             with ThreadPoolExecutor(1) as pool:
-                tokenizer = pool.submit(Tokenizer, plan.folder.tokenizer_file)
+                tokenizer = pool.submit(_ready_tokenizer, plan)
                 supervisor = Supervisor(worker, plan, opener.patience, opener.tell, opener.is_cancelled)
         except BaseException:
             worker.kill()
@@ -264,6 +264,12 @@ class Model:
     def _adopt(self, executor: InProcess | Supervisor, tokenizer: Tokenizer) -> None:
         self._executor, self.tokenizer, self._closed_by = executor, tokenizer, ""
         self._intake = Intake(executor.loaded, tokenizer)
+
+
+def _ready_tokenizer(plan: Plan) -> Tokenizer:
+    tokenizer = Tokenizer(plan.folder.tokenizer_file)
+    tokenizer.encode_text("")
+    return tokenizer
 
 
 def _read_memory_limit(given: object) -> int | None:

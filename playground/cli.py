@@ -1,15 +1,26 @@
 """The command line's entry. Ctrl+C ends it quietly at any moment, during the imports too."""
 
+import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from playground.interrupts import INTERRUPTED, ending_at_once
+from playground.startup import uncollected
+
+_WITHOUT_A_WORKER = ("params", "convert", "export")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
     try:
-        with ending_at_once():
-            from playground.commands.dispatch import dispatch
+        with ExitStack() as stack:
+            with ending_at_once(), uncollected():
+                from engine.worker.spawn import head_start
 
-        return dispatch(argv)
+                if not words or words[0] not in _WITHOUT_A_WORKER:
+                    stack.enter_context(head_start())
+                from playground.commands.dispatch import dispatch
+
+            return dispatch(words)
     except KeyboardInterrupt:
         return INTERRUPTED

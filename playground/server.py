@@ -2,15 +2,8 @@
 
 import asyncio
 import logging
-import os
 import socket
 import webbrowser
-
-from playground.interrupts import ending_at_once
-
-# Gradio and the Hub client read these when they are imported.
-os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
-os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import gradio as gr
 import uvicorn
@@ -23,9 +16,11 @@ from playground.api.errors import error_response
 from playground.api.routes import api_routes
 from playground.backend import Backend
 from playground.guard import MAX_BODY_BYTES, Access, Guard
+from playground.interrupts import ending_at_once
 from playground.page.layout import build_page, page_style
 from playground.page.routes import page_routes
 from playground.session import Sessions
+from playground.startup import uncollected
 from playground.uploads import upload_folder
 
 
@@ -34,7 +29,7 @@ def serve(backend: Backend, access: Access, listener: socket.socket, *, open_bro
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     with upload_folder():
-        with ending_at_once():
+        with ending_at_once(), uncollected():
             app = create_app(backend, access)
         print(f"ONNX Playground is at {url} and its API at {url}/v1  (Ctrl+C ends it)", flush=True)
         if open_browser:

@@ -56,7 +56,7 @@ class Scheduler:
 
     def __init__(self, runner: Runner, tokenizer: Tokenizer) -> None:
         self.runner, self.tokenizer = runner, tokenizer
-        self._stepper = Stepper(runner, probe_ids(runner, tokenizer))
+        self._stepper = Stepper(runner, tokenizer)
         self._slots = self._stepper.slots
         self._seating = Seating(MAX_BATCH if runner.abilities.takes_batches else 1)
         self._jobs: dict[str, _Job] = {}

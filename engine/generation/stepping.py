@@ -14,14 +14,15 @@ from numpy.typing import NDArray
 
 from engine.core.events import Progress
 from engine.core.recording import AnyEvent
-from engine.core.tokens import Ids, Logits
+from engine.core.tokens import Logits
 from engine.generation.features import FeatureCache, Features
 from engine.generation.order import Order
 from engine.generation.slots import VERIFIED, Goal, Slot, Slots
 from engine.generation.strategies import Scoring
 from engine.runtime.plan import CHUNK_SIZE
-from engine.runtime.probes import mixes_rows
+from engine.runtime.probes import mixes_rows, probe_ids
 from engine.sampling.guesser import LONGEST_GUESS
+from engine.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from engine.runtime.runner import Runner
@@ -66,8 +67,8 @@ class Fill:
 
 
 class Stepper:
-    def __init__(self, runner: Runner, probe_ids: Ids) -> None:
-        self._runner, self._abilities, self._probe_ids = runner, runner.abilities, probe_ids
+    def __init__(self, runner: Runner, tokenizer: Tokenizer) -> None:
+        self._runner, self._abilities, self._tokenizer = runner, runner.abilities, tokenizer
         has_quick_turns = runner.abilities.fixed_tokens and runner.plan.options.quick_turns
         self.slots = Slots(runner.cache, runner.abilities, runner.pace.prefers_steps if has_quick_turns else None)
         self._features = FeatureCache(runner.plan.folder.vision_family())
@@ -177,7 +178,7 @@ class Stepper:
 
     @cached_property
     def _mixes_rows(self) -> bool:
-        return mixes_rows(self._runner, self._probe_ids)
+        return mixes_rows(self._runner, probe_ids(self._runner, self._tokenizer))
 
     def _note(self, fill: Fill, length: int, logits: Logits) -> None:
         assert fill.slot

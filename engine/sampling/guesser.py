@@ -13,7 +13,7 @@ from engine.sampling.grammar import Constraint
 
 LONGEST_GUESS = 15
 # How often the token after a match of that many tokens comes again. See docs/benchmarks.md.
-_MATCH_ODDS = ((3, 0.5), (4, 0.7), (6, 0.8), (10, 0.9), (16, 0.96))
+_MATCH_ODDS = ((3, 0.55), (4, 0.7), (6, 0.85), (10, 0.93), (16, 0.97))
 _FORCED_ODDS = 0.98
 # A guess ends where its next token is less likely than this to be reached, and so would cost more than it saves.
 _LEAST_ODDS = 0.42

@@ -26,10 +26,9 @@ class Tokenizer:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        text = read_text(path, _MAX_TOKENIZER_BYTES)
+        self._text = read_text(path, _MAX_TOKENIZER_BYTES)
         try:
-            description = tokenizers.Tokenizer.from_str(text)
-            self._plain = description.compile()
+            self._plain = tokenizers.Tokenizer.from_str(self._text).compile()
         except Exception as error:  # The library raises plain Exceptions.
             raise InputError(f"{path} is not a usable tokenizer ({error}). Download it again.") from None
 
@@ -37,18 +36,6 @@ class Tokenizer:
         self.image_mark = f"<{self._nonce}:image>"
         specials = {index: token for index, token in self._plain.added_tokens.items() if token.special}
         self._aliases = {token.content: f"<{self._nonce}:{index}>" for index, token in specials.items()}
-        aliases = [
-            tokenizers.AddedToken(
-                self._aliases[token.content], lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized
-            )
-            for token in specials.values()
-        ]
-        description.add_tokens([*aliases, tokenizers.AddedToken(self.image_mark, normalized=False)])
-        self._aliased = description.compile()
-        real_ids = {self._aliases[token.content]: index for index, token in specials.items()}
-        real_ids[self.image_mark] = IMAGE_ROW
-        self._real_ids = {self._aliased.token_to_id(alias): index for alias, index in real_ids.items()}
-
         longest_first = sorted(self._aliases, key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._special_start = re.compile(f"(?={self._special.pattern}).", re.DOTALL)
@@ -56,7 +43,7 @@ class Tokenizer:
         self._start_ids = self._find_start_ids()
         self._specials = {index: token.content for index, token in specials.items()}
         # Some decoders strip a leading space, but not after these.
-        self.anchor = self.encode_text("a")
+        self.anchor = list(self._plain.encode("a", add_special_tokens=False, padding=None).ids)
         self._for_grammars: tuple[list[int], LLTokenizer] | None = None
 
     def shield(self, typed: str) -> str:
@@ -78,10 +65,11 @@ class Tokenizer:
         """Plain text, with no start token."""
         # Lone surrogates come from terminals and JSON, and the library refuses them.
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        encoding = self._aliased.encode(
+        aliased, real_ids = self._aliased
+        encoding = aliased.encode(
             text, add_special_tokens=False, encode_special_tokens=True, padding=None, truncation=None
         )
-        return [self._real_ids.get(token_id, token_id) for token_id in encoding.ids]
+        return [real_ids.get(token_id, token_id) for token_id in encoding.ids]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._plain.decode([token_id for token_id in ids if token_id >= 0])
@@ -160,6 +148,22 @@ class Tokenizer:
         return {index: content for index, content in self._specials.items() if content in found} if found else {}
 
     @cached_property
+    def _aliased(self) -> tuple[tokenizers.CompiledTokenizer, dict[int | None, int]]:
+        """With the real id of each alias. Made when first needed, which in a worker may be never."""
+        aliases = {
+            index: tokenizers.AddedToken(
+                self._aliases[token.content], lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized
+            )
+            for index, token in self._plain.added_tokens.items()
+            if token.special
+        }
+        aliases[IMAGE_ROW] = tokenizers.AddedToken(self.image_mark, normalized=False)
+        description = tokenizers.Tokenizer.from_str(self._text)
+        description.add_tokens(list(aliases.values()))
+        aliased = description.compile()
+        return aliased, {aliased.token_to_id(alias.content): index for index, alias in aliases.items()}
+
+    @cached_property
     def _in_bytes(self) -> LLTokenizer:
         return self._for_llguidance(0, [0])
 
@@ -167,7 +171,7 @@ class Tokenizer:
         """From the file's own text: llguidance cannot read what the library writes."""
         size = max(vocab_size, self._plain.get_vocab_size())
         try:
-            return LLTokenizer(read_text(self.path, _MAX_TOKENIZER_BYTES), size, ends)
+            return LLTokenizer(self._text, size, ends)
         except ValueError as error:
             raise InputError(
                 f"Constraints cannot use {self.path} ({error}). Clear them, or use another model."

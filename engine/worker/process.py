@@ -1,19 +1,11 @@
 """The parent's handle on one worker process, with the watchdog."""
 
-import ctypes
 import logging
-import multiprocessing
 import queue
-import signal
-import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
-from types import ModuleType
 from typing import Any
 
 from engine.core.errors import DeviceError, Interrupted
@@ -21,9 +13,8 @@ from engine.core.events import Delta, Progress, Report
 from engine.core.recording import Beams, TokenScore
 from engine.runtime.installation import repair_advice
 from engine.runtime.plan import Plan
-from engine.worker.child import Child
-from engine.worker.lifetime import end_with_parent, take_along
 from engine.worker.protocol import Answer, Call, Command, Done, Failed, Logged
+from engine.worker.spawn import spawn
 
 # Longer than a batch of tokens takes, so that a worker that is writing wakes nobody in between.
 POLL_SECONDS = 0.2
@@ -36,7 +27,6 @@ _EXIT_CODES = (
     (0xC0000005, "crashed with an access violation"),
     (0xC0000409, "aborted"),
 )
-_starting = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -63,14 +53,8 @@ class Worker:
     """A thread writes to its pipe and another reads, so a process that has stopped can block neither of its callers."""
 
     def __init__(self, patience: Patience) -> None:
-        context = multiprocessing.get_context("spawn")
         self._patience = patience
-        self._pipe, their_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(their_end,), daemon=True, name="model-worker")
-        with _starting, _sheltered_start():
-            self._process.start()
-        take_along(self._process.sentinel)
-        their_end.close()
+        self._process, self._pipe = spawn()
         self.pid = self._process.pid
         self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[list[Answer] | None] = queue.SimpleQueue()
@@ -159,29 +143,3 @@ class Worker:
                     self._answers.put(answers)
         finally:
             self._answers.put(None)
-
-
-@contextmanager
-def _sheltered_start() -> Iterator[None]:
-    """A worker started in here does not run the caller's main script again, and cannot be hit by Ctrl+C meanwhile."""
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
-    with ExitStack() as stack:
-        stack.callback(sys.modules.__setitem__, "__main__", main)
-        if sys.platform == "win32":
-            # A new process inherits whether Ctrl+C is ignored.
-            ignore_ctrl_c = partial(ctypes.WinDLL("kernel32").SetConsoleCtrlHandler, None)
-            ignore_ctrl_c(True)
-            stack.callback(ignore_ctrl_c, False)
-        else:
-            resource_tracker.ensure_running()  # Its own start would lift the mask again.
-            stack.callback(
-                signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            )
-        yield
-
-
-def _serve(pipe: "Connection[Any, Any]") -> None:
-    # Ctrl+C reaches the whole console, and it is the parent's to act on.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    end_with_parent()
-    Child(pipe).serve()

@@ -23,13 +23,13 @@ _COMMANDS = (
 )
 
 
-def dispatch(argv: Sequence[str] | None = None) -> int:
+def dispatch(argv: Sequence[str]) -> int:
     for stream in (sys.stdout, sys.stderr):
         # Redirected output on Windows would otherwise be in a code page that cannot hold a model's text.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        arguments = _parse(list(sys.argv[1:] if argv is None else argv))
+        arguments = _parse(list(argv))
         start_logging()
         arguments.run(arguments)
     except BrokenPipeError:

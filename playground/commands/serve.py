@@ -14,6 +14,7 @@ from playground.commands import shared
 from playground.host import Host
 from playground.interrupts import ending_at_once
 from playground.models.recents import recent_models, remember
+from playground.startup import import_gradio, uncollected
 
 DEFAULT_PORT = 7860
 _PORTS_TO_TRY = 100
@@ -60,7 +61,8 @@ def run(arguments: argparse.Namespace) -> None:
     with listen(access.host, arguments.port) as listener, Host(on_opened=remember) as host:
         host.open(options)
         # Gradio takes seconds to import, and the model loads meanwhile. A worker left half started would complain.
-        with ending_at_once(before=host.runner.close):
+        with ending_at_once(before=host.runner.close), uncollected():
+            import_gradio()
             from playground.backend import Backend
             from playground.server import serve
 
