@@ -11,8 +11,10 @@ from engine.runtime.machine import processor
 from run import TOOLS
 
 NAMES = (
+    "speculation",
     "decoding",
     "clients",
+    "starting",
     "scoring",
     "quality",
     "converting",
@@ -36,7 +38,7 @@ def main() -> None:
     os.environ["ONNX_PLAYGROUND_HOME"] = str(TOOLS / "benchmarks")
     runtime = [f"{name} {number}" for name, number in versions("onnxruntime", "onnxruntime-directml").items()]
     print(f"{processor()}, {THREADS} threads, {', '.join(runtime)}\n")
-    print(as_markdown(["Work", "Ours", "Peer", "Result", "Target"]), as_markdown(["---"] * 5), sep="\n")
+    print(as_markdown(["Work", "Ours", "Peer", "Result"]), as_markdown(["---"] * 4), sep="\n")
     for name in names:
         for row in importlib.import_module(f"benchmarks.{name}").run():
             print(as_markdown(row), flush=True)

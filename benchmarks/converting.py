@@ -43,10 +43,5 @@ def run() -> Iterator[Row]:
         for index, unit in enumerate(("s", "peak MB")):
             mine, other = ([result[index] for result in side] for side in (ours, theirs))
             yield duel(
-                f"Converting SmolLM2-360M to {precision}, {unit}",
-                mine,
-                "genai's builder",
-                other,
-                2,
-                less_is_better=True,
+                f"Converting SmolLM2-360M to {precision}, {unit}", mine, "genai's builder", other, less_is_better=True
             )

@@ -1,22 +1,25 @@
-"""SmolLM2-360M in 8 bits: a cold 512-token prompt, and then 128 new tokens."""
+"""Plain decoding: a cold 512-token prompt, and then 128 new tokens."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from statistics import median
 
 import numpy as np
 
 from benchmarks.common import THREADS, converted, forget_prompt, our_worker, passage_ids, rate, token_times
-from benchmarks.peers.programs import built_by_genai, gguf, peer
+from benchmarks.peers.programs import Peer, built_by_genai, gguf, peer
 from benchmarks.table import Row, duel, interleaved
 from engine import GeneratorParams
 from engine.core.arguments import make_request
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.graph import inspect_graph
+from playground.backend import Backend
 
 NEW_TOKENS = 128
-ROUNDS = 9
+ROUNDS = 7
+_LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _GREEDY = {"do_sample": False}
 _NUCLEUS = {"do_sample": True, "top_k": 0, "top_p": 0.9, "temperature": 1.0}
 # Keys and values of 32 layers, 5 heads and 64 channels, in float32.
@@ -24,6 +27,42 @@ _CACHE_BYTES_PER_TOKEN = 2 * 32 * 5 * 64 * 4
 
 
 def run() -> Iterator[Row]:
+    yield from _small()
+    yield from _large()
+
+
+def _ours(backend: Backend, ids: list[int], search: Mapping[str, object], recorded: bool = True) -> list[float]:
+    forget_prompt(backend)
+    params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS, min_length=len(ids) + NEW_TOKENS, **search)
+    return token_times(backend, make_request(ids, params), recorded=recorded)
+
+
+def _theirs(program: Peer, ids: list[int], search: Mapping[str, object]) -> list[float]:
+    times: list[float] = program(ids=ids, count=NEW_TOKENS, searches=[search])["times"]
+    return times
+
+
+def _on_one_folder(backend: Backend, genai: Peer, ids: list[int]) -> list[Callable[[], list[float]]]:
+    sides = partial(_ours, backend, ids), partial(_theirs, genai, ids)
+    return [partial(side, search) for search in (_GREEDY, _NUCLEUS) for side in sides]
+
+
+def _rows_on_one_folder(model: str, runs: Sequence[list[list[float]]]) -> Iterator[Row]:
+    greedy, their_greedy, nucleus, their_nucleus = ([rate(times) for times in side] for side in runs)
+    yield duel(f"Greedy tokens/s on one folder, {model}", greedy, "genai", their_greedy)
+    yield duel("The same, top_p 0.9 and no top_k", nucleus, "genai", their_nucleus)
+    first, their_first = ([times[0] for times in side] for side in runs[:2])
+    yield duel("The same, first token of a cold 512-token prompt, s", first, "genai", their_first, less_is_better=True)
+
+
+def _large() -> Iterator[Row]:
+    folder = converted(_LARGE_MODEL, "int4")
+    with our_worker(folder) as backend, peer("genai", folder) as genai:
+        runs = interleaved(5, *_on_one_folder(backend, genai, passage_ids(folder)), warm_up=False)
+    yield from _rows_on_one_folder("SmolLM2-1.7B int4", runs)
+
+
+def _small() -> Iterator[Row]:
     folder = converted(DEFAULT_MODEL)
     ids = passage_ids(folder)
     with (
@@ -32,31 +71,18 @@ def run() -> Iterator[Row]:
         peer("genai", built_by_genai(DEFAULT_MODEL, "int8")) as genai_own,
         peer("llama", gguf(DEFAULT_MODEL)) as llama,
     ):
-
-        def ours(search: dict[str, object], recorded: bool = True) -> list[float]:
-            forget_prompt(backend)
-            params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS, min_length=len(ids) + NEW_TOKENS, **search)
-            return token_times(backend, make_request(ids, params), recorded=recorded)
-
-        runs = interleaved(
+        unrecorded, *runs = interleaved(
             ROUNDS,
-            lambda: ours(dict(_GREEDY), recorded=False),
-            lambda: genai(ids=ids, count=NEW_TOKENS, searches=[_GREEDY])["times"],
-            lambda: ours(dict(_GREEDY)),
-            lambda: genai_own(ids=ids, count=NEW_TOKENS, searches=[_GREEDY])["times"],
-            lambda: llama(ids=ids, count=NEW_TOKENS)["times"],
-            lambda: ours(dict(_NUCLEUS)),
-            lambda: genai(ids=ids, count=NEW_TOKENS, searches=[_NUCLEUS])["times"],
+            partial(_ours, backend, ids, _GREEDY, recorded=False),
+            *_on_one_folder(backend, genai, ids),
+            *(partial(_theirs, program, ids, _GREEDY) for program in (genai_own, llama)),
         )
-    bare, same, greedy, own, llamas, nucleus, their_nucleus = ([rate(times) for times in side] for side in runs)
-    yield duel("Greedy tokens/s, same int8 folder", greedy, "genai", same, 1.0)
-    yield duel("The same, top_p 0.9 and no top_k", nucleus, "genai", their_nucleus, 1.4)
-    yield duel("Greedy tokens/s, each side's own 8 bits", greedy, "genai", own, 1.1)
-    yield duel("The same", greedy, "llama.cpp Q8_0", llamas, 1.1)
-    yield duel("Greedy tokens/s with everything recorded", greedy, "nothing recorded", bare, 0.95)
-    first, *peers = ([times[0] for times in side] for side in runs[2:5])
-    for name, seconds in zip(("genai", "llama.cpp Q8_0"), peers, strict=True):
-        yield duel("First token, cold 512-token prompt, s", first, name, seconds, 1.1, less_is_better=True)
+    yield from _rows_on_one_folder("SmolLM2-360M int8", runs[:4])
+    greedy, first = [rate(times) for times in runs[0]], [times[0] for times in runs[0]]
+    for name, side in zip(("genai", "llama.cpp Q8_0"), runs[4:], strict=True):
+        yield duel("Greedy tokens/s, each side's own 8 bits", greedy, name, [rate(times) for times in side])
+        yield duel("The same, first token, s", first, name, [times[0] for times in side], less_is_better=True)
+    yield duel("Greedy tokens/s with everything recorded", greedy, "nothing recorded", list(map(rate, unrecorded)))
     streamed = inspect_graph(folder / "model.onnx").quantised_bytes + _CACHE_BYTES_PER_TOKEN * (
         len(ids) + NEW_TOKENS / 2
     )

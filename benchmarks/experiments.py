@@ -50,7 +50,7 @@ def _sweep(backend: Backend) -> Row:
             lambda: genai(ids=ids, count=_LONG_REPLY, searches=searches)["times"][-1],
             warm_up=False,
         )
-    return duel("A 16-cell sweep of 128 tokens each, s", mine, "16 runs in genai", theirs, 3, less_is_better=True)
+    return duel("A 16-cell sweep of 128 tokens each, s", mine, "16 runs in genai", theirs, less_is_better=True)
 
 
 def _cases(backend: Backend) -> Iterator[Row]:
@@ -70,5 +70,5 @@ def _cases(backend: Backend) -> Iterator[Row]:
         )
         one_by_one = [genai(prompts=prompts, count=_SHORT_REPLY, rewinds=False)["seconds"]]
     work = "40 cases after a common 400 tokens, times 4 templates, s"
-    yield duel(work, mine[-1:], "genai, one by one", one_by_one, 5, less_is_better=True)
-    yield duel("The same", mine, "genai, rewinding to the common part", rewinding, None, less_is_better=True)
+    yield duel(work, mine[-1:], "genai, one by one", one_by_one, less_is_better=True)
+    yield duel("The same", mine, "genai, rewinding to the common part", rewinding, less_is_better=True)

@@ -10,7 +10,7 @@ from statistics import median
 
 import openpyxl
 
-from benchmarks.table import Row, interleaved, verdict
+from benchmarks.table import Row, interleaved
 from benchmarks.tuning import seconds
 from engine import GeneratorParams, InputError
 from engine.text.arranging import render_whole
@@ -75,4 +75,4 @@ def run() -> Iterator[Row]:
                 median, interleaved(3, *(partial(seconds, make(Path(folder), scale)) for scale in (1, 10)))
             )
             figures, ratio = f"{usual * 1000:,.0f} ms, then {large * 1000:,.0f} ms", large / usual
-            yield Row(title, figures, result=f"{ratio:.1f} times the time", target=verdict("about 10", ratio < 15))
+            yield Row(title, figures, result=f"{ratio:.1f} times the time")

@@ -48,15 +48,10 @@ def _follow_up() -> Iterator[Row]:
 
         colds, typed, pasted = interleaved(5, cold, lambda: warm(True), lambda: warm(False))
     yield duel(
-        "First token of a typed follow-up after 2,000 tokens, s", typed, "our cold time", colds, 10, less_is_better=True
+        "First token of a typed follow-up after 2,000 tokens, s", typed, "our cold time", colds, less_is_better=True
     )
     yield duel(
-        "The same, sent before the 475-token reply is read again",
-        pasted,
-        "our cold time",
-        colds,
-        None,
-        less_is_better=True,
+        "The same, sent before the 475-token reply is read again", pasted, "our cold time", colds, less_is_better=True
     )
 
 
@@ -88,10 +83,5 @@ def _picture() -> Iterator[Row]:
         mine, other = interleaved(len(files) - 1, ours, theirs)
     assert len(lengths) == 1, f"the two sides cut the picture differently: {lengths}"
     yield duel(
-        "A picture of 4 tiles to first token, SmolVLM-256M, s",
-        mine,
-        "transformers float32",
-        other,
-        1.5,
-        less_is_better=True,
+        "A picture of 4 tiles to first token, SmolVLM-256M, s", mine, "transformers float32", other, less_is_better=True
     )

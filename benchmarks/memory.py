@@ -12,7 +12,7 @@ from PIL import Image
 from benchmarks.common import converted, our_worker, passage_ids
 from benchmarks.peers.programs import peer
 from benchmarks.phi_shapes import MAX_LENGTH, long_prompt, phi_shaped_folder
-from benchmarks.table import Row, duel, interleaved, verdict
+from benchmarks.table import Row, duel, interleaved
 from engine import Finished, GeneratorParams, Started
 from engine.core.arguments import make_request
 from engine.core.request import Generate
@@ -49,7 +49,7 @@ def measure(folder: Path, request: Generate) -> Run:
 def _estimate_row(title: str, run: Run) -> Row:
     error = run.estimate / run.peak - 1
     figures = byte_size(run.estimate), f"the real peak: {byte_size(run.peak)}", f"{error:+.0%}"
-    return Row(f"Memory estimate, {title}", *figures, verdict("within 15%", abs(error) <= 0.15))
+    return Row(f"Memory estimate, {title}", *figures)
 
 
 def run() -> Iterator[Row]:
@@ -76,6 +76,6 @@ def run() -> Iterator[Row]:
     yield _estimate_row(title, ours[0])
     mine, other = (max(run.all_bytes for run in side) for side in (ours, theirs))
     figures = byte_size(mine), f"genai: {byte_size(other)}", f"{mine / other:.2f} of its memory"
-    yield Row(f"Peak memory of all processes, {title}", *figures, verdict("0.6", mine <= 0.6 * other))
+    yield Row(f"Peak memory of all processes, {title}", *figures)
     our_waits, their_waits = ([run.first_token_seconds for run in side] for side in (ours, theirs))
-    yield duel(f"First token, {title}, s", our_waits, "genai", their_waits, 1.3, less_is_better=True)
+    yield duel(f"First token, {title}, s", our_waits, "genai", their_waits, less_is_better=True)

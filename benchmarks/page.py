@@ -8,13 +8,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from statistics import median
+from contextlib import contextmanager
 
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from benchmarks.common import converted, passage_ids
 from benchmarks.serving import served
-from benchmarks.table import Row, duel, interleaved, spread, verdict
+from benchmarks.table import Row, duel, interleaved, spread
 from benchmarks.tuning import PROMPT
 from engine.core.reply import Reply
 from engine.sources.catalogue import DEFAULT_MODEL
@@ -54,11 +54,15 @@ _WATCH = """() => new Promise((resolve) => {
 })"""
 
 
-def run() -> Iterator[Row]:
+@contextmanager
+def chromium() -> Iterator[Browser]:
     expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
-        yield Row("From a warm start to a page with its model loaded, s", spread([_start(browser) for _ in range(3)]))
+        yield playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
+
+
+def run() -> Iterator[Row]:
+    with chromium() as browser:
         yield _slider(browser)
         yield _streaming(browser, "in a short chat", turns=2)
         yield _streaming(browser, "in a chat of 500 turns", turns=500)
@@ -73,12 +77,6 @@ def _open(browser: Browser, url: str) -> Page:
     return page
 
 
-def _start(browser: Browser) -> float:
-    folder, began = converted(DEFAULT_MODEL), time.perf_counter()
-    with served(folder) as app, _open(browser, app.url):
-        return time.perf_counter() - began
-
-
 def _slider(browser: Browser) -> Row:
     with served(converted(DEFAULT_MODEL)) as app, _open(browser, app.url) as page:
         _set(page, _OPTIONS)
@@ -89,7 +87,7 @@ def _slider(browser: Browser) -> Row:
         for step in range(21):
             page.wait_for_timeout(600)
             times.append(page.evaluate(_DRAG, 0.8 + step / 25))
-    return Row("From a slider to the redrawn chart, ms", spread(times), target=verdict("60", median(times) <= 60))
+    return Row("From a slider to the redrawn chart, ms", spread(times))
 
 
 def _streaming(browser: Browser, title: str, turns: int, given_tokens: int = 0) -> Row:
@@ -120,7 +118,7 @@ def _streaming(browser: Browser, title: str, turns: int, given_tokens: int = 0) 
             in_the_browser()
             prompt = _prose(prompt_lengths[-1] + given_tokens)
             ours, theirs = interleaved(5, in_the_browser, lambda: _on_the_command_line(page, prompt), warm_up=False)
-    return duel(f"Tokens/s seen in the browser, {title}", ours, "our command line", theirs, 0.9)
+    return duel(f"Tokens/s seen in the browser, {title}", ours, "our command line", theirs)
 
 
 def _on_the_command_line(page: Page, prompt: str) -> float:

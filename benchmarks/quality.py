@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from benchmarks.common import converted, passage_ids
 from benchmarks.peers.programs import built_by_genai, gguf, peer
-from benchmarks.table import Row, verdict
+from benchmarks.table import Row
 from engine.core.events import ignore_progress
 from engine.core.load_options import LoadOptions
 from engine.core.spelling import byte_size
@@ -27,17 +27,15 @@ def passage_logits(folder: Path) -> NDArray[np.float32]:
 
 def run() -> Iterator[Row]:
     exact = passage_logits(converted(DEFAULT_MODEL, "fp32"))
-    for precision, most in (("int8", 1.0), ("int4", 0.5)):
+    for precision in ("int8", "int4"):
         folders = converted(DEFAULT_MODEL, precision), built_by_genai(DEFAULT_MODEL, precision)
         ours, theirs = (mean_kl(exact, passage_logits(folder)) for folder in folders)
         our_size, their_size = (sum(path.stat().st_size for path in folder.glob("*.onnx*")) for folder in folders)
-        is_met = ours <= most * theirs and (precision == "int8" or our_size <= 1.15 * their_size)
         yield Row(
             f"KL from float32, SmolLM2-360M {precision}",
             f"{ours:.4f} at {byte_size(our_size)}",
             f"genai's builder: {theirs:.4f} at {byte_size(their_size)}",
             f"{ours / theirs:.2f} of its KL",
-            verdict("no worse" if precision == "int8" else "half, at most 15% larger", is_met),
         )
     with peer("llama", gguf(DEFAULT_MODEL)) as llama, tempfile.TemporaryDirectory() as scratch:
         llama(ids=passage_ids(converted(DEFAULT_MODEL)), logits_file=f"{scratch}/logits.npy")

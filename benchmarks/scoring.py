@@ -37,8 +37,8 @@ def run() -> Iterator[Row]:
             scored, now, then = interleaved(
                 9, lambda: seconds(partial(model.score, ids)), partial(read, ours), partial(read, theirs)
             )
-    yield duel("Scoring 512 tokens, s", scored, "reading them as a prompt", now, None, less_is_better=True)
-    yield duel("Reading them as a prompt, s", now, "converter version 2", then, 1.0, less_is_better=True)
+    yield duel("Scoring 512 tokens, s", scored, "reading them as a prompt", now, less_is_better=True)
+    yield duel("Reading them as a prompt, s", now, "converter version 2", then, less_is_better=True)
     short, long = (_peak_after_scoring(folder, ids * times) for times in (1, 8))
     yield Row("The worker's peak after scoring 512, then 4,096 tokens", f"{byte_size(short)}, then {byte_size(long)}")
 

@@ -39,7 +39,7 @@ def served(model: Path, checkout: Path = ROOT) -> Iterator[Served]:
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
             try:
                 assert process.stdout
-                [url] = re.findall(r"http://\S+", process.stdout.readline())
+                url, *_ = re.findall(r"http://\S+", process.stdout.readline())
                 yield Served(url, psutil.Process(process.pid), Path(home))
             finally:
                 process.terminate()

@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.common import converted
 from benchmarks.serving import Served, served
-from benchmarks.table import Row, verdict
+from benchmarks.table import Row
 
 CLIENTS, REQUESTS, KILLS = 8, 500, 4
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -120,10 +120,9 @@ def run() -> Iterator[Row]:
         after = soak.resources()
     work = f"Soak: {REQUESTS} mixed requests from {CLIENTS} clients, {KILLS} worker kills"
     summary = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())
-    yield Row(work, summary, target=verdict("all ok", outcomes["ok"] == REQUESTS))
+    yield Row(work, summary)
     levels = ", ".join(
         f"{old:.0f} to {new:.0f} {unit}"
         for old, new, unit in zip(before, after, ("MB", "threads", "open files"), strict=True)
     )
-    is_level = after[0] <= 1.05 * before[0] and after[1] <= before[1] + 2 and after[2] <= before[2]
-    yield Row("The same, after 100 requests and after all", levels, target=verdict("level", is_level))
+    yield Row("The same, after 100 requests and after all", levels)

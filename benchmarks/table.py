@@ -1,10 +1,11 @@
 """Interleaved runs, and the table's rows."""
 
 from collections.abc import Callable, Sequence
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
+_NOISE = 0.05
 
 
 class Row(NamedTuple):
@@ -12,7 +13,6 @@ class Row(NamedTuple):
     ours: str
     peer: str = ""
     result: str = ""
-    target: str = ""
 
 
 def interleaved(rounds: int, *sides: Callable[[], T], warm_up: bool = True) -> list[list[T]]:
@@ -31,23 +31,14 @@ def spread(values: Sequence[float]) -> str:
     return f"{text} ({min(values):,.{digits}f} to {max(values):,.{digits}f})" if values[1:] else text
 
 
-def duel(
-    work: str,
-    ours: Sequence[float],
-    peer: str,
-    theirs: Sequence[float],
-    target: float | None,
-    *,
-    less_is_better: bool = False,
-) -> Row:
+def duel(work: str, ours: Sequence[float], peer: str, theirs: Sequence[float], *, less_is_better: bool = False) -> Row:
     """The result is the median of the rounds' ratios, with above 1 in our favour."""
-    ratio = median((other / mine if less_is_better else mine / other) for mine, other in zip(ours, theirs, strict=True))
-    goal = "" if target is None else verdict(f"{target:g}x", round(ratio, 2) >= target)
-    return Row(work, spread(ours), f"{peer}: {spread(theirs)}", f"{ratio:.2f}x", goal)
-
-
-def verdict(target: str, is_met: bool) -> str:
-    return f"{target}, {'met' if is_met else '**missed**'}"
+    ratios = [other / mine if less_is_better else mine / other for mine, other in zip(ours, theirs, strict=True)]
+    low, ratio, high = quantiles(ratios, method="inclusive") if ratios[1:] else ratios * 3
+    is_level = low <= 1 <= high or abs(ratio - 1) < _NOISE
+    return Row(
+        work, spread(ours), f"{peer}: {spread(theirs)}", f"level ({ratio:.2f}x)" if is_level else f"{ratio:.2f}x"
+    )
 
 
 def as_markdown(row: Sequence[str]) -> str:

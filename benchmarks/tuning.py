@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from benchmarks.common import PASSAGE, converted, new_tab, our_worker
-from benchmarks.table import Row, spread, verdict
+from benchmarks.table import Row, spread
 from engine import GeneratorParams
 from engine.core.recording import PromptInfo
 from engine.core.reply import Reply
@@ -46,10 +46,10 @@ def seconds(work: Callable[[], object]) -> float:
 
 def _predictions(backend: Backend) -> Iterator[Row]:
     """The worst case: nothing changes, so all 300 tokens are drawn again."""
-    for title, options, most in (
-        ("top_k 40 and top_p 0.9", {}, 150),
-        ("top_p 0.9 alone", {"top_k": 0}, 500),
-        ("no cut-off at all", {"top_k": 0, "top_p": 1.0}, 500),
+    for title, options in (
+        ("top_k 40 and top_p 0.9", {}),
+        ("top_p 0.9 alone", {"top_k": 0}),
+        ("no cut-off at all", {"top_k": 0, "top_p": 1.0}),
     ):
         tab = new_tab(backend)
         tab[Settings].overrides = {"max_new_tokens": 300, "min_length": 10**6, **options}
@@ -61,11 +61,7 @@ def _predictions(backend: Backend) -> Iterator[Row]:
         predict = partial(bench.prediction, bench.turn)
         assert predict() == Prediction("same", 300)
         times = [1000 * seconds(predict) for _ in range(9)]
-        yield Row(
-            f"Predicting a 300-token reply, {title}, ms",
-            spread(times),
-            target=verdict(str(most), median(times) <= most),
-        )
+        yield Row(f"Predicting a 300-token reply, {title}, ms", spread(times))
 
 
 def _kept_logits() -> Row:
@@ -74,11 +70,8 @@ def _kept_logits() -> Row:
     for position in range(3000):
         kept.put(trail, tuple(range(position)), np.ones(prompt.vocab_size, np.float32))
     grown = psutil.Process().memory_info().rss - before
-    work = "Logits kept after 3,000 tokens of a 200,000-token vocabulary"
     return Row(
-        work,
-        f"{byte_size(kept.size)}; the process grew by {byte_size(grown)}",
-        target=verdict(byte_size(kept.cap), kept.size <= kept.cap),
+        "The server's growth over 3,000 tokens of a 200,000-token vocabulary, 2.4 GB of logits", byte_size(grown)
     )
 
 

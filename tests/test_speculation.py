@@ -63,7 +63,7 @@ def guesser(prompt, end_ids=()):
 
 
 def test_a_guess_follows_the_latest_longest_match_and_grows_with_it():
-    assert guesser([1, 2, 3, 4, 5]).guess([2, 3]) == ()
+    assert guesser([1, 2, 3, 4, 5]).guess([9, 3]) == ()
     assert guesser([1, 2, 3, 4, 1, 2, 3, 5, 9]).guess([1, 2, 3])[:1] == (5,)
     assert guesser([0, 1, 2, 3, 4, 1, 2, 3, 5, 9]).guess([0, 1, 2, 3])[:1] == (4,)
     text = list(range(60))

@@ -51,6 +51,7 @@ def main(folder: str, threads: str) -> None:
         for search in job["searches"]:
             params = og.GeneratorParams(model)
             params.set_search_options(**{"max_length": len(ids) + count, "min_length": len(ids) + count, **search})
+            params.set_speculative_options(**job.get("speculative", {}))
             generator, stream = og.Generator(model, params), tokenizer.create_stream()
             reading = time.perf_counter()
             generator.append_tokens(ids)

@@ -137,7 +137,10 @@ class Slots:
 
     def acquire(self, goal: Goal) -> Slot | None:
         """An idle slot if little is lost by writing over it, and else a new one. None if the only one is running."""
-        if takeable := [slot for slot in self._idle() if self._is_superseded(slot, goal)]:
+        idle = self._idle()
+        # The oldest of a full house would go anyway, and has its memory and perhaps the goal's beginning in place.
+        doomed = idle[:1] * (len(idle) >= MAX_IDLE_SLOTS)
+        if takeable := [slot for slot in idle if self._is_superseded(slot, goal)] + doomed:
             return self._use(max(takeable, key=lambda slot: self.reusable(slot, goal)))
         if not self._abilities.takes_batches:
             if self.running:

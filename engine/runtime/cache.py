@@ -192,6 +192,13 @@ class SharedCache(KVCache):
 class HostCache(SharedCache):
     """On the CPU a step can take a view of some rows, so slots join and leave a batch without moving the others."""
 
+    # The block that a slot last left for a batch. Writing to it takes a quarter of the time that new pages take.
+    _spare: Block | None = None
+
+    def settle(self) -> None:
+        self._spare = None
+        super().settle()
+
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
         if target not in self._places or self._places[target].block.capacity < length:
             self._rebuild([[target]], length + 1)
@@ -214,14 +221,26 @@ class HostCache(SharedCache):
         """Into the block's first rows."""
         by_row = {self._places[slot].row: slot for slot in self._residents(block)}
         front = {row: by_row.get(row) for row in range(len(slots))}
-        if in_the_way := [[slot] for slot in front.values() if slot is not None and slot not in slots]:
-            self._rebuild(in_the_way)
+        for slot in front.values():
+            if slot is not None and slot not in slots:
+                self._move_out(slot)
         holes = (row for row, slot in front.items() if slot not in slots)
         for slot in slots:
             if slot not in front.values():
-                place = Place(block, next(holes), 0)
-                self._write(self._places[slot], place, self.length(slot))
-                self._places[slot] = place
+                left = self._places[slot].block
+                self._move(slot, Place(block, next(holes), 0))
+                self._spare = left if left.rows == 1 else self._spare
+
+    def _move_out(self, slot: SlotKey) -> None:
+        spare, self._spare = self._spare, None
+        if spare and self._suits(spare, [slot], self.length(slot)):
+            self._move(slot, Place(spare, 0, 0))
+        else:
+            self._rebuild([[slot]])
+
+    def _move(self, slot: SlotKey, place: Place) -> None:
+        self._write(self._places[slot], place, self.length(slot))
+        self._places[slot] = place
 
     def _write(self, source: Place, target: Place, length: int) -> None:
         span = slice(target.length, length)

@@ -13,10 +13,10 @@ from engine.sampling.grammar import Constraint
 
 LONGEST_GUESS = 15
 # How often the token after a match of that many tokens comes again. See docs/benchmarks.md.
-_MATCH_ODDS = ((3, 0.55), (4, 0.7), (6, 0.85), (10, 0.93), (16, 0.97))
+_MATCH_ODDS = ((2, 0.42), (3, 0.55), (4, 0.7), (6, 0.85), (10, 0.93), (16, 0.97))
 _FORCED_ODDS = 0.98
 # A guess ends where its next token is less likely than this to be reached, and so would cost more than it saves.
-_LEAST_ODDS = 0.42
+_LEAST_ODDS = 0.4
 
 
 class _Hint(NamedTuple):

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from engine.core.tokens import common_length
 from engine.generation.sequence import TokenSequence
 
-# What each further token adds to a step, on two cores. See docs/benchmarks.md.
-_TOKEN_COST = 0.28
+# What each further token adds to a step, on two cores with AVX2 and with AVX-512. See docs/benchmarks.md.
+_TOKEN_COSTS = (0.28, 0.11)
 
 
 @dataclass(frozen=True)
 class Guesses:
-    """The positions that are `guessed`. `steps` do the work of `plain_steps`, about `gain` times as fast on a CPU."""
+    """The positions that are `guessed`. `steps` do the work of `plain_steps`. `gains` span the speed-up on a CPU."""
 
     guessed: frozenset[int]
     steps: int
     plain_steps: int
-    gain: float
+    gains: tuple[float, ...]
 
 
 def guesses_in(row: TokenSequence, tokens: Sequence[int], starts: Collection[int] = ()) -> Guesses:
@@ -30,5 +30,6 @@ def guesses_in(row: TokenSequence, tokens: Sequence[int], starts: Collection[int
         guessed.update(range(at, at + kept))
         sizes.append(1 + max(len(guess), verified[at - 1]))
         at = min(end, at + kept + 1)
-    cost, plain_steps = sum(1 + _TOKEN_COST * (size - 1) for size in sizes), max(0, len(tokens) - 1)
-    return Guesses(frozenset(guessed), len(sizes), plain_steps, plain_steps / cost if cost else 1.0)
+    plain_steps, further = max(0, len(tokens) - 1), sum(sizes) - len(sizes)
+    gains = tuple(plain_steps / (len(sizes) + cost * further) for cost in _TOKEN_COSTS) if further else ()
+    return Guesses(frozenset(guessed), len(sizes), plain_steps, gains)

@@ -26,7 +26,7 @@ CARRIED_BY_CODE = (
 # In its config, under other names.
 _CARRIED_BY_BOTH = ("max_new_tokens", "end_tokens", "speculate")
 # Its n-grams count the guessed token, so this is a match of three, as here.
-_N_GRAM_MODE = MappingProxyType({"ngram_size": 4, "max_draft_tokens": 8})
+N_GRAM_MODE = MappingProxyType({"ngram_size": 4, "max_draft_tokens": 8})
 _BRACKETED = r"\[[^\]]*]|\((?:[^()]|(?R))*\)"
 _ON_N_GRAMS = "speculate becomes its n-gram mode, which guesses by rules of its own. It was tested in version 0.18."
 _LARGEST_SEED = 2**31 - 1
@@ -68,7 +68,7 @@ class Shipment:
     def overlay(self) -> dict[str, dict[str, Any]]:
         """What it changes in the config's blocks, but for `search` and the provider."""
         model = {"model": {"eos_token_id": list(self.end_ids)}} if self.end_ids else {}
-        return model | ({"speculative": dict(_N_GRAM_MODE)} if self.speculates else {})
+        return model | ({"speculative": dict(N_GRAM_MODE)} if self.speculates else {})
 
     @property
     def packages(self) -> Packages:
