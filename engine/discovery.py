@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from engine.convert.checkpoint import weight_files
 from engine.convert.config import read_features
 from engine.core.errors import InputError
 from engine.core.events import ignore_progress
@@ -13,6 +12,7 @@ from engine.core.textfiles import read_json_object
 from engine.core.validation import Section
 from engine.sources.caches import Cached, cached_folders
 from engine.sources.locate import Found, describe
+from engine.sources.shards import weight_files
 from engine.sources.source import LocalSource
 from engine.sources.variants import ADAPTER_CONFIG_NAME, find_variants
 

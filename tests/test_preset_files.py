@@ -6,9 +6,8 @@ import pytest
 import yaml
 
 from engine import GeneratorParams, InputError
-from engine.core.options import OPTIONS
 from engine.core.params import notes_on
-from engine.core.presets import load_preset
+from engine.core.presets import load_preset, preset_text
 from tests.support.running import INPUTS
 
 CLEAN = "do_sample: true\ntemperature: 0.75\nmax_new_tokens: 2048\nsystem_prompt: Réponds\nstop:\n  - no\n"
@@ -95,17 +94,21 @@ def test_what_cannot_be_read_names_its_cause(read, text, message):
         read(text)
 
 
-def test_any_damage_gives_values_or_a_clear_error(read):
-    chance = random.Random(0)
+def test_any_damage_gives_values_that_save_and_load_again_or_a_clear_error(read):
+    chance, survivors = random.Random(0), 0
     for _ in range(600):
         data = bytearray(chance.choice([CLEAN, '{"search": {"top_k": 3, "stop": ["a"]}}']).encode())
         for _ in range(chance.randint(1, 4)):
             at = chance.randrange(len(data))
             data[at : at + chance.randint(0, 2)] = [chance.choice(b"\0\t\n :-[]{}&*!|>'\"%@#,?\\\xff")]
         try:
-            assert set(read(bytes(data))) <= set(OPTIONS)
+            values = read(bytes(data))
         except InputError as error:
             assert "preset.yaml" in str(error)
+        else:
+            assert read(preset_text(values, "")) == values
+            survivors += 1
+    assert 20 < survivors < 500
 
 
 def test_quoted_text_over_several_lines_is_not_rewritten(read):

@@ -8,24 +8,12 @@ from typing import Any
 
 import ml_dtypes  # noqa: F401 - teaches NumPy the bfloat16 type
 from numpy.typing import NDArray
-from pydantic import Field
 from safetensors import SafetensorError, safe_open
 
 from engine.core.errors import InputError
 from engine.core.events import Progress, Report
-from engine.core.validation import Name, Section
 from engine.sources.description import inside, require_file
-
-INDEX_NAME = "model.safetensors.index.json"
-
-
-class _Index(Section):
-    weight_map: dict[str, Name] = Field(default_factory=dict)
-
-
-def weight_files(folder: Path) -> list[str]:
-    shards = _Index.from_file(folder / INDEX_NAME, optional=True).weight_map.values()
-    return sorted(set(shards)) or ["model.safetensors"]
+from engine.sources.shards import INDEX_NAME, weight_files
 
 
 class Checkpoint:

@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from engine.convert.checkpoint import INDEX_NAME, weight_files
 from engine.convert.folder import CONVERTER_VERSION, check_convertible, convert_folder, converted_size
 from engine.convert.target import Target
 from engine.core.events import Report
@@ -12,6 +11,7 @@ from engine.core.storage import exclusive
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME, read_genai_folder
 from engine.sources.locate import Found, base_of
+from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME, SIDE_FILES, join
 
 # Those of an earlier converter give the same tokens, and stored chats name them by fingerprint, so they stay in use.

@@ -9,7 +9,6 @@ from engine.core.errors import InputError
 from engine.core.events import Report
 from engine.core.params import GeneratorParams, with_model_layer
 from engine.core.storage import user_path
-from engine.core.textfiles import read_json_object
 from engine.sources.adapter import MERGE_IT_YOURSELF, AdapterConfig
 from engine.sources.caches import folder_name, hub_snapshot
 from engine.sources.catalogue import listed_variant
@@ -17,6 +16,7 @@ from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME, read_genai_folder
 from engine.sources.generation_config import GENERATION_CONFIG_NAME, read_generation_config
 from engine.sources.optimum import ModelKind, read_optimum_folder
+from engine.sources.shards import weight_files
 from engine.sources.source import LocalSource, Source
 from engine.sources.variants import (
     ADAPTER_CONFIG_NAME,
@@ -91,11 +91,9 @@ def base_of(found: Found, report: Report) -> Found:
 
 
 def _cached_checkpoint(repo: str) -> Path | None:
-    if snapshot := hub_snapshot(repo):
-        index = read_json_object(snapshot / "model.safetensors.index.json", optional=True)
-        weights = index.get("weight_map", {"": "model.safetensors"}).values()
-        return snapshot if all((snapshot / name).is_file() for name in {"tokenizer.json", *weights}) else None
-    return None
+    snapshot = hub_snapshot(repo)
+    is_whole = snapshot and all((snapshot / name).is_file() for name in ("tokenizer.json", *weight_files(snapshot)))
+    return snapshot if is_whole else None
 
 
 def parse_source(given: str) -> tuple[Path | str, str]:

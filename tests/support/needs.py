@@ -1,4 +1,7 @@
-"""What some tests need from outside. On a user's machine they skip without it; in CI they fail."""
+"""What some tests need from outside. On a user's machine they skip without it; in CI they fail.
+
+Only `../shared` may be missing in CI too, since no script can install it.
+"""
 
 import hashlib
 import inspect
@@ -22,7 +25,8 @@ def need(present, reason):
 
 def shared_configs():
     folder = ROOT.parent / "shared" / "configs"
-    need(folder.is_dir(), "needs the published config files in ../shared/configs")
+    if not folder.is_dir():
+        pytest.skip("needs the published config files in ../shared/configs, which are not ours to ship")
     return folder
 
 

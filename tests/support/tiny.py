@@ -139,9 +139,13 @@ def convert(source, out, precision="fp32", provider="cpu"):
 
 
 def tiny_model(folder, precision="fp32", provider="cpu", **checkpoint):
-    return convert(
-        write_checkpoint(folder.with_name(f"{folder.name}-source"), **checkpoint), folder, precision, provider
+    convert(write_checkpoint(folder.with_name(f"{folder.name}-source"), **checkpoint), folder, precision, provider)
+    # A second thread would only spin, on the core that the other test process needs.
+    edit_json(
+        folder / "genai_config.json",
+        lambda config: config["model"]["decoder"]["session_options"].update(intra_op_num_threads=1),
     )
+    return folder
 
 
 def uncapturable(folder, copy):

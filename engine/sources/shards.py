@@ -1,0 +1,18 @@
+"""Which files hold a checkpoint's weights."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from engine.core.validation import Name, Section
+
+INDEX_NAME = "model.safetensors.index.json"
+
+
+class _Index(Section):
+    weight_map: dict[str, Name] = Field(default_factory=dict)
+
+
+def weight_files(folder: Path) -> list[str]:
+    shards = _Index.from_file(folder / INDEX_NAME, optional=True).weight_map.values()
+    return sorted(set(shards)) or ["model.safetensors"]
