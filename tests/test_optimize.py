@@ -9,7 +9,8 @@ import pytest
 
 from engine import GeneratorParams, InputError, Model
 from engine.core import make_request
-from engine.tuning import Case, Optimize, export, held_out, read_cases, split_cases
+from engine.tuning import Case, export, held_out, read_cases, split_cases
+from engine.tuning.experiment.design import Optimize
 from playground.experiments.form import SAMPLE
 from playground.findings import describe_held_out
 from tests.support import real, tiny

@@ -37,7 +37,6 @@ from engine.core.textfiles import (
     MAX_CONFIG_BYTES,
     decode_text,
     parse_json,
-    read_json_object,
     read_text,
     with_plain_line_ends,
 )
@@ -117,7 +116,6 @@ __all__ = [
     "read_bytes",
     "read_data_url",
     "read_int",
-    "read_json_object",
     "read_optional",
     "read_options",
     "read_text",

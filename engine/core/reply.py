@@ -8,6 +8,8 @@ from engine.core.params import GeneratorParams
 from engine.core.recording import Accepted, AnyEvent, Beams, Ended, Moved, PromptInfo, TokenScore
 from engine.core.reply_format import PLAIN, ReplyFormat, ReplyParts
 
+NO_SPECULATION = "speculate has no effect"
+
 
 @dataclass(eq=False)
 class Reply:
@@ -82,7 +84,9 @@ class Reply:
 
     @property
     def speculated(self) -> bool:
-        return bool(self.prompt and self.params and self.prompt.speculates(self.params))
+        """Its `prompt` may have been built again since, on a provider that can do what the first could not."""
+        could_not = self.started and any(note.startswith(NO_SPECULATION) for note in self.started.notes)
+        return bool(self.prompt and self.params and self.prompt.speculates(self.params) and not could_not)
 
     @property
     def can_continue(self) -> bool:

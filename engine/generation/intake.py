@@ -6,6 +6,7 @@ from engine.core.errors import InputError
 from engine.core.events import Started
 from engine.core.params import GeneratorParams, new_seed, notes_on, refuse_conflicts
 from engine.core.recording import PromptInfo
+from engine.core.reply import NO_SPECULATION
 from engine.core.request import Generate, Request, Rescore, Score
 from engine.generation.budget import Budget
 from engine.generation.order import Order
@@ -31,7 +32,7 @@ class Intake:
         prompt = self.prompts.build(request, params, given)
         notes = [*notes_on(params), *prompt.notes, *self._limits(request, prompt, len(rows) * params.num_beams)]
         if (why := self.loaded.abilities.why_no_speculation) and any(own.speculate for own, _ in rows):
-            notes.append(f"speculate has no effect: {why}.")
+            notes.append(f"{NO_SPECULATION}: {why}.")
         if request.check_memory:
             self._budget.check(request, prompt, params, given)
         order = Order(request, prompt, self._describe(prompt), rows, start, given)

@@ -3,7 +3,6 @@
 from engine.families.vision import Tiling
 from engine.sources.caches import folder_name
 from engine.sources.catalogue import CATALOGUE, DEFAULT_MODEL, DEFAULT_VISION_MODEL, Listed
-from engine.sources.description import ModelFolder
 from engine.sources.locate import find_model, full_name, params_for, parse_source
 from engine.sources.source import store_name
 from engine.sources.stored import Stored, delete_stored, is_on_disk, stored_models
@@ -15,7 +14,6 @@ __all__ = [
     "DEFAULT_VISION_MODEL",
     "ChoiceError",
     "Listed",
-    "ModelFolder",
     "Stored",
     "Tiling",
     "delete_stored",

@@ -5,13 +5,13 @@ from engine.generation.sequence import TokenSequence
 from engine.sampling.logprobs import score_token
 from engine.text.output import TextStream
 from engine.text.tokenizer import Tokenizer
-from engine.tuning.batching import batches, single
+from engine.tuning.batching import single
 from engine.tuning.cases.case import EXPECTED, Case
 from engine.tuning.cases.reading import CaseSet, UnclearColumnError, listed_cases, read_cases
 from engine.tuning.cases.writing import as_chat, as_records
 from engine.tuning.experiment.axes import Named, read_axes, read_seeds, read_variant, setting_named, value_name
 from engine.tuning.experiment.checks import CHECKS, Check, make_check
-from engine.tuning.experiment.design import BUILD_SETTINGS, Axis, Experiment, Optimize, Variant, request_for
+from engine.tuning.experiment.design import BUILD_SETTINGS, Axis, Experiment, Variant, request_for
 from engine.tuning.experiment.estimate import Pace, estimate_seconds, measure_pace
 from engine.tuning.experiment.expected import Expectation, expectation
 from engine.tuning.experiment.fidelity import FidelityReport, fidelity_experiment, fidelity_report
@@ -50,7 +50,7 @@ from engine.tuning.shipping import can_ship
 from engine.tuning.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested, thread_counts
 from engine.tuning.split import explain_split
 from engine.tuning.stability import StableRange, stable_range
-from engine.tuning.whatif import Candidate, Choice, Prediction, choice_at, predict
+from engine.tuning.whatif import Choice, Prediction, choice_at, predict
 
 __all__ = [
     "BUILD_SETTINGS",
@@ -68,7 +68,6 @@ __all__ = [
     "Borrow",
     "Build",
     "Caller",
-    "Candidate",
     "Case",
     "CaseSet",
     "Check",
@@ -86,7 +85,6 @@ __all__ = [
     "Lead",
     "Named",
     "Note",
-    "Optimize",
     "Pace",
     "Place",
     "Prediction",
@@ -110,7 +108,6 @@ __all__ = [
     "as_json_lines",
     "as_records",
     "baseline",
-    "batches",
     "can_ship",
     "carry_out",
     "choice_at",
