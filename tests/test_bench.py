@@ -103,11 +103,25 @@ def test_the_bench_marks_what_was_guessed_and_tells_what_would_have_been(visit_w
     visit = visit_with(tiny_text).type("tabs", "Config")
     run(visit, "a" * 30, do_sample=False, logit_bias="a = 50", max_new_tokens=40)
     backend.host.model.supervisor.worker.kill()
-    words = re.search(r"would have (guessed (\d+) of 40 tokens: \d+ steps in place of 39)", visit.text("bench-reply"))
+    words = re.search(r"would have (guessed (\d+) of 40 tokens, for an estimated)", visit.text("bench-reply"))
     assert "guessed" not in visit.html("strip")
     run(visit, "a" * 30, speculate=True)
     assert f"speculate {words[1]}" in visit.text("bench-reply")
     assert visit.html("strip").count("guessed") == int(words[2]) > 25
+    visit.type("ship-only", True)
+    assert not visit.settings.params.speculate
+    assert "Off: onnxruntime-genai cannot speculate with this build" in visit.text("speculate-note")
+
+
+def test_tokens_from_before_speculate_was_turned_on_are_not_marked(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    visit.settings.overrides = {"do_sample": False, "max_new_tokens": 20, "logit_bias": Biases({"a": 50})}
+    visit.chat.send("a" * 30)
+    turn = visit.settled()
+    visit.settings.set("speculate", True)
+    visit.chat.resume(turn)
+    assert min(visit.bench.guesses(visit.settled()).guessed) == 20
+    assert "guessed 18 of the last 20 tokens" in visit.text("bench-reply")
 
 
 def test_predicting_needs_no_model_and_regenerating_arrives_at_that_token(visit_with, tiny_text, backend):

@@ -93,7 +93,7 @@ def test_speculate_becomes_genais_n_gram_mode_where_the_build_allows_it(phi_buil
     assert run["printed"].endswith("\n4.0\n")
     refused = exported("genai-config", tiny_text, "precise", **options)
     assert "speculative" not in refused.text
-    assert "speculate is left out: onnxruntime-genai needs a build with logits for every token" in refused.notes[-1]
+    assert "speculate is left out: onnxruntime-genai cannot speculate with this build" in refused.notes[-1]
 
 
 def test_only_search_changes_and_what_is_left_out_is_listed(own_copy):

@@ -125,7 +125,7 @@ def test_the_steps_and_their_logits_can_be_worked_out_again_from_the_tokens(int8
     steps, job = watch_steps(model, monkeypatch), model.submit(request)
     drawn, [reply] = logits_of(job), job.replies
     guesses = guesses_in(job.order.sequence(0, model.tokenizer), reply.tokens)
-    assert len(steps) - 1 == guesses.steps < guesses.plain_steps == len(drawn) - 1
+    assert len(steps) == len(drawn) - len(guesses.guessed) < len(drawn)
     rescore = Rescore(params=request.params, messages=request.messages, reply=reply.token_ids, already_drawn=60)
     again = logits_of(Model(int8).submit(replace(rescore, recording=request.recording)))
     assert np.array_equal(again[: len(drawn)], drawn)

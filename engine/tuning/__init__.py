@@ -46,7 +46,7 @@ from engine.tuning.guesses import Guesses, guesses_in
 from engine.tuning.kept import KeptLogits, Trail
 from engine.tuning.repeats import loops, repeated
 from engine.tuning.replay import Replay, params_from_json, read_replay, replay_text, scores_from_json, scores_to_json
-from engine.tuning.shipping import can_ship
+from engine.tuning.shipping import can_ship, why_no_n_grams
 from engine.tuning.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested, thread_counts
 from engine.tuning.split import explain_split
 from engine.tuning.stability import StableRange, stable_range
@@ -158,4 +158,5 @@ __all__ = [
     "sweep_file_text",
     "thread_counts",
     "value_name",
+    "why_no_n_grams",
 ]

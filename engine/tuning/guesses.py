@@ -1,6 +1,6 @@
 """Which tokens of a reply speculation guesses, and what that saves, from its tokens alone."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from engine.core.tokens import common_length
@@ -12,24 +12,23 @@ _TOKEN_COSTS = (0.28, 0.11)
 
 @dataclass(frozen=True)
 class Guesses:
-    """The positions that are `guessed`. `steps` do the work of `plain_steps`. `gains` span the speed-up on a CPU."""
+    """The positions from `start` on that are `guessed`. `gains` span the speed-up on a CPU, if anything is tried."""
 
+    start: int
     guessed: frozenset[int]
-    steps: int
-    plain_steps: int
     gains: tuple[float, ...]
 
 
-def guesses_in(row: TokenSequence, tokens: Sequence[int], starts: Collection[int] = ()) -> Guesses:
-    """`row` is new. `tokens` include any end token. The reply was cut and begun anew at each of `starts`."""
-    guessed, sizes, at = set[int](), list[int](), 1
-    verified = row.sampler.guesser.verified(tokens)
+def guesses_in(row: TokenSequence, tokens: Sequence[int], start: int = 0) -> Guesses:
+    """`row` is new. `tokens` include any end token, and the first `start` of them were given."""
+    verified, guessed, sizes = row.sampler.guesser.verified(tokens), set[int](), list[int]()
+    at = first = max(1, start)
     while at < len(tokens):
-        guess, end = row.guess(tokens[:at]), min([len(tokens), *(start for start in starts if start > at)])
-        kept = common_length(guess, tokens[at:end])
+        guess = row.guess(tokens[:at])
+        kept = common_length(guess, tokens[at:])
         guessed.update(range(at, at + kept))
         sizes.append(1 + max(len(guess), verified[at - 1]))
-        at = min(end, at + kept + 1)
-    plain_steps, further = max(0, len(tokens) - 1), sum(sizes) - len(sizes)
-    gains = tuple(plain_steps / (len(sizes) + cost * further) for cost in _TOKEN_COSTS) if further else ()
-    return Guesses(frozenset(guessed), len(sizes), plain_steps, gains)
+        at += kept + 1
+    further = sum(sizes) - len(sizes)
+    gains = tuple((len(tokens) - first) / (len(sizes) + cost * further) for cost in _TOKEN_COSTS) if further else ()
+    return Guesses(start, frozenset(guessed), gains)

@@ -13,6 +13,7 @@ from engine.core.options.inertness import greedy_cause
 from engine.core.params import GeneratorParams, notes_on, refuse_conflicts
 from engine.core.recording import length_limit
 from engine.core.textfiles import read_json_object
+from engine.families.graph import GraphFacts
 from engine.families.state import Decoder, find_state
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME
@@ -150,23 +151,23 @@ def ship(
     if end_ids := () if end_ids == folder.end_ids else end_ids:
         notes.append(f"eos_token_id is set to {list(end_ids)}, the tokens at which replies end here.")
     if speculates := params.speculate and params.num_beams == 1:
-        obstacle = _why_no_n_grams(folder, provider)
+        from engine.sources.graph import inspect_graph  # With onnx, which is slow to import.
+
+        obstacle = why_no_n_grams(folder, inspect_graph(folder.decoder.path), provider)
         speculates = not obstacle
         notes.append(f"speculate is left out: {obstacle}." if obstacle else _ON_N_GRAMS)
     limit = length_limit(params, folder.context_length)
     return Shipment(search, limit, tuple(notes), provider, changes_provider, end_ids, speculates)
 
 
-def _why_no_n_grams(folder: ModelFolder, provider: str) -> str:
-    from engine.sources.graph import inspect_graph  # With onnx, which is slow to import.
-
-    graph = inspect_graph(folder.decoder.path)
+def why_no_n_grams(folder: ModelFolder, graph: GraphFacts, provider: str) -> str:
+    """Empty where onnxruntime-genai can speculate with this decoder."""
     state = find_state(Decoder(graph, folder.decoder.names, folder.kv_heads, folder.head_size))
     obstacles = {
         "onnxruntime-genai-directml 0.13.1 does not have it": provider == "dml",
         "onnxruntime-genai guesses only for plain text models": folder.embedding,
         "onnxruntime-genai cannot take a guess back from this model's state": state.recurrent or graph.drops_old_tokens,
-        "onnxruntime-genai needs a build with logits for every token, such as its own builder makes": (
+        "onnxruntime-genai cannot speculate with this build, but can with one from its own builder": (
             graph.outputs[folder.decoder.name("logits")].shape[1] == 1
         ),
     }

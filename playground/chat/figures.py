@@ -26,7 +26,8 @@ def details(reply: Reply) -> list[str]:
     if started and reply.params:
         pictures = f" ({started.image_tokens:,} for pictures)" if started.image_tokens else ""
         parts += [count(started.prompt_tokens, "prompt token") + pictures]
-        parts += [f"seed {reply.seed}" + (" (unused: greedy)" if greedy_cause(reply.params) else "")]
+        unused = " (unused: beams)" if reply.params.num_beams > 1 else " (unused: greedy)"
+        parts += [f"seed {reply.seed}" + (unused if greedy_cause(reply.params) else "")]
     parts += [ending(reply)] if ending(reply) == describe_ending("eos") else []
     if origin.model:
         parts += [f"{origin.model.split('/')[:2][-1]} on {PROVIDER_TITLES.get(origin.provider, origin.provider)}"]

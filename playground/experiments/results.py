@@ -45,9 +45,11 @@ def _state(session: Session) -> object:
 @feature.view("results", TAB, is_live=True, key=_state)
 def _results(session: Session) -> str:
     viewing = session[Viewing]
-    return (
-        _VIEWS[viewing.view(saved.run)](viewing, saved.run) if (saved := viewing.saved) and saved.run.variants else ""
-    )
+    if not (saved := viewing.saved):
+        return ""
+    if not saved.run.variants:
+        return str(parts.notice("Results show here when the first trial has ended."))
+    return _VIEWS[viewing.view(saved.run)](viewing, saved.run)
 
 
 def _ranking(viewing: Viewing, run: Run) -> str:

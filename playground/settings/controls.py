@@ -119,6 +119,8 @@ def _note(name: str, session: Session) -> str:
         remark = schema_note(params)
     elif model and OPTIONS[name].group in ("Chat format", "Thinking and tools"):
         remark = remark or " ".join(model.chat_format(params).remarks(params).get(name, ()))
+    elif settings.ship_only and (why := settings.why_not_shipped(name)):
+        remark = f"Off: {why}."
     elif model and name == "speculate" and (why := model.loaded.abilities.why_no_speculation):
         remark = f"No effect: {why}."
     elif model and model.provider == "dml" and name in ("num_beams", "num_samples") and params.values[name] > 1:

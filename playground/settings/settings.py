@@ -16,7 +16,7 @@ from engine.core import (
     preset_files,
     save_preset,
 )
-from engine.tuning import can_ship
+from engine.tuning import can_ship, why_no_n_grams
 from playground.session import Button, Part, Refusal, Remark, Session
 from playground.settings.box_text import from_box, to_box
 from playground.web.feature import Value
@@ -108,7 +108,13 @@ class Settings(Part):
         return self.params
 
     def is_off(self, name: str) -> bool:
-        return self.ship_only and not can_ship(name)
+        return self.ship_only and (not can_ship(name) or bool(self.why_not_shipped(name)))
+
+    def why_not_shipped(self, name: str) -> str:
+        """Of an option that onnxruntime-genai has, but not for the loaded model."""
+        if name != "speculate" or not (model := self.host.model):
+            return ""
+        return why_no_n_grams(model.folder, model.plan.decoder.graph, model.provider)
 
     def in_box(self, name: str) -> Value:
         typed = None if self.is_off(name) else self.session.fields.get(field_of(name))

@@ -40,7 +40,7 @@ def _reply(session: Session) -> str:
         return str(parts.welcome("See what each slider does", words, "bench-example", EXAMPLES))
     path, shows_prompt = session[Chatting].conversation.path(), session[Looking].shows_prompt
     shown_figures, guesses = "" if turn.reply.running else figures(turn.reply), session[Bench].guesses(turn)
-    return str(_html.reply(turn, path, shown_figures, legend(), guesses, shows_prompt))
+    return str(_html.reply(turn, path, shown_figures, legend(turn.reply.speculated), guesses, shows_prompt))
 
 
 @feature.view("strip", "Config", is_live=True, key=lambda session: session[Bench].state)

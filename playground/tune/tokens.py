@@ -62,8 +62,8 @@ def token_strip(reply: Reply, pieces: Pieces, guessed: Container[int]) -> list[s
     return spans
 
 
-def legend() -> str:
-    html: str = _html.legend(_LEVELS)
+def legend(has_guesses: bool) -> str:
+    html: str = _html.legend(_LEVELS, has_guesses)
     return html
 
 

@@ -1,7 +1,7 @@
 """What other settings would make of one finished reply, worked out from its kept logits with no call to the model."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from engine import GeneratorParams, InputError
 from engine.core import OPTIONS, Logits, PromptInfo, common_length, conflict_in, prompt_values, refuse_conflicts
@@ -54,13 +54,14 @@ class WhatIf:
         return predict(self._sequence(params), reply.tokens, self._paced_logits(params), reply.forced)
 
     def guesses(self) -> Guesses | None:
-        """Those that were made, or would be with speculate on."""
+        """Those that its last run made, or that would be with speculate on."""
         reply = self.turn.reply
         if not reply.params or reply.params.num_beams > 1:
             return None
-        starts = {reply.start_length, *(position + 1 for position in reply.forced)}
-        found = guesses_in(self._sequence(reply.params), reply.tokens, starts)
-        return replace(found, guessed=found.guessed - set(reply.forced))
+        # What an earlier run wrote may have been written with other settings.
+        start = reply.start_length if reply.speculated else typed_tokens(reply)
+        given = reply.start_length - reply.already_drawn
+        return guesses_in(TokenSequence(0, reply.params, 0, self.prompt, self.tokenizer, given), reply.tokens, start)
 
     def stable_range(self, params: GeneratorParams, name: str) -> StableRange | None:
         """With the other options as they are. It lies around the present value, or else the one that made the reply."""

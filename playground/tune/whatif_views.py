@@ -140,7 +140,10 @@ def _verdict(session: Session) -> str:
         return str(parts.notice(bench.rebuilt.error if bench.rebuilt else "", "error"))
     last_turn, last = foresight.last_verdict or (None, None)
     shown = prediction or (last if last_turn is turn else None)
-    return str(_html.verdict(shown, not prediction, partial(token_name, tokenizer=tokenizer)))
+    guesses_differ = (
+        reply.params and len(set(map(reply.prompt.logits_key, (reply.params, session[Settings].params)))) > 1
+    )
+    return str(_html.verdict(shown, not prediction, guesses_differ, partial(token_name, tokenizer=tokenizer)))
 
 
 @feature.view("force", "Config", key=lambda session: (_chart_state(session), session.text(FORCED_TEXT)))

@@ -221,8 +221,8 @@ class Options:
     speculate = Option(
         False,
         "Speed",
-        "Guess ahead from the prompt, the reply and a schema, and keep what equals the draw. It pays where text is "
-        "copied. Steps then round differently, so a near-tie can fall the other way.",
+        "Speculative decoding: faster where a reply copies earlier text or fills in a schema. The model checks each "
+        "drafted token, but where two are almost tied, rounding may pick the other.",
         inert=inertness.when_beams,
     )
     num_beams = Option(
