@@ -1,7 +1,7 @@
 """Sets up an environment beside this file, then runs the app or the checks in it. Needs nothing but Python.
 
 python run.py [--runtime NAME] [ARGUMENTS]      the app; any argument of app.py works
-python run.py test [--full] [PYTEST ARGUMENTS]  the linters and the tests; --full adds the oracles
+python run.py test [--full] [PYTEST ARGUMENTS]  the linters and the quick tests; --full runs all
 python run.py bench [NAME...]                   the benchmarks
 
 --runtime is default, cuda, webgpu or windowsml. Each has an environment of its own, and the choice is remembered.
@@ -130,6 +130,8 @@ def test(arguments: list[str]) -> int:
         arguments.remove("--full")
         set_up_oracles()
         set_up_overlay(python, "onnxruntime-1.24")
+    elif not arguments:
+        arguments = ["-m", "not slow"]
     # The tests write their files as UTF-8, which is not yet the default on Windows.
     environment = {**os.environ, "PYTHONUTF8": "1"} if os.name == "nt" else None
     linters = (

@@ -17,12 +17,17 @@ from tests.support.hub import MockHub
 from tests.support.needs import built_once, chromium
 from tests.support.running import load
 
+_LONGEST_FILES = ("test_under_wine.py", "test_oldest_runtime.py", "test_real_models.py")
+_SLOW_FIXTURES = {"browser", "converted", "phi_builds", "family_builds"}
 
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest files go first, so that the two test processes end together."""
-    items.sort(
-        key=lambda item: item.path.name not in ("test_under_wine.py", "test_oldest_runtime.py", "test_real_models.py")
-    )
+    items.sort(key=lambda item: item.path.name not in _LONGEST_FILES)
+    for item in items:
+        if item.path.name in _LONGEST_FILES or _SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
 
 
 @pytest.fixture(scope="session", autouse=True)

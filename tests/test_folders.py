@@ -71,7 +71,10 @@ def test_every_published_template_renders_as_in_transformers(tmp_path):
 def with_session_options(folder, text):
     config = folder / "genai_config.json"
     config.write_text(
-        config.read_text().replace('"provider_options": []', f'"provider_options": [],\n{text}'), "utf-8-sig"
+        config.read_text()
+        .replace(tiny.ONE_THREAD, "")
+        .replace('"provider_options": []', f'"provider_options": [],\n{text}'),
+        "utf-8-sig",
     )
     return folder
 

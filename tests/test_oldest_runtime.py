@@ -5,12 +5,15 @@ from tests.support.needs import on_oldest_runtime
 # The rest have their own browser, server, install or download, or never load a graph.
 _ON_GRAPHS = (
     "beams convert diagnosis finding_models folders generation memory "
-    "other_exports phi_vision scheduler scoring text webgpu"
+    "other_exports phi_vision scheduler scoring speculation text webgpu"
 )
 
 
 # What they ask of the runtime, quicker ones ask too.
-_SLOW = "arrivals twenty_replies lost_worker as_in_transformers genais_processor main_guard killed_conversion"
+_SLOW = (
+    "arrivals twenty_replies lost_worker as_in_transformers genais_processor main_guard killed_conversion "
+    "real_greedy real_optimum each_architecture"
+)
 
 
 def test_the_engines_tests_pass_on_onnxruntime_1_24_4():

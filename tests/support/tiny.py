@@ -15,6 +15,7 @@ from engine.core.events import ignore_progress
 SPECIALS = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<image>", "<fake_token_around_image>"]
 END, SYSTEM, USER, ASSISTANT = range(256, 260)
 VOCAB_SIZE = 272
+ONE_THREAD = '"intra_op_num_threads": 1,'
 TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>"
     "{% if message.content is string %}{{ message.content }}"
@@ -141,10 +142,8 @@ def convert(source, out, precision="fp32", provider="cpu"):
 def tiny_model(folder, precision="fp32", provider="cpu", **checkpoint):
     convert(write_checkpoint(folder.with_name(f"{folder.name}-source"), **checkpoint), folder, precision, provider)
     # A second thread would only spin, on the core that the other test process needs.
-    edit_json(
-        folder / "genai_config.json",
-        lambda config: config["model"]["decoder"]["session_options"].update(intra_op_num_threads=1),
-    )
+    config, opening = folder / "genai_config.json", '"session_options": {'
+    config.write_text(config.read_text().replace(opening, f"{opening}\n{ONE_THREAD:>42}"))
     return folder
 
 

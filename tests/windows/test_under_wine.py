@@ -62,7 +62,8 @@ def lab(*arguments, status=0, **variables):
 
 def all_pass(*arguments, **variables):
     out, _ = lab("test", "-q", "--tb=short", *arguments, **variables)
-    assert re.fullmatch(r"\d+ passed(, \d+ (deselected|warnings?))* in .*", out.splitlines()[-1]), out[-4000:]
+    assert all("../shared" in line for line in out.splitlines() if line.startswith("SKIPPED")), out[-4000:]
+    assert re.fullmatch(r"\d+ passed(, \d+ (deselected|skipped|warnings?))* in .*", out.splitlines()[-1]), out[-4000:]
 
 
 def test_the_real_directml(phi_builds, tmp_path):
