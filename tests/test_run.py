@@ -56,6 +56,7 @@ def checkout(tmp_path_factory):
 
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no CUDA")
+@pytest.mark.slow
 def test_a_runtime_has_its_own_environment_and_is_remembered_once_it_is_set_up(checkout):
     assert checkout.run("--port", "1", "--runtime", "CUDA") == [".venv-cuda", ["onnxruntime-gpu"], ["--port", "1"]]
     assert checkout.run("--", "--runtime")[::2] == [".venv-cuda", ["--", "--runtime"]]

@@ -177,6 +177,7 @@ def test_ctrl_c_with_requests_open_is_quiet(start, endless, streams):
 @pytest.mark.parametrize(
     "command", [SERVE, ("generate", "--set", "max_new_tokens=900000", "Hi")], ids=["app", "generate"]
 )
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_of_the_start_is_quiet(start, endless, command):
     logs = {}
     for seconds in START_UP_SECONDS if command is SERVE else START_UP_SECONDS[:4]:

@@ -127,6 +127,7 @@ def test_a_thousand_chats_are_listed_searched_renamed_and_deleted(tmp_path):
     assert (len(library.listing()), library.listing("öl_77'")) == (999, [])
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_moment_loses_no_finished_reply(tiny_text, home):
     chance = random.Random(0)
     for _ in range(6):

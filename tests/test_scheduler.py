@@ -251,6 +251,7 @@ def assert_as_solo(job, solo):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_through_arrivals_cancels_swaps_and_kills_every_reply_is_its_solo_run_or_fails_by_name(
     host, int8, tiny_text, seed
 ):

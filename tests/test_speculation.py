@@ -159,6 +159,7 @@ def test_a_reply_to_a_picture_is_guessed_too(tiny_vision, monkeypatch):
     assert len(steps) < 50
 
 
+@pytest.mark.slow
 def test_after_a_lost_worker_a_guessing_reply_goes_on_unchanged(host, int8):
     load(host, int8, threads=1)
     request = asking("abc", **FEW_LETTERS, max_new_tokens=2000, min_length=3000, num_samples=2)

@@ -53,6 +53,7 @@ def random_folder(tmp_path_factory):
 @pytest.mark.parametrize(
     ("style", "markers"), [("hermes", MARKERS), ("qwen-xml", ()), ("llama3", MARKERS), ("phi4", MARKERS), ("none", ())]
 )
+@pytest.mark.slow
 def test_over_100_seeds_every_required_call_that_ends_validates(random_folder, style, markers):
     options = {"tools": TOOLS, "tool_choice": "required", "thinking": 4, "max_new_tokens": 250, "temperature": 1.5}
     options["logit_bias"] = {'"': 3, "}": 2, "]": 2, "<|end|>": 3}  # Or a random model would rarely end.

@@ -75,6 +75,7 @@ def test_other_exports_stay_on_the_cpu_and_are_refused_by_name(directml, tiny_te
 
 
 @pytest.mark.parametrize("form", ["RuntimeError", "Fail", "cp932", "cp1251"])
+@pytest.mark.slow
 def test_every_code_is_recognised_wherever_it_strikes(directml, dml_text, form):
     for code in CODES:
         for moment in MOMENTS:
