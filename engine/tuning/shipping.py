@@ -26,7 +26,7 @@ CARRIED_BY_CODE = (
 )
 # In its config, under other names.
 _CARRIED_BY_BOTH = ("max_new_tokens", "end_tokens", "speculate")
-# Its n-grams count the guessed token, so this is a match of three, as here.
+# Its n-grams count the guessed token, so this is a match of three.
 N_GRAM_MODE = MappingProxyType({"ngram_size": 4, "max_draft_tokens": 8})
 _BRACKETED = r"\[[^\]]*]|\((?:[^()]|(?R))*\)"
 _ON_N_GRAMS = "speculate becomes its n-gram mode, which guesses by rules of its own. It was tested in version 0.18."
