@@ -6,7 +6,7 @@ import os
 
 from benchmarks.common import THREADS
 from benchmarks.table import as_markdown
-from engine.core.origin import versions
+from engine.core.requests.origin import versions
 from engine.runtime.machine import processor
 from run import TOOLS
 

@@ -9,23 +9,23 @@ from uuid import uuid4
 
 from engine import Delta, GeneratorParams
 from engine.convert.target import Target
-from engine.core.arguments import make_request
-from engine.core.events import ignore_progress
-from engine.core.load_options import LoadOptions
-from engine.core.presets import load_preset
-from engine.core.reply import Reply
-from engine.core.request import Generate
+from engine.core.options.presets import load_preset
+from engine.core.requests.arguments import make_request
+from engine.core.requests.events import ignore_progress
+from engine.core.requests.load_options import LoadOptions
+from engine.core.requests.reply import Reply
+from engine.core.requests.request import Generate
 from engine.generation.slots import MAX_IDLE_SLOTS
 from engine.loading import model_on_disk
 from engine.runtime.machine import default_threads
 from engine.sources.locate import find_model
 from engine.sources.variants import SIDE_FILES
 from engine.text.tokenizer import Tokenizer
-from playground.backend import Backend
+from playground.backend.shared import Backend
+from playground.background.host import Host
 from playground.chat.replying import PAGE_RECORDING, keeping_logits
-from playground.host import Host
-from playground.session import Session, Sessions
-from playground.store.conversation import Conversation, Given
+from playground.store.conversation import Conversation, UserMessage
+from playground.web.session import Session, Sessions
 from run import ROOT
 
 THREADS = default_threads()
@@ -86,6 +86,6 @@ def long_chat(turns: int) -> Conversation:
     conversation, sentences = Conversation(), PASSAGE.split(". ")
     for number in range(turns):
         reply = Reply(0, PASSAGE[number % 50 :][:2150], running=False)
-        message = Given.typed(sentences[number % len(sentences)][:110])
+        message = UserMessage.typed(sentences[number % len(sentences)][:110])
         conversation.visit(conversation.add(conversation.last, message, reply))
     return conversation

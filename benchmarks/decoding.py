@@ -12,10 +12,10 @@ from benchmarks.common import THREADS, converted, forget_prompt, our_worker, pas
 from benchmarks.peers.programs import Peer, built_by_genai, gguf, peer
 from benchmarks.table import Row, duel, interleaved
 from engine import GeneratorParams
-from engine.core.arguments import make_request
+from engine.core.requests.arguments import make_request
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.graph import inspect_graph
-from playground.backend import Backend
+from playground.backend.shared import Backend
 
 NEW_TOKENS = 128
 ROUNDS = 7

@@ -8,9 +8,14 @@ from benchmarks.peers.programs import peer
 from benchmarks.table import Row, duel, interleaved
 from benchmarks.tuning import PROMPT, seconds
 from engine import GeneratorParams
+from engine.experiments.axes import read_axes
+from engine.experiments.cases.case import Case
+from engine.experiments.cases.reading import read_cases
+from engine.experiments.design import Experiment, request_for
+from engine.experiments.execution import carry_out
+from engine.experiments.run import Run
 from engine.sources.catalogue import DEFAULT_MODEL
-from engine.tuning import Case, Experiment, Run, carry_out, read_axes, read_cases, request_for
-from playground.backend import Backend
+from playground.backend.shared import Backend
 from playground.experiments.form import SAMPLE
 
 _LONG_REPLY, _SHORT_REPLY, _COMMON_TOKENS = 128, 4, 400

@@ -13,10 +13,10 @@ import openpyxl
 from benchmarks.table import Row, interleaved
 from benchmarks.tuning import seconds
 from engine import GeneratorParams, InputError
+from engine.experiments.cases.reading import read_cases
 from engine.text.arranging import render_whole
-from engine.text.chat_format import Turn
+from engine.text.chat_format import TemplateMessage
 from engine.text.template import ChatTemplate
-from engine.tuning import read_cases
 
 Work = Callable[[], object]
 _PROMPT = "Why is the sky blue, and the grass green? " * 2
@@ -51,7 +51,10 @@ def _bias(folder: Path, scale: int) -> Work:
 
 
 def _chat(folder: Path, scale: int) -> Work:
-    template, turns = ChatTemplate(_TEMPLATE, {}), [Turn("user", _PROMPT), Turn("assistant", _PROMPT)] * 200 * scale
+    template, turns = (
+        ChatTemplate(_TEMPLATE, {}),
+        [TemplateMessage("user", _PROMPT), TemplateMessage("assistant", _PROMPT)] * 200 * scale,
+    )
     return partial(
         render_whole, turns, lambda turns: template.render([{"role": t.role, "content": t.text} for t in turns])
     )

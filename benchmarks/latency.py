@@ -12,9 +12,9 @@ from benchmarks.common import converted, forget_prompt, long_chat, new_tab, orig
 from benchmarks.peers.programs import peer
 from benchmarks.table import Row, duel, interleaved
 from engine import Finished, GeneratorParams
-from engine.core.arguments import make_request
-from engine.core.messages import Message
-from engine.core.request import Generate
+from engine.core.chat.messages import Message
+from engine.core.requests.arguments import make_request
+from engine.core.requests.request import Generate
 from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from playground.chat.chatting import Chatting
 from playground.chat.replying import PAGE_RECORDING

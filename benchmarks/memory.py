@@ -14,9 +14,9 @@ from benchmarks.peers.programs import peer
 from benchmarks.phi_shapes import MAX_LENGTH, long_prompt, phi_shaped_folder
 from benchmarks.table import Row, duel, interleaved
 from engine import Finished, GeneratorParams, Started
-from engine.core.arguments import make_request
-from engine.core.request import Generate
-from engine.core.spelling import byte_size
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.arguments import make_request
+from engine.core.requests.request import Generate
 from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from playground.chat.replying import PAGE_RECORDING
 
@@ -53,7 +53,7 @@ def _estimate_row(title: str, run: Run) -> Row:
 
 
 def run() -> Iterator[Row]:
-    importlib.import_module("playground.server")
+    importlib.import_module("playground.server.app")
     params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS, max_length=MAX_LENGTH)
     text, vision = converted(DEFAULT_MODEL), converted(DEFAULT_VISION_MODEL)
     picture = Image.effect_mandelbrot((1600, 1200), (-2, -1.2, 1, 1.2), 50)

@@ -16,11 +16,11 @@ from benchmarks.common import converted, passage_ids
 from benchmarks.serving import served
 from benchmarks.table import Row, duel, interleaved, spread
 from benchmarks.tuning import PROMPT
-from engine.core.reply import Reply
+from engine.core.requests.reply import Reply
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.text.tokenizer import Tokenizer
-from playground.store.conversation import Conversation, Given
-from playground.store.library import Library
+from playground.store.conversation import Conversation, UserMessage
+from playground.store.library import ChatStore
 from run import ROOT
 
 _NEW_TOKENS = 256
@@ -92,7 +92,7 @@ def _slider(browser: Browser) -> Row:
 
 def _streaming(browser: Browser, title: str, turns: int, given_tokens: int = 0) -> Row:
     with served(converted(DEFAULT_MODEL)) as app:
-        _store_chat(Library(app.home / "chats.sqlite3"), turns - 1)
+        _store_chat(ChatStore(app.home / "chats.sqlite3"), turns - 1)
         with _open(browser, app.url) as page:
             _set(page, _OPTIONS | {"max_length": 1024 + given_tokens})
             page.get_by_role("tab", name="Chat").click()
@@ -141,10 +141,10 @@ def _set(page: Page, options: dict[str, int]) -> None:
         expect(page.locator(f"[data-view={name}-note]").last).to_contain_text("set by you")
 
 
-def _store_chat(library: Library, turns: int) -> None:
+def _store_chat(library: ChatStore, turns: int) -> None:
     conversation = Conversation()
     for _ in range(turns):
-        conversation.last = conversation.add(conversation.last, Given.typed("Go on."), Reply(0, _EARLIER))
+        conversation.last = conversation.add(conversation.last, UserMessage.typed("Go on."), Reply(0, _EARLIER))
     library.save(conversation, conversation.nodes, title="Earlier")
 
 

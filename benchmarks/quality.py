@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from benchmarks.common import converted, passage_ids
 from benchmarks.peers.programs import built_by_genai, gguf, peer
 from benchmarks.table import Row
-from engine.core.events import ignore_progress
-from engine.core.load_options import LoadOptions
-from engine.core.spelling import byte_size
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.events import ignore_progress
+from engine.core.requests.load_options import LoadOptions
 from engine.loading import prepare_model
 from engine.runtime.runner import Runner
 from engine.sampling.divergence import mean_kl

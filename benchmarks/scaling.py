@@ -6,11 +6,11 @@ from benchmarks.common import converted, long_chat, our_worker, passage_ids, tok
 from benchmarks.experiments import cold_seconds, sixteen_cells
 from benchmarks.table import Row
 from engine import Finished, GeneratorParams
-from engine.core.arguments import make_request
-from engine.core.request import Generate, Prefill
-from engine.core.spelling import byte_size
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.arguments import make_request
+from engine.core.requests.request import Generate, Prefill
 from engine.sources.catalogue import DEFAULT_MODEL
-from playground.backend import Backend
+from playground.backend.shared import Backend
 
 _PARAMS = GeneratorParams("precise", max_new_tokens=64, min_length=10**6)
 

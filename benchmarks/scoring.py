@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.common import converted, forget_prompt, original, our_worker, passage_ids, token_times
+from benchmarks.common import THREADS, converted, forget_prompt, original, our_worker, passage_ids, token_times
 from benchmarks.serving import released_checkout
 from benchmarks.table import Row, duel, interleaved
 from benchmarks.tuning import seconds
-from engine import Finished, GeneratorParams
-from engine.core.arguments import make_request
-from engine.core.spelling import byte_size
+from engine import Finished, GeneratorParams, Model
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.arguments import make_request
 from engine.sources.catalogue import DEFAULT_MODEL
-from playground.backend import Backend
+from playground.backend.shared import Backend
 
 _ONE_TOKEN = GeneratorParams("precise", max_new_tokens=1, min_length=10**6)
 
@@ -32,8 +32,7 @@ def run() -> Iterator[Row]:
         older = Path(scratch, "version-2")
         command = [sys.executable, checkout / "app.py", "convert", original(DEFAULT_MODEL), older]
         subprocess.run(list(map(str, command)), check=True, capture_output=True)
-        with our_worker(folder) as ours, our_worker(older) as theirs:
-            model = ours.host.current()
+        with our_worker(folder) as ours, our_worker(older) as theirs, _isolated(folder) as model:
             scored, now, then = interleaved(
                 9, lambda: seconds(partial(model.score, ids)), partial(read, ours), partial(read, theirs)
             )
@@ -43,9 +42,12 @@ def run() -> Iterator[Row]:
     yield Row("The worker's peak after scoring 512, then 4,096 tokens", f"{byte_size(short)}, then {byte_size(long)}")
 
 
+def _isolated(folder: Path) -> Model:
+    return Model(folder, provider="cpu", threads=THREADS, isolated=True)
+
+
 def _peak_after_scoring(folder: Path, ids: list[int]) -> int:
-    with our_worker(folder) as backend:
-        model = backend.host.current()
+    with _isolated(folder) as model:
         model.score(ids)
         return next(
             event.peak_memory_bytes for event in model.generate("Hi", _ONE_TOKEN) if isinstance(event, Finished)

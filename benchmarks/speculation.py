@@ -11,14 +11,14 @@ from benchmarks.common import PASSAGE, converted, our_worker, passage_ids, rate,
 from benchmarks.peers.programs import built_by_genai, peer
 from benchmarks.table import Row, duel, interleaved
 from engine import GeneratorParams
-from engine.core.arguments import make_request
-from engine.core.events import ignore_progress
-from engine.core.load_options import LoadOptions
+from engine.core.requests.arguments import make_request
+from engine.core.requests.events import ignore_progress
+from engine.core.requests.load_options import LoadOptions
 from engine.loading import prepare_model
 from engine.runtime.runner import Runner
+from engine.shipping.genai import N_GRAM_MODE
 from engine.sources.catalogue import DEFAULT_MODEL
-from engine.tuning.shipping import N_GRAM_MODE
-from playground.backend import Backend
+from playground.backend.shared import Backend
 
 ROUNDS, NEW_TOKENS = 7, 128
 # Not the part that the guesser's odds were counted on.

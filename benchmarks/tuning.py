@@ -14,19 +14,19 @@ import psutil
 from benchmarks.common import PASSAGE, converted, new_tab, our_worker
 from benchmarks.table import Row, spread
 from engine import GeneratorParams
-from engine.core.recording import PromptInfo
-from engine.core.reply import Reply
-from engine.core.spelling import byte_size
+from engine.bench.logit_cache import LogitCache, ReplyLogits
+from engine.bench.what_if import Prediction
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.internal_events import PromptInfo
+from engine.core.requests.reply import Reply
 from engine.sources.catalogue import DEFAULT_MODEL
-from engine.tuning.kept import KeptLogits, Trail
-from engine.tuning.whatif import Prediction
-from playground.backend import Backend
+from playground.backend.shared import Backend
 from playground.chat import chat_list
+from playground.config.bench import Bench
 from playground.settings.settings import Settings
 from playground.store.chats import Chats
-from playground.store.conversation import Conversation, Given
-from playground.store.library import Library
-from playground.tune.bench import Bench
+from playground.store.conversation import Conversation, UserMessage
+from playground.store.library import ChatStore
 
 PROMPT = "Write a long story about a lighthouse keeper."
 
@@ -65,8 +65,8 @@ def _predictions(backend: Backend) -> Iterator[Row]:
 
 
 def _kept_logits() -> Row:
-    kept, prompt = KeptLogits(), PromptInfo(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
-    trail, before = Trail(prompt, GeneratorParams()), psutil.Process().memory_info().rss
+    kept, prompt = LogitCache(), PromptInfo(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
+    trail, before = ReplyLogits(prompt, GeneratorParams()), psutil.Process().memory_info().rss
     for position in range(3000):
         kept.put(trail, tuple(range(position)), np.ones(prompt.vocab_size, np.float32))
     grown = psutil.Process().memory_info().rss - before
@@ -77,10 +77,10 @@ def _kept_logits() -> Row:
 
 def _saved_chats(backend: Backend) -> Row:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        library = Library(Path(scratch, "chats.sqlite3"))
+        library = ChatStore(Path(scratch, "chats.sqlite3"))
         for _ in range(1000):
             conversation = Conversation()
-            conversation.add(None, Given.typed(PROMPT), Reply(0, PASSAGE))
+            conversation.add(None, UserMessage.typed(PROMPT), Reply(0, PASSAGE))
             library.save(conversation, conversation.nodes, title=PROMPT)
         tab = new_tab(replace(backend, chats=Chats(library)))
 

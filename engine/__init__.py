@@ -7,8 +7,8 @@ from engine import runtime  # noqa: F401 - sets what onnxruntime reads when it i
 
 if TYPE_CHECKING:
     from engine.core.errors import DeviceError, EngineError, InputError, NotEnoughMemoryError
-    from engine.core.events import Delta, Event, Finished, Notice, Progress, Started
-    from engine.core.params import GeneratorParams
+    from engine.core.options.params import GeneratorParams
+    from engine.core.requests.events import Delta, Event, Finished, Notice, Progress, Started
     from engine.model import Model
 else:
 
@@ -16,7 +16,7 @@ else:
         """Imported when first used, so that a worker can be started before the slow imports."""
         if name not in __all__:
             raise AttributeError(f"module 'engine' has no attribute {name!r}")
-        for module in ("core.errors", "core.events", "core.params", "model"):
+        for module in ("core.errors", "core.requests.events", "core.options.params", "model"):
             if found := getattr(importlib.import_module(f"engine.{module}"), name, None):
                 break
         globals()[name] = found

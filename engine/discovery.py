@@ -7,9 +7,9 @@ from pathlib import Path
 
 from engine.convert.config import read_features
 from engine.core.errors import InputError
-from engine.core.events import ignore_progress
-from engine.core.textfiles import read_json_object
-from engine.core.validation import Section
+from engine.core.parsing.text_files import read_json_object
+from engine.core.parsing.validation import Section
+from engine.core.requests.events import ignore_progress
 from engine.sources.caches import Cached, cached_folders
 from engine.sources.locate import Found, describe
 from engine.sources.shards import weight_files

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,21 +10,21 @@ import numpy as np
 import psutil
 
 from engine.core.errors import EngineError
-from engine.core.events import Report, ignore_progress
 from engine.core.logs import log_file
-from engine.core.origin import versions
-from engine.core.params import GeneratorParams
-from engine.core.recording import TokenScore
-from engine.core.request import Recording, Rescore
-from engine.core.spelling import byte_size
+from engine.core.options.params import GeneratorParams
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.events import Report, ignore_progress
+from engine.core.requests.internal_events import TokenScore
+from engine.core.requests.origin import versions
+from engine.core.requests.request import Recording, Rescore
 from engine.core.tokens import Logits
-from engine.model import Model, Opener
+from engine.handle import LoadHooks, ModelHandle
 from engine.runtime.installation import require_runtime
 from engine.runtime.machine import default_threads, free_memory, processor
 from engine.runtime.probes import PROBE_TEXT, PROBE_TOKENS
 from engine.sampling.divergence import mean_kl
-from engine.worker.process import Patience, Worker
-from engine.worker.protocol import Call
+from engine.worker.process import Timeouts, Worker
+from engine.worker.protocol import WorkerCall
 
 T = TypeVar("T")
 _PACKAGES = ("onnx-playground", "onnxruntime-ep-webgpu", "gradio", "numpy", "tokenizers", "pillow")
@@ -31,11 +32,11 @@ _PACKAGES = ("onnx-playground", "onnxruntime-ep-webgpu", "gradio", "numpy", "tok
 _MOST_SOUND_KL = 0.5
 
 
-def doctor_report(model: Model | None, failures: Sequence[str] = (), *, compare: bool = False) -> str:
+def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, compare: bool = False) -> str:
     """`failures` are those of opening a model."""
     sections = {"Computer": _computer(), "Runtime": _runtime()}
     if model:
-        sections["Model"] = _model(model) | ({"Against the CPU": _compare(model)} if compare else {})
+        sections["ModelHandle"] = _model(model) | ({"Against the CPU": _compare(model)} if compare else {})
     failures = [*(model.supervisor.incidents if model else ()), *failures]
     sections["Failures"] = {str(number): text for number, text in enumerate(filter(None, failures), 1)}
     text = "\n\n".join(
@@ -71,15 +72,15 @@ def _runtime() -> Mapping[str, str]:
 
 def _in_a_worker(ask: Callable[[Report], T]) -> T:
     """A broken onnxruntime can crash the process that loads it."""
-    worker = Worker(Patience())
+    worker = Worker(Timeouts())
     try:
-        answer: T = worker.call(Call(ask), ignore_progress)
+        answer: T = worker.call(WorkerCall(ask), ignore_progress)
     finally:
         worker.kill()
     return answer
 
 
-def _model(model: Model) -> dict[str, str]:
+def _model(model: ModelHandle) -> dict[str, str]:
     plan = model.plan
     return {
         "Name": f"{model.folder.name} ({model.folder.model_type})",
@@ -91,12 +92,12 @@ def _model(model: Model) -> dict[str, str]:
     }
 
 
-def _compare(model: Model) -> str:
+def _compare(model: ModelHandle) -> str:
     if model.provider == "cpu":
         return "nothing to compare, since the model is on the CPU"
     try:
         on_gpu = _stepwise_logits(model)
-        with Model.open(model.plan.on_cpu(), Opener()) as other:
+        with closing(ModelHandle.in_worker(model.plan.on_cpu(), LoadHooks())) as other:
             on_cpu = _stepwise_logits(other)
     except EngineError as error:
         return f"failed. {error}"
@@ -105,7 +106,7 @@ def _compare(model: Model) -> str:
     return f"mean KL {divergence:.1e} over {len(on_cpu)} tokens: {verdict}"
 
 
-def _stepwise_logits(model: Model) -> Logits:
+def _stepwise_logits(model: ModelHandle) -> Logits:
     first, *rest = model.tokenizer.encode_prompt(PROBE_TEXT)[
         : min(PROBE_TOKENS, model.loaded.abilities.context_length - 2)
     ]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from engine.convert.target import Target
 from engine.core.errors import InputError, NotEnoughMemoryError
-from engine.core.events import Report
-from engine.core.load_options import LoadOptions
-from engine.core.spelling import byte_size
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.events import Report
+from engine.core.requests.load_options import LoadOptions
 from engine.runtime.installation import require_runtime
 from engine.runtime.plan import Plan
 from engine.sources.description import ModelFolder

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from playground.interrupts import INTERRUPTED, ending_at_once
+from playground.background.interrupts import INTERRUPTED, ending_at_once
 from playground.startup import uncollected
 
 _WITHOUT_A_WORKER = ("params", "convert", "export")

@@ -8,10 +8,10 @@ import pytest
 
 import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
 from engine.convert import exporters
-from engine.core.presets import load_preset
-from playground.backend import Backend
-from playground.host import Host
-from playground.session import Sessions
+from engine.core.options.presets import load_preset
+from playground.backend.shared import Backend
+from playground.background.host import Host
+from playground.web.session import Sessions
 from tests.support import families, phi, real, tiny
 from tests.support.hub import MockHub
 from tests.support.needs import built_once, chromium

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from engine.core.errors import InputError
-from engine.core.events import Progress, Report
+from engine.core.requests.events import Progress, Report
 from engine.sources.description import inside, require_file
 from engine.sources.shards import INDEX_NAME, weight_files
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from engine.core.validation import Count, Flag, Name, Number, Section, TokenIds, Whole
+from engine.core.parsing.validation import Count, Flag, Name, Number, Section, TokenIds, Whole
 from engine.sources.optimum import ModelKind
 
 DECODER_TYPES = ("llama", "phi3", "qwen2", "qwen3")
@@ -42,7 +42,7 @@ class LongRope(Section):
     attention_factor: Number = 0
 
 
-class Features(Section):
+class CheckpointFeatures(Section):
     """Enough of a decoder's config to tell whether it can be converted."""
 
     model_type: Name = "llama"
@@ -73,7 +73,7 @@ class Features(Section):
         return next((feature for feature, present in obstacles.items() if present), None)
 
 
-class DecoderConfig(Features):
+class DecoderConfig(CheckpointFeatures):
     hidden_size: Count
     num_attention_heads: Count
     num_hidden_layers: Count
@@ -104,7 +104,11 @@ class VisionConfig(Section):
     scale_factor: Count = 2
 
 
-def read_features(folder: Path) -> Features:
+def read_features(folder: Path) -> CheckpointFeatures:
     """Of the decoder, in a vision model that can be converted."""
     kind = ModelKind.from_file(path := folder / "config.json")
-    return Features.checked(kind.text_config, path) if kind.model_type in VISION_TYPES else Features.from_file(path)
+    return (
+        CheckpointFeatures.checked(kind.text_config, path)
+        if kind.model_type in VISION_TYPES
+        else CheckpointFeatures.from_file(path)
+    )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from engine.convert.folder import CONVERTER_VERSION, check_convertible, convert_folder, converted_size
 from engine.convert.target import Target
-from engine.core.events import Report
+from engine.core.requests.events import Report
 from engine.core.storage import exclusive
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME, read_genai_folder

@@ -17,8 +17,8 @@ from engine.convert.target import Target
 from engine.convert.vision_tower import VisionBuilder
 from engine.convert.writer import write_graph
 from engine.core.errors import InputError
-from engine.core.events import Report
-from engine.core.options import OPTIONS
+from engine.core.options.table import OPTIONS
+from engine.core.requests.events import Report
 from engine.core.storage import require_space, whole_folder, writing
 from engine.sources.adapter import MERGE_IT_YOURSELF
 from engine.sources.description import require_file

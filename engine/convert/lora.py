@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from engine.convert.checkpoint import Checkpoint
 from engine.core.errors import InputError
-from engine.core.events import Report, ignore_progress
+from engine.core.requests.events import Report, ignore_progress
 from engine.sources.adapter import MERGE_IT_YOURSELF, AdapterConfig
 from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.convert.quantize import Rounding
 from engine.core.errors import InputError
-from engine.core.load_options import PRECISIONS
+from engine.core.requests.load_options import PRECISIONS
 
 
 @dataclass(frozen=True)

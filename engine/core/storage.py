@@ -12,7 +12,7 @@ import platformdirs
 from filelock import FileLock
 
 from engine.core.errors import EngineError, InputError
-from engine.core.spelling import byte_size
+from engine.core.parsing.typed_values import byte_size
 
 
 def home() -> Path:

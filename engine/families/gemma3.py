@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 from PIL import Image
 
-from engine.core.validation import Count, Section
+from engine.core.parsing.validation import Count, Section
 from engine.families.processor import read_picture_settings
 from engine.families.vision import Tiling, VisionFamily, normalised
 

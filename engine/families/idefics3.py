@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
-from engine.core.validation import Count, Number, Section
+from engine.core.parsing.validation import Count, Number, Section
 from engine.families.vision import Tiling, VisionFamily, cut_tiles, normalised
 
 _BOUNDARY = "<fake_token_around_image>"

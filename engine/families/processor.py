@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from engine.core.validation import Count, Number, Section
+from engine.core.parsing.validation import Count, Number, Section
 
 Colour = tuple[Number, Number, Number]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from engine.core.params import GeneratorParams
+from engine.core.options.params import GeneratorParams
 from engine.core.tokens import Ids
 from engine.families.processor import read_picture_settings
 from engine.families.vision import CLIP_DEVIATION, CLIP_MEAN, Tiling, VisionFamily, normalised

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from engine.core.params import GeneratorParams
-from engine.core.pictures import Picture
+from engine.core.chat.pictures import Picture
+from engine.core.options.params import GeneratorParams
 from engine.core.tokens import Ids
 from engine.families.family import Family
 

@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from engine.core.params import GeneratorParams
-from engine.core.request import Request
-from engine.generation.seating import MAX_BATCH
+from engine.core.options.params import GeneratorParams
+from engine.core.requests.request import Request
+from engine.generation.admission import MAX_BATCH
 from engine.runtime.loaded import Loaded
 from engine.runtime.memory import Estimate
 from engine.text.prompt import Prompt, PromptBuilder

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from engine.core.errors import CacheFullError, CaptureError, DeviceError, EngineError
-from engine.core.events import Report
+from engine.core.requests.events import Report
 from engine.generation.job import Job, deliver
 from engine.generation.scheduler import Batch, Scheduler, load_scheduler
 from engine.runtime.loaded import Loaded

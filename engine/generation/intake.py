@@ -3,13 +3,13 @@
 import hashlib
 
 from engine.core.errors import InputError
-from engine.core.events import Started
-from engine.core.params import GeneratorParams, new_seed, notes_on, refuse_conflicts
-from engine.core.recording import PromptInfo
-from engine.core.reply import NO_SPECULATION
-from engine.core.request import Generate, Request, Rescore, Score
+from engine.core.options.params import GeneratorParams, new_seed, notes_on, refuse_conflicts
+from engine.core.requests.events import Started
+from engine.core.requests.internal_events import PromptInfo
+from engine.core.requests.reply import NO_SPECULATION
+from engine.core.requests.request import Generate, Request, Rescore, Score
 from engine.generation.budget import Budget
-from engine.generation.order import Order
+from engine.generation.validated import ValidatedRequest
 from engine.runtime.loaded import Loaded
 from engine.text.prompt import Prompt, PromptBuilder
 from engine.text.tokenizer import Tokenizer
@@ -25,7 +25,7 @@ class Intake:
         self.prompts = PromptBuilder(folder, tokenizer, abilities.vocab_size, abilities.context_length)
         self._budget = Budget(loaded, self.prompts)
 
-    def take(self, request: Request) -> tuple[Order, Started]:
+    def take(self, request: Request) -> tuple[ValidatedRequest, Started]:
         rows = self._seeded_rows(request)
         params, seed = rows[0]
         start, given = self._start(request, params)
@@ -35,7 +35,7 @@ class Intake:
             notes.append(f"{NO_SPECULATION}: {why}.")
         if request.check_memory:
             self._budget.check(request, prompt, params, given)
-        order = Order(request, prompt, self._describe(prompt), rows, start, given)
+        order = ValidatedRequest(request, prompt, self._describe(prompt), rows, start, given)
         if isinstance(request, Generate):
             # Refuses a bias or a constraint that this model cannot take, and a start that breaks the constraint.
             for row in range(1 + len(request.variants)):
@@ -55,7 +55,7 @@ class Intake:
 
     def _seeded_rows(self, request: Request) -> tuple[tuple[GeneratorParams, int], ...]:
         variants = request.variants if isinstance(request, Generate) else ()
-        rows = [self.loaded.plan.folder.under(params) for params in (request.params, *variants)]
+        rows = [self.loaded.plan.folder.with_model_defaults(params) for params in (request.params, *variants)]
         for params in rows:
             refuse_conflicts(params)
         random_seed = new_seed()

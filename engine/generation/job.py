@@ -7,10 +7,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from engine.core.events import Delta, Finished
-from engine.core.recording import AnyEvent, Ended, TokenScore
-from engine.core.reply import Reply
-from engine.generation.order import Order
+from engine.core.requests.events import Delta, Finished
+from engine.core.requests.internal_events import AnyEvent, Ended, TokenScore
+from engine.core.requests.reply import Reply
+from engine.generation.validated import ValidatedRequest
 
 _log = logging.getLogger(__name__)
 # Without a time-out, Ctrl+C could not end a wait on Windows.
@@ -33,7 +33,7 @@ class Job:
     there is more to read. A reply whose worker had to be killed to stop it ends without a Finished.
     """
 
-    def __init__(self, order: Order, executor: Executor, replies: Sequence[Reply] = ()) -> None:
+    def __init__(self, order: ValidatedRequest, executor: Executor, replies: Sequence[Reply] = ()) -> None:
         self.order, self.request, self._executor = order, order.request, executor
         self.replies = [*replies, *(Reply() for _ in order.rows[len(replies) :])]
         for row, reply in enumerate(self.replies):

@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from engine.core.errors import CacheFullError, DeviceError, EngineError, Interrupted, as_engine_error
-from engine.core.events import Progress, Report
-from engine.core.recording import AnyEvent, Ended
-from engine.generation.order import Order
-from engine.generation.seating import MAX_BATCH, TURN_TOKENS, Claimant, Seating
-from engine.generation.slots import Goal
-from engine.generation.stepping import Fill, Stepper
+from engine.core.requests.events import Progress, Report
+from engine.core.requests.internal_events import AnyEvent, Ended
+from engine.generation.admission import MAX_BATCH, TURN_TOKENS, Admission, BatchClient
+from engine.generation.slots import TargetPrefix
+from engine.generation.stepping import PrefillTask, Stepper
 from engine.generation.strategies import Scoring, Stats, Strategy, strategies_for
+from engine.generation.validated import ValidatedRequest
 from engine.runtime.loaded import Loaded
 from engine.runtime.plan import Plan
 from engine.runtime.probes import probe_ids, self_check
@@ -36,19 +36,19 @@ _log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class _Job:
-    order: Order
+    order: ValidatedRequest
     stats: Stats
     tasks: list[_Task] = field(default_factory=list)
     # Its prompt, once read, for those of its sequences that begin later.
-    first_fill: Fill | None = None
+    first_fill: PrefillTask | None = None
     ahead: int = 0
 
 
 @dataclass(eq=False, kw_only=True)
-class _Task(Claimant):
+class _Task(BatchClient):
     job: _Job
     strategy: Strategy
-    fills: list[Fill] = field(default_factory=list)
+    fills: list[PrefillTask] = field(default_factory=list)
 
 
 class Scheduler:
@@ -58,14 +58,14 @@ class Scheduler:
         self.runner, self.tokenizer = runner, tokenizer
         self._stepper = Stepper(runner, tokenizer)
         self._slots = self._stepper.slots
-        self._seating = Seating(MAX_BATCH if runner.abilities.takes_batches else 1)
+        self._seating = Admission(MAX_BATCH if runner.abilities.takes_batches else 1)
         self._jobs: dict[str, _Job] = {}
         self._seated: list[_Task] = []
         self._resting: Collection[str] = ()
         self._unsent: Batch = []
         self._ticks = self._seating_due = 0
         self._lock = threading.Lock()
-        self._arrivals: list[Order] = []
+        self._arrivals: list[ValidatedRequest] = []
         self._cancelled: set[str] = set()
         self._in_step: set[str] = set()
 
@@ -73,7 +73,7 @@ class Scheduler:
     def is_busy(self) -> bool:
         return bool(self._jobs or self._arrivals)
 
-    def add(self, order: Order) -> None:
+    def add(self, order: ValidatedRequest) -> None:
         with self._lock:
             self._arrivals.append(order)
 
@@ -180,7 +180,7 @@ class Scheduler:
         for task in [task for task in self._seated if not task.fills]:
             job, strategy = task.job, task.strategy
             if isinstance(strategy, Scoring):
-                task.fills = [Fill(goal, job.order, strategy) for goal in strategy.goals()]
+                task.fills = [PrefillTask(goal, job.order, strategy) for goal in strategy.goals()]
                 continue
             for goal in strategy.goals():
                 if (identity := goal.identity()) not in by_goal:
@@ -189,8 +189,8 @@ class Scheduler:
                     by_goal[identity] = first if first and is_read else self._new_fill(goal, job)
                 task.fills.append(by_goal[identity])
 
-    def _new_fill(self, goal: Goal, job: _Job) -> Fill:
-        fill = Fill(goal, job.order)
+    def _new_fill(self, goal: TargetPrefix, job: _Job) -> PrefillTask:
+        fill = PrefillTask(goal, job.order)
         if len(goal.keys) > fill.reply_from and (slot := self._slots.claim(goal)):
             fill.slot, fill.reused = slot, slot.length
         return fill
@@ -279,7 +279,7 @@ class Scheduler:
             self._send(job, [Ended(error)])
 
     @contextmanager
-    def _stepping(self, fills: Sequence[Fill]) -> Iterator[None]:
+    def _stepping(self, fills: Sequence[PrefillTask]) -> Iterator[None]:
         """Around work on the cache for these fills. If it fails, so do their jobs and no others."""
         jobs = self._jobs_for(fills)
         self.runner.log.path = next(filter(None, (job.order.request.tensor_log for job in jobs)), None)
@@ -315,17 +315,17 @@ class Scheduler:
         for job in jobs:
             self._end(job, error)
 
-    def _fills_of(self, tasks: Iterable[_Task]) -> list[Fill]:
+    def _fills_of(self, tasks: Iterable[_Task]) -> list[PrefillTask]:
         """Those that are not yet at their goal."""
         return list(dict.fromkeys(fill for task in tasks for fill in task.fills if fill.logits is None))
 
     def _jobs_of(self, tasks: Iterable[_Task]) -> list[_Job]:
         return list(dict.fromkeys(task.job for task in tasks))
 
-    def _jobs_for(self, fills: Sequence[Fill]) -> list[_Job]:
+    def _jobs_for(self, fills: Sequence[PrefillTask]) -> list[_Job]:
         return self._jobs_of(task for task in self._seated if any(fill in fills for fill in task.fills))
 
-    def _tell(self, fills: Sequence[Fill], events: Sequence[AnyEvent]) -> None:
+    def _tell(self, fills: Sequence[PrefillTask], events: Sequence[AnyEvent]) -> None:
         for job in self._jobs_for(fills) if events else ():
             self._send(job, events)
 

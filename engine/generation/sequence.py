@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 
-from engine.core.events import FinishReason
-from engine.core.params import GeneratorParams
-from engine.core.recording import PromptInfo
+from engine.core.options.params import GeneratorParams
+from engine.core.requests.events import FinishReason
+from engine.core.requests.internal_events import PromptInfo
 from engine.core.tokens import Logits
 from engine.sampling.distribution import make_distribution
 from engine.sampling.draw import draw

@@ -35,7 +35,7 @@ class Store(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Goal:
+class TargetPrefix:
     """What a slot is to hold: a key for each token, the first `chunked` made by chunks, under one rotary table.
 
     Logits are wanted from the token at `most_reused` on, so those are run whatever the cache holds. `guess` is run
@@ -49,7 +49,7 @@ class Goal:
     guess: tuple[int, ...] = ()
 
     @classmethod
-    def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "Goal":
+    def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "TargetPrefix":
         """With `chunked` as near to the wish as the cache allows."""
         switch = abilities.rope_switch
         chunked = chunked if abilities.takes_chunks else min(chunked, abilities.longest_step)
@@ -59,7 +59,7 @@ class Goal:
             chunked = max(chunked, switch.length + 1)
         return cls(keys, chunked if chunked > 1 else 0, is_long, len(keys) - 1)
 
-    def guessing(self, verified: Sequence[bool], guess: tuple[int, ...], abilities: Abilities) -> "Goal":
+    def guessing(self, verified: Sequence[bool], guess: tuple[int, ...], abilities: Abilities) -> "TargetPrefix":
         """`verified` is for its last tokens. A step of several must fit under the rotary table and in the context."""
         switch, keys = abilities.rope_switch, self.keys.copy()
         edge = (switch.length if switch and not self.long_table else abilities.context_length) - 1
@@ -115,7 +115,7 @@ class Slots:
     def __iter__(self) -> Iterator[Slot]:
         return iter(self._oldest_first)
 
-    def reusable(self, slot: Slot, goal: Goal) -> int:
+    def reusable(self, slot: Slot, goal: TargetPrefix) -> int:
         length = self._alike(slot, goal)
         if self._abilities.can_cut:
             return length
@@ -123,10 +123,10 @@ class Slots:
         lengths = (at for at in (*slot.snapshots, slot.length) if least <= at <= length and at != goal.chunked - 1)
         return max(lengths, default=0)
 
-    def most_reusable(self, goal: Goal) -> int:
+    def most_reusable(self, goal: TargetPrefix) -> int:
         return max((self.reusable(slot, goal) for slot in self), default=0)
 
-    def claim(self, goal: Goal) -> Slot | None:
+    def claim(self, goal: TargetPrefix) -> Slot | None:
         """An idle slot that is just one single step short."""
         before = goal.keys[:-1].tobytes()
         for slot in reversed(self._oldest_first):
@@ -135,7 +135,7 @@ class Slots:
                 return self._use(slot)
         return None
 
-    def acquire(self, goal: Goal) -> Slot | None:
+    def acquire(self, goal: TargetPrefix) -> Slot | None:
         """An idle slot if little is lost by writing over it, and else a new one. None if the only one is running."""
         idle = self._idle()
         # The oldest of a full house would go anyway, and has its memory and perhaps the goal's beginning in place.
@@ -148,7 +148,7 @@ class Slots:
             self.clear()
         return self._use(Slot())
 
-    def fill(self, slot: Slot, goal: Goal) -> None:
+    def fill(self, slot: Slot, goal: TargetPrefix) -> None:
         """Cuts it to what the goal can use, and copies in any more that another slot has."""
         kept, source = self.reusable(slot, goal), max(self, key=lambda other: self.reusable(other, goal))
         if not self._abilities.can_cut:
@@ -164,7 +164,7 @@ class Slots:
                 self._touch(source)
         self.extend(slot, goal, length)
 
-    def extend(self, slot: Slot, goal: Goal, length: int) -> None:
+    def extend(self, slot: Slot, goal: TargetPrefix, length: int) -> None:
         """Notes that it now holds that much of the goal."""
         slot.keys, slot.chunked, slot.long_table = goal.keys[:length], min(length, goal.chunked), goal.long_table
         if not self._abilities.can_cut:
@@ -172,7 +172,7 @@ class Slots:
             slot.snapshots = _thinned({*slot.snapshots, *[length] * bool(is_due)}, goal)
             self._store.keep(slot, slot.snapshots)
 
-    def stops(self, slot: Slot, goal: Goal) -> list[int]:
+    def stops(self, slot: Slot, goal: TargetPrefix) -> list[int]:
         """Where a chunk should end for the sake of a snapshot, nearest first."""
         tail = goal.chunked - _PROMPT_TAIL
         wanted = [slot.parting] if slot.length + _PROMPT_TAIL <= slot.parting < tail - 1 else []
@@ -197,7 +197,7 @@ class Slots:
         for slot in list(self):
             self._drop(slot)
 
-    def _alike(self, slot: Slot, goal: Goal) -> int:
+    def _alike(self, slot: Slot, goal: TargetPrefix) -> int:
         """How much of the slot the goal could go on from, if its state could be cut there."""
         if slot.long_table != goal.long_table:
             return 0
@@ -210,7 +210,7 @@ class Slots:
             length -= 0 < length == goal.chunked - 1
         return length if length >= goal.chunked or self._abilities.takes_chunks else 0
 
-    def _steps_on(self, goal: Goal, length: int) -> bool:
+    def _steps_on(self, goal: TargetPrefix, length: int) -> bool:
         # A single step before the switch would use the short rotary table.
         switch = self._abilities.rope_switch
         least = switch.length if switch and goal.long_table else 1
@@ -218,7 +218,7 @@ class Slots:
             return False
         return self._prefers_steps(goal.chunked - length, goal.chunked)
 
-    def _is_superseded(self, slot: Slot, goal: Goal) -> bool:
+    def _is_superseded(self, slot: Slot, goal: TargetPrefix) -> bool:
         """A reply does not count as lost, since it is read again as history. Nor does a slot that could not stay."""
         if not self._abilities.takes_batches:
             return True
@@ -251,7 +251,7 @@ class Slots:
         self._store.cut(slot, 0)
 
 
-def _thinned(snapshots: set[int], goal: Goal) -> tuple[int, ...]:
+def _thinned(snapshots: set[int], goal: TargetPrefix) -> tuple[int, ...]:
     """Those go that lie close behind another, and the sooner the older they are. The prompt's own two stay."""
     kept = sorted(snapshots)
     while len(kept) > MAX_SNAPSHOTS:

@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.events import Progress
-from engine.core.recording import AnyEvent
+from engine.core.requests.events import Progress
+from engine.core.requests.internal_events import AnyEvent
 from engine.core.tokens import Logits
-from engine.generation.features import FeatureCache, Features
-from engine.generation.order import Order
-from engine.generation.slots import VERIFIED, Goal, Slot, Slots
+from engine.generation.image_features import ImageFeatureCache, ImageFeatures
+from engine.generation.slots import VERIFIED, Slot, Slots, TargetPrefix
 from engine.generation.strategies import Scoring
+from engine.generation.validated import ValidatedRequest
 from engine.runtime.plan import CHUNK_SIZE
 from engine.runtime.probes import mixes_rows, probe_ids
-from engine.sampling.guesser import LONGEST_GUESS
+from engine.sampling.drafter import LONGEST_GUESS
 from engine.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -34,21 +34,21 @@ _QUIET_STEPS = 32
 
 
 @dataclass(eq=False)
-class Fill:
+class PrefillTask:
     """One slot on its way to a goal, for all the sequences that have that goal. `logits` are there at the end.
 
     Of the slot's tokens, `reused` were not run for it. `scoring` wants the logits of every step. `ahead` has each
     guessed token with the logits after it.
     """
 
-    goal: Goal
-    order: Order
+    goal: TargetPrefix
+    order: ValidatedRequest
     scoring: Scoring | None = None
     slot: Slot | None = None
     reused: int = 0
     logits: Logits | None = None
     ahead: list[tuple[int, Logits]] = field(default_factory=list)
-    pictures: list[Features] = field(default_factory=list)
+    pictures: list[ImageFeatures] = field(default_factory=list)
     last_turn: int = -1
 
     @property
@@ -71,10 +71,10 @@ class Stepper:
         self._runner, self._abilities, self._tokenizer = runner, runner.abilities, tokenizer
         has_quick_turns = runner.abilities.fixed_tokens and runner.plan.options.quick_turns
         self.slots = Slots(runner.cache, runner.abilities, runner.pace.prefers_steps if has_quick_turns else None)
-        self._features = FeatureCache(runner.plan.folder.vision_family())
+        self._features = ImageFeatureCache(runner.plan.folder.vision_family())
         self._holds_scratch = False
 
-    def place(self, fill: Fill) -> bool:
+    def place(self, fill: PrefillTask) -> bool:
         """Gives it a slot, with as much of its goal as any slot has. False if there is none to be had yet."""
         if fill.slot is None:
             self._runner.reserve(len(fill.goal.keys))
@@ -90,12 +90,12 @@ class Stepper:
         fill.reused += fill.slot.length - before
         return True
 
-    def upcoming(self, fill: Fill) -> Progress:
+    def upcoming(self, fill: PrefillTask) -> Progress:
         """What the next `prefill` of it will do."""
         unseen = self._unseen_picture(fill)
         return unseen.progress() if unseen else _reading(fill)
 
-    def prefill(self, fill: Fill, is_shared: bool) -> list[AnyEvent]:
+    def prefill(self, fill: PrefillTask, is_shared: bool) -> list[AnyEvent]:
         """One run of the vision tower, or else one step of the decoder. Returns any scores."""
         if unseen := self._unseen_picture(fill):
             unseen.advance(self._runner.encode_image)
@@ -128,9 +128,9 @@ class Stepper:
         self._note(fill, end, logits[-1])
         return list(scoring.observe(start, logits)) if scoring else []
 
-    def batches(self, fills: Sequence[Fill]) -> list[list[Fill]]:
+    def batches(self, fills: Sequence[PrefillTask]) -> list[list[PrefillTask]]:
         """Those that can share a step. The rotary table is one for a whole step."""
-        by_table: dict[bool, dict[object, list[Fill]]] = defaultdict(lambda: defaultdict(list))
+        by_table: dict[bool, dict[object, list[PrefillTask]]] = defaultdict(lambda: defaultdict(list))
         alone = [[fill] for fill in fills if fill.is_verifying]
         for fill in (fill for fill in fills if not fill.is_verifying):
             assert fill.slot
@@ -140,14 +140,14 @@ class Stepper:
             return [list(itertools.chain(*group)) for group in groups] + alone
         return list(itertools.chain(*groups, alone))
 
-    def catching_up(self, fill: Fill) -> Progress | None:
+    def catching_up(self, fill: PrefillTask) -> Progress | None:
         """Now and then, for one that is far from its goal."""
         assert fill.slot
         is_far = len(fill.goal.keys) - fill.slot.length >= _QUIET_STEPS
         is_due = fill.is_verifying or (fill.slot.length - fill.reply_from) % _QUIET_STEPS == 0
         return _reading(fill) if is_far and is_due else None
 
-    def decode(self, batch: Sequence[Fill], is_prefill_over: bool) -> None:
+    def decode(self, batch: Sequence[PrefillTask], is_prefill_over: bool) -> None:
         if batch[0].is_verifying:
             self._verify(batch[0])
             return
@@ -160,7 +160,7 @@ class Stepper:
         for slot, fill in by_slot.items():
             self._note(fill, slot.length + 1, logits[slot])
 
-    def _verify(self, fill: Fill) -> None:
+    def _verify(self, fill: PrefillTask) -> None:
         """Runs the marked tokens that come next, and the guess if they reach it. The slot keeps a wrong guess too."""
         goal, slot = fill.goal, fill.slot
         assert slot
@@ -180,13 +180,13 @@ class Stepper:
     def _mixes_rows(self) -> bool:
         return mixes_rows(self._runner, probe_ids(self._runner, self._tokenizer))
 
-    def _note(self, fill: Fill, length: int, logits: Logits) -> None:
+    def _note(self, fill: PrefillTask, length: int, logits: Logits) -> None:
         assert fill.slot
         self.slots.extend(fill.slot, fill.goal, length)
         if length == len(fill.goal.keys):
             fill.logits, fill.slot, fill.pictures = logits, None, []
 
-    def _unseen_picture(self, fill: Fill) -> Features | None:
+    def _unseen_picture(self, fill: PrefillTask) -> ImageFeatures | None:
         """Pictures that lie wholly in the cache need no embeddings."""
         prompt = fill.order.prompt
         if not prompt.images:
@@ -198,7 +198,7 @@ class Stepper:
         needed = (features for features, end in zip(fill.pictures, ends, strict=True) if end > cached)
         return next((features for features in needed if features.embeddings is None), None)
 
-    def _image_rows(self, fill: Fill, start: int, end: int) -> NDArray[Any] | None:
+    def _image_rows(self, fill: PrefillTask, start: int, end: int) -> NDArray[Any] | None:
         first, last = (np.count_nonzero(fill.goal.keys[:edge] < 0) for edge in (start, end))
         parts, offset = [], 0
         for features, (_, tiling) in zip(fill.pictures, fill.order.prompt.images, strict=True):
@@ -209,6 +209,6 @@ class Stepper:
         return np.concatenate(parts) if parts else None
 
 
-def _reading(fill: Fill) -> Progress:
+def _reading(fill: PrefillTask) -> Progress:
     assert fill.slot
     return Progress(phase="reading", done=fill.slot.length - fill.reused, total=len(fill.goal.keys) - fill.reused)

@@ -10,13 +10,13 @@ from functools import partial
 
 import numpy as np
 
-from engine.core.events import Delta, Finished, FinishReason
-from engine.core.recording import AnyEvent, Beams, Hypothesis, TokenScore
-from engine.core.request import Generate, Recording, Rescore, Score
+from engine.core.requests.events import Delta, Finished, FinishReason
+from engine.core.requests.internal_events import AnyEvent, Beams, Hypothesis, TokenScore
+from engine.core.requests.request import Generate, Recording, Rescore, Score
 from engine.core.tokens import Logits
-from engine.generation.order import Order
 from engine.generation.sequence import TokenSequence
-from engine.generation.slots import Goal
+from engine.generation.slots import TargetPrefix
+from engine.generation.validated import ValidatedRequest
 from engine.runtime.machine import peak_memory
 from engine.runtime.plan import CHUNK_SIZE, Abilities
 from engine.sampling.beams import BeamSearch
@@ -35,7 +35,7 @@ class Strategy(ABC):
 
     width = 1
 
-    def __init__(self, order: Order, abilities: Abilities) -> None:
+    def __init__(self, order: ValidatedRequest, abilities: Abilities) -> None:
         self.order, self._abilities = order, abilities
         self.is_done = False
         self.length = 0
@@ -44,7 +44,7 @@ class Strategy(ABC):
         yield from ()
 
     @abstractmethod
-    def goals(self) -> list[Goal]: ...
+    def goals(self) -> list[TargetPrefix]: ...
 
     @abstractmethod
     def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
@@ -57,9 +57,11 @@ class Strategy(ABC):
         """Whether its next goal is its last one with that token, so that the logits after a guess are its own."""
         return False
 
-    def _after(self, reply: Sequence[int], skimmed: int = 0) -> Goal:
+    def _after(self, reply: Sequence[int], skimmed: int = 0) -> TargetPrefix:
         prompt = self.order.prompt.keys
-        return Goal.of(np.concatenate([prompt, np.array(reply, np.int64)]), len(prompt) + skimmed, self._abilities)
+        return TargetPrefix.of(
+            np.concatenate([prompt, np.array(reply, np.int64)]), len(prompt) + skimmed, self._abilities
+        )
 
 
 @dataclass
@@ -75,7 +77,7 @@ class Sampling(Strategy):
     """One reply, drawn token by token."""
 
     def __init__(
-        self, order: Order, abilities: Abilities, sequence: TokenSequence, recording: Recording | None
+        self, order: ValidatedRequest, abilities: Abilities, sequence: TokenSequence, recording: Recording | None
     ) -> None:
         super().__init__(order, abilities)
         self._sequence, self._recording, self._skimmed = sequence, recording, 0
@@ -91,7 +93,7 @@ class Sampling(Strategy):
         self.length = len(sequence.token_ids)
         yield from self._finish(sequence.reason_to_end(), stats)
 
-    def goals(self) -> list[Goal]:
+    def goals(self) -> list[TargetPrefix]:
         sequence, reply = self._sequence, self._sequence.token_ids
         goal = self._after(reply, self._skimmed)
         if self.order.info.speculates(sequence.params):
@@ -123,7 +125,9 @@ class Sampling(Strategy):
 class BeamSearching(Strategy):
     """The first row shows the leading beam, and is replaced as the lead changes."""
 
-    def __init__(self, order: Order, abilities: Abilities, tokenizer: Tokenizer, recording: Recording | None) -> None:
+    def __init__(
+        self, order: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording | None
+    ) -> None:
         super().__init__(order, abilities)
         self._sequences = [order.sequence(row, tokenizer) for row in range(len(order.rows))]
         self._tokenizer, self._recording = tokenizer, recording and replace(recording, logits=False)
@@ -138,7 +142,7 @@ class BeamSearching(Strategy):
         if self._sequences[0].limit_at(len(self.order.start)):
             yield from self.cancel(stats)
 
-    def goals(self) -> list[Goal]:
+    def goals(self) -> list[TargetPrefix]:
         return [self._after(beam.token_ids) for beam in self._search.open]
 
     def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
@@ -181,7 +185,7 @@ class Prefilling(Strategy):
         self.is_done = not self._abilities.takes_chunks
         yield from ()
 
-    def goals(self) -> list[Goal]:
+    def goals(self) -> list[TargetPrefix]:
         return [self._after(())]
 
     def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
@@ -192,13 +196,15 @@ class Prefilling(Strategy):
 class Rescoring(Strategy):
     """Goes through a reply as it was drawn: each token in the same kind of step."""
 
-    def __init__(self, order: Order, abilities: Abilities, tokenizer: Tokenizer, recording: Recording) -> None:
+    def __init__(
+        self, order: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording
+    ) -> None:
         super().__init__(order, abilities)
         self._recording, self.length = recording, min(order.scored, len(order.start))
         speculates = order.info.speculates(order.rows[0][0])
         self._verified = order.sequence(0, tokenizer).sampler.guesser.verified(order.start) if speculates else []
 
-    def goals(self) -> list[Goal]:
+    def goals(self) -> list[TargetPrefix]:
         goal = self._after(self.order.start[: self.length])
         return [goal.guessing(self._verified[: self.length], (), self._abilities)]
 
@@ -213,7 +219,7 @@ class Rescoring(Strategy):
 class Scoring(Prefilling):
     """Sees the logits of every step on the way to its goal, in steps of at most `longest_step` tokens."""
 
-    def __init__(self, order: Order, abilities: Abilities, recording: Recording) -> None:
+    def __init__(self, order: ValidatedRequest, abilities: Abilities, recording: Recording) -> None:
         super().__init__(order, abilities)
         self._recording, self._next = recording, max(1, order.scored)
         self.longest_step = max(2, min(CHUNK_SIZE, abilities.longest_step, _MOST_SCORED_LOGITS // abilities.vocab_size))
@@ -222,9 +228,9 @@ class Scoring(Prefilling):
         self.is_done = self._next >= len(self.order.prompt.ids)
         yield from ()
 
-    def goals(self) -> list[Goal]:
+    def goals(self) -> list[TargetPrefix]:
         keys, abilities = self.order.prompt.keys[:-1], replace(self._abilities, longest_step=self.longest_step)
-        goal = Goal.of(keys, len(keys) if abilities.gives_all_logits else 0, abilities)
+        goal = TargetPrefix.of(keys, len(keys) if abilities.gives_all_logits else 0, abilities)
         return [replace(goal, most_reused=self._next - 1)]
 
     def observe(self, start: int, logits: Logits) -> Events:
@@ -236,7 +242,7 @@ class Scoring(Prefilling):
         self._next = max(self._next, start + len(logits) + 1)
 
 
-def strategies_for(order: Order, abilities: Abilities, tokenizer: Tokenizer) -> list[Strategy]:
+def strategies_for(order: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer) -> list[Strategy]:
     match request := order.request:
         case Generate() if order.rows[0][0].num_beams > 1:
             return [] if order.finished else [BeamSearching(order, abilities, tokenizer, request.recording)]
@@ -250,7 +256,7 @@ def strategies_for(order: Order, abilities: Abilities, tokenizer: Tokenizer) -> 
     return [Prefilling(order, abilities)]
 
 
-def _finished(order: Order, sequence: TokenSequence, reason: FinishReason, stats: Stats) -> Events:
+def _finished(order: ValidatedRequest, sequence: TokenSequence, reason: FinishReason, stats: Stats) -> Events:
     if rest := sequence.finish():
         yield Delta(row=sequence.index, text=rest, token_ids=())
     times = sequence.draw_times

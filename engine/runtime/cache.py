@@ -40,7 +40,7 @@ class Block:
 
 
 @dataclass
-class Place:
+class CacheLocation:
     block: Block
     row: int
     length: int
@@ -53,7 +53,7 @@ class KVCache(ABC):
 
     def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
         self._state, self._provider, self._abilities = state, provider, abilities
-        self._places: dict[SlotKey, Place] = {}
+        self._places: dict[SlotKey, CacheLocation] = {}
         self._mover = RowMover(provider) if provider.is_gpu else None
 
     @property
@@ -137,9 +137,9 @@ class KVCache(ABC):
                     block.buffers[index] = None
         for block, slots in zip(blocks, groups, strict=True):
             for row, slot in enumerate(slots):
-                self._places[slot] = Place(block, row, old[slot].length if slot in old else 0)
+                self._places[slot] = CacheLocation(block, row, old[slot].length if slot in old else 0)
 
-    def _new_buffer(self, index: int, block: Block, rows: Sequence[Place | None]) -> Any:
+    def _new_buffer(self, index: int, block: Block, rows: Sequence[CacheLocation | None]) -> Any:
         tensor, filled = self._state[index], {row: place for row, place in enumerate(rows) if place and place.length}
         runs = [(source, list(run)) for source, run in itertools.groupby(filled, lambda row: filled[row].block)]
         if self._mover and len(filled) == block.rows:
@@ -228,21 +228,21 @@ class HostCache(SharedCache):
         for slot in slots:
             if slot not in front.values():
                 left = self._places[slot].block
-                self._move(slot, Place(block, next(holes), 0))
+                self._move(slot, CacheLocation(block, next(holes), 0))
                 self._spare = left if left.rows == 1 else self._spare
 
     def _move_out(self, slot: SlotKey) -> None:
         spare, self._spare = self._spare, None
         if spare and self._suits(spare, [slot], self.length(slot)):
-            self._move(slot, Place(spare, 0, 0))
+            self._move(slot, CacheLocation(spare, 0, 0))
         else:
             self._rebuild([[slot]])
 
-    def _move(self, slot: SlotKey, place: Place) -> None:
+    def _move(self, slot: SlotKey, place: CacheLocation) -> None:
         self._write(self._places[slot], place, self.length(slot))
         self._places[slot] = place
 
-    def _write(self, source: Place, target: Place, length: int) -> None:
+    def _write(self, source: CacheLocation, target: CacheLocation, length: int) -> None:
         span = slice(target.length, length)
         for old, new in zip(source.block.buffers, target.block.buffers, strict=True):
             new[target.row, :, span] = old[source.row, :, span]
@@ -277,7 +277,7 @@ class FixedCache(SharedCache):
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
         [slot] = slots
-        self._places = {slot: Place(self._block, 0, self.length(slot))}
+        self._places = {slot: CacheLocation(self._block, 0, self.length(slot))}
         return [slot]
 
     def _unbind(self) -> None:

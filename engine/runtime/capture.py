@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from engine.runtime.cache import KVCache, SlotKey
 from engine.runtime.providers.base import Provider
-from engine.runtime.session import Session
+from engine.runtime.session import GraphSession
 
 
 class CapturedStep:
     """A replay uses the buffers that it was recorded on, so they live as long as this, and the cache must not move."""
 
-    def __init__(self, decoder: Session, provider: Provider, cache: KVCache, vocab_size: int) -> None:
+    def __init__(self, decoder: GraphSession, provider: Provider, cache: KVCache, vocab_size: int) -> None:
         self._decoder, self._provider, self._cache = decoder, provider, cache
         self._binding, self._logits_name = decoder.new_binding(), decoder.file.name("logits")
         self._logits = provider.place(np.zeros((1, 1, vocab_size), decoder.facts.outputs[self._logits_name].dtype))

@@ -4,7 +4,7 @@ from importlib.metadata import packages_distributions, version
 
 import onnxruntime as ort
 
-from engine.core.load_options import PROVIDER_TITLES
+from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.runtime.providers import GPUS
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from engine.core.origin import Origin, versions
+from engine.core.requests.origin import Origin, versions
 from engine.runtime.machine import processor
 from engine.runtime.memory import MemoryModel
 from engine.runtime.plan import Abilities, Plan

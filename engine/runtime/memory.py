@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 from engine.core.errors import NotEnoughMemoryError
-from engine.core.spelling import byte_size
+from engine.core.parsing.typed_values import byte_size
 from engine.families.graph import GraphFacts
 from engine.families.state import State
 from engine.runtime.machine import free_memory, resident_memory

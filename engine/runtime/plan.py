@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from engine.core.load_options import PROVIDER_TITLES, LoadOptions
+from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions
 from engine.families.graph import GraphFacts, RopeSwitch
 from engine.families.state import Decoder
 from engine.sources.description import ModelFolder

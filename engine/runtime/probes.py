@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from engine.core.errors import CaptureError, DeviceError
-from engine.core.events import Progress, Report
+from engine.core.requests.events import Progress, Report
 from engine.core.tokens import Ids, Logits
 from engine.sampling.divergence import mean_kl
 from engine.text.tokenizer import Tokenizer

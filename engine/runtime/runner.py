@@ -16,12 +16,12 @@ from engine.runtime.capture import CapturedStep
 from engine.runtime.diagnosis import diagnosed
 from engine.runtime.interrupt import Interrupt
 from engine.runtime.memory import Device, MemoryModel
-from engine.runtime.pace import Pace
 from engine.runtime.plan import CHUNK_SIZE, Abilities, Plan
 from engine.runtime.providers import CPU, provider_named
 from engine.runtime.providers.base import Provider
 from engine.runtime.recurrent import HybridCache
-from engine.runtime.session import Session
+from engine.runtime.session import GraphSession
+from engine.runtime.step_times import StepTimes
 from engine.runtime.tensor_log import TensorLog
 from engine.sources.description import GraphFile
 
@@ -39,14 +39,14 @@ class Runner:
         self._family = folder.family()
         state = self._family.state(plan.decoder)
         device = Device(provider.is_gpu, provider.own_memory(), provider.fixed_cache, provider.cache_overhead)
-        self.memory, self.pace = MemoryModel(plan, state, device), Pace()
+        self.memory, self.pace = MemoryModel(plan, state, device), StepTimes()
         # DirectML ignores a sliding window, so there the window is all the context that there is.
         window = graph.sliding_window if provider.fixed_cache else None
         context_length = min(folder.context_length, window or folder.context_length)
         capacity = self._first_capacity(state.kv, context_length)
 
-        def session(file: GraphFile, on: Provider, captures: bool = False) -> Session:
-            return Session(file, plan, on, self.interrupt, self.log, captures=captures)
+        def session(file: GraphFile, on: Provider, captures: bool = False) -> GraphSession:
+            return GraphSession(file, plan, on, self.interrupt, self.log, captures=captures)
 
         self._decoder = decoder = session(folder.decoder, provider, bool(plan.captures))
         # A table lookup gains nothing from a GPU, and DirectML refuses the empty tensor that it may be given.

@@ -9,7 +9,7 @@ import onnxruntime as ort
 from numpy.typing import ArrayLike, NDArray
 
 from engine.core.errors import DeviceError, Interrupted
-from engine.core.load_options import PROVIDER_TITLES, LoadOptions
+from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions
 from engine.core.storage import home
 from engine.families.graph import TensorSpec
 from engine.runtime.diagnosis import diagnosed
@@ -26,7 +26,7 @@ _NOT_CAPTURED, _CAPTURED = "-1", "1"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
-class Session:
+class GraphSession:
     def __init__(
         self,
         file: GraphFile,

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from engine.core.params import GeneratorParams
-from engine.core.recording import Hypothesis
+from engine.core.options.params import GeneratorParams
+from engine.core.requests.internal_events import Hypothesis
 from engine.core.tokens import Logits
 from engine.sampling.cutoffs import best, log_total
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.core.params import GeneratorParams
+from engine.core.options.params import GeneratorParams
 from engine.sampling.history import History
 
 Scores = NDArray[np.floating[Any]]

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from engine.core.options.inertness import greedy_cause
-from engine.core.params import GeneratorParams
+from engine.core.options.params import GeneratorParams
 from engine.core.tokens import Ids, Logits
 from engine.sampling import cutoffs, penalties
 from engine.sampling.cutoffs import Kept, Scores

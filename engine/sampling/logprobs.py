@@ -1,7 +1,7 @@
 """A token's odds as the model gave them."""
 
-from engine.core.recording import TokenScore
-from engine.core.request import Recording
+from engine.core.requests.internal_events import TokenScore
+from engine.core.requests.request import Recording
 from engine.core.tokens import Logits
 from engine.sampling.cutoffs import best, log_total
 

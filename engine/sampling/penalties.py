@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from engine.core.options.params import GeneratorParams
 from engine.core.options.values import BAN
-from engine.core.params import GeneratorParams
 from engine.core.tokens import Ids, Logits
 from engine.sampling.history import History
 

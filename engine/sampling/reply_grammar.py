@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from engine.core.markers import CALL_STYLES, THOUGHT_STYLES, call_head
+from engine.core.chat.markers import CALL_STYLES, THOUGHT_STYLES, call_head
+from engine.core.chat.reply_format import ReplyFormat
 from engine.core.options.grammar import regex_grammar, schema_grammar, subschema_grammar
+from engine.core.options.params import GeneratorParams, callable_tools, must_call
 from engine.core.options.tools import Tool
-from engine.core.params import GeneratorParams, callable_tools, must_call
-from engine.core.reply_format import ReplyFormat
 from engine.text.tool_use import takes_xml
 
 # A marker as its texts and the ids of its special tokens.

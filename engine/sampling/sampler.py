@@ -7,11 +7,11 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from engine.core.errors import InputError
-from engine.core.params import GeneratorParams, thought_budget
-from engine.core.recording import PromptInfo
+from engine.core.options.params import GeneratorParams, thought_budget
+from engine.core.requests.internal_events import PromptInfo
+from engine.sampling.drafter import Drafter
 from engine.sampling.draw import coin
 from engine.sampling.grammar import Constraint
-from engine.sampling.guesser import Guesser
 from engine.sampling.history import History
 from engine.sampling.reply_grammar import reply_grammar
 from engine.sampling.thought_limit import ThoughtLimit
@@ -34,8 +34,8 @@ class Sampler:
         self._thought_limit = ThoughtLimit(budget or 0, reply_format, tokenizer) if has_limit else None
 
     @cached_property
-    def guesser(self) -> Guesser:
-        return Guesser(self._prompt, self._constraint)
+    def guesser(self) -> Drafter:
+        return Drafter(self._prompt, self._constraint)
 
     def history(self, reply: Sequence[int]) -> History:
         ids = np.concatenate([self._prompt.ids, np.array(reply, np.int64)])

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from engine.core.markers import THOUGHT_STYLES
-from engine.core.reply_format import ReplyFormat
+from engine.core.chat.markers import THOUGHT_STYLES
+from engine.core.chat.reply_format import ReplyFormat
 from engine.text.tokenizer import Tokenizer
 
 # The most tokens that finishing a character can take.

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field
 
-from engine.core.validation import Flag, Name, Number, Section
+from engine.core.parsing.validation import Flag, Name, Number, Section
 
 MERGE_IT_YOURSELF = "Merge it with PEFT's merge_and_unload(), save the model, and open that folder."
 # These change the base's weights before training, and the adapter alone does not say how.

@@ -10,7 +10,7 @@ from pathlib import Path
 from pydantic import Field
 
 from engine.core.errors import InputError
-from engine.core.validation import Name, Section
+from engine.core.parsing.validation import Name, Section
 from engine.sources.genai import CONFIG_NAME
 
 # publisher/model/runtime/name at the most.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.core.params import GeneratorParams, with_model_layer
+from engine.core.options.params import GeneratorParams, with_model_layer
 from engine.families.family import Family
 from engine.families.registry import family_of
 from engine.families.vision import VisionFamily
@@ -97,7 +97,7 @@ class ModelFolder:
     def vision_family(self) -> VisionFamily | None:
         return family if isinstance(family := self.family(), VisionFamily) else None
 
-    def under(self, params: GeneratorParams) -> GeneratorParams:
+    def with_model_defaults(self, params: GeneratorParams) -> GeneratorParams:
         """The params with this model's config as their second layer."""
         return with_model_layer(params, self.search, sees_images=self.vision is not None)
 

@@ -6,10 +6,10 @@ from typing import Any
 from pydantic import Field
 
 from engine.core.errors import InputError
-from engine.core.options import OPTIONS
 from engine.core.options.foreign import read_search
-from engine.core.spelling import squash, suggest
-from engine.core.validation import Count, Flag, Name, Section, TokenIds
+from engine.core.options.table import OPTIONS
+from engine.core.parsing.typed_values import normalise_name, suggest
+from engine.core.parsing.validation import Count, Flag, Name, Section, TokenIds
 from engine.families.registry import can_see
 from engine.sources.description import GraphFile, ModelFolder, SessionSettings, inside, parts_left_out
 from engine.sources.generation_config import read_generation_config
@@ -122,7 +122,7 @@ def _stray_keys(config: _Config) -> list[str]:
     slips = [f"the unknown key {key} is ignored.{suggest(key, _Config.model_fields)}" for key in config.others]
     # These blocks gain keys with each genai release, so only known slips and near misses are reported.
     for key in [*config.model.others, *config.model.decoder.others]:
-        if squash(key) in ("enablecpumemarena", "intraopnumthreads", "provideroptions", "enablemempattern"):
+        if normalise_name(key) in ("enablecpumemarena", "intraopnumthreads", "provideroptions", "enablemempattern"):
             slips.append(f"{key} is ignored there. It belongs in model.decoder.session_options.")
         elif "session_options" in (advice := suggest(key, _Decoder.model_fields)):
             slips.append(f"the unknown key {key} is ignored.{advice}")

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from engine.core.options.foreign import from_generation_config, read_search
-from engine.core.validation import Section, TokenIds
+from engine.core.parsing.validation import Section, TokenIds
 
 GENERATION_CONFIG_NAME = "generation_config.json"
 

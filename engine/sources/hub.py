@@ -17,7 +17,7 @@ from huggingface_hub import errors as hub_errors
 from tqdm import tqdm
 
 from engine.core.errors import EngineError, InputError
-from engine.core.events import Progress, Report
+from engine.core.requests.events import Progress, Report
 from engine.core.storage import exclusive, require_space, unlimited, write_whole, writing
 from engine.sources.catalogue import CATALOGUE
 from engine.sources.source import (

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engine.core.errors import InputError
-from engine.core.events import Report
-from engine.core.params import GeneratorParams, with_model_layer
+from engine.core.options.params import GeneratorParams, with_model_layer
+from engine.core.requests.events import Report
 from engine.core.storage import user_path
 from engine.sources.adapter import MERGE_IT_YOURSELF, AdapterConfig
 from engine.sources.caches import folder_name, hub_snapshot
@@ -21,7 +21,7 @@ from engine.sources.source import LocalSource, Source
 from engine.sources.variants import (
     ADAPTER_CONFIG_NAME,
     SIDE_FILES,
-    Variant,
+    ModelVariant,
     choose_variant,
     find_variants,
     graphs_with,
@@ -40,7 +40,7 @@ class Found:
     """One model of a source. Its files may not be downloaded yet."""
 
     source: Source
-    variant: Variant
+    variant: ModelVariant
 
     @property
     def folder(self) -> Path:
@@ -157,7 +157,7 @@ def params_for(found: Found, params: GeneratorParams, report: Report) -> tuple[G
     """The params over this model's config, with the notes on that config. Fetches no weights."""
     if found.variant.layout != "safetensors":
         folder = describe(found, report)
-        return folder.under(params), folder.notes
+        return folder.with_model_defaults(params), folder.notes
     notes: list[str] = []
     found = base_of(found, report)
     found.source.fetch(found.present("config.json", GENERATION_CONFIG_NAME), report)

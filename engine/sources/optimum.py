@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from engine.core.errors import InputError
-from engine.core.validation import Count, Flag, Name, Section, TokenIds
+from engine.core.parsing.validation import Count, Flag, Name, Section, TokenIds
 from engine.families.registry import can_see
 from engine.sources.description import GraphFile, ModelFolder, parts_left_out
 from engine.sources.generation_config import read_generation_config

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
-from engine.core.spelling import read_int, squash, suggest
-from engine.core.validation import Flag, Name, Section, Whole
+from engine.core.parsing.typed_values import normalise_name, read_int, suggest
+from engine.core.parsing.validation import Flag, Name, Section, Whole
 from engine.sources.description import SessionSettings
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
@@ -70,8 +70,10 @@ class SessionOptions(Section):
     @classmethod
     def _noting_quotes(cls, given: Any, read: ModelWrapValidatorHandler[Self]) -> Self:
         options = read(given)
-        texts = {squash(key) for key, value in dict(given).items() if isinstance(value, str)}
-        options._in_quotes = tuple(key for key, value in options if squash(key) in texts and isinstance(value, int))
+        texts = {normalise_name(key) for key, value in dict(given).items() if isinstance(value, str)}
+        options._in_quotes = tuple(
+            key for key, value in options if normalise_name(key) in texts and isinstance(value, int)
+        )
         return options
 
     def settings(self) -> SessionSettings:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from engine.core.validation import Name, Section
+from engine.core.parsing.validation import Name, Section
 
 INDEX_NAME = "model.safetensors.index.json"
 

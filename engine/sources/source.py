@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from engine.core.events import Report
+from engine.core.parsing.validation import Section
+from engine.core.requests.events import Report
 from engine.core.storage import home
-from engine.core.validation import Section
 from engine.sources.genai import CONFIG_NAME
 
 # What a Source's own folder holds: the repo's file list, the download, and conversions that each have a manifest.

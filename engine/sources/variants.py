@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from typing import Literal
 
 from engine.core.errors import InputError
-from engine.core.spelling import byte_size
+from engine.core.parsing.typed_values import byte_size
 from engine.sources.genai import CONFIG_NAME
 
 Layout = Literal["genai", "optimum", "safetensors"]
@@ -40,7 +40,7 @@ _GPU_PRECISIONS = ("fp16", "q4f16", "", "q4")
 
 
 @dataclass(frozen=True)
-class Variant:
+class ModelVariant:
     """`path` selects it when put after the folder or Hub id; `folder` is where its configs are."""
 
     layout: Layout
@@ -97,8 +97,8 @@ def graphs_with(decoder: str, files: Container[str]) -> dict[str, str]:
     return graphs
 
 
-def find_variants(files: Mapping[str, int]) -> list[Variant]:
-    variants: list[Variant] = []
+def find_variants(files: Mapping[str, int]) -> list[ModelVariant]:
+    variants: list[ModelVariant] = []
     for name in sorted(files):
         path = PurePosixPath(name)
         folder = join(str(path.parent))
@@ -106,18 +106,20 @@ def find_variants(files: Mapping[str, int]) -> list[Variant]:
             # mobius gives each graph a folder.
             places = (join(folder, part) for part in ("", "decoder", "embedding", "vision_encoder"))
             size = sum(_size_of(files, place, r".*\.onnx.*") for place in places)
-            variants.append(Variant("genai", folder, folder, size))
+            variants.append(ModelVariant("genai", folder, folder, size))
         elif path.name in ("model.safetensors", "model.safetensors.index.json"):
             if join(folder, "config.json") in files:
-                variants.append(Variant("safetensors", name, folder, _size_of(files, folder, r"model.*\.safetensors")))
+                variants.append(
+                    ModelVariant("safetensors", name, folder, _size_of(files, folder, r"model.*\.safetensors"))
+                )
         elif path.name == ADAPTER_NAME and join(folder, ADAPTER_CONFIG_NAME) in files:
-            variants.append(Variant("safetensors", name, folder, files[name]))
+            variants.append(ModelVariant("safetensors", name, folder, files[name]))
         elif _OPTIMUM_GRAPH.fullmatch(path.name) and join(folder, CONFIG_NAME) not in files:
             root = join(str(path.parent.parent)) if path.parent.name == "onnx" else folder
             if join(root, "config.json") in files:
                 graphs = graphs_with(name, files).values()
                 size = sum(files[part] for graph in graphs for part in weights_beside(graph, files))
-                variants.append(Variant("optimum", name, root, size))
+                variants.append(ModelVariant("optimum", name, root, size))
     # transformers.js repos can carry a genai config whose graph is not there.
     optimum_roots = {variant.folder for variant in variants if variant.layout == "optimum"}
     return [v for v in variants if not (v.layout == "genai" and v.size == 0 and v.folder in optimum_roots)]
@@ -128,7 +130,7 @@ def _size_of(files: Mapping[str, int], folder: str, pattern: str) -> int:
     return sum(size for name, size in files.items() if re.fullmatch(f"{prefix}(?!.*/){pattern}", name))
 
 
-def choose_variant(variants: Sequence[Variant], wanted: str, provider: str, name: str) -> Variant:
+def choose_variant(variants: Sequence[ModelVariant], wanted: str, provider: str, name: str) -> ModelVariant:
     """`wanted` is a path inside the source, or empty."""
     exact = [variant for variant in variants if variant.path == wanted]
     below = exact or [variant for variant in variants if not wanted or variant.path.startswith(f"{wanted}/")]
@@ -150,7 +152,7 @@ def choose_variant(variants: Sequence[Variant], wanted: str, provider: str, name
     raise error
 
 
-def _best_for(variants: Sequence[Variant], provider: str) -> Variant | None:
+def _best_for(variants: Sequence[ModelVariant], provider: str) -> ModelVariant | None:
     layouts = {variant.layout for variant in variants}
     # A trainer keeps its last adapter at the top, and earlier ones below it.
     if all(variant.is_adapter for variant in variants):
@@ -168,11 +170,11 @@ def _best_for(variants: Sequence[Variant], provider: str) -> Variant | None:
     return None
 
 
-def _words(variant: Variant) -> list[str]:
+def _words(variant: ModelVariant) -> list[str]:
     return re.split(r"[-_/ .]", variant.path.lower())
 
 
-def _model_words(variant: Variant) -> tuple[str, ...]:
+def _model_words(variant: ModelVariant) -> tuple[str, ...]:
     devices = _NPU_WORDS | {word for _, words in _DEVICE_WORDS for word in words}
     words = _words(variant)
     first_device = next((index for index, word in enumerate(words) if word in devices), len(words))

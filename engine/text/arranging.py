@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from engine.core.errors import InputError
-from engine.text.chat_format import Turn
+from engine.text.chat_format import TemplateMessage
 from engine.text.template import RunawayTemplateError
 
-Render = Callable[[Sequence[Turn]], str]
+Render = Callable[[Sequence[TemplateMessage]], str]
 _MARK = f"{secrets.randbelow(10**18):018}"
 _MARKS = re.compile(rf"{_MARK}[bc]\d+z")
 _BETWEEN_MARKS = re.compile(rf"{_MARK}b(\d+)z((?:(?!{_MARK}).)*+){_MARK}c\1z", re.DOTALL)
@@ -28,7 +28,7 @@ class Rendered(NamedTuple):
     notes: list[str]
 
 
-def render_whole(turns: Sequence[Turn], render: Render) -> Rendered:
+def render_whole(turns: Sequence[TemplateMessage], render: Render) -> Rendered:
     """System messages are rearranged only if the template refuses or loses one as they stand."""
     best: Rendered | None = None
     refusal: InputError | None = None
@@ -85,7 +85,7 @@ def _folded(roles: Sequence[str], first: int) -> list[_Group]:
     return groups
 
 
-def _verified(turns: Sequence[Turn], groups: Sequence[_Group], render: Render) -> Rendered:
+def _verified(turns: Sequence[TemplateMessage], groups: Sequence[_Group], render: Render) -> Rendered:
     """Renders once more with marks around each text, since a short one may stand in the prompt by chance."""
     texts = {index: _squeezed(turn.text) for index, turn in enumerate(turns) if turn.text.strip() or turn.placeholders}
     marked = [
@@ -107,9 +107,9 @@ def _verified(turns: Sequence[Turn], groups: Sequence[_Group], render: Render) -
     return Rendered(text, order, sorted(texts.keys() - seen), sorted((texts.keys() & seen) - whole), [])
 
 
-def _merged(turns: Sequence[Turn], groups: Sequence[_Group]) -> list[Turn]:
+def _merged(turns: Sequence[TemplateMessage], groups: Sequence[_Group]) -> list[TemplateMessage]:
     return [
-        Turn(
+        TemplateMessage(
             role,
             "\n\n".join(turns[index].text for index in indices),
             tuple(mark for index in indices for mark in turns[index].placeholders),

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from engine.core.chat.markers import CALL_STYLES, THOUGHT_STYLES
+from engine.core.chat.reply_format import ReplyFormat
 from engine.core.errors import InputError
-from engine.core.markers import CALL_STYLES, THOUGHT_STYLES
-from engine.core.params import GeneratorParams, callable_tools, must_call
-from engine.core.reply_format import ReplyFormat
-from engine.core.spelling import listed, quote
+from engine.core.options.params import GeneratorParams, callable_tools, must_call
+from engine.core.parsing.typed_values import listed, quote
 from engine.families.vision import VisionFamily
 from engine.sources.description import ModelFolder
 from engine.text.template import ChatTemplate, load_template
@@ -21,7 +21,7 @@ _THINKING_SWITCHES = ("enable_thinking", "thinking")
 _ANSWER = "The-answer-of-the-probe"
 
 
-class Turn(NamedTuple):
+class TemplateMessage(NamedTuple):
     """A message as a template gets it. `placeholders` stand for its pictures, and `fields` go beside its content."""
 
     role: str
@@ -61,7 +61,7 @@ class ChatFormat:
     def arguments(self, params: GeneratorParams) -> dict[str, Any]:
         """The template's variables."""
         switches = dict.fromkeys(self._switches, params.thinking != "off") if params.thinking else {}
-        return switches | self.tool_use.arguments(params, self._tokenizer.shield) | params.template_args
+        return switches | self.tool_use.arguments(params, self._tokenizer.escape) | params.template_args
 
     def ending(self, prompt: str, params: GeneratorParams) -> tuple[str, ReplyFormat]:
         """The rendered prompt, with a thought that it opens closed if none is wanted, and how to read the reply."""
@@ -80,7 +80,7 @@ class ChatFormat:
         verbatim = verbatim_parameters(tools) if calls == "qwen-xml" else ()
         return prompt, ReplyFormat(thought, may_think or is_open, is_open, calls, names, verbatim)
 
-    def render(self, turns: Sequence[Turn], arguments: Mapping[str, Any]) -> str:
+    def render(self, turns: Sequence[TemplateMessage], arguments: Mapping[str, Any]) -> str:
         uses_tools = "tools" in arguments or any("tool_calls" in turn.fields for turn in turns)
         template, family = self._tool_template if uses_tools else self.template, self._family
         assert template
@@ -163,9 +163,9 @@ class ChatFormat:
         return found[0]
 
     def _check(self, template: ChatTemplate) -> None:
-        chat = [Turn("user", "Hi"), Turn("assistant", _ANSWER)]
+        chat = [TemplateMessage("user", "Hi"), TemplateMessage("assistant", _ANSWER)]
         try:
-            going_on = self.render([*chat, Turn("user", "Again")], {})
+            going_on = self.render([*chat, TemplateMessage("user", "Again")], {})
             finished = self.render(chat, {"add_generation_prompt": False})
         except InputError as error:
             self.notes.append(template.fault or f"A trial chat of two turns failed. {error}")

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from engine.core.chat.messages import Message, Text
 from engine.core.errors import InputError
-from engine.core.messages import Message, Text
 from engine.core.options.framing import columns_in, fill, go_on
-from engine.core.params import GeneratorParams
+from engine.core.options.params import GeneratorParams
 
 
 def framed(message: Message, template: str, column: Callable[[str], str] | None = None) -> Message:

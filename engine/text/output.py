@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engine.core.reply_format import PLAIN, ReplyFormat, overlap
+from engine.core.chat.reply_format import PLAIN, ReplyFormat, overlap
 from engine.text.tokenizer import Tokenizer
 
 _INCOMPLETE = "\ufffd"

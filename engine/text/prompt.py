@@ -9,21 +9,21 @@ from functools import cached_property, lru_cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.core.chat.messages import Message
+from engine.core.chat.pictures import Picture
+from engine.core.chat.reply_format import PLAIN, ReplyFormat
 from engine.core.errors import InputError, PromptTooLongError
-from engine.core.messages import Message
-from engine.core.options import MAX_TOKENS
-from engine.core.params import GeneratorParams, is_chosen
-from engine.core.pictures import Picture
-from engine.core.recording import length_limit
-from engine.core.reply_format import PLAIN, ReplyFormat
-from engine.core.request import Request, Score
-from engine.core.spelling import listed, quote
+from engine.core.options.params import GeneratorParams, is_chosen
+from engine.core.options.table import MAX_TOKENS
+from engine.core.parsing.typed_values import listed, quote
+from engine.core.requests.internal_events import length_limit
+from engine.core.requests.request import Request, Score
 from engine.core.tokens import Ids
 from engine.families.vision import Tiling, picture_key
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from engine.sources.description import ModelFolder
 from engine.text.arranging import render_whole
-from engine.text.chat_format import ChatFormat, Turn
+from engine.text.chat_format import ChatFormat, TemplateMessage
 from engine.text.framing import example_messages, framed
 from engine.text.tokenizer import IMAGE_ROW, Tokenizer
 
@@ -191,18 +191,18 @@ class PromptBuilder:
         shifts = family.position_shifts(ids, [tiling for _, tiling in images]) if family and images else None
         return replace(prompt, position_shifts=shifts, reply_format=reply_format)
 
-    def _turns(self, messages: Sequence[Message], params: GeneratorParams, raw: bool) -> Iterator[Turn]:
-        tool_use, shield = self.format_for(params).tool_use, self.tokenizer.shield
+    def _turns(self, messages: Sequence[Message], params: GeneratorParams, raw: bool) -> Iterator[TemplateMessage]:
+        tool_use, escape = self.format_for(params).tool_use, self.tokenizer.escape
         names = {call.id: call.name for message in messages for call in message.calls}
         for index, message in enumerate(messages):
-            role, text, fields = (message.role, message.content, {}) if raw else tool_use.turn(message, names, shield)
+            role, text, fields = (message.role, message.content, {}) if raw else tool_use.turn(message, names, escape)
             if not raw and not index and role == "system":
-                text, fields = tool_use.listing(text, params, shield)
+                text, fields = tool_use.listing(text, params, escape)
             # Each template takes the name that it knows, and decides which thoughts it keeps.
             thoughts = (
-                dict.fromkeys(("reasoning_content", "thinking"), shield(message.thought)) if message.thought else {}
+                dict.fromkeys(("reasoning_content", "thinking"), escape(message.thought)) if message.thought else {}
             )
-            yield Turn(role, text, fields=fields | thoughts)
+            yield TemplateMessage(role, text, fields=fields | thoughts)
 
     def _on_options(self, request: Request, params: GeneratorParams) -> list[str]:
         """Notes on the user's options that do nothing for this prompt, and on a template of their own."""
@@ -238,7 +238,7 @@ def _name(number: int, message: Message) -> str:
     return f"{name} ({quote(message.text or message.content)})"
 
 
-def _join_plainly(turns: Sequence[Turn]) -> str:
+def _join_plainly(turns: Sequence[TemplateMessage]) -> str:
     """A reply goes straight on from the text before it; anything else starts a line."""
     return "".join(
         ("\n" if index and role != "assistant" else "") + "".join(marks) + text

@@ -8,14 +8,14 @@ from types import MappingProxyType
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension
 from jinja2.nodes import Name, Node
 from jinja2.parser import Parser
-from jinja2.sandbox import SecurityError
 
 from engine.core.errors import InputError
-from engine.core.textfiles import MAX_CONFIG_BYTES, read_text
-from engine.core.validation import Section
+from engine.core.parsing.text_files import MAX_CONFIG_BYTES, read_text
+from engine.core.parsing.validation import Section
 from engine.text.sandbox import BoundedSandbox, require_small, time_limit
 
 _AS_IN_TRANSFORMERS = MappingProxyType({"add_generation_prompt": True, "tools": None, "documents": None})

@@ -12,7 +12,7 @@ import tokenizers
 from llguidance import LLTokenizer
 
 from engine.core.errors import InputError
-from engine.core.textfiles import read_text
+from engine.core.parsing.text_files import read_text
 
 IMAGE_ROW = -1
 _MAX_TOKENIZER_BYTES = 200_000_000
@@ -46,12 +46,12 @@ class Tokenizer:
         self.anchor = list(self._plain.encode("a", add_special_tokens=False, padding=None).ids)
         self._for_grammars: tuple[list[int], LLTokenizer] | None = None
 
-    def shield(self, typed: str) -> str:
+    def escape(self, typed: str) -> str:
         """Marks text so that `encode_prompt` reads no special token in it."""
         return self._special_start.sub(lambda found: f"{self._nonce}x{ord(found[0])}x", typed)
 
     def encode_prompt(self, prompt: str, adds_start: bool = True) -> list[int]:
-        """Special tokens count unless shielded. Each `image_mark` becomes one IMAGE_ROW."""
+        """Special tokens count unless escaped. Each `image_mark` becomes one IMAGE_ROW."""
         aliased = self._special.sub(lambda found: self._aliases[found[0]], prompt)
         ids = self.encode_text(self._unshield(aliased))
         return self._start_ids + ids if adds_start and ids[: len(self._start_ids)] != self._start_ids else ids

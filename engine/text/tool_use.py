@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine.core.markers import CALL_STYLES, call_head
-from engine.core.messages import Message, ToolCall
+from engine.core.chat.markers import CALL_STYLES, call_head
+from engine.core.chat.messages import Message, ToolCall
+from engine.core.options.params import GeneratorParams, callable_tools, must_call
 from engine.core.options.tools import Tool
-from engine.core.params import GeneratorParams, callable_tools, must_call
 from engine.text.template import ChatTemplate
 
-Shield = Callable[[str], str]
+Escape = Callable[[str], str]
 Numbered = tuple[int, Message]
 # For a required call from a model that has no style of its own.
 _STAND_IN = "smollm2"
@@ -56,9 +56,9 @@ class ToolUse:
         """Empty where the reply can hold no call."""
         return (self.own_style or _STAND_IN * must_call(params)) if callable_tools(params) else ""
 
-    def arguments(self, params: GeneratorParams, shield: Shield) -> dict[str, Any]:
+    def arguments(self, params: GeneratorParams, escape: Escape) -> dict[str, Any]:
         is_templates_job = self.style_for(params) in ("hermes", "qwen-xml", "llama3")
-        return {"tools": json.loads(shield(params.tools))} if is_templates_job else {}
+        return {"tools": json.loads(escape(params.tools))} if is_templates_job else {}
 
     def arranged(self, numbered: Sequence[Numbered], params: GeneratorParams) -> list[Numbered]:
         """With a system message to list the tools in, and with results split or joined as the template wants."""
@@ -73,37 +73,37 @@ class ToolUse:
                 arranged.append((number, message))
         return arranged
 
-    def listing(self, text: str, params: GeneratorParams, shield: Shield) -> tuple[str, dict[str, Any]]:
+    def listing(self, text: str, params: GeneratorParams, escape: Escape) -> tuple[str, dict[str, Any]]:
         """The text and further fields of the first message."""
         if (style := self.style_for(params)) not in _LISTED_IN_SYSTEM:
             return text, {}
         functions = [tool.definition["function"] for tool in callable_tools(params)]
-        listed = shield(json.dumps(functions, ensure_ascii=False))
+        listed = escape(json.dumps(functions, ensure_ascii=False))
         if style == "phi4":
             return text or "You can call tools.", {"tools": listed}
         instruction = _INSTRUCTION.format(listed) + _OTHERWISE * (not must_call(params))
         return "\n\n".join(filter(None, [text, instruction])), {}
 
-    def turn(self, message: Message, names: Mapping[str, str], shield: Shield) -> tuple[str, str, dict[str, Any]]:
+    def turn(self, message: Message, names: Mapping[str, str], escape: Escape) -> tuple[str, str, dict[str, Any]]:
         """Its role, text and further fields. `names` has the tool for each call's id."""
-        text = shield(message.content)
+        text = escape(message.content)
         if results := message.results:
             if self.result_role == "user":
                 return (
                     "user",
-                    "\n".join(f"<tool_response>\n{shield(one.text)}\n</tool_response>" for one in results),
+                    "\n".join(f"<tool_response>\n{escape(one.text)}\n</tool_response>" for one in results),
                     {},
                 )
             call_id = results[0].call_id
-            return self.result_role, text, {"tool_call_id": shield(call_id), "name": shield(names.get(call_id, ""))}
+            return self.result_role, text, {"tool_call_id": escape(call_id), "name": escape(names.get(call_id, ""))}
         if message.calls and self.template_writes_calls:
-            return message.role, text, {"tool_calls": [_for_template(call, shield) for call in message.calls]}
-        written = self._written(message.calls, shield) if message.calls else ""
+            return message.role, text, {"tool_calls": [_for_template(call, escape) for call in message.calls]}
+        written = self._written(message.calls, escape) if message.calls else ""
         return message.role, "\n".join(filter(None, [text, written])), {}
 
-    def _written(self, calls: Sequence[ToolCall], shield: Shield) -> str:
+    def _written(self, calls: Sequence[ToolCall], escape: Escape) -> str:
         style = CALL_STYLES[self.own_style or _STAND_IN]
-        objects = [shield(f"{call_head(style, call.name)} {call.arguments}}}") for call in calls]
+        objects = [escape(f"{call_head(style, call.name)} {call.arguments}}}") for call in calls]
         if style.is_list:
             return f"{style.opener}[{', '.join(objects)}]{style.closer}"
         return "\n".join(f"{style.opener}\n{one}\n{style.closer}".strip() for one in objects)
@@ -129,9 +129,9 @@ def verbatim_parameters(tools: Sequence[Tool]) -> tuple[tuple[str, str], ...]:
     )
 
 
-def _for_template(call: ToolCall, shield: Shield) -> dict[str, Any]:
+def _for_template(call: ToolCall, escape: Escape) -> dict[str, Any]:
     """Templates want the arguments as an object, where OpenAI has them as text."""
-    arguments: object = shield(call.arguments)
+    arguments: object = escape(call.arguments)
     with suppress(ValueError, RecursionError):
-        arguments = json.loads(shield(json.dumps(json.loads(call.arguments or "{}"), ensure_ascii=False)))
-    return {"id": shield(call.id), "type": "function", "function": {"name": shield(call.name), "arguments": arguments}}
+        arguments = json.loads(escape(json.dumps(json.loads(call.arguments or "{}"), ensure_ascii=False)))
+    return {"id": escape(call.id), "type": "function", "function": {"name": escape(call.name), "arguments": arguments}}

@@ -15,7 +15,7 @@ from engine.core.logs import PromptFreeFormatter
 from engine.generation.scheduler import Scheduler, load_scheduler
 from engine.runtime.plan import Plan
 from engine.worker.outbox import Outbox
-from engine.worker.protocol import Call, Cancel, Done, Failed, Logged
+from engine.worker.protocol import Cancel, Done, Failed, Logged, WorkerCall
 
 _log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ class Child:
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
         self._send = Outbox(pipe).send
-        self._calls: queue.SimpleQueue[Call | Plan | None] = queue.SimpleQueue()
+        self._calls: queue.SimpleQueue[WorkerCall | Plan | None] = queue.SimpleQueue()
         self._scheduler: Scheduler | None = None
 
     def serve(self) -> None:
@@ -44,8 +44,8 @@ class Child:
             except Exception as failure:
                 self._fail(as_engine_error(failure, _log))
 
-    def _carry_out(self, command: Call | Plan) -> object:
-        if isinstance(command, Call):
+    def _carry_out(self, command: WorkerCall | Plan) -> object:
+        if isinstance(command, WorkerCall):
             return command.function(*command.arguments, self._send)
         self._scheduler, loaded = load_scheduler(command, self._send)
         return loaded
@@ -58,7 +58,7 @@ class Child:
         try:
             while True:
                 command, scheduler = self._pipe.recv(), self._scheduler
-                if isinstance(command, Call | Plan):
+                if isinstance(command, WorkerCall | Plan):
                     self._calls.put(command)
                 elif scheduler and isinstance(command, Cancel):
                     scheduler.cancel(command.job_id)

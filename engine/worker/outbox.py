@@ -5,8 +5,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from engine.core.events import Delta
-from engine.core.recording import Beams, Ended, TokenScore
+from engine.core.requests.events import Delta
+from engine.core.requests.internal_events import Beams, Ended, TokenScore
 from engine.worker.protocol import Answer
 
 # Waking the parent takes a core from the model, so quick tokens travel together.

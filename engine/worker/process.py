@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.core.errors import DeviceError, Interrupted
-from engine.core.events import Delta, Progress, Report
-from engine.core.recording import Beams, TokenScore
+from engine.core.requests.events import Delta, Progress, Report
+from engine.core.requests.internal_events import Beams, TokenScore
 from engine.runtime.installation import repair_advice
 from engine.runtime.plan import Plan
-from engine.worker.protocol import Answer, Call, Command, Done, Failed, Logged
+from engine.worker.protocol import Answer, Command, Done, Failed, Logged, WorkerCall
 from engine.worker.spawn import spawn
 
 # Longer than a batch of tokens takes, so that a worker that is writing wakes nobody in between.
@@ -30,7 +30,7 @@ _EXIT_CODES = (
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """Seconds of silence after which a worker counts as hung. DirectML has been seen to compile for five minutes."""
 
     loading: float = 900
@@ -52,7 +52,7 @@ class Patience:
 class Worker:
     """A thread writes to its pipe and another reads, so a process that has stopped can block neither of its callers."""
 
-    def __init__(self, patience: Patience) -> None:
+    def __init__(self, patience: Timeouts) -> None:
         self._patience = patience
         self._process, self._pipe = spawn()
         self.pid = self._process.pid
@@ -100,13 +100,13 @@ class Worker:
         self._last, self._silence, self._has_answered = answers[-1], 0.0, True
         return answers
 
-    def call(self, command: Call | Plan, report: Report, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
+    def call(self, command: WorkerCall | Plan, report: Report, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
         """Returns the command's result. To cancel it is to kill the worker."""
         # Its first answer may have to wait for its imports.
         self._last = Progress(phase="loading")
         self.send(command)
         while not is_cancelled():
-            for answer in self.receive(is_watched=not isinstance(command, Call) or command.is_watched):
+            for answer in self.receive(is_watched=not isinstance(command, WorkerCall) or command.is_watched):
                 if isinstance(answer, Done):
                     self.rest()
                     return answer.result

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.core.errors import EngineError
-from engine.core.events import Progress
-from engine.core.recording import AnyEvent
-from engine.generation.order import Order
+from engine.core.requests.events import Progress
+from engine.core.requests.internal_events import AnyEvent
+from engine.generation.validated import ValidatedRequest
 from engine.runtime.plan import Plan
 
 
 @dataclass(frozen=True)
-class Call:
+class WorkerCall:
     """Has the worker run a module's function, with a Report as its last argument. Answered by Done or Failed."""
 
     function: Callable[..., Any]
@@ -46,5 +46,5 @@ class Logged:
 
 
 # A Plan is done with a Loaded. An Order is answered by its events, each beside the job's id.
-Command = Call | Plan | Order | Cancel
+Command = WorkerCall | Plan | ValidatedRequest | Cancel
 Answer = Progress | Done | Failed | Logged | tuple[str, AnyEvent]

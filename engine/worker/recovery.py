@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass, field, replace
 
 from engine.core.errors import CacheFullError, DeviceError, EngineError
-from engine.core.events import Delta, Finished
-from engine.core.load_options import PROVIDER_TITLES
-from engine.core.recording import AnyEvent, TokenScore
-from engine.core.reply import Reply
+from engine.core.requests.events import Delta, Finished
+from engine.core.requests.internal_events import AnyEvent, TokenScore
+from engine.core.requests.load_options import PROVIDER_TITLES
+from engine.core.requests.reply import Reply
 from engine.generation.job import Job
-from engine.generation.order import Order
+from engine.generation.validated import ValidatedRequest
 from engine.runtime.plan import Plan
 
 _GENTLE_CACHE_TOKENS = 1024
@@ -64,7 +64,7 @@ class Tracked:
         elif isinstance(event, TokenScore):
             self.scored = event.position + 1
 
-    def remainder(self) -> Order:
+    def remainder(self) -> ValidatedRequest:
         """Each sampled reply goes on from its last token. Beams start again, which costs no more than catching up."""
         return replace(
             self.job.order,

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from engine.core.errors import CacheFullError, DeviceError, EngineError, Interrupted, as_engine_error
-from engine.core.events import Notice, Progress, Report
-from engine.core.recording import AnyEvent, Ended, Moved
+from engine.core.requests.events import Notice, Progress, Report
+from engine.core.requests.internal_events import AnyEvent, Ended, Moved
 from engine.generation.job import Job, deliver
 from engine.runtime.loaded import Loaded
 from engine.runtime.machine import resident_memory
 from engine.runtime.plan import Plan
-from engine.worker.process import POLL_SECONDS, STOP_GRACE_SECONDS, Patience, Worker
+from engine.worker.process import POLL_SECONDS, STOP_GRACE_SECONDS, Timeouts, Worker
 from engine.worker.protocol import Cancel, Failed
 from engine.worker.recovery import Tracked, failed_twice, next_plan
 
@@ -31,7 +31,7 @@ class Supervisor:
         self,
         worker: Worker,
         plan: Plan,
-        patience: Patience,
+        patience: Timeouts,
         tell: Callable[[Progress | Notice], None],
         is_cancelled: Callable[[], bool],
     ) -> None:

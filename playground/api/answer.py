@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from engine import EngineError
-from engine.core import Reply, ReplyParts, ToolCall
-from engine.model import Job
-from engine.tuning import Tokenizer
-from playground.api.calls import Call
+from engine.core.chat.messages import ToolCall
+from engine.core.chat.reply_format import ReplyParts
+from engine.core.requests.reply import Reply
+from engine.generation.job import Job
+from engine.text.tokenizer import Tokenizer
+from playground.api.calls import ApiCall
 from playground.api.errors import describe_error
 
 Json = dict[str, Any]
@@ -54,7 +56,7 @@ class Jobs(NamedTuple):
 
 
 class Answer(ABC):
-    def __init__(self, call: Call, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
+    def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
         self._call, self._tokenizer, self._jobs = call, tokenizer, jobs
         self._request, self._created = jobs[0].main.request, int(time.time())
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic_core import ErrorDetails
 
 from engine import InputError
-from engine.core import quote
+from engine.core.parsing.typed_values import quote
 from playground.api.errors import FieldError
 
 MOST_TOP_LOGPROBS = 20
@@ -16,7 +16,7 @@ Label = Annotated[Any, Field(description=LABEL)]
 TopCount = Annotated[int, Field(ge=0, le=MOST_TOP_LOGPROBS)]
 
 
-class Part(BaseModel):
+class ContentPart(BaseModel):
     """null sets nothing."""
 
     model_config = ConfigDict(strict=True, extra="allow", defer_build=True)
@@ -44,23 +44,23 @@ class Part(BaseModel):
             raise _refusal(failure.errors()[0], given) from None
 
 
-class TextPart(Part):
+class TextContent(ContentPart):
     type: Literal["text", "input_text", "output_text", "reasoning_text"]
     text: str
 
 
-class ImageUrl(Part):
+class ImageUrl(ContentPart):
     url: str = Field(description="A base64 data URL. Nothing is fetched.")
     detail: str = Field(default="auto", description="With low for all pictures, each is one tile.")
 
 
-class ImagePart(Part):
+class ImageContent(ContentPart):
     type: Literal["image_url", "input_image"]
     image_url: Annotated[ImageUrl, BeforeValidator(lambda given: {"url": given} if isinstance(given, str) else given)]
     detail: str = "auto"
 
 
-_Parts = list[Annotated[TextPart | ImagePart, Field(discriminator="type")]]
+_Parts = list[Annotated[TextContent | ImageContent, Field(discriminator="type")]]
 Content = Annotated[
     _Parts,
     BeforeValidator(
@@ -70,7 +70,7 @@ Content = Annotated[
 ]
 
 
-class ChatMessage(Part):
+class ChatMessage(ContentPart):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content = Field(default_factory=list)
     reasoning_content: str = Field(
@@ -88,11 +88,11 @@ class ChatMessage(Part):
     cache_control: Label = None
 
 
-class StreamOptions(Part):
+class StreamOptions(ContentPart):
     include_usage: bool = False
 
 
-class Body(Part):
+class Body(ContentPart):
     model: str = Field(default="default", description="default, the loaded model's id, or a preset's name.")
     preset: str = Field(default="", description="Without one, the preset that the server was started with.")
     stream: bool = Field(default=False, description="Send the reply as it grows, in server-sent events.")
@@ -139,22 +139,22 @@ class InputMessage(ChatMessage):
     phase: Label = None
 
 
-class FunctionCall(Part):
+class FunctionCall(ContentPart):
     type: Literal["function_call"]
     call_id: str
     name: str
     arguments: str
 
 
-class FunctionOutput(Part):
+class FunctionOutput(ContentPart):
     type: Literal["function_call_output"]
     call_id: str
     output: Content
 
 
-class Reasoning(Part):
+class Reasoning(ContentPart):
     type: Literal["reasoning"]
-    content: list[TextPart] = Field(default_factory=list)
+    content: list[TextContent] = Field(default_factory=list)
 
 
 def _as_items(given: Any) -> Any:
@@ -166,11 +166,11 @@ def _as_items(given: Any) -> Any:
 _Items = list[Annotated[InputMessage | FunctionCall | FunctionOutput | Reasoning, Field(discriminator="type")]]
 
 
-class ReasoningOptions(Part):
+class ReasoningOptions(ContentPart):
     effort: str = ""
 
 
-class TextOptions(Part):
+class TextOptions(ContentPart):
     format: dict[str, Any] | None = None
     verbosity: Literal["medium"] = "medium"
 

@@ -4,9 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine import GeneratorParams, InputError, Model
-from engine.core import Generate, Message, Preset, Recording, Score, make_request, require_at_most
-from engine.tuning import single
+from engine import GeneratorParams, InputError
+from engine.core.chat.messages import Message
+from engine.core.errors import require_at_most
+from engine.core.options.presets import Preset
+from engine.core.requests.arguments import make_request
+from engine.core.requests.request import Generate, Recording, Score
+from engine.experiments.batching import single
+from engine.handle import ModelHandle
 from playground.api.bodies import Body, ChatBody, ChatMessage, CompletionBody, ResponseBody, TokenizeBody
 from playground.api.errors import FieldError
 from playground.api.fields import OUR_NAMES, about, read_params
@@ -16,7 +21,7 @@ MAX_PROMPTS = 64
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiCall:
     """Each of `requests` is answered if it `writes`, and its prompt is scored if it `scores`.
 
     The first `given_length` characters of a reply are the message that it goes on with.
@@ -30,7 +35,7 @@ class Call:
     notes: tuple[str, ...] = ()
 
 
-def read_call(body: Body, model: Model, usual: Preset) -> Call:
+def read_call(body: Body, model: ModelHandle, usual: Preset) -> ApiCall:
     if isinstance(body, CompletionBody):
         call = _completion(body, model, usual)
     elif isinstance(body, ResponseBody):
@@ -58,7 +63,7 @@ def scoring(request: Generate) -> Score:
     return Score(params=params, recording=request.recording or Recording(), **given)
 
 
-def token_ids(body: TokenizeBody, model: Model, usual: Preset) -> list[int]:
+def token_ids(body: TokenizeBody, model: ModelHandle, usual: Preset) -> list[int]:
     """Those that a call with the same prompt or messages would give the model."""
     texts = [text for text in (body.prompt, body.content) if text is not None]
     if len(texts) + bool(body.messages) != 1:
@@ -71,7 +76,7 @@ def token_ids(body: TokenizeBody, model: Model, usual: Preset) -> list[int]:
     return model.tokenizer.encode_prompt(texts[0], body.add_special_tokens)
 
 
-def _chat_completion(body: ChatBody, model: Model, usual: Preset) -> Call:
+def _chat_completion(body: ChatBody, model: ModelHandle, usual: Preset) -> ApiCall:
     if body.top_logprobs and not body.logprobs:
         raise FieldError("top_logprobs", "top_logprobs needs logprobs: true. Send that too.")
     if body.add_generation_prompt == body.continue_final_message:
@@ -97,8 +102,8 @@ def _chat_completion(body: ChatBody, model: Model, usual: Preset) -> Call:
 
 
 def _chat(
-    body: Body, given: Sequence[ChatMessage], fields: dict[str, Any], effort: str, model: Model, usual: Preset
-) -> Call:
+    body: Body, given: Sequence[ChatMessage], fields: dict[str, Any], effort: str, model: ModelHandle, usual: Preset
+) -> ApiCall:
     params, notes = read_params(body, fields, model, usual), list[str]()
     with about("input" if isinstance(body, ResponseBody) else "messages"):
         messages = read_messages(given)
@@ -113,10 +118,10 @@ def _chat(
             params = params.replace(max_image_tiles=1)
     if effort and params.origin("thinking") != "override":
         params = _with_effort(params, effort, model, notes)
-    return Call(body, (Generate(params=params, messages=messages),), notes=tuple(notes))
+    return ApiCall(body, (Generate(params=params, messages=messages),), notes=tuple(notes))
 
 
-def _with_effort(params: GeneratorParams, effort: str, model: Model, notes: list[str]) -> GeneratorParams:
+def _with_effort(params: GeneratorParams, effort: str, model: ModelHandle, notes: list[str]) -> GeneratorParams:
     chat_format = model.chat_format(params)
     if effort in ("none", "minimal"):
         return params.replace(thinking="off")
@@ -129,7 +134,7 @@ def _with_effort(params: GeneratorParams, effort: str, model: Model, notes: list
     return params.replace(thinking="on")
 
 
-def _completion(body: CompletionBody, model: Model, usual: Preset) -> Call:
+def _completion(body: CompletionBody, model: ModelHandle, usual: Preset) -> ApiCall:
     if body.others.get("tools"):
         raise FieldError("tools", "A completion has no chat template, and so no tools. Send a chat completion.")
     lengths = [
@@ -145,7 +150,7 @@ def _completion(body: CompletionBody, model: Model, usual: Preset) -> Call:
     with about("prompt"):
         requests = [make_request(prompt, params, raw=True) for prompt in _prompts(body.prompt)]
     scores = body.echo and (recording is not None or not writes)
-    return Call(body, tuple(replace(request, recording=recording) for request in requests), writes, scores)
+    return ApiCall(body, tuple(replace(request, recording=recording) for request in requests), writes, scores)
 
 
 def _prompts(content: str | list[Any]) -> list[Any]:

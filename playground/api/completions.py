@@ -4,11 +4,13 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from engine.core import Reply, ReplyParts, call_fields
-from engine.tuning import Tokenizer
+from engine.core.chat.openai_fields import call_fields
+from engine.core.chat.reply_format import ReplyParts
+from engine.core.requests.reply import Reply
+from engine.text.tokenizer import Tokenizer
 from playground.api.answer import Answer, Jobs, Json, event, news
 from playground.api.bodies import CompletionBody
-from playground.api.calls import Call
+from playground.api.calls import ApiCall
 from playground.api.logprobs import Offsets, chat_logprobs, text_logprobs
 
 
@@ -37,7 +39,7 @@ class _Completion(Answer):
     id_prefix: str
     kinds: tuple[str, str]
 
-    def __init__(self, call: Call, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
+    def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
         super().__init__(call, tokenizer, jobs)
         self._choices = [_Choice(reply, one) for one in jobs for reply in one.main.replies]
         self._has_logprobs = call.requests[0].recording is not None

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from engine import EngineError, InputError, NotEnoughMemoryError
-from engine.core import ModelGoneError, PromptTooLongError
+from engine.core.errors import ModelGoneError, PromptTooLongError
 
 
 class FieldError(InputError):

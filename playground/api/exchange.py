@@ -9,17 +9,19 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.requests import ClientDisconnect
 
-from engine import EngineError, Model, Progress, Started
-from engine.core import Accepted, Generate
+from engine import EngineError, Progress, Started
+from engine.core.requests.internal_events import Accepted
+from engine.core.requests.request import Generate
+from engine.handle import ModelHandle
 from playground.api.answer import Answer, Jobs
 from playground.api.bodies import Body
-from playground.api.calls import Call, read_call, scoring
+from playground.api.calls import ApiCall, read_call, scoring
 from playground.api.errors import NoModelError, QueueFullError, StoppedError, json_response
-from playground.backend import Backend
-from playground.call_log import CLIENT_LEFT, LoggedCall
-from playground.host import Host
-from playground.jobs import Task
-from playground.wording import describe_progress
+from playground.backend.call_log import CLIENT_LEFT, LoggedCall
+from playground.backend.shared import Backend
+from playground.background.host import Host
+from playground.background.tasks import Task
+from playground.wording.basics import describe_progress
 
 # A batch's worth that can run, and the rest that may wait.
 MAX_CALLS, MAX_CALLS_OF_ONE = 80, 48
@@ -28,7 +30,7 @@ _EXCERPT_BYTES = 4000
 Waits = AsyncGenerator[list[Progress], None]
 
 
-async def loaded_model(host: Host, http: Request) -> Model:
+async def loaded_model(host: Host, http: Request) -> ModelHandle:
     """A script that starts with the server waits for its first model, and one that meets a swap for the new one."""
     while host.awaited():
         await asyncio.sleep(_POLL_SECONDS)
@@ -43,7 +45,7 @@ async def loaded_model(host: Host, http: Request) -> Model:
 class Exchange:
     """It runs as a task that the page can see and stop, and leaves each of its prompts in the log."""
 
-    _call: Call
+    _call: ApiCall
     _answer: Answer
 
     def __init__(self, backend: Backend, http: Request, body_kind: type[Body], answer_kind: type[Answer]) -> None:
@@ -134,7 +136,7 @@ class Exchange:
                 f"{len(owners)} requests are waiting for the model already. Try again when some are done."
             )
 
-    def _submit(self, model: Model) -> list[Jobs]:
+    def _submit(self, model: ModelHandle) -> list[Jobs]:
         """A call's prompts take their turns as one."""
         call, task, submitted = self._call, self._task, []
         for given, logged in zip(call.requests, self._logged, strict=True):

@@ -6,8 +6,12 @@ from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any
 
-from engine import GeneratorParams, InputError, Model
-from engine.core import MAX_TOKENS, OPTIONS, Preset, known_preset, preset_files, quote, refuse_conflicts, suggest
+from engine import GeneratorParams, InputError
+from engine.core.options.params import refuse_conflicts
+from engine.core.options.presets import Preset, known_preset, preset_files
+from engine.core.options.table import MAX_TOKENS, OPTIONS
+from engine.core.parsing.typed_values import quote, suggest
+from engine.handle import ModelHandle
 from playground.api.bodies import Body
 from playground.api.errors import FieldError, UnknownModelError
 
@@ -42,7 +46,7 @@ _INSTEAD = MappingProxyType(
 )
 
 
-def require_loaded(name: str, model: Model) -> None:
+def require_loaded(name: str, model: ModelHandle) -> None:
     if name not in ("default", model.name, model.options.model, PurePath(model.name).name):
         advice = f"Use {model.name!r}, default, or a preset's name; or open that model on the page."
         raise UnknownModelError("model", f"The model {quote(name)} is not loaded. {advice}")
@@ -52,7 +56,7 @@ def preset_names(usual: Preset) -> list[str]:
     return list(dict.fromkeys([*preset_files(), usual.name]))
 
 
-def read_params(body: Body, fields: Mapping[str, Any], model: Model, usual: Preset) -> GeneratorParams:
+def read_params(body: Body, fields: Mapping[str, Any], model: ModelHandle, usual: Preset) -> GeneratorParams:
     """`fields` are the body's undeclared ones, and any that stand for an option."""
     overrides: dict[str, Any] = {}
     for field, given in fields.items():
@@ -62,7 +66,7 @@ def read_params(body: Body, fields: Mapping[str, Any], model: Model, usual: Pres
             name, value = _option(field, given)
             if overrides.setdefault(name, value) != value:
                 raise InputError(f"{field} and another field both set {name}. Leave one out.")
-    params = model.folder.under(GeneratorParams(_preset(body, model, usual), **overrides))
+    params = model.folder.with_model_defaults(GeneratorParams(_preset(body, model, usual), **overrides))
     if not params.tools and (params.tool_choice, params.parallel_tool_calls) in _ASK_FOR_NO_TOOL:
         params = params.replace(tool_choice="auto", parallel_tool_calls=True)
     if params.num_beams > 1 and "n" in fields:
@@ -79,7 +83,7 @@ def about(field: str) -> Iterator[None]:
         raise FieldError(field, str(error)) from None
 
 
-def _preset(body: Body, model: Model, usual: Preset) -> Preset:
+def _preset(body: Body, model: ModelHandle, usual: Preset) -> Preset:
     """A client that cannot send extra fields names the preset as its model."""
     name, preset = body.model, body.preset
     if name != model.name and name in preset_names(usual):

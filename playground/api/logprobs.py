@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from engine.core import TokenScore
-from engine.tuning import TextStream, Tokenizer
+from engine.core.requests.internal_events import TokenScore
+from engine.text.output import TextStream
+from engine.text.tokenizer import Tokenizer
 from playground.api.answer import Json
 
 

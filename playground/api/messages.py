@@ -3,16 +3,20 @@
 from collections.abc import Sequence
 
 from engine import InputError
-from engine.core import Message, Picture, open_picture, quote, read_data_url, require_at_most, with_fields
+from engine.core.chat.messages import Message
+from engine.core.chat.openai_fields import with_fields
+from engine.core.chat.pictures import Picture, open_picture, read_data_url
+from engine.core.errors import require_at_most
+from engine.core.parsing.typed_values import quote
 from playground.api.bodies import (
     ChatMessage,
     FunctionCall,
     FunctionOutput,
-    ImagePart,
+    ImageContent,
     InputMessage,
     Reasoning,
     ResponseBody,
-    TextPart,
+    TextContent,
 )
 
 MAX_MESSAGES = 4000
@@ -66,7 +70,7 @@ def _message(given: ChatMessage) -> Message:
 
 
 def _text(message: ChatMessage) -> str:
-    return "\n".join(part.text for part in message.content if isinstance(part, TextPart))
+    return "\n".join(part.text for part in message.content if isinstance(part, TextContent))
 
 
 def _length(message: ChatMessage) -> int:
@@ -74,8 +78,8 @@ def _length(message: ChatMessage) -> int:
     return len(_text(message)) + len(message.reasoning_content or message.reasoning) + len(calls)
 
 
-def _pictures(messages: Sequence[ChatMessage]) -> list[ImagePart]:
-    return [part for message in messages for part in message.content if isinstance(part, ImagePart)]
+def _pictures(messages: Sequence[ChatMessage]) -> list[ImageContent]:
+    return [part for message in messages for part in message.content if isinstance(part, ImageContent)]
 
 
 def _picture(url: str) -> Picture:

@@ -6,7 +6,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader
 from pydantic.json_schema import models_json_schema
 
-from engine.core import OPTIONS
+from engine.core.options.table import OPTIONS
 from playground.api.answer import Json
 from playground.api.bodies import LABEL, Body, ChatBody, CompletionBody, ResponseBody, TokenizeBody
 from playground.api.fields import OUR_NAMES

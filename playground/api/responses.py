@@ -4,11 +4,11 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from engine import EngineError
-from engine.core import ReplyParts
-from engine.tuning import Tokenizer
+from engine.core.chat.reply_format import ReplyParts
+from engine.text.tokenizer import Tokenizer
 from playground.api.answer import Answer, Jobs, Json, News, event, news
 from playground.api.bodies import ResponseBody
-from playground.api.calls import Call
+from playground.api.calls import ApiCall
 from playground.api.errors import describe_error
 
 # An item's type, the start of its id, and the name of its text in the events.
@@ -22,7 +22,7 @@ _ITEMS = {
 class ResponseAnswer(Answer):
     """Its items come one after another, so only the last is ever open."""
 
-    def __init__(self, call: Call, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
+    def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
         super().__init__(call, tokenizer, jobs)
         self._reply, self._numbers = jobs[0].main.replies[0], itertools.count()
         self._sent: ReplyParts | None = None

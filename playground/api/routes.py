@@ -5,7 +5,7 @@ import asyncio
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
-from engine import Model
+from engine.handle import ModelHandle
 from playground.api.bodies import ChatBody, CompletionBody, ResponseBody, TokenizeBody
 from playground.api.calls import token_ids
 from playground.api.completions import ChatCompletion, TextCompletion
@@ -15,7 +15,7 @@ from playground.api.fields import preset_names, require_loaded
 from playground.api.logprobs import token_name
 from playground.api.openapi import ROUTES, description, docs_page
 from playground.api.responses import ResponseAnswer
-from playground.backend import Backend
+from playground.backend.shared import Backend
 
 
 def api_routes(backend: Backend) -> APIRouter:
@@ -72,7 +72,7 @@ def _describe(name: str) -> dict[str, object]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "onnx-playground"}
 
 
-def _tokenize(data: bytes, model: Model, backend: Backend) -> Response:
+def _tokenize(data: bytes, model: ModelHandle, backend: Backend) -> Response:
     ids = token_ids(TokenizeBody.parse(data), model, backend.preset)
     names = {token_id: token_name(token_id, model.tokenizer) if token_id >= 0 else "" for token_id in set(ids)}
     counts = {"count": len(ids), "max_model_len": model.loaded.abilities.context_length}

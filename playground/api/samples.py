@@ -5,8 +5,8 @@ import shlex
 from pprint import pformat
 
 from engine import GeneratorParams
-from engine.core import chosen_values
-from engine.tuning import Export
+from engine.core.options.params import chosen_values
+from engine.shipping.exports import Export
 
 _MESSAGES = ({"role": "user", "content": "Why is the sky blue?"},)
 _NOTES = ("If the server has a password, give it as the API key.",)

@@ -5,31 +5,34 @@ import time
 from dataclasses import replace
 
 from engine import InputError
-from engine.core import OPTIONS, Generate, Message, new_seed
-from playground.call_log import CLIENT_LEFT, MAX_LOGGED_BYTES, MAX_LOGGED_CALLS, LoggedCall
+from engine.core.chat.messages import Message
+from engine.core.options.params import new_seed
+from engine.core.options.table import OPTIONS
+from engine.core.requests.request import Generate
+from playground.backend.call_log import CLIENT_LEFT, MAX_LOGGED_BYTES, MAX_LOGGED_CALLS, LoggedCall
 from playground.chat.figures import figures
+from playground.config.opening import open_on_bench
+from playground.config.reply_views import exact_prompt
 from playground.experiments.cases import add_case
-from playground.session import Part, Session
-from playground.tune.opening import open_on_bench
-from playground.tune.reply_views import exact_prompt
-from playground.web.controls import box, view
+from playground.web.controls import container, view
 from playground.web.feature import Action, Feature
+from playground.web.session import Session, SessionState
 from playground.web.templates import macros
-from playground.wording import count
+from playground.wording.basics import count
 
 TAB = "API"
 feature = Feature()
 _html = macros("calls/tab.html")
 
 
-class Reading(Part):
+class Reading(SessionState):
     """The number of the call that is unfolded."""
 
     number = 0
 
 
 def build() -> None:
-    with box(name="calls"):
+    with container(name="calls"):
         view("api-head", "api-calls")
 
 
@@ -100,7 +103,9 @@ def _open(session: Session, action: Action) -> None:
     """It is run again with its seed, since the API keeps no logits."""
     (call, request), model = _request(session, action), session.backend.host.current()
     seed = call.replies[0].seed if call.replies else new_seed()
-    turn = open_on_bench(session, model.folder.under(request.params), request.messages, seed, is_raw=request.raw)
+    turn = open_on_bench(
+        session, model.folder.with_model_defaults(request.params), request.messages, seed, is_raw=request.raw
+    )
     if request.model != model.name:
         turn.reply.notices += (f"The call was answered by {request.model}, and this reply is from {model.name}.",)
     elif _outcome(call) == "scored":

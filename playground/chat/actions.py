@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from engine import InputError, NotEnoughMemoryError
-from engine.core import LoadOptions
-from engine.sources import DEFAULT_VISION_MODEL
+from engine.core.requests.load_options import LoadOptions
+from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from playground.chat.chatting import Chatting
 from playground.chat.drafts import VISION_NAME, attachments_of, can_see_soon, vision_offer
 from playground.chat.results import reopen_results, result_fields, typed_results
 from playground.chat.transcript import message_editor, reply_editor
 from playground.chat.writing import BlindModelError
-from playground.session import Button, Refusal, Remark, Session
 from playground.settings.settings import Settings
 from playground.store.conversation import Turn
 from playground.store.tabs import keep_attachment
 from playground.web.feature import Action, Feature, Value
+from playground.web.session import Button, Refusal, Remark, Session
 
 DRAFT, PLACE = "draft", "composer"
 _BOX = f"#{DRAFT} textarea"
@@ -24,7 +24,7 @@ feature = Feature({DRAFT: ""})
 
 
 @contextmanager
-def with_ways_round(session: Session, action: Action) -> Iterator[bool]:
+def offering_workarounds(session: Session, action: Action) -> Iterator[bool]:
     """A refusal offers the same action again, with what would let it through. Yields whether to check the memory."""
     host, model = session.backend.host, session.backend.host.model
     if action.way == "vision" and not can_see_soon(session):
@@ -52,7 +52,7 @@ def _type(session: Session, field: str, typed: Value) -> None:
 @feature.action("send", place=PLACE)
 def _send(session: Session, action: Action) -> None:
     attachments = attachments_of(session, DRAFT)
-    with with_ways_round(session, action) as check:
+    with offering_workarounds(session, action) as check:
         if not action.text.strip() and (not attachments or action.way == "vision"):
             return session.put_back(DRAFT, action.text)
         try:
@@ -67,7 +67,7 @@ def _send(session: Session, action: Action) -> None:
 
 @feature.action("example", place=PLACE)
 def _example(session: Session, action: Action) -> None:
-    with with_ways_round(session, action) as check:
+    with offering_workarounds(session, action) as check:
         session[Chatting].send(action.subject, (), check)
     _follow(session)
 
@@ -80,7 +80,7 @@ def _stop(session: Session, action: Action) -> None:
 @feature.action("retry", "continue", place=PLACE)
 def _retry_or_continue(session: Session, action: Action) -> None:
     chatting = session[Chatting]
-    with with_ways_round(session, action) as check:
+    with offering_workarounds(session, action) as check:
         (chatting.retry if action.name == "retry" else chatting.resume)(_turn(session, action), check)
     _follow(session)
 
@@ -156,7 +156,7 @@ def _finish_edit(session: Session, action: Action) -> None:
     field = message_editor(turn) if action.name == "send-edit" else reply_editor(turn)
     if field not in session.fields:
         return
-    with with_ways_round(session, action) as check:
+    with offering_workarounds(session, action) as check:
         if action.name == "send-edit":
             chatting.edit(turn, session.text(field), check)
         else:
@@ -172,7 +172,7 @@ def _send_results(session: Session, action: Action) -> None:
     if empty := [field for field in fields if not session.text(field).strip()]:
         session.focus(f"#{empty[0]}")
         raise InputError("A call has no result yet. Type what the tool would give, such as ok or a JSON object.")
-    with with_ways_round(session, action) as check:
+    with offering_workarounds(session, action) as check:
         session[Chatting].begin(turn, typed_results(session, turn), check=check)
     for field in fields:
         del session.fields[field]

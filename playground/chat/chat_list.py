@@ -6,12 +6,12 @@ from itertools import groupby
 
 from playground.chat.actions import DRAFT, PLACE, rescue_edits
 from playground.chat.chatting import Chatting
-from playground.session import Button, Remark, Session
 from playground.settings.controls import UNDO_RESET
 from playground.settings.settings import Settings
 from playground.web.feature import Action, Feature
+from playground.web.session import Button, Remark, Session
 from playground.web.templates import macros
-from playground.wording import shorten
+from playground.wording.basics import shorten
 
 SEARCH = "chat-search"
 feature = Feature({SEARCH: ""})

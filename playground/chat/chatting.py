@@ -6,13 +6,16 @@ from copy import copy
 from dataclasses import replace
 
 from engine import EngineError, InputError
-from engine.core import Message, Prefill, Reply, new_seed
-from engine.model import Job
+from engine.core.chat.messages import Message
+from engine.core.options.params import new_seed
+from engine.core.requests.reply import Reply
+from engine.core.requests.request import Prefill
+from engine.generation.job import Job
 from playground.chat.writing import Writing
-from playground.session import Remark, Session
 from playground.store.attachments import Attachment
 from playground.store.chats import Chat
-from playground.store.conversation import Conversation, Given, Node, Turn
+from playground.store.conversation import Conversation, Node, Turn, UserMessage
+from playground.web.session import Remark, Session
 
 
 class Chatting(Writing):
@@ -48,7 +51,7 @@ class Chatting(Writing):
     def send(self, text: str, attachments: Sequence[Attachment] = (), check: bool = True) -> Turn:
         self.settings.checked()
         self.stop()
-        return self.begin(self.conversation.last, Given.typed(text, attachments), check=check)
+        return self.begin(self.conversation.last, UserMessage.typed(text, attachments), check=check)
 
     def retry(self, turn: Turn, check: bool = True) -> None:
         conversation, old_seed = self.conversation, self.conversation.seed
@@ -60,7 +63,7 @@ class Chatting(Writing):
             raise
 
     def edit(self, turn: Turn, text: str, check: bool = True) -> None:
-        self.begin(turn.parent.parent, Given.typed(text, turn.attachments), check=check)
+        self.begin(turn.parent.parent, UserMessage.typed(text, turn.attachments), check=check)
 
     def rewrite(self, turn: Turn, text: str, *, goes_on: bool, check: bool = True) -> None:
         """Another version of a reply, with the user's own text."""
@@ -133,7 +136,7 @@ class Chatting(Writing):
             if chat.replying and chat.replying.owner == self.session.owner and chat not in watched:
                 chat.replying.cancel()
 
-    def _insert(self, previous: Node | None, given: Given, reply: Reply) -> Turn:
+    def _insert(self, previous: Node | None, given: UserMessage, reply: Reply) -> Turn:
         with self.chat.changing() as conversation:
             turn = conversation.add(previous, given, reply)
             self.chat.show(turn)

@@ -3,16 +3,21 @@
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
-from engine import EngineError, InputError, Model
-from engine.core import MAX_MESSAGE_PICTURES, Document, prompt_values, require_at_most
-from engine.sources import DEFAULT_VISION_MODEL, Tiling, is_on_disk
-from engine.tuning import Tokenizer
-from playground.session import Session
+from engine import EngineError, InputError
+from engine.core.chat.messages import MAX_MESSAGE_PICTURES, Document
+from engine.core.errors import require_at_most
+from engine.core.options.params import prompt_values
+from engine.families.vision import Tiling
+from engine.handle import ModelHandle
+from engine.sources.catalogue import DEFAULT_VISION_MODEL
+from engine.sources.stored import is_on_disk
+from engine.text.tokenizer import Tokenizer
 from playground.settings.settings import Settings
 from playground.store.attachments import Attachment, attach, thumbnail_url
 from playground.store.tabs import KeptFile, keep_attachment
-from playground.uploads import uploaded
+from playground.store.uploads import uploaded
 from playground.web.feature import Action, Feature
+from playground.web.session import Session
 from playground.web.templates import macros
 
 VISION_NAME = DEFAULT_VISION_MODEL.split("/")[1]
@@ -96,7 +101,7 @@ def _detach(session: Session, action: Action) -> None:
     session.focus(f"#{field} textarea")
 
 
-def _preview(session: Session, file: KeptFile, model: Model | None) -> Preview:
+def _preview(session: Session, file: KeptFile, model: ModelHandle | None) -> Preview:
     try:
         attachment = file.attachment()
     except InputError as error:

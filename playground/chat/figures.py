@@ -1,9 +1,11 @@
 """How a reply came about, in words."""
 
-from engine.core import PROVIDER_TITLES, Reply, greedy_cause
+from engine.core.options.inertness import greedy_cause
+from engine.core.requests.load_options import PROVIDER_TITLES
+from engine.core.requests.reply import Reply
 from playground.chat.replying import typed_tokens
 from playground.store.records import INTERRUPTED
-from playground.wording import count, describe_ending
+from playground.wording.basics import count, describe_ending
 
 
 def headline(reply: Reply) -> list[str]:

@@ -6,8 +6,9 @@ import re
 from dataclasses import asdict, replace
 
 from engine import InputError
-from engine.core import Document, Generate
-from engine.tuning import Replay, replay_text
+from engine.core.chat.messages import Document
+from engine.core.requests.request import Generate
+from engine.shipping.replay import Replay, replay_text
 from playground.store.attachments import Attachment
 from playground.store.conversation import Conversation, Turn
 from playground.store.records import ReplyRecord

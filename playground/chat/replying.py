@@ -4,10 +4,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from engine import Delta, Finished
-from engine.core import TOP_LOGPROBS, AnyEvent, Ended, Recording, Reply, TokenScore, common_length
-from engine.model import Job
-from engine.tuning import KeptLogits, Trail
-from playground.jobs import Task
+from engine.bench.logit_cache import LogitCache, ReplyLogits
+from engine.core.requests.internal_events import AnyEvent, Ended, TokenScore
+from engine.core.requests.reply import Reply
+from engine.core.requests.request import TOP_LOGPROBS, Recording
+from engine.core.tokens import common_length
+from engine.generation.job import Job
+from playground.background.tasks import Task
 
 PAGE_RECORDING = Recording(TOP_LOGPROBS, logits=True)
 # How often `on_change` hears of a reply that is still growing.
@@ -27,7 +30,7 @@ class Replying(Task):
         super().__init__(title, owner)
         self.replies, self._on_change = list(replies), on_change
 
-    def record(self, job: Job, kept: KeptLogits, keep_from: int = 0) -> None:
+    def record(self, job: Job, kept: LogitCache, keep_from: int = 0) -> None:
         """Reads the job to its end."""
         told_at: dict[int, float] = {}
         for event in keeping_logits(job, kept, keep_from):
@@ -51,10 +54,10 @@ class Replying(Task):
             super().end()
 
 
-def keeping_logits(job: Job, kept: KeptLogits, keep_from: int = 0) -> Iterator[AnyEvent]:
+def keeping_logits(job: Job, kept: LogitCache, keep_from: int = 0) -> Iterator[AnyEvent]:
     """The job's events. Its logits are kept from the position `keep_from` on."""
     # A reply longer than the cap keeps its beginning, which is where a prediction starts.
-    trails, room = [Trail(job.order.info, params) for params, _ in job.order.rows], kept.room(job.order.info)
+    trails, room = [ReplyLogits(job.order.info, params) for params, _ in job.order.rows], kept.room(job.order.info)
     for event in job:
         if isinstance(event, TokenScore) and event.logits is not None and room and event.position >= keep_from:
             kept.put(trails[event.row], job.replies[event.row].token_ids[: event.position], event.logits)

@@ -1,8 +1,8 @@
 """The results that a user types for a reply's tool calls. No tool is ever run."""
 
-from engine.core import Message, ToolResult
-from playground.session import Session
-from playground.store.conversation import Given, Turn
+from engine.core.chat.messages import Message, ToolResult
+from playground.store.conversation import Turn, UserMessage
+from playground.web.session import Session
 
 
 def result_field(turn: Turn, index: int) -> str:
@@ -14,9 +14,11 @@ def result_fields(turn: Turn) -> list[str]:
     return [result_field(turn, index) for index in range(len(turn.reply.parts().whole_calls))]
 
 
-def typed_results(session: Session, turn: Turn) -> Given:
+def typed_results(session: Session, turn: Turn) -> UserMessage:
     pairs = zip(turn.message.calls, result_fields(turn), strict=True)
-    return Given(0, None, Message("tool", tuple(ToolResult(call.id, session.text(field)) for call, field in pairs)))
+    return UserMessage(
+        0, None, Message("tool", tuple(ToolResult(call.id, session.text(field)) for call, field in pairs))
+    )
 
 
 def reopen_results(session: Session, turn: Turn) -> None:

@@ -1,13 +1,13 @@
 """The Chat tab: the list of chats, the transcript over the message box, and a side panel of settings."""
 
-from engine.core import callable_tools
+from engine.core.options.params import callable_tools
 from playground.chat import actions, chat_list, drafts, transcript
 from playground.chat.actions import DRAFT, PLACE
 from playground.chat.chatting import Chatting
-from playground.session import Session
 from playground.settings.controls import MAIN_OPTIONS, add_control
-from playground.web.controls import box, html, line, prompt_box, view
+from playground.web.controls import container, html, prompt_box, textbox, view
 from playground.web.feature import Feature
+from playground.web.session import Session
 from playground.web.templates import macros, parts, remark_in
 
 feature = Feature.of([actions.feature, chat_list.feature, drafts.feature, transcript.feature])
@@ -16,17 +16,17 @@ _html = macros("chat/tab.html")
 
 
 def build() -> None:
-    with box(name="chat-tab"):
-        with box("pg-drawer", name="chats"):
+    with container(name="chat-tab"):
+        with container("pg-drawer", name="chats"):
             html(_html.list_head())
-            line(chat_list.SEARCH, "Search chats", "Search chats", shows_label=False)
+            textbox(chat_list.SEARCH, "Search chats", "Search chats", shows_label=False)
             html(_html.chat_list(), "pg-fills")
-        with box(name="chat-column"):
+        with container(name="chat-column"):
             html(_html.transcript(), "pg-fills")
-            with box(name="composer"):
+            with container(name="composer"):
                 view("own-settings", PLACE)
                 prompt_box(DRAFT, "Message", "Type a message; paste or drop files", "send-or-stop", max_lines=8)
-        with box("pg-drawer", name="side-panel"):
+        with container("pg-drawer", name="side-panel"):
             html(_html.panel_head())
             view("preset")
             for name in MAIN_OPTIONS:

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from engine.core import Reply
-from engine.tuning import loops
+from engine.core.requests.reply import Reply
+from engine.experiments.repeats import loops
 from playground.chat.chatting import Chatting
 from playground.chat.figures import details, headline
 from playground.chat.markdown import GrowingMarkdown, render_markdown
 from playground.chat.results import result_field, result_fields
-from playground.session import Part, Session
 from playground.store.conversation import Turn
 from playground.web.feature import Feature
+from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
 
 EXAMPLES = (
@@ -27,7 +27,7 @@ _html = macros("chat/transcript.html")
 
 
 @dataclass(frozen=True)
-class Standing:
+class TurnState:
     """All that a turn's look depends on, beside the turn. `known_notes` are those that the reply before it had too."""
 
     version: int
@@ -40,13 +40,13 @@ class Standing:
     known_notes: tuple[str, ...]
 
 
-class Transcript(Part):
+class Transcript(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.growing = GrowingMarkdown()
         self._drawn: WeakKeyDictionary[Turn, tuple[object, str]] = WeakKeyDictionary()
 
-    def draw(self, turn: Turn, standing: Standing) -> str:
+    def draw(self, turn: Turn, standing: TurnState) -> str:
         reply = turn.reply
         # Read once: another thread may be filling the reply in.
         is_running = reply.running
@@ -99,7 +99,7 @@ def _transcript(session: Session) -> list[str]:
         names = (message_editor(turn), reply_editor(turn), result_field(turn, 0))
         edits_message, edits_reply, edits_results = (name in session.fields for name in names)
         number = versions.index(turn) + 1 if turn in versions else 1
-        standing = Standing(number, len(versions), is_last, mark, edits_message, edits_reply, edits_results, notes)
+        standing = TurnState(number, len(versions), is_last, mark, edits_message, edits_reply, edits_results, notes)
         drawn.append(session[Transcript].draw(turn, standing))
         notes = _notes(turn.reply)
     older = max(0, len(drawn) // _BUNDLE - 1) * _BUNDLE
@@ -129,7 +129,7 @@ def _announcement(session: Session) -> str:
     return str(_html.announcement(last.reply)) if last else ""
 
 
-def _finished(turn: Turn, standing: Standing) -> str:
+def _finished(turn: Turn, standing: TurnState) -> str:
     reply = turn.reply
     own = reply.parts()
     asks = result_fields(turn) if standing.is_last or standing.edits_results else []

@@ -3,23 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from engine import InputError, Model
-from engine.core import Generate, Reply
-from engine.model import Job
-from engine.tuning import single
+from engine import InputError
+from engine.core.requests.reply import Reply
+from engine.core.requests.request import Generate
+from engine.experiments.batching import single
+from engine.generation.job import Job
+from engine.handle import ModelHandle
 from playground.chat.replying import PAGE_RECORDING, Replying, typed_tokens
-from playground.session import Part, Session
 from playground.settings.settings import Settings, seed_for
 from playground.store.chats import Chat
-from playground.store.conversation import Conversation, Given, Node, Turn
+from playground.store.conversation import Conversation, Node, Turn, UserMessage
 from playground.store.records import INTERRUPTED
+from playground.web.session import Session, SessionState
 
 
 class BlindModelError(InputError):
     """The message has a picture, and the model cannot see."""
 
 
-class Writing(Part, ABC):
+class Writing(SessionState, ABC):
     """Has the model write in a chat, with this tab's settings."""
 
     title = "Chat"
@@ -40,7 +42,7 @@ class Writing(Part, ABC):
     def is_replying(self) -> bool:
         return self.chat.is_replying
 
-    def begin(self, previous: Node | None, given: Given, reply: Reply | None = None, check: bool = True) -> Turn:
+    def begin(self, previous: Node | None, given: UserMessage, reply: Reply | None = None, check: bool = True) -> Turn:
         """A new reply, which is shown. `check` is that of the memory."""
         if not (given.message.content.strip() or given.message.pictures or given.message.results):
             raise InputError("The message is empty. Type something, or attach a file.")
@@ -58,7 +60,7 @@ class Writing(Part, ABC):
         if self.chat.replying:
             self.chat.replying.cancel(wait=wait)
 
-    def _add(self, previous: Node | None, given: Given, reply: Reply, check: bool, *, is_shown: bool) -> Turn:
+    def _add(self, previous: Node | None, given: UserMessage, reply: Reply, check: bool, *, is_shown: bool) -> Turn:
         chat, params = self.chat, self.settings.checked()
         self.stop()
         with chat.changing() as conversation:
@@ -145,7 +147,7 @@ class Writing(Part, ABC):
         return start
 
 
-def _take_over(reply: Reply, token_ids: tuple[int, ...], model: Model) -> None:
+def _take_over(reply: Reply, token_ids: tuple[int, ...], model: ModelHandle) -> None:
     """Gives a text this model's tokens. Those that the user typed count as picked by hand."""
     if reply.origin.model and reply.text[reply.typed_length :]:
         ending = reply.text[-30:].strip()

@@ -2,8 +2,9 @@
 
 import argparse
 
-from engine.core import PRECISIONS, user_path
-from engine.model import convert_to
+from engine.core.requests.load_options import PRECISIONS
+from engine.core.storage import user_path
+from engine.loading import convert_to
 from playground.commands import shared
 
 

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Sequence
 
 from engine import EngineError, InputError, NotEnoughMemoryError
-from engine.core import start_logging, suggest
+from engine.core.logs import start_logging
+from engine.core.parsing.typed_values import suggest
 from playground.commands import convert, doctor, export, fidelity, generate, params, replay, serve, speed, sweep
 
 _COMMANDS = (

@@ -4,9 +4,9 @@ import argparse
 from contextlib import suppress
 
 from engine import EngineError
-from engine.sources import DEFAULT_MODEL
+from engine.sources.catalogue import DEFAULT_MODEL
+from playground.background.host import Host
 from playground.commands import shared
-from playground.host import Host
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,8 +3,8 @@
 import argparse
 
 from engine import InputError
-from engine.model import model_to_ship
-from engine.tuning import FORMATS, PROMPT_ALLOWANCE, export
+from engine.loading import model_to_ship
+from engine.shipping.exports import FORMATS, PROMPT_ALLOWANCE, export
 from playground.commands import shared
 
 
@@ -28,7 +28,7 @@ def run(arguments: argparse.Namespace) -> None:
         folder, provider = model_to_ship(arguments.model, arguments.provider, line)
         line.clear()
         shared.print_notes(folder.notes)
-    params = folder.under(params) if folder else params
+    params = folder.with_model_defaults(params) if folder else params
     result = export(arguments.to, params, folder, arguments.prompt_tokens, provider)
     shared.print_notes(result.notes)
     print(result.text, end="")

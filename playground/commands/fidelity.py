@@ -5,15 +5,22 @@ import json
 from typing import Any
 
 from engine import InputError
-from engine.core import PRECISIONS, byte_size, user_path
-from engine.sources import DEFAULT_MODEL
-from engine.tuning import Build, Case, Variant, fidelity_experiment, fidelity_report, read_cases, standings
-from playground import findings
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.load_options import PRECISIONS
+from engine.core.storage import user_path
+from engine.experiments.cases.case import Case
+from engine.experiments.cases.reading import read_cases
+from engine.experiments.design import Variant
+from engine.experiments.fidelity import fidelity_experiment, fidelity_report
+from engine.experiments.ranking import standings
+from engine.experiments.run import Build
+from engine.sources.catalogue import DEFAULT_MODEL
+from playground.background.host import Host
+from playground.background.interrupts import terminating_like_ctrl_c
 from playground.commands import shared
-from playground.host import Host
-from playground.interrupts import terminating_like_ctrl_c
-from playground.store.experiments import Experiments
-from playground.wording import shorten
+from playground.store.experiments import ExperimentStore
+from playground.wording import findings
+from playground.wording.basics import shorten
 
 _USUAL_PROMPTS = (
     "Why is the sky blue?",
@@ -47,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
     other = {"precision": arguments.against.lower()} if is_precision else {"model": arguments.against}
     builds = Variant("model", own), Variant("against", other)
     experiment = fidelity_experiment(shared.read_params(arguments), cases, builds)
-    saved = Experiments().new(experiment, options, f"{options.model} against {arguments.against}")
+    saved = ExperimentStore().new(experiment, options, f"{options.model} against {arguments.against}")
     with terminating_like_ctrl_c(), Host() as host:
         shared.follow(host, saved)
     if not (report := fidelity_report(saved.run)):

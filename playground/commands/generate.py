@@ -8,26 +8,18 @@ from itertools import starmap
 from typing import Any
 
 from engine import Delta, Finished, InputError, Notice, Progress, Started
-from engine.core import (
-    MAX_CONFIG_BYTES,
-    TOP_LOGPROBS,
-    Recording,
-    ReplyParts,
-    call_fields,
-    decode_text,
-    make_request,
-    open_document,
-    parse_json,
-    read_text,
-    require_writable,
-    user_path,
-    with_plain_line_ends,
-    write_whole,
-)
-from engine.sources import DEFAULT_MODEL, DEFAULT_VISION_MODEL
-from engine.tuning import Replay, replay_text, single
+from engine.core.chat.documents import open_document
+from engine.core.chat.openai_fields import call_fields
+from engine.core.chat.reply_format import ReplyParts
+from engine.core.parsing.text_files import MAX_CONFIG_BYTES, decode_text, parse_json, read_text, with_plain_line_ends
+from engine.core.requests.arguments import make_request
+from engine.core.requests.request import TOP_LOGPROBS, Recording
+from engine.core.storage import require_writable, user_path, write_whole
+from engine.experiments.batching import single
+from engine.shipping.replay import Replay, replay_text
+from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from playground.commands import shared
-from playground.wording import count, describe_ending
+from playground.wording.basics import count, describe_ending
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -86,7 +78,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         first, *others = starmap(_as_json, results)
         started = job.replies[0].started
-        notes += [*model.notes, *(started.notes if started else ()), *job.replies[0].notices]
+        notes += [*model.file_notes, *(started.notes if started else ()), *job.replies[0].notices]
         print(json.dumps(first | {"notes": notes} | ({"alternatives": others} if others else {})))
         return
     for result, parts in results:

@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from engine.core import notes_on
-from engine.sources import find_model, params_for
+from engine.core.options.params import notes_on
+from engine.sources.locate import find_model, params_for
 from playground.commands import shared
 
 

@@ -6,8 +6,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from engine import EngineError, InputError
-from engine.core import LoadOptions, Origin, Reply, TokenScore, common_length, user_path
-from engine.tuning import Tokenizer, explain_split, read_replay
+from engine.core.requests.internal_events import TokenScore
+from engine.core.requests.load_options import LoadOptions
+from engine.core.requests.origin import Origin
+from engine.core.requests.reply import Reply
+from engine.core.storage import user_path
+from engine.core.tokens import common_length
+from engine.shipping.near_ties import explain_split
+from engine.shipping.replay import read_replay
+from engine.text.tokenizer import Tokenizer
 from playground.commands import shared
 
 

@@ -8,11 +8,12 @@ import socket
 from typing import Any
 
 from engine import InputError
-from engine.core import load_preset
-from engine.sources import DEFAULT_MODEL, parse_source
+from engine.core.options.presets import load_preset
+from engine.sources.catalogue import DEFAULT_MODEL
+from engine.sources.locate import parse_source
+from playground.background.host import Host
+from playground.background.interrupts import ending_at_once
 from playground.commands import shared
-from playground.host import Host
-from playground.interrupts import ending_at_once
 from playground.models.recents import recent_models, remember
 from playground.startup import import_gradio, uncollected
 
@@ -41,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     with ending_at_once():
-        from playground.guard import Access, is_loopback
+        from playground.server.guard import Access, is_loopback
 
     access = Access(
         arguments.host.strip("[]"),
@@ -63,8 +64,8 @@ def run(arguments: argparse.Namespace) -> None:
         # Gradio takes seconds to import, and the model loads meanwhile. A worker left half started would complain.
         with ending_at_once(before=host.runner.close), uncollected():
             import_gradio()
-            from playground.backend import Backend
-            from playground.server import serve
+            from playground.backend.shared import Backend
+            from playground.server.app import serve
 
         serve(Backend(host, preset), access, listener, open_browser=not arguments.no_browser)
 

@@ -8,21 +8,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from engine import GeneratorParams, InputError, Model, Progress
-from engine.core import (
-    DEFAULT_PRESET,
-    MAX_CONFIG_BYTES,
-    PROVIDERS,
-    LoadOptions,
-    find_option,
-    read_bytes,
-    read_text,
-    user_path,
-)
-from playground.experimenting import start
-from playground.host import Host, Opening
-from playground.store.experiments import Saved
-from playground.wording import describe_progress
+from engine import GeneratorParams, InputError, Progress
+from engine.core.options.presets import DEFAULT_PRESET
+from engine.core.options.table import find_option
+from engine.core.parsing.text_files import MAX_CONFIG_BYTES, read_text
+from engine.core.parsing.typed_values import read_bytes
+from engine.core.requests.load_options import PROVIDERS, LoadOptions
+from engine.core.storage import user_path
+from engine.handle import ModelHandle
+from playground.backend.experiment_task import start
+from playground.background.host import Host, Opening
+from playground.store.experiments import SavedExperiment
+from playground.wording.basics import describe_progress
 
 _SWITCHES = (
     ("--force", "check_memory", "go ahead even where the memory estimate says no"),
@@ -94,17 +91,17 @@ def read_params(arguments: argparse.Namespace) -> GeneratorParams:
 def hosted(options: LoadOptions) -> Iterator[Host]:
     with Host() as host:
         ProgressLine().follow(opening := host.open(options))
-        print_notes(note for note in host.current().notes if note not in opening.notices)
+        print_notes(note for note in host.current().file_notes if note not in opening.notices)
         yield host
 
 
 @contextmanager
-def opened(options: LoadOptions) -> Iterator[Model]:
+def opened(options: LoadOptions) -> Iterator[ModelHandle]:
     with hosted(options) as host:
         yield host.current()
 
 
-def follow(host: Host, saved: Saved, on_progress: Callable[[], object] = lambda: None) -> None:
+def follow(host: Host, saved: SavedExperiment, on_progress: Callable[[], object] = lambda: None) -> None:
     """Runs an experiment until it ends or is interrupted, with its progress and notes on stderr."""
     task, line, told = start(host, saved, on_progress=on_progress), ProgressLine(), set[str]()
 

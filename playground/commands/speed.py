@@ -4,9 +4,10 @@ import argparse
 import json
 from dataclasses import asdict, replace
 
-from engine.core import PROVIDER_TITLES, byte_size
-from engine.sources import DEFAULT_MODEL
-from engine.tuning import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested, thread_counts
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.load_options import PROVIDER_TITLES
+from engine.experiments.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested, thread_counts
+from engine.sources.catalogue import DEFAULT_MODEL
 from playground.commands import shared
 
 

@@ -8,34 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from engine import InputError
-from engine.core import LoadOptions, require_writable, user_path, write_whole, writing
-from engine.sources import DEFAULT_MODEL
-from engine.tuning import (
-    SCORES,
-    Axis,
-    Experiment,
-    Run,
-    Standing,
-    Variant,
-    as_csv,
-    as_json_lines,
-    baseline,
-    estimate_seconds,
-    held_out,
-    measure_pace,
-    ranked,
-    read_sweep_file,
-    require_runnable,
-    score,
-    show_score,
-    standings,
-    value_name,
-)
-from playground import findings
+from engine.core.requests.load_options import LoadOptions
+from engine.core.storage import require_writable, user_path, write_whole, writing
+from engine.experiments.axes import value_name
+from engine.experiments.design import Axis, Experiment, Variant
+from engine.experiments.estimate import estimate_seconds, measure_throughput
+from engine.experiments.execution import require_runnable
+from engine.experiments.ranking import VariantScore, baseline, held_out, ranked, standings
+from engine.experiments.result_files import as_csv, as_json_lines
+from engine.experiments.results import SCORES, score, show_score
+from engine.experiments.run import Run
+from engine.experiments.sweep_file import read_sweep_file
+from engine.sources.catalogue import DEFAULT_MODEL
+from playground.backend.experiment_task import load_of
+from playground.background.interrupts import terminating_like_ctrl_c
 from playground.commands import shared
-from playground.experimenting import load_of
-from playground.interrupts import terminating_like_ctrl_c
-from playground.store.experiments import Experiments
+from playground.store.experiments import ExperimentStore
+from playground.wording import findings
 
 _WRITERS = {".csv": as_csv, ".jsonl": as_json_lines}
 
@@ -57,14 +46,14 @@ def run(arguments: argparse.Namespace) -> None:
         require_writable(out)
         if out.exists() and not arguments.resume:
             raise InputError(f"{out} exists already. Name a new file, remove that one, or go on with --resume.")
-    given, store = read_sweep_file(arguments.file), Experiments()
+    given, store = read_sweep_file(arguments.file), ExperimentStore()
     design, first = findings.describe_design(given.experiment), findings.describe_case(given.cases.cases[0], 200)
     read = [*given.notes, design, findings.describe_cases(given.cases), f"The first is {first}", *given.cases.notes]
     shared.print_notes(filter(None, read))
     options = _with_common_build(shared.read_load_options(arguments, given.model or DEFAULT_MODEL), given.experiment)
     with terminating_like_ctrl_c(), shared.hosted(options) as host:
         model = host.current()
-        experiment = replace(given.experiment, base=model.folder.under(given.experiment.base))
+        experiment = replace(given.experiment, base=model.folder.with_model_defaults(given.experiment.base))
         load = load_of(model)
         require_runnable(model, experiment)
         saved = store.last_like(experiment, load) if arguments.resume else None
@@ -74,7 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
             )
         saved = saved or store.new(experiment, load, arguments.file.name)
         if not experiment.optimize:
-            seconds = estimate_seconds(experiment, measure_pace(model))
+            seconds = estimate_seconds(experiment, measure_throughput(model))
             shared.print_notes([findings.describe_estimate(experiment.size, seconds)])
         files = _ResultFiles(saved.run, list(dict.fromkeys(arguments.out)))
         try:
@@ -175,6 +164,6 @@ def _as_json(run: Run) -> dict[str, Any]:
     return report
 
 
-def _cell(one: Standing) -> dict[str, Any]:
+def _cell(one: VariantScore) -> dict[str, Any]:
     figures = {name: getattr(one, name) for name in ("passed", "total", "score", "interval", "seconds")}
     return {"name": one.variant.name, "settings": one.variant.written, **figures}

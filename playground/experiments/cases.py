@@ -7,19 +7,24 @@ from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 
 from engine import EngineError, InputError
-from engine.core import PICTURE_SUFFIXES, Document, Message, Picture, Reply, with_fields
-from engine.tuning import EXPECTED, Case, CaseSet, UnclearColumnError, as_chat, listed_cases, read_cases
+from engine.core.chat.messages import Document, Message
+from engine.core.chat.openai_fields import with_fields
+from engine.core.chat.pictures import PICTURE_SUFFIXES, Picture
+from engine.core.requests.reply import Reply
+from engine.experiments.cases.case import EXPECTED, Case
+from engine.experiments.cases.reading import CaseSet, UnclearColumnError, listed_cases, read_cases
+from engine.experiments.cases.writing import as_chat
+from playground.background.tasks import Task
 from playground.chat.chatting import Chatting
 from playground.experiments.items import TAB, add_item, field, items
-from playground.findings import describe_case, describe_cases
-from playground.jobs import Task
-from playground.session import Button, Part, Remark, Session
 from playground.store.attachments import Attachment, attach
 from playground.store.tabs import KeptFile, keep_attachment, keep_file, keep_text
-from playground.uploads import uploaded
+from playground.store.uploads import uploaded
 from playground.web.feature import Action, Feature
 from playground.web.later import Later
+from playground.web.session import Button, Remark, Session, SessionState
 from playground.web.templates import macros
+from playground.wording.findings import describe_case, describe_cases
 
 FILE, PICTURES, COLUMN, PLACE = "cases-file", "cases-pictures", "prompt-column", "experiment-remark"
 ROWS, COLUMNS = "case-rows", "case-columns"
@@ -66,7 +71,7 @@ class CaseSource:
         return (*(in_file.cases if in_file else ()), *(row.case() for row in self.typed))
 
 
-class CaseForm(Part):
+class CaseForm(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.preview = Later[str](self.host.runner)

@@ -7,42 +7,36 @@ from functools import partial
 from pathlib import Path
 
 from engine import EngineError, InputError
-from engine.core import PRECISIONS, Origin, user_path
-from engine.tuning import (
-    CHECKS,
-    FOR_ANSWERS,
-    FOR_ENDINGS,
-    SEARCHABLE,
-    Experiment,
-    Pace,
-    UnclearColumnError,
-    Variant,
-    as_records,
-    can_ship,
-    estimate_seconds,
-    fidelity_experiment,
-    make_check,
-    measure_pace,
-    read_optimize,
-    read_seeds,
-    require_runnable,
-    split_cases,
-)
+from engine.core.requests.load_options import PRECISIONS
+from engine.core.requests.origin import Origin
+from engine.core.storage import user_path
+from engine.experiments.axes import read_seeds
+from engine.experiments.cases.reading import UnclearColumnError
+from engine.experiments.cases.writing import as_records
+from engine.experiments.checks import CHECKS, make_check
+from engine.experiments.design import Experiment, Variant
+from engine.experiments.estimate import Throughput, estimate_seconds, measure_throughput
+from engine.experiments.execution import require_runnable
+from engine.experiments.fidelity import fidelity_experiment
+from engine.experiments.search import split_cases
+from engine.experiments.search_space import FOR_ANSWERS, FOR_ENDINGS, SEARCHABLE
+from engine.experiments.sweep_file import read_optimize
+from engine.shipping.genai import can_ship
+from playground.backend.experiment_task import load_of, start
+from playground.background.tasks import Task
 from playground.chat.transcript import EXAMPLES
-from playground.experimenting import load_of, start
 from playground.experiments.cases import COLUMN, FILE, PLACE, CaseForm
 from playground.experiments.items import TAB, field, items
 from playground.experiments.variants import AXES, LISTED, add_axis, add_variant, typed_axes, typed_variants
 from playground.experiments.viewing import Viewing
-from playground.findings import describe_design, describe_estimate
-from playground.jobs import Task
-from playground.session import Part, Session
 from playground.settings.settings import Settings
 from playground.store.tabs import keep_file, keep_text
 from playground.web.feature import Action, Feature, Value
 from playground.web.later import Later
+from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts, remark_in
-from playground.wording import count, shorten
+from playground.wording.basics import count, shorten
+from playground.wording.findings import describe_design, describe_estimate
 
 SAMPLE = Path(__file__).with_name("tickets.csv")
 _ONE_TEXT = 'The check looks for that whole text, with its |. For any of several, write ["one", "two"].'
@@ -55,13 +49,13 @@ feature.view(PLACE, TAB)(partial(remark_in, PLACE))
 _html = macros("experiments/form.html")
 
 
-class Form(Part):
+class Form(SessionState):
     """`has_expected` is what the last estimate found."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.estimate, self.has_expected = Later[str](self.host.runner), False
-        self._pace: tuple[Origin, Pace] | None = None
+        self._pace: tuple[Origin, Throughput] | None = None
 
     def reader(self, kind: str) -> Callable[[], Experiment]:
         """Takes what the form holds now. The slow part is left to the function that it returns."""
@@ -96,7 +90,7 @@ class Form(Part):
         if self._pace is None or self._pace[0] != model.origin:
             if not model.is_idle:
                 return None
-            self._pace = (model.origin, measure_pace(model))
+            self._pace = (model.origin, measure_throughput(model))
         return estimate_seconds(experiment, self._pace[1])
 
     def _builds(self, against: str) -> tuple[Variant, Variant]:

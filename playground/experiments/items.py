@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from playground.session import Button, Remark, Session
 from playground.web.feature import Action, Feature
+from playground.web.session import Button, Remark, Session
 
 TAB = "Compare"
 feature = Feature()

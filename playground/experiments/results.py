@@ -3,28 +3,19 @@
 import math
 from collections.abc import Callable
 
-from engine.tuning import (
-    SCORES,
-    Run,
-    Variant,
-    confusion,
-    fidelity_report,
-    held_out,
-    is_good,
-    ranked,
-    score,
-    show_score,
-    standing,
-    standings,
-)
-from playground import findings
+from engine.experiments.design import Variant
+from engine.experiments.fidelity import fidelity_report
+from engine.experiments.ranking import confusion, held_out, is_good, ranked, standing, standings
+from engine.experiments.results import SCORES, score, show_score
+from engine.experiments.run import Run
 from playground.experiments.items import TAB
 from playground.experiments.sides import side_by_side
 from playground.experiments.viewing import Viewing
-from playground.session import Session
 from playground.settings.box_text import to_box
 from playground.web.feature import Feature
+from playground.web.session import Session
 from playground.web.templates import macros, parts
+from playground.wording import findings
 
 _ROWS_SHOWN, _TRIALS_SHOWN, _COLUMNS_SHOWN, _CASES_ON_A_PAGE, _TEXTS_ON_A_PAGE = 60, 5, 8, 50, 20
 # A KL from each of these on gets the next tint.

@@ -6,12 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from engine import Progress
-from engine.core import TokenScore, common_length
-from engine.tuning import Build, Place, Result, Run, Tokenizer, Variant, explain_split, is_good
+from engine.core.requests.internal_events import TokenScore
+from engine.core.tokens import common_length
+from engine.experiments.design import Variant
+from engine.experiments.ranking import is_good
+from engine.experiments.results import ReplyKey, Result
+from engine.experiments.run import Build, Run
+from engine.shipping.near_ties import explain_split
+from engine.text.tokenizer import Tokenizer
+from playground.config.tokens import Pieces, token_name
 from playground.experiments.viewing import MOST_SIDES, Viewing
-from playground.findings import describe_build
-from playground.tune.tokens import Pieces, token_name
 from playground.web.templates import macros
+from playground.wording.findings import describe_build
 
 _html = macros("experiments/sides.html")
 
@@ -58,7 +64,7 @@ def side_by_side(viewing: Viewing, run: Run) -> str:
     case, seed = viewing.number("case", len(experiment.cases)), viewing.number("seed", len(experiment.seeds))
     variants = viewing.leading(run, MOST_SIDES)
     first, *others = sides = [
-        _side(viewing, run, one, Place(one.key, case, experiment.seeds[seed])) for one in variants
+        _side(viewing, run, one, ReplyKey(one.key, case, experiment.seeds[seed])) for one in variants
     ]
     for side in others:
         side.split = _split(first, side)
@@ -73,7 +79,7 @@ def side_by_side(viewing: Viewing, run: Run) -> str:
     return str(_html.sides(experiment, case, seed, columns, len(run.variants) - len(sides)))
 
 
-def _side(viewing: Viewing, run: Run, variant: Variant, place: Place) -> Side:
+def _side(viewing: Viewing, run: Run, variant: Variant, place: ReplyKey) -> Side:
     build, growing, result = run.build_of(variant), run.growing.get(place), run.results.get(place)
     file = Path(build.tokenizer_file) if build else None
     side = Side(variant, build, viewing.backend.kept.tokenizer(file) if file and file.is_file() else None, result)

@@ -3,7 +3,7 @@
 import gradio as gr
 
 from playground.experiments import cases, form, items, results, taking, variants, viewing
-from playground.web.controls import box, html, view
+from playground.web.controls import container, html, view
 from playground.web.feature import Feature
 from playground.web.templates import macros, parts
 
@@ -12,20 +12,20 @@ _html = macros("experiments/form.html")
 
 
 def build() -> None:
-    with box(name="compare"):
-        with box(name="experiment-form"):
+    with container(name="compare"):
+        with container(name="experiment-form"):
             html(_html.heading("Cases"))
-            with box(f"files:{cases.FILE}", name="cases-upload"):
+            with container(f"files:{cases.FILE}", name="cases-upload"):
                 gr.UploadButton("Choose or drop a file: CSV, xlsx, JSON Lines, text", size="md", file_count="multiple")
             view(cases.FILE, "case-table", "check")
             html(_html.heading("Variants"))
             view("variants", "estimate", cases.PLACE)
             html(_html.buttons())
-            with box("pg-group"):
+            with container("pg-group"):
                 html(parts.fold("What the search may do"))
                 view("search-options")
-            with box("pg-group"):
+            with container("pg-group"):
                 html(parts.fold("Is int4 good enough?"))
                 html(_html.precision())
-        with box(name="experiment-results"):
+        with container(name="experiment-results"):
             view("saved-experiments", "experiment", "results")

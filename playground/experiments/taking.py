@@ -5,50 +5,59 @@ import re
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from engine import EngineError, GeneratorParams, InputError, Model
-from engine.core import OPTIONS, Generate, chosen_values, common_length, listed, preset_files, save_preset
-from engine.tuning import Expectation, Place, Variant, columns_in, expectation, request_for
+from engine import EngineError, GeneratorParams, InputError
+from engine.core.options.framing import columns_in
+from engine.core.options.params import chosen_values
+from engine.core.options.presets import preset_files, save_preset
+from engine.core.options.table import OPTIONS
+from engine.core.parsing.typed_values import listed
+from engine.core.requests.request import Generate
+from engine.core.tokens import common_length
+from engine.experiments.design import Variant, request_for
+from engine.experiments.expected import Expectation, expectation
+from engine.experiments.results import ReplyKey
+from engine.handle import ModelHandle
+from playground.config.bench import Bench
+from playground.config.export import Exporting
+from playground.config.opening import open_on_bench
 from playground.experiments.viewing import Viewing
-from playground.session import Button, Part, Refusal, Remark, Session
 from playground.settings.controls import UNDO_RESET
 from playground.settings.settings import Settings
-from playground.store.conversation import Given, Turn
-from playground.store.experiments import Saved
-from playground.tune.bench import Bench
-from playground.tune.export import Exporting
-from playground.tune.opening import open_on_bench
+from playground.store.conversation import Turn, UserMessage
+from playground.store.experiments import SavedExperiment
 from playground.web.feature import Action, Feature
 from playground.web.later import Later
+from playground.web.session import Button, Refusal, Remark, Session, SessionState
 from playground.web.templates import macros, parts
 
 feature = Feature()
 _html = macros("experiments/sides.html")
 
 
-class Expecting(Part):
+class Expecting(SessionState):
     """The expected answers of the cases on the bench. A first reply to one is `unvisited` until its token is picked."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.answers: WeakKeyDictionary[Given, str] = WeakKeyDictionary()
+        self.answers: WeakKeyDictionary[UserMessage, str] = WeakKeyDictionary()
         self.odds = Later[Expectation](self.host.runner)
         self.unvisited: Turn | None = None
 
 
-def _chosen(session: Session, action: Action) -> tuple[Saved, Variant, GeneratorParams]:
+def _chosen(session: Session, action: Action) -> tuple[SavedExperiment, Variant, GeneratorParams]:
     saved = session[Viewing].current()
     variant = saved.run.variants[action.numbers()[0]]
     return saved, variant, saved.run.experiment.params(variant)
 
 
-def _other_build(session: Session, saved: Saved, variant: Variant, index: int) -> tuple[Button, ...]:
+def _other_build(session: Session, saved: SavedExperiment, variant: Variant, index: int) -> tuple[Button, ...]:
     """The way to the model that it ran on, unless that is loaded."""
     model, build = session.backend.host.model, saved.run.build_of(variant)
     is_loaded = model is not None and (build.is_like(model) if build else not variant.build)
     return () if is_loaded else (Button("Open that model", "open-build", index),)
 
 
-def _own_model(session: Session, saved: Saved, variant: Variant, action: Action) -> Model:
+def _own_model(session: Session, saved: SavedExperiment, variant: Variant, action: Action) -> ModelHandle:
     if buttons := _other_build(session, saved, variant, action.numbers()[0]):
         raise Refusal(f"“{variant.name}” ran on another model, precision or provider than is loaded.", *buttons)
     return session.backend.host.current()
@@ -74,7 +83,7 @@ def _adopt(session: Session, action: Action) -> None:
                 settings.set(name, params.values[name])
     model = session.backend.host.model
     theirs, words = (
-        model.folder.under(params) if model else params,
+        model.folder.with_model_defaults(params) if model else params,
         f"The chat and the Config tab now use “{variant.name}”.",
     )
     if differing := [
@@ -104,7 +113,7 @@ def _export(session: Session, action: Action) -> None:
     with session.sessions.lock:
         saved, variant, params = _chosen(session, action)
         model, exporting = _own_model(session, saved, variant, action), session[Exporting]
-    exporting.open(model.folder.under(params), opener="#export-variant")
+    exporting.open(model.folder.with_model_defaults(params), opener="#export-variant")
 
 
 @feature.action("open-case")
@@ -112,12 +121,12 @@ def _open_case(session: Session, action: Action) -> None:
     (saved, variant, params), (_, number, seed) = _chosen(session, action), action.numbers()
     model, case = _own_model(session, saved, variant, action), saved.run.experiment.cases[number]
     result, is_framed = (
-        saved.run.results.get(Place(variant.key, number, seed)),
+        saved.run.results.get(ReplyKey(variant.key, number, seed)),
         bool(columns_in(params.prompt_template)),
     )
     chat = case.chat(result.earlier if result else ())
     messages = request_for(params, case, chat).messages if is_framed else chat
-    params = model.folder.under(params.replace(random_seed=seed) if params.random_seed >= 0 else params)
+    params = model.folder.with_model_defaults(params.replace(random_seed=seed) if params.random_seed >= 0 else params)
     turn = open_on_bench(session, params, messages, seed, is_framed=is_framed)
     if case.expected:
         session[Expecting].answers[turn.parent], session[Expecting].unvisited = case.expected, turn

@@ -3,13 +3,15 @@
 import re
 
 from engine import InputError
-from engine.core import OPTIONS, PRECISIONS, PROVIDERS
-from engine.tuning import BUILD_SETTINGS, Axis, Named, Variant, read_axes, read_variant, setting_named
+from engine.core.options.table import OPTIONS
+from engine.core.requests.load_options import PRECISIONS, PROVIDERS
+from engine.experiments.axes import Named, read_axes, read_variant, setting_named
+from engine.experiments.design import BUILD_SETTINGS, Axis, Variant
 from playground.experiments.items import TAB, add_item, field, items
-from playground.session import Session
 from playground.settings.box_text import from_box
 from playground.settings.settings import Settings
 from playground.web.feature import Action, Feature
+from playground.web.session import Session
 from playground.web.templates import macros
 
 AXES, LISTED, MINE = "axes", "listed-variants", "my settings"

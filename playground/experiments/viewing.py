@@ -4,12 +4,14 @@ import time
 from contextlib import suppress
 
 from engine import EngineError, InputError
-from engine.tuning import Run, Variant, ranked
-from playground.experimenting import start
+from engine.experiments.design import Variant
+from engine.experiments.ranking import ranked
+from engine.experiments.run import Run
+from playground.backend.experiment_task import start
 from playground.experiments.items import TAB
-from playground.session import Part, Session
-from playground.store.experiments import Saved
+from playground.store.experiments import SavedExperiment
 from playground.web.feature import Action, Feature
+from playground.web.session import Session, SessionState
 from playground.web.templates import macros
 
 _SHOWN = "experiment"
@@ -19,24 +21,24 @@ feature = Feature()
 _html = macros("experiments/viewing.html")
 
 
-class Viewing(Part):
+class Viewing(SessionState):
     """`picks` are what was chosen within the results: a view, a variant, a case, a seed, a score or a page."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._saved: Saved | None = None
+        self._saved: SavedExperiment | None = None
         self.picks: dict[str, str] = {}
         with suppress(EngineError):
             self._saved = self.backend.experiments.open(session.text(_SHOWN))
 
     @property
-    def saved(self) -> Saved | None:
+    def saved(self) -> SavedExperiment | None:
         return None if self._saved and self._saved.is_deleted else self._saved
 
-    def show(self, saved: Saved) -> None:
+    def show(self, saved: SavedExperiment) -> None:
         self._saved, self.picks, self.session.fields[_SHOWN] = saved, {}, saved.key
 
-    def current(self) -> Saved:
+    def current(self) -> SavedExperiment:
         if not (saved := self.saved):
             raise InputError("That experiment has been deleted. Choose another.")
         return saved

@@ -3,14 +3,16 @@
 import time
 from dataclasses import replace
 
-from engine import Model, NotEnoughMemoryError
-from engine.core import PROVIDER_TITLES, byte_size
-from engine.sources import ChoiceError
+from engine import NotEnoughMemoryError
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.load_options import PROVIDER_TITLES
+from engine.handle import ModelHandle
+from engine.sources.variants import ChoiceError
 from playground.chat.chatting import Chatting
 from playground.models.load_form import LoadForm
-from playground.models.shelf import shelf
-from playground.session import Session
+from playground.models.model_list import list_models
 from playground.web.feature import Action, Feature
+from playground.web.session import Session
 from playground.web.templates import macros
 
 _DISK_SECONDS = 10
@@ -18,17 +20,17 @@ feature = Feature()
 _html = macros("models/header.html")
 
 
-def shelf_state(session: Session) -> object:
+def model_list_state(session: Session) -> object:
     """The disk is looked at again after each action, and now and then while nothing runs."""
     host = session.backend.host
     moment = None if host.runner.running() else time.monotonic() // _DISK_SECONDS
     return id(host.model), host.opening, host.is_opening, session.actions, moment
 
 
-@feature.view("picker", key=shelf_state)
+@feature.view("picker", key=model_list_state)
 def _picker(session: Session) -> str:
     model = session.backend.host.model
-    return str(_html.picker(model, [entry for entry in shelf(model) if entry.is_ready]))
+    return str(_html.picker(model, [entry for entry in list_models(model) if entry.is_ready]))
 
 
 @feature.view("facts")
@@ -44,7 +46,7 @@ def _facts(session: Session) -> str:
     return str(_html.facts(model, _residence(model), used if last else 0, gpu, PROVIDER_TITLES.get(gpu)))
 
 
-def _residence(model: Model) -> str:
+def _residence(model: ModelHandle) -> str:
     supervisor = model.supervisor
     if memory := supervisor.memory():
         return f"{byte_size(memory)} {'memory' if model.provider == 'cpu' else 'system memory'}"
@@ -70,7 +72,7 @@ def _banner(session: Session) -> str:
 def _pick(session: Session, action: Action) -> None:
     """As it was last opened, so that nothing is downloaded or converted anew."""
     host = session.backend.host
-    for entry in shelf(host.model):
+    for entry in list_models(host.model):
         if entry.key == action.subject and not entry.is_loaded:
             host.open(entry.recents[0] if entry.recents else session[LoadForm].read(entry.source))
     session.focus("#picker summary")

@@ -5,12 +5,13 @@ from typing import Any
 import gradio as gr
 
 from engine import EngineError
-from engine.core import PRECISIONS, PROVIDER_TITLES, LoadOptions, read_bytes, read_int, read_optional
+from engine.core.parsing.typed_values import read_bytes, read_int
+from engine.core.requests.load_options import PRECISIONS, PROVIDER_TITLES, LoadOptions, read_optional
 from engine.doctor import gpu_memories
-from playground.session import Part, Session
-from playground.web.controls import bound, box, html, line, view
+from playground.web.controls import bound, container, html, textbox, view
 from playground.web.feature import Feature, Value
 from playground.web.later import Later
+from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
 
 _ARENA = {"as configured": None, "on": True, "off": False}
@@ -24,7 +25,7 @@ feature = Feature()
 _html = macros("models/load_form.html")
 
 
-class LoadForm(Part):
+class LoadForm(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._gpus = Later[dict[str, int | None]](self.host.runner)
@@ -67,13 +68,13 @@ class LoadForm(Part):
 
 
 def build() -> None:
-    with box("pg-group", name="load-form"):
+    with container("pg-group", name="load-form"):
         html(parts.fold("Expert settings"))
-        with box("pg-columns-4"):
+        with container("pg-columns-4"):
             view("providers")
             html(parts.select("load-precision", "Precision", PRECISIONS, "For models converted here"))
-            line("load-threads", "Threads", info="Empty: one for each core")
-            line("load-memory_limit", "Memory limit", "Such as 8 GB", info="Empty: what is free")
+            textbox("load-threads", "Threads", info="Empty: one for each core")
+            textbox("load-memory_limit", "Memory limit", "Such as 8 GB", info="Empty: what is free")
             html(parts.select("load-arena", "Memory arena", _ARENA, "Off frees memory sooner"))
         for name, (kind, label) in _SWITCHES.items():
             gr.Checkbox(True, label=label, **bound(f"load-{name}", kind))

@@ -10,8 +10,10 @@ from typing import Annotated
 from pydantic import BeforeValidator
 
 from engine import EngineError
-from engine.core import LoadOptions, Section, home, write_whole
-from engine.sources import full_name
+from engine.core.parsing.validation import Section
+from engine.core.requests.load_options import LoadOptions
+from engine.core.storage import home, write_whole
+from engine.sources.locate import full_name
 
 _FORMAT = 1
 _KEPT = 30

@@ -3,18 +3,19 @@
 import gradio as gr
 
 from engine import InputError
-from engine.doctor import free_memory
-from engine.model import discovered_models
-from engine.sources import delete_stored, parse_source
-from playground.jobs import Task
+from engine.discovery import discovered_models
+from engine.runtime.machine import free_memory
+from engine.sources.locate import parse_source
+from engine.sources.stored import delete_stored
+from playground.background.tasks import Task
 from playground.models import header, load_form
 from playground.models.load_form import LoadForm
+from playground.models.model_list import Room, list_models
 from playground.models.recents import forget
-from playground.models.shelf import Room, shelf
-from playground.session import Part, Session
 from playground.settings.settings import TENSOR_LOG
-from playground.web.controls import bound, box, html, line, view
+from playground.web.controls import bound, container, html, textbox, view
 from playground.web.feature import Action, Feature
+from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
 
 SOURCE = "model-source"
@@ -22,20 +23,20 @@ feature = Feature.of([Feature({SOURCE: ""}), header.feature, load_form.feature])
 _html = macros("models/tab.html")
 
 
-class Doctor(Part):
+class Doctor(SessionState):
     report = ""
     task: Task | None = None
 
 
 def build() -> None:
-    with box(name="models"):
-        with box("pg-toolbar", "pg-editor"):
+    with container(name="models"):
+        with container("pg-toolbar", "pg-editor"):
             hint = "A model folder on this computer, or a Hub id such as owner/name"
-            line(SOURCE, "Model folder or Hub id", hint, shows_label=False)
+            textbox(SOURCE, "Model folder or Hub id", hint, shows_label=False)
             html(parts.button("Open", "open-typed", kind="primary submit", id="open-typed"))
         load_form.build()
         view("shelf")
-        with box("pg-group"):
+        with container("pg-group"):
             html(parts.fold("Doctor"))
             view("doctor")
             info = "To logs/tensors.jsonl in the data folder. The reply's token ids can be read from it."
@@ -43,7 +44,7 @@ def build() -> None:
 
 
 def _state(session: Session) -> object:
-    return header.shelf_state(session), session[LoadForm].values(), session[LoadForm].gpus
+    return header.model_list_state(session), session[LoadForm].values(), session[LoadForm].gpus
 
 
 @feature.view("shelf", "Models", key=_state)
@@ -53,7 +54,7 @@ def _shelf(session: Session) -> str:
     provider = (*gpus, "cpu")[0] if values["provider"] == "auto" else str(values["provider"])
     # Opening another model frees this one's memory.
     room = Room(free_memory() + (model.supervisor.memory() if model else 0), gpus)
-    return str(_html.shelf(shelf(model, discovered_models()), model, provider, values["precision"], room))
+    return str(_html.shelf(list_models(model, discovered_models()), model, provider, values["precision"], room))
 
 
 @feature.action("open-typed", "open-model", "reload-model")
@@ -77,7 +78,7 @@ def _delete(session: Session, action: Action) -> None:
     in_use = host.model.folder.path if host.model else None
     if action.name == "delete-build":
         delete_stored(action.subject, in_use)
-    for entry in (entry for entry in shelf(host.model) if entry.key == action.subject):
+    for entry in (entry for entry in list_models(host.model) if entry.key == action.subject):
         if entry.is_loaded:
             raise InputError(f"{entry.name} is loaded. Unload it or open another model first.")
         for item in entry.stored:

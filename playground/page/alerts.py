@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
+from playground.background.host import Opening
+from playground.background.tasks import Task
 from playground.chat.chatting import Chatting
-from playground.host import Opening
-from playground.jobs import Task
-from playground.session import Remark, Session
-from playground.tune.bench import Scratch
+from playground.config.bench import Scratch
 from playground.web.feature import Action, Feature
+from playground.web.session import Remark, Session
 from playground.web.templates import macros, remark_in
-from playground.wording import describe_progress
+from playground.wording.basics import describe_progress
 
 feature = Feature()
 feature.view("toast")(partial(remark_in, "toast"))

@@ -8,12 +8,12 @@ from jinja2 import ChoiceLoader, DictLoader
 
 from playground.calls import tab as calls
 from playground.chat import tab as chat
+from playground.config import tab as tune
 from playground.experiments import tab as experiments
 from playground.models import tab as models
 from playground.page import alerts
 from playground.settings import controls as settings
-from playground.tune import tab as tune
-from playground.web.controls import box, html
+from playground.web.controls import container, html
 from playground.web.feature import Feature
 from playground.web.templates import PACKAGE, macros
 
@@ -45,7 +45,7 @@ def page_style() -> dict[str, Any]:
 
 def build_page() -> gr.Blocks:
     page: gr.Blocks = gr.Blocks(title="ONNX Playground", analytics_enabled=False, fill_width=True)
-    with page, box(name="pg"):
+    with page, container(name="pg"):
         html(_html.brand(), name="brand")
         html(_html.status(), name="status")
         html(_html.alerts(), name="alerts")

@@ -7,15 +7,15 @@ from urllib.parse import quote
 from fastapi import APIRouter, HTTPException, Response, WebSocket
 
 from engine import InputError
-from engine.tuning import as_csv, as_json_lines, sweep_file_text
+from engine.experiments.result_files import as_csv, as_json_lines
+from engine.experiments.sweep_file import sweep_file_text
 from playground.chat.chatting import Chatting
 from playground.chat.files import chat_json, chat_markdown, replay_file
+from playground.config.bench import Bench
 from playground.experiments.viewing import Viewing
-from playground.guard import STREAM_PATH
 from playground.page.layout import ASSETS, PAGE
-from playground.session import Sessions
-from playground.stream import serve_stream
-from playground.tune.bench import Bench
+from playground.web.session import Sessions
+from playground.web.stream import STREAM_PATH, serve_stream
 
 _UNCACHED = {"Cache-Control": "no-store"}
 

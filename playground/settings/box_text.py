@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from engine.core import Biases, Examples, Option, examples_text
+from engine.core.options.framing import Examples, examples_text
+from engine.core.options.option import Option
+from engine.core.options.values import Biases
 from playground.web.feature import Value
 
 _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\t", "\\t"), ("\r", "\\r"))

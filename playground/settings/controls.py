@@ -6,14 +6,15 @@ from typing import Any
 
 import gradio as gr
 
-from engine.core import OPTIONS, fixes_for, schema_note
-from engine.tuning import can_ship
-from playground.session import Button, Remark, Session
+from engine.core.options.params import fixes_for, schema_note
+from engine.core.options.table import OPTIONS
+from engine.shipping.genai import can_ship
 from playground.settings.settings import SHIP_ONLY, TENSOR_LOG, Settings, field_of
-from playground.web.controls import bound, box, view
+from playground.web.controls import bound, container, view
 from playground.web.feature import Action, Feature, Value
+from playground.web.session import Button, Remark, Session
 from playground.web.templates import macros, parts
-from playground.wording import count
+from playground.wording.basics import count
 
 # Those that the Chat tab's side panel has too.
 MAIN_OPTIONS = (
@@ -38,7 +39,7 @@ def add_control(name: str, *views: str, is_brief: bool = False) -> None:
     option = OPTIONS[name]
     shared: dict[str, Any] = {"label": name, "elem_id": f"side-{name}" if is_brief else name, **bound(field_of(name))}
     shared["info"] = None if is_brief else option.help
-    with box("pg-option", *["pg-stays"] * (not can_ship(name))):
+    with container("pg-option", *["pg-stays"] * (not can_ship(name))):
         if isinstance(option.default, bool):
             gr.Checkbox(option.default, **shared)
         elif option.slider:

@@ -5,21 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from engine import EngineError, GeneratorParams, InputError
-from engine.core import (
-    OPTIONS,
-    Preset,
-    Reply,
-    chosen_values,
-    fixes_for,
-    home,
-    known_preset,
-    preset_files,
-    save_preset,
-)
-from engine.tuning import can_ship, why_no_n_grams
-from playground.session import Button, Part, Refusal, Remark, Session
+from engine.core.options.params import chosen_values, fixes_for
+from engine.core.options.presets import Preset, known_preset, preset_files, save_preset
+from engine.core.options.table import OPTIONS
+from engine.core.requests.reply import Reply
+from engine.core.storage import home
+from engine.shipping.genai import can_ship, why_no_n_grams
 from playground.settings.box_text import from_box, to_box
 from playground.web.feature import Value
+from playground.web.session import Button, Refusal, Remark, Session, SessionState
 
 SHIP_ONLY, TENSOR_LOG = "ship-only", "tensor-log"
 
@@ -32,7 +26,7 @@ def seed_for(params: GeneratorParams, reply: Reply) -> int:
     return (params.random_seed + reply.sample) % 2**63 if params.random_seed >= 0 else reply.seed
 
 
-class Settings(Part):
+class Settings(SessionState):
     """A box keeps its text as it was typed. If that cannot be read, `refusals` says why, and nothing runs."""
 
     def __init__(self, session: Session) -> None:
@@ -89,7 +83,7 @@ class Settings(Part):
         key = (self.preset, dict(self.overrides), self.ship_only, model and model.folder)
         if (last := self._last) is None or last[0] != key:
             params = GeneratorParams(self.preset, **key[1])
-            params = model.folder.under(params) if model else params
+            params = model.folder.with_model_defaults(params) if model else params
             off = [name for name in OPTIONS if self.is_off(name) and params.values[name] != OPTIONS[name].default]
             self._changes += 1
             last = self._last = key, params.replace(**{name: OPTIONS[name].default for name in off})

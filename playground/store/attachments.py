@@ -8,7 +8,9 @@ from pathlib import Path
 from PIL import Image
 
 from engine import InputError
-from engine.core import PICTURE_SUFFIXES, Document, Picture, open_document, open_picture
+from engine.core.chat.documents import open_document
+from engine.core.chat.messages import Document
+from engine.core.chat.pictures import PICTURE_SUFFIXES, Picture, open_picture
 
 _THUMBNAIL_SIZE = (480, 320)
 

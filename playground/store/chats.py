@@ -10,9 +10,9 @@ from itertools import count
 from weakref import WeakValueDictionary
 
 from engine import EngineError
-from playground.jobs import Task
+from playground.background.tasks import Task
 from playground.store.conversation import Conversation, Node, Turn
-from playground.store.library import DamagedChatError, Library, Listed, as_title
+from playground.store.library import ChatStore, ChatSummary, DamagedChatError, as_title
 
 RETRY_SECONDS = 2.0
 _versions = count(1)
@@ -80,7 +80,7 @@ class Chat:
 class Chats:
     """`version` differs whenever the list may. `damaged` has the keys of the chats that failed to open."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: ChatStore) -> None:
         self.library = library
         self.version = 0
         self.damaged: set[str] = set()
@@ -112,10 +112,10 @@ class Chats:
     def replying(self) -> list[Chat]:
         return [chat for chat in list(self._open.values()) if chat.is_replying]
 
-    def listing(self, search: str = "") -> list[Listed]:
+    def listing(self, search: str = "") -> list[ChatSummary]:
         """Those that wait to be saved are always listed, even where the store cannot be read."""
         waiting = {
-            chat.key: Listed(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last
+            chat.key: ChatSummary(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last
         }
         try:
             return [*waiting.values(), *(item for item in self.library.listing(search) if item.key not in waiting)]

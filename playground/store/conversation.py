@@ -9,7 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
-from engine.core import Document, Message, Picture, Reply, new_seed
+from engine.core.chat.messages import Document, Message
+from engine.core.chat.pictures import Picture
+from engine.core.options.params import new_seed
+from engine.core.requests.reply import Reply
 from playground.store.attachments import Attachment
 
 
@@ -34,7 +37,7 @@ class Node(ABC):
 
 
 @dataclass(eq=False)
-class Given(Node):
+class UserMessage(Node):
     """A message that no model wrote. `thumbnails` are by the digest of its pictures.
 
     One that `is_raw` is the whole prompt, special tokens and all, and one that `is_framed` has the columns of its case
@@ -47,7 +50,7 @@ class Given(Node):
     is_framed: bool = False
 
     @classmethod
-    def typed(cls, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False) -> Given:
+    def typed(cls, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False) -> UserMessage:
         """It has no place in a chat yet."""
         message = Message.of("user", text, (item.part for item in attachments))
         thumbnails = {item.part.digest: item.thumbnail for item in attachments if isinstance(item.part, Picture)}
@@ -62,7 +65,7 @@ class Given(Node):
 class Turn(Node):
     """A model's reply. The page shows it together with the message that it answers, whose `text` it offers."""
 
-    parent: Given
+    parent: UserMessage
     reply: Reply
 
     @property
@@ -131,12 +134,12 @@ class Conversation:
         last = self.last
         return [node for node in last.lineage() if isinstance(node, Turn)] if last else []
 
-    def add(self, previous: Node | None, given: Given, reply: Reply) -> Turn:
+    def add(self, previous: Node | None, given: UserMessage, reply: Reply) -> Turn:
         """A reply to that message, which is added too unless it is there already."""
         # Numbered by the clock, so that two apps that add to one saved chat do not clash.
         number = max(time.time_ns() // 1000, max((node.number for node in self.nodes), default=0) + 1)
         new = replace(given, number=number, parent=previous, last_visited_child=None)
-        siblings = (node for node in self.nodes if node.parent is previous and isinstance(node, Given))
+        siblings = (node for node in self.nodes if node.parent is previous and isinstance(node, UserMessage))
         given = next((node for node in siblings if (node.message, node.is_raw) == (new.message, new.is_raw)), new)
         turn = Turn(number + 1, given, reply)
         # A new list each time, since other threads read it.

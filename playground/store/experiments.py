@@ -18,27 +18,17 @@ from weakref import WeakValueDictionary
 from pydantic import BaseModel, Field, TypeAdapter
 
 from engine import EngineError, InputError
-from engine.core import LoadOptions, Preset, home, read_options, write_whole, writing
-from engine.tuning import (
-    Build,
-    Drift,
-    Ending,
-    Entry,
-    Experiment,
-    Note,
-    Place,
-    Result,
-    Run,
-    Split,
-    Trial,
-    Variant,
-    as_document,
-    read_document,
-    read_variant,
-    scores_from_json,
-    scores_to_json,
-)
-from playground.jobs import Task
+from engine.core.options.presets import Preset
+from engine.core.options.table import read_options
+from engine.core.requests.load_options import LoadOptions
+from engine.core.storage import home, write_whole, writing
+from engine.experiments.axes import read_variant
+from engine.experiments.design import Experiment, Variant
+from engine.experiments.results import Drift, ReplyKey, Result
+from engine.experiments.run import Build, Ending, Entry, Note, Run, Split, Trial
+from engine.experiments.sweep_file import as_document, read_document
+from engine.shipping.replay import scores_from_json, scores_to_json
+from playground.background.tasks import Task
 
 _KEY = re.compile(r"(\d+)-[0-9a-f]{8}")
 _DESIGN, _TITLE, _ENTRIES = "experiment.json", "title.txt", "entries.jsonl"
@@ -94,13 +84,13 @@ _PLAIN: dict[str, TypeAdapter[Any]] = {
 }
 
 
-class Listed(NamedTuple):
+class ExperimentSummary(NamedTuple):
     key: str
     title: str
     created: float
 
 
-class Saved:
+class SavedExperiment:
     """All browser tabs share one object for each. What could not be written is tried again with the next entry."""
 
     def __init__(self, key: str, title: str, load: LoadOptions, run: Run, design: str = "") -> None:
@@ -135,17 +125,17 @@ class Saved:
         self.save()
 
 
-class Experiments:
+class ExperimentStore:
     def __init__(self) -> None:
-        self._open: WeakValueDictionary[str, Saved] = WeakValueDictionary()
+        self._open: WeakValueDictionary[str, SavedExperiment] = WeakValueDictionary()
 
-    def new(self, experiment: Experiment, load: LoadOptions, title: str) -> Saved:
+    def new(self, experiment: Experiment, load: LoadOptions, title: str) -> SavedExperiment:
         key = f"{time.time_ns() // 1_000_000}-{uuid4().hex[:8]}"
-        saved = self._open[key] = Saved(key, title, load, Run(experiment), _design_text(experiment, load))
+        saved = self._open[key] = SavedExperiment(key, title, load, Run(experiment), _design_text(experiment, load))
         saved.save()
         return saved
 
-    def open(self, key: str) -> Saved:
+    def open(self, key: str) -> SavedExperiment:
         if saved := self._open.get(key):
             return saved
         folder = _folder() / key
@@ -160,10 +150,10 @@ class Experiments:
             raise EngineError(
                 f"The experiment in {folder} is damaged, or from a newer version. The others open."
             ) from error
-        saved = self._open[key] = Saved(key, _title(folder), design.load, run)
+        saved = self._open[key] = SavedExperiment(key, _title(folder), design.load, run)
         return saved
 
-    def last_like(self, experiment: Experiment, load: LoadOptions) -> Saved | None:
+    def last_like(self, experiment: Experiment, load: LoadOptions) -> SavedExperiment | None:
         wanted = _design_text(experiment, load).encode()
         for item in self.listing():
             with suppress(OSError):
@@ -171,12 +161,14 @@ class Experiments:
                     return self.open(item.key)
         return None
 
-    def listing(self) -> list[Listed]:
+    def listing(self) -> list[ExperimentSummary]:
         """Newest first."""
         titles = {path.parent.name: _title(path.parent) for path in _folder().glob(f"*/{_DESIGN}")}
         titles |= {key: saved.title for key, saved in list(self._open.items()) if saved.save_error}
         found = [
-            Listed(key, title, int(made[1]) / 1000) for key, title in titles.items() if (made := _KEY.fullmatch(key))
+            ExperimentSummary(key, title, int(made[1]) / 1000)
+            for key, title in titles.items()
+            if (made := _KEY.fullmatch(key))
         ]
         return sorted(found, key=lambda item: -item.created)
 
@@ -221,7 +213,9 @@ def _entries(folder: Path, design: _Design) -> Iterator[Entry]:
                 case _Result():
                     fields = record.model_dump(exclude={"kind", "place", "scores", "drifts"})
                     drifts = tuple(Drift(*drift) for drift in record.drifts)
-                    yield Result(Place(*record.place), **fields, scores=scores_from_json(record.scores), drifts=drifts)
+                    yield Result(
+                        ReplyKey(*record.place), **fields, scores=scores_from_json(record.scores), drifts=drifts
+                    )
                 case _Trial():
                     variant: Variant = read_variant(record.variant, record.number, design.preset)
                     yield Trial(record.number, variant, record.score, record.is_pruned)

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from engine import EngineError, InputError
-from engine.core import Message, Picture
-from playground.store.conversation import Conversation, Given, Node, Turn
+from engine.core.chat.messages import Message
+from engine.core.chat.pictures import Picture
+from playground.store.conversation import Conversation, Node, Turn, UserMessage
 from playground.store.records import MessageRecord
 from playground.store.schema import FORMAT, bring_up_to_date, stored_format
 
@@ -26,13 +27,13 @@ class DamagedChatError(EngineError):
     """One chat cannot be read, and the rest of the store can."""
 
 
-class Listed(NamedTuple):
+class ChatSummary(NamedTuple):
     key: str
     title: str
     changed: float
 
 
-class Library:
+class ChatStore:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
@@ -66,14 +67,14 @@ class Library:
             empty = "NOT EXISTS (SELECT 1 FROM messages WHERE chat=:key)"
             database.execute(f"DELETE FROM chats WHERE key=:key AND {empty}", chat)
 
-    def listing(self, search: str = "") -> list[Listed]:
+    def listing(self, search: str = "") -> list[ChatSummary]:
         """Newest first. Each word of `search` must be in the title, a message or a reply."""
         words = _storable(search).casefold().split()[:20]
         found = f"(instr(folded({_TITLE}), ?) OR EXISTS (SELECT 1 FROM messages WHERE chat=key AND instr(searched, ?)))"
         matches = " AND ".join(["1", *[found] * len(words)])
         query = f"SELECT key, {_TITLE}, {_CHANGED} FROM chats WHERE {matches} ORDER BY changed DESC"
         with self._transaction() as database:
-            return [Listed(*row) for row in database.execute(query, [word for word in words for _ in range(2)])]
+            return [ChatSummary(*row) for row in database.execute(query, [word for word in words for _ in range(2)])]
 
     def title(self, key: str) -> str:
         """Empty for a chat that is not here."""
@@ -152,7 +153,7 @@ def _write_message(database: sqlite3.Connection, key: str, node: Node) -> None:
     content = json.dumps(MessageRecord.of(message, node.reply if isinstance(node, Turn) else None).model_dump())
     row = (key, node.number, node.parent and node.parent.number, _storable(message.content).casefold(), content)
     database.execute("INSERT OR REPLACE INTO messages VALUES (?,?,?,?,?)", row)
-    if isinstance(node, Given):
+    if isinstance(node, UserMessage):
         for picture in message.pictures:
             stored = (key, picture.digest, *picture.size, node.thumbnails[picture.digest], picture.data)
             database.execute("INSERT OR IGNORE INTO pictures VALUES (?,?,?,?,?,?)", stored)
@@ -163,12 +164,12 @@ def _read_messages(rows: Sequence[tuple[int, int, str]], stored: Mapping[str, Se
         digest: Picture("", digest, (width, height), data) for digest, (width, height, _, data) in stored.items()
     }
     records = {number: MessageRecord.model_validate(json.loads(content)) for number, _, content in rows}
-    given, nodes = dict[int, Given](), dict[int, Node]()
+    given, nodes = dict[int, UserMessage](), dict[int, Node]()
     for number, record in records.items():
         if record.reply is None:
             message = record.restore(pictures)
             thumbnails = {picture.digest: stored[picture.digest][2] for picture in message.pictures}
-            given[number] = Given(number, None, message, thumbnails)
+            given[number] = UserMessage(number, None, message, thumbnails)
     for number, parent, _ in rows:
         reply = records[number].reply
         nodes[number] = (

@@ -10,21 +10,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from engine import Finished, Started
-from engine.core import (
-    Beams,
-    Document,
-    Hypothesis,
-    Message,
-    Origin,
-    Picture,
-    Reply,
-    ReplyFormat,
-    Text,
-    Thinking,
-    ToolCall,
-    ToolResult,
-)
-from engine.tuning import params_from_json, scores_from_json, scores_to_json
+from engine.core.chat.messages import Document, Message, Text, Thinking, ToolCall, ToolResult
+from engine.core.chat.pictures import Picture
+from engine.core.chat.reply_format import ReplyFormat
+from engine.core.requests.internal_events import Beams, Hypothesis
+from engine.core.requests.origin import Origin
+from engine.core.requests.reply import Reply
+from engine.shipping.replay import params_from_json, scores_from_json, scores_to_json
 
 INTERRUPTED = "The app ended while this reply was being written."
 

@@ -15,7 +15,9 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from engine import InputError
-from engine.core import Document, Picture, home, write_whole, writing
+from engine.core.chat.messages import Document
+from engine.core.chat.pictures import Picture
+from engine.core.storage import home, write_whole, writing
 from playground.store.attachments import Attachment, attach_picture
 
 TAB_ID = re.compile(r"[0-9a-z-]{1,64}")

@@ -21,21 +21,21 @@ def view(*names: str, classes: str = "") -> gr.HTML:
     return html("".join(parts.slot(name) for name in names), *classes.split())
 
 
-def box(*classes: str, name: str | None = None) -> gr.Column:
+def container(*classes: str, name: str | None = None) -> gr.Column:
     """A plain container, which the style sheets lay out."""
     return gr.Column(elem_id=name, elem_classes=list(classes), min_width=0)
 
 
-def line(field: str, label: str, hint: str = "", *, shows_label: bool = True, **options: Any) -> gr.Textbox:
+def textbox(field: str, label: str, hint: str = "", *, shows_label: bool = True, **options: Any) -> gr.Textbox:
     options = {"max_lines": 1, **options}
     return gr.Textbox(label=label, placeholder=hint, show_label=shows_label, elem_id=field, **bound(field), **options)
 
 
 def prompt_box(field: str, label: str, hint: str, buttons: str, max_lines: int) -> None:
     """A text with files attached. Enter presses the main one of the `buttons`, which is the name of a view."""
-    with box("pg-prompt", f"files:{field}"):
+    with container("pg-prompt", f"files:{field}"):
         view(f"{field}-files")
-        with box("pg-prompt-line"):
+        with container("pg-prompt-line"):
             gr.UploadButton("Attach a picture or a document", file_count="multiple", elem_classes="pg-attach")
-            line(field, label, hint, shows_label=False, max_lines=max_lines)
+            textbox(field, label, hint, shows_label=False, max_lines=max_lines)
             view(buttons, classes="pg-prompt-buttons")

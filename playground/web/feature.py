@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from playground.session import Session
+from playground.web.session import Session
 
 # A list has one element in each entry, and only the entries that changed are sent.
 Drawing = str | list[str]

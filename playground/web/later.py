@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from playground.jobs import Task, TaskRunner
+from playground.background.tasks import Task, TaskRunner
 
 T = TypeVar("T")
 

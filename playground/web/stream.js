@@ -1,4 +1,4 @@
-// The browser's end of playground/stream.py. Each message is kept, through a reload too, until the server has it safe.
+// The browser's end of playground/web/stream.py. Each message is kept, through a reload too, until the server has it safe.
 const RECONNECT_MS = 700;
 const root = document.documentElement;
 const newId = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(36)).join("");

@@ -5,9 +5,9 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from engine.core import byte_size
-from playground.session import Session
-from playground.wording import count, describe_ending, describe_progress, duration, odds, percent, shorten
+from engine.core.parsing.typed_values import byte_size
+from playground.web.session import Session
+from playground.wording.basics import count, describe_ending, describe_progress, duration, odds, percent, shorten
 
 PACKAGE = Path(__file__).parent.parent
 _environment = Environment(

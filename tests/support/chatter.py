@@ -4,12 +4,12 @@ import json
 import sys
 import time
 
-from engine.core.presets import load_preset
-from playground.backend import Backend
+from engine.core.options.presets import load_preset
+from playground.backend.shared import Backend
+from playground.background.host import Host
 from playground.chat.chatting import Chatting
-from playground.host import Host
-from playground.session import Sessions
-from playground.store.conversation import Given
+from playground.store.conversation import UserMessage
+from playground.web.session import Sessions
 from tests.support.running import load
 
 if __name__ == "__main__":
@@ -18,7 +18,7 @@ if __name__ == "__main__":
         chat = Sessions(Backend(host, load_preset("creative")))["tab"][Chatting]
         chat.settings.set("max_new_tokens", 8)
         while True:
-            turn = chat.begin(None, Given.typed("Hello"))
+            turn = chat.begin(None, UserMessage.typed("Hello"))
             while turn.reply.running:
                 time.sleep(0.001)
             print(json.dumps([chat.conversation.key, turn.number, turn.reply.token_ids]), flush=True)

@@ -3,7 +3,12 @@
 from contextlib import nullcontext
 
 from engine import GeneratorParams
-from engine.tuning import Caller, Case, Experiment, Run, carry_out, read_axes
+from engine.experiments.axes import read_axes
+from engine.experiments.cases.case import Case
+from engine.experiments.design import Experiment
+from engine.experiments.execution import carry_out
+from engine.experiments.replies import Caller
+from engine.experiments.run import Run
 
 
 def grid(cases, base=None, seeds=(0,), check=None, **axes):

@@ -2,7 +2,7 @@
 
 import json
 
-from engine.core.options import MAX_TOKENS, OPTIONS
+from engine.core.options.table import MAX_TOKENS, OPTIONS
 from run import ROOT
 
 PAGE = ROOT / "docs" / "options.md"

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from engine import EngineError
-from engine.core.events import ignore_progress
+from engine.core.requests.events import ignore_progress
 from engine.sources.locate import find_model
 from engine.sources.variants import SIDE_FILES
 from run import TOOLS

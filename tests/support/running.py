@@ -7,16 +7,30 @@ import time
 import numpy as np
 
 from engine import Delta, Finished, GeneratorParams, Model
-from engine.core.events import ignore_progress
-from engine.core.load_options import LoadOptions
-from engine.core.recording import TokenScore
-from engine.core.request import Generate, Recording, Rescore
-from engine.generation.in_process import InProcess
+from engine.core.requests.events import ignore_progress
+from engine.core.requests.internal_events import TokenScore
+from engine.core.requests.load_options import LoadOptions
+from engine.core.requests.request import Generate, Recording, Rescore
+from engine.handle import ModelHandle
 from engine.loading import prepare_model
 from engine.runtime.plan import Plan
 from run import ROOT
 
-INPUTS = ROOT / "tests" / "fixtures" / "inputs"
+FIXTURES = ROOT / "tests" / "fixtures"
+INPUTS = FIXTURES / "inputs"
+
+
+class InspectableModel(Model):
+    """A Model that also has the members of its ModelHandle, for tests that look inside."""
+
+    def __getattr__(self, name):
+        return getattr(self._handle, name)
+
+    @classmethod
+    def around(cls, handle):
+        model = cls.__new__(cls)
+        model._handle = handle
+        return model
 
 
 def events(model, prompt="Hi", preset="precise", images=(), raw=False, **overrides):
@@ -38,9 +52,7 @@ def pieces(all_events):
 def in_process(source, **options):
     """A Model from a Plan, or from a folder with load options that its constructor does not offer."""
     plan = source if isinstance(source, Plan) else prepare_model(LoadOptions(str(source), **options), ignore_progress)
-    model, executor = Model.__new__(Model), InProcess(plan, ignore_progress)
-    model._adopt(executor, executor.scheduler.tokenizer)
-    return model
+    return InspectableModel.around(ModelHandle.in_process(plan, ignore_progress))
 
 
 def runner_of(model):

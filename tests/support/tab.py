@@ -6,11 +6,11 @@ import re
 from uuid import uuid4
 
 from playground.chat.chatting import Chatting
+from playground.config.bench import Bench
 from playground.experiments.viewing import Viewing
 from playground.page.layout import PAGE
 from playground.settings.settings import Settings
-from playground.stream import Hello, Incoming, Screen
-from playground.tune.bench import Bench
+from playground.web.stream import Hello, Incoming, Screen
 from tests.support.running import wait_until
 
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 from engine.convert.folder import convert_folder
 from engine.convert.target import Target
-from engine.core.events import ignore_progress
+from engine.core.requests.events import ignore_progress
 
 SPECIALS = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<image>", "<fake_token_around_image>"]
 END, SYSTEM, USER, ASSISTANT = range(256, 260)

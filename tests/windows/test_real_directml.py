@@ -10,18 +10,18 @@ import numpy as np
 import onnxruntime as ort
 import pytest
 
-from engine import Delta, GeneratorParams, Model
-from engine.core.arguments import make_request
-from engine.core.events import ignore_progress
-from engine.core.load_options import LoadOptions
-from engine.core.request import Recording, Rescore
+from engine import Delta, GeneratorParams
+from engine.core.requests.arguments import make_request
+from engine.core.requests.events import ignore_progress
+from engine.core.requests.load_options import LoadOptions
+from engine.core.requests.request import Recording, Rescore
 from engine.generation.scheduler import load_scheduler
+from engine.handle import LoadHooks, ModelHandle
 from engine.loading import prepare_model
-from engine.model import Opener
 from engine.runtime.providers import present_gpus
 from engine.sampling.divergence import mean_kl
 from tests.support import phi, tiny
-from tests.support.running import first, in_process, logits_of
+from tests.support.running import InspectableModel, first, in_process, logits_of
 from tests.support.scenes import disc
 
 pytestmark = pytest.mark.skipif("dml" not in [gpu.name for gpu in present_gpus()], reason="needs a DirectML GPU")
@@ -63,8 +63,11 @@ def held_to_the_cpu(job, cpu):
 @BOTH_MODES
 def test_three_turns_a_retry_a_branch_a_stop_and_an_outgrown_cache(phi_builds, capture):
     folder, chat = phi_builds / "dml-int4", []
-    cpu, mode = Model(folder, provider="cpu"), "DirectML, graph capture" if capture else "DirectML, no graph capture"
-    with Model.open(plan_for(folder, 256, capture=capture), Opener()) as gpu:
+    cpu, mode = (
+        InspectableModel(folder, provider="cpu"),
+        "DirectML, graph capture" if capture else "DirectML, no graph capture",
+    )
+    with InspectableModel.around(ModelHandle.in_worker(plan_for(folder, 256, capture=capture), LoadHooks())) as gpu:
         for text in ("A long start. " * 6, "Go on", "And?"):
             chat.append({"role": "user", "content": text})
             last = held_to_the_cpu(start(gpu, chat), cpu)
@@ -91,7 +94,7 @@ def test_three_turns_a_retry_a_branch_a_stop_and_an_outgrown_cache(phi_builds, c
 @BOTH_MODES
 def test_float16_across_the_longrope_switch_and_back(phi_builds, capture):
     folder, ids = phi_builds / "dml", (list(range(40, 90)) * 6)[: phi.SWITCH - 3]
-    gpu, cpu = in_process(plan_for(folder, 512, capture=capture)), Model(folder, provider="cpu")
+    gpu, cpu = in_process(plan_for(folder, 512, capture=capture)), InspectableModel(folder, provider="cpu")
     crossed = held_to_the_cpu(start(gpu, ids, count=7), cpu)
     held_to_the_cpu(start(gpu, [*ids, *crossed.token_ids, 9], count=2), cpu)
     held_to_the_cpu(start(gpu, ids[:-1], count=2), cpu)
@@ -102,14 +105,14 @@ def test_float16_across_the_longrope_switch_and_back(phi_builds, capture):
 def test_our_conversions_are_captured(tmp_path, precision, vision):
     folder = tiny.tiny_model(tmp_path / "model", precision, "dml", vision=vision)
     gpu = in_process(plan_for(folder, 512))
-    held_to_the_cpu(start(gpu, "What is this?", [disc("red")] * vision), Model(folder, provider="cpu"))
+    held_to_the_cpu(start(gpu, "What is this?", [disc("red")] * vision), InspectableModel(folder, provider="cpu"))
     assert gpu.plan.mode == "DirectML, graph capture"
 
 
 def test_our_conversion_of_phi_4_is_captured_across_the_longrope_switch(phi_builds, tmp_path):
     folder = tiny.convert(phi_builds / "phi4", tmp_path / "model", "fp16", "dml")
     gpu, ids = in_process(plan_for(folder, 512)), (list(range(40, 90)) * 6)[: phi.SWITCH - 2]
-    held_to_the_cpu(start(gpu, ids), Model(folder, provider="cpu"))
+    held_to_the_cpu(start(gpu, ids), InspectableModel(folder, provider="cpu"))
     assert gpu.plan.mode == "DirectML, graph capture"
 
 
@@ -117,19 +120,21 @@ def test_a_graph_that_cannot_be_captured_runs_without(tmp_path):
     folder = tiny.uncapturable(tiny.tiny_model(tmp_path / "model", "fp16", "dml"), tmp_path / "copy")
     gpu = in_process(plan_for(folder, 256))
     assert (gpu.plan.mode, "cannot be captured" in gpu.loaded.notes[0]) == ("DirectML, no graph capture", True)
-    held_to_the_cpu(start(gpu, "Hi", count=2), Model(folder, provider="cpu"))
+    held_to_the_cpu(start(gpu, "Hi", count=2), InspectableModel(folder, provider="cpu"))
 
 
 def test_the_early_vision_layout(phi_builds, tmp_path):
     folder = phi.vision_folder(phi_builds / "vision-dml", tmp_path / "model", early=True, half=True)
     gpu = in_process(plan_for(folder, 512))
-    held_to_the_cpu(start(gpu, "What is this?", [disc("red", (300, 300))], count=3), Model(folder, provider="cpu"))
+    held_to_the_cpu(
+        start(gpu, "What is this?", [disc("red", (300, 300))], count=3), InspectableModel(folder, provider="cpu")
+    )
     assert gpu.plan.mode == "DirectML, graph capture"
 
 
 def test_the_inputs_of_the_field_reports(phi_builds, tmp_path):
     folder = phi.vision_folder(phi_builds / "vision-dml", tmp_path / "model", early=False, half=True)
-    gpu, cpu = in_process(plan_for(folder, 4096)), Model(folder, provider="cpu")
+    gpu, cpu = in_process(plan_for(folder, 4096)), InspectableModel(folder, provider="cpu")
     for prompt in (" cat" * 500, [0] * 360, [0] * 500):
         assert held_to_the_cpu(start(gpu, prompt, count=3), cpu).finished.finish_reason == "length"
     picture = disc("red", (1344, 1344))

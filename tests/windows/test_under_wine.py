@@ -13,10 +13,10 @@ import pytest
 from playwright.sync_api import expect
 
 from engine import GeneratorParams, Model
+from engine.shipping.exports import export
 from engine.sources.genai import read_genai_folder
-from engine.tuning.exports import export
 from run import ROOT, TOOLS
-from tests.browser.conftest import open_tab  # noqa: F401
+from tests.playground.browser.conftest import open_tab  # noqa: F401
 from tests.support import tiny
 from tests.support.needs import need
 from tests.support.running import reply, wait_until
@@ -25,16 +25,16 @@ LAB, OVERLAYS = ROOT / "tests" / "windows" / "lab", TOOLS / "windows" / "overlay
 # Those that lean most on the system. A new process takes ten seconds there, so they are few.
 ON_THE_CPU = (
     "tests/windows/test_system.py",
-    "tests/test_worker.py::test_the_worker_gives_the_in_process_reply_and_survives_bad_input",
-    "tests/test_cli.py::test_generate_json_with_a_picture_and_a_prompt_on_stdin",
-    "tests/test_cli.py::test_a_busy_default_port_moves_on_but_a_chosen_one_does_not",
-    "tests/api/test_safety.py::test_the_app_calls_nobody_as_it_starts_and_answers",
-    "tests/test_saved.py::test_a_chat_comes_back_whole_and_the_bench_works_on_it",
-    "tests/test_saved.py::test_a_format_1_store_is_migrated_whole_beside_a_copy_of_itself",
-    "tests/test_hub.py::test_a_cancelled_download_keeps_the_old_model_and_never_passes_for_whole",
-    "tests/test_hub.py::test_a_leftover_with_a_very_long_path_stops_neither_a_download_nor_a_deletion",
-    "tests/test_preset_files.py",
-    "tests/test_memory.py::test_where_pages_are_committed_at_once_a_batch_has_no_spare_rows",
+    "tests/engine/worker/test_worker.py::test_the_worker_gives_the_in_process_reply_and_survives_bad_input",
+    "tests/playground/commands/test_cli.py::test_generate_json_with_a_picture_and_a_prompt_on_stdin",
+    "tests/playground/commands/test_cli.py::test_a_busy_default_port_moves_on_but_a_chosen_one_does_not",
+    "tests/playground/api/test_safety.py::test_the_app_calls_nobody_as_it_starts_and_answers",
+    "tests/playground/store/test_saved.py::test_a_chat_comes_back_whole_and_the_bench_works_on_it",
+    "tests/playground/store/test_saved.py::test_a_format_1_store_is_migrated_whole_beside_a_copy_of_itself",
+    "tests/engine/sources/test_hub.py::test_a_cancelled_download_keeps_the_old_model_and_never_passes_for_whole",
+    "tests/engine/sources/test_hub.py::test_a_leftover_with_a_very_long_path_stops_neither_a_download_nor_a_deletion",
+    "tests/engine/core/test_preset_files.py",
+    "tests/engine/runtime/test_memory.py::test_where_pages_are_committed_at_once_a_batch_has_no_spare_rows",
 )
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="this is Windows itself")
@@ -89,7 +89,7 @@ def test_the_exported_python_gives_our_tokens_in_genai_on_directml(model, tmp_pa
     folder = tiny.tiny_model(tmp_path / "half", "fp16", "dml", max_position_embeddings=256, eos_token_id=tiny.END)
     tiny.edit_json(folder / "genai_config.json", lambda config: config["model"]["decoder"].update(session_options={}))
     described, params = read_genai_folder(folder, "half"), GeneratorParams("precise", max_new_tokens=8)
-    program = export("python", described.under(params), described, provider="dml").text
+    program = export("python", described.with_model_defaults(params), described, provider="dml").text
     (tmp_path / "tuned.py").write_text(f"{program}print([model.device_type, generator.get_sequence(0).tolist()])")
     out, _ = lab("python", "-X", "utf8", tmp_path / "tuned.py", "Hi", PYTHONPATH=OVERLAYS / "genai-directml")
     device, ids = json.loads(out.splitlines()[-1].replace("'", '"'))

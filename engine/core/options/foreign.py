@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.core.options import find_option, is_option
+from engine.core.options.table import find_option, is_option
 from engine.core.options.values import BAN, as_yaml
-from engine.core.spelling import squash
+from engine.core.parsing.typed_values import normalise_name
 
 # Keys of the `search` block that are not options here, since they do not change a reply.
 GENAI_ONLY = ("batch_size", "blank_penalty", "chunk_size", "past_present_share_buffer")
@@ -36,11 +36,11 @@ def read_search(search: Mapping[str, Any], source: object, notes: list[str]) -> 
 
 
 def is_genai_only(name: str) -> bool:
-    return squash(name) in map(squash, GENAI_ONLY)
+    return normalise_name(name) in map(normalise_name, GENAI_ONLY)
 
 
 def is_generation_config(entries: Mapping[str, Any]) -> bool:
-    return any(squash(mark) in map(squash, entries) for mark in _MARKS_OF_A_GENERATION_CONFIG)
+    return any(normalise_name(mark) in map(normalise_name, entries) for mark in _MARKS_OF_A_GENERATION_CONFIG)
 
 
 def from_generation_config(config: Mapping[str, Any], source: object, notes: list[str]) -> dict[str, Any]:
@@ -49,7 +49,7 @@ def from_generation_config(config: Mapping[str, Any], source: object, notes: lis
     for name, given in config.items():
         value, is_bookkeeping = (
             as_yaml(given),
-            name.startswith(("_", "output_")) or squash(name) in map(squash, _BOOKKEEPING),
+            name.startswith(("_", "output_")) or normalise_name(name) in map(normalise_name, _BOOKKEEPING),
         )
         if is_option(name) or is_bookkeeping or not value or (name, value) in _OFF:
             continue

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 
 from engine.core.errors import InputError
 from engine.core.options.values import FrozenMap, read_string
-from engine.core.spelling import squash
-from engine.core.textfiles import parse_json
+from engine.core.parsing.text_files import parse_json
+from engine.core.parsing.typed_values import normalise_name
 
 PROMPT = "prompt"
 _PLACE = re.compile(r"\{\{ *([^\W\d][\w .-]*?) *}}")
@@ -27,7 +27,7 @@ def places_in(template: str) -> list[str]:
 
 
 def columns_in(template: str) -> list[str]:
-    return [name for name in places_in(template) if squash(name) != PROMPT]
+    return [name for name in places_in(template) if normalise_name(name) != PROMPT]
 
 
 def fill(template: str, value_of: Callable[[str], str]) -> str:
@@ -55,7 +55,7 @@ def read_examples(value: object) -> Examples:
         raise ValueError(_EXAMPLES_FORM)
     if all(item.keys() == {"role", "content"} for item in items):
         items = _paired([(item["role"], item["content"]) for item in items])
-    pairs = [{squash(key): text for key, text in item.items()} for item in items]
+    pairs = [{normalise_name(key): text for key, text in item.items()} for item in items]
     is_text = all(type(text) is int or isinstance(text, str) for pair in pairs for text in pair.values())
     if not is_text or any(pair.keys() != {*_ROLES} for pair in pairs):
         raise ValueError(_EXAMPLES_FORM)

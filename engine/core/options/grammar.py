@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from llguidance import LLMatcher
 
 from engine.core.errors import InputError
-from engine.core.spelling import quote
+from engine.core.parsing.typed_values import quote
 
 # With no white space a model loses its way at the first brace, and with any amount it may never write more.
 _SPACING = r"\n? {1,16}|\n"

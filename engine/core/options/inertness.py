@@ -9,7 +9,7 @@ from engine.core.options.option import Inert
 from engine.core.options.tools import CHOICES, tools_in
 
 if TYPE_CHECKING:
-    from engine.core.options import Options
+    from engine.core.options.table import Options
 
 Rule = Callable[["Options"], Inert | None]
 _SAMPLING_AGAIN = (("do_sample", True), ("top_k", 40), ("temperature", 0.7), ("top_p", 1.0))

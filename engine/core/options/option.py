@@ -12,11 +12,11 @@ from pydantic import AfterValidator, PlainValidator, TypeAdapter, ValidationErro
 
 from engine.core.errors import InputError
 from engine.core.options.values import Biases, read_biases, read_string, read_texts
-from engine.core.spelling import quote, read_bool, read_float, read_int
-from engine.core.validation import explain
+from engine.core.parsing.typed_values import quote, read_bool, read_float, read_int
+from engine.core.parsing.validation import explain
 
 if TYPE_CHECKING:
-    from engine.core.options import Options
+    from engine.core.options.table import Options
 
 T = TypeVar("T")
 _READERS: Mapping[type, Callable[[object], object]] = MappingProxyType(

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from engine.core.errors import InputError, require_at_most
 from engine.core.options.grammar import enforceable
 from engine.core.options.values import as_schema, read_string
-from engine.core.spelling import quote
-from engine.core.textfiles import parse_json
+from engine.core.parsing.text_files import parse_json
+from engine.core.parsing.typed_values import quote
 
 MAX_TOOLS = 128
 CHOICES = ("auto", "none", "required")

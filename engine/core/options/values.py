@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar
 
 from engine.core.errors import InputError
 from engine.core.options.grammar import regex_grammar, schema_grammar
-from engine.core.spelling import Bare, read_bool, read_float, read_int, squash
-from engine.core.textfiles import parse_json
+from engine.core.parsing.text_files import parse_json
+from engine.core.parsing.typed_values import Bare, normalise_name, read_bool, read_float, read_int
 
 T = TypeVar("T")
 BAN = -100.0
@@ -84,7 +84,7 @@ def _bias_line(line: str) -> tuple[str, str]:
 
 def _bias_amount(given: object) -> float:
     with suppress(ValueError):
-        amount = BAN if squash(given) == "ban" or str(given).strip() in ("-inf", "-.inf") else read_float(given)
+        amount = BAN if normalise_name(given) == "ban" or str(given).strip() in ("-inf", "-.inf") else read_float(given)
         if abs(amount) <= -BAN:
             return amount
     raise ValueError(_BIAS_FORM)
@@ -137,7 +137,7 @@ def read_regex(value: object) -> str:
 
 def read_thinking(value: object) -> str:
     """Empty, on, off, or a budget in digits."""
-    if squash(value) in ("", "default", "auto"):
+    if normalise_name(value) in ("", "default", "auto"):
         return ""
     with suppress(ValueError):
         if not isinstance(value, bool) and 0 <= (budget := read_int(value)) < 2**31:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from engine.core.errors import InputError
-from engine.core.load_options import PROVIDER_TITLES
+from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
 from engine.runtime.providers.cuda import Cuda

@@ -1,0 +1,1 @@
+"""Chat messages and their parts: text, documents, pictures, thoughts and tool calls."""

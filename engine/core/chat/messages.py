@@ -1,0 +1,95 @@
+"""A chat's messages, each a row of typed parts."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from engine.core.chat.pictures import Picture
+from engine.core.errors import require_at_most
+
+MAX_MESSAGE_CHARACTERS = 2_000_000
+MAX_MESSAGE_PICTURES = 32
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Document:
+    """An attached file, as the text that was read from it."""
+
+    name: str
+    text: str
+
+    @property
+    def in_prompt(self) -> str:
+        return f"<document name={json.dumps(self.name, ensure_ascii=False)}>\n{self.text}\n</document>"
+
+
+@dataclass(frozen=True)
+class Thinking:
+    text: str
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """`arguments` is JSON text, as the model wrote it."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    call_id: str
+    text: str
+
+
+Part = Text | Picture | Document | Thinking | ToolCall | ToolResult
+
+
+@dataclass(frozen=True)
+class Message:
+    role: str
+    parts: tuple[Part, ...]
+
+    def __post_init__(self) -> None:
+        require_at_most(len(self.content), MAX_MESSAGE_CHARACTERS, "characters in one message")
+        require_at_most(len(self.pictures), MAX_MESSAGE_PICTURES, "pictures in one message")
+
+    @classmethod
+    def of(cls, role: str, text: str, attached: Iterable[Picture | Document] = ()) -> "Message":
+        return cls(role, (*attached, Text(text)))
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def content(self) -> str:
+        """What the model reads: the documents, and then the text or the results."""
+        documents, results = (one.in_prompt for one in self.documents), (one.text for one in self.results)
+        return "\n\n".join(filter(None, [*documents, self.text, *results]))
+
+    @property
+    def thought(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Thinking))
+
+    @property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+    @property
+    def results(self) -> tuple[ToolResult, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolResult))
+
+    @property
+    def documents(self) -> tuple[Document, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Document))
+
+    @property
+    def pictures(self) -> tuple[Picture, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Picture))

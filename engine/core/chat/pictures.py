@@ -1,0 +1,173 @@
+"""A picture file, decoded to what a person sees in it."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import io
+import os
+import re
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+from engine.core.errors import InputError
+from engine.core.parsing.typed_values import byte_size, quote
+from engine.core.storage import user_path
+
+MAX_PICTURE_BYTES = 50_000_000
+MAX_PICTURE_PIXELS = 80_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+PICTURE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".gif",
+    ".bmp",
+    ".tif",
+    ".tiff",
+    ".avif",
+    ".heic",
+    ".heif",
+)
+
+pillow_heif.register_heif_opener()
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The file's own bytes, known by their hash. `size` is the upright width and height."""
+
+    name: str = field(compare=False)
+    digest: str
+    size: tuple[int, int]
+    data: bytes = field(repr=False)
+
+    def decode(self) -> Image.Image:
+        return _decode(self.data, self.name)
+
+
+PictureSource = str | os.PathLike[str] | bytes | Image.Image | Picture
+
+
+def open_picture(source: PictureSource) -> Picture:
+    """Decodes it once, so that a bad file is refused now and not in the middle of a chat."""
+    if isinstance(source, Picture):
+        return source
+    name, data = _read(source)
+    if len(data) > MAX_PICTURE_BYTES:
+        raise InputError(f"{name} is larger than the limit of {byte_size(MAX_PICTURE_BYTES)}. Save a smaller copy.")
+    return Picture(name, hashlib.sha256(data).hexdigest(), _decode(data, name).size, data)
+
+
+def read_data_url(url: str) -> bytes:
+    start = re.match(r"data:[^,]{0,200};base64,", url, re.IGNORECASE)
+    with suppress(ValueError):
+        if start:
+            return base64.b64decode(url[start.end() :] + "==")
+    raise InputError("A picture's data URL is not valid base64. Encode the file again.")
+
+
+def _read(source: str | os.PathLike[str] | bytes | Image.Image) -> tuple[str, bytes]:
+    if isinstance(source, bytes):
+        return "The picture", source
+    if isinstance(source, Image.Image):
+        buffer = io.BytesIO()
+        _as_seen(source).save(buffer, "PNG", compress_level=1, icc_profile=None)
+        return "The picture", buffer.getvalue()
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"{quote(source)} is not a picture. Give a file's path, its bytes or a Pillow image.")
+    path = user_path(source)
+    try:
+        with path.open("rb") as file:
+            return path.name, file.read(MAX_PICTURE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the picture {path}: {error.strerror}. Check the path.") from None
+
+
+def _decode(data: bytes, name: str) -> Image.Image:
+    with _explained(name), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+        if image.width * image.height > MAX_PICTURE_PIXELS:
+            raise Image.DecompressionBombError
+        return _as_seen(image)
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except UnidentifiedImageError:
+        raise InputError(
+            f"{name} is not a picture that can be read. Use a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC file."
+        ) from None
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{name} has more than the limit of {MAX_PICTURE_PIXELS // 10**6} megapixels. Save a smaller copy."
+        ) from None
+    except Exception as error:  # Each decoder has its own ways to fail on a damaged file.
+        raise InputError(f"{name} is damaged or cut short ({error}). Save or copy it again.") from None
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    """Upright 8-bit sRGB, on white."""
+    image.load()
+    turn = None
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Viewers ignore broken EXIF data too.
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    profile = image.info.get("icc_profile")
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        image = _to_eight_bits(image)
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("LA" if image.mode in ("L", "LA", "La") else "RGBA")
+        alpha = image.getchannel("A")
+    seen = _to_srgb(image, profile)
+    if alpha is not None:
+        seen = Image.composite(seen, Image.new("RGB", seen.size, "white"), alpha)
+    seen.info.clear()
+    return seen if turn is None else seen.transpose(turn)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.asarray(image).astype(np.float32), posinf=0, neginf=0)
+    low, high = min(float(values.min()), 0), float(values.max())
+    # Wide integers and floats declare no range, so take the smallest usual one that holds the values.
+    white = 65535 if image.mode.startswith("I;16") else next(top for top in (1, 255, 65535, high) if high <= top)
+    grey = np.rint((values - low) * (255 / (white - low))).astype(np.uint8)
+    if "transparency" in image.info:
+        grey[values == image.info["transparency"]] = 255
+    return Image.fromarray(grey)
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if image.mode == "LAB":
+        return image.convert("RGB")
+    opaque = image.convert({"CMYK": "CMYK", "L": "L", "LA": "L"}.get(image.mode, "RGB"))
+    if profile:
+        try:
+            converted = ImageCms.profileToProfile(
+                opaque, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
+            )
+        except ImageCms.PyCMSError:
+            converted = None  # Viewers ignore a broken profile too.
+        opaque = converted or opaque
+    return opaque if opaque.mode == "RGB" else opaque.convert("RGB")

@@ -1,0 +1,133 @@
+"""Finding, reading and saving presets."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import yaml
+from pydantic import BeforeValidator
+
+from engine.core.errors import InputError
+from engine.core.options.foreign import from_generation_config, is_genai_only, is_generation_config
+from engine.core.options.table import OPTIONS, OptionValues, read_options
+from engine.core.parsing.typed_values import quote, suggest
+from engine.core.parsing.yaml_files import read_yaml_file
+from engine.core.storage import home, user_path, write_whole
+
+DEFAULT_PRESET = "balanced"
+MAX_PRESET_BYTES = 100_000
+_BUILT_IN = Path(__file__).parents[3] / "presets"
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Preset:
+    """`notes` tell what was assumed or ignored in its file. One that `is_users_own` was written by the user."""
+
+    name: str
+    values: Mapping[str, Any] = field(default_factory=dict)
+    description: str = ""
+    notes: tuple[str, ...] = ()
+    is_users_own: bool = False
+
+
+class _SearchBlock(OptionValues):
+    @classmethod
+    def other_key(cls, key: str) -> str | None:
+        return None if is_genai_only(key) else super().other_key(key)
+
+
+class _PresetFile(_SearchBlock):
+    """Options stand at the top level or under `search`, so that a genai_config.json is a preset too."""
+
+    description: Annotated[str, BeforeValidator(str)] = ""
+    search: _SearchBlock | None = None
+    model: dict[str, Any] | None = None
+    engine: dict[str, Any] | None = None
+    speculative: dict[str, Any] | None = None
+
+
+def preset_files() -> dict[str, Path]:
+    """By name. The user's own hides a built-in one, so that a new built-in never replaces saved work."""
+    folders = [folder for folder in (_BUILT_IN, home() / "presets") if folder.is_dir()]
+    files = [path for folder in folders for path in sorted(folder.iterdir())]
+    return {path.stem: path for path in files if path.suffix.lower() in (".yaml", ".yml")}
+
+
+def load_preset(name_or_file: str | os.PathLike[str]) -> Preset:
+    path, notes = _locate(name_or_file), list[str]()
+
+    def check(content: Any) -> _PresetFile:
+        if path.name == "generation_config.json" or is_generation_config(content):
+            own = {name: content.pop(name) for name in ("description", "search") if name in content}
+            content = from_generation_config(content, path, notes) | own
+        return _PresetFile.checked(content, path)
+
+    file = read_yaml_file(path, MAX_PRESET_BYTES, [*OPTIONS, "description", "search"], check, notes)
+    values, searched = file.chosen, file.search.chosen if file.search else {}
+    if twice := [name for name in searched if values.setdefault(name, searched[name]) != searched[name]]:
+        raise InputError(f"{path}: {twice[0]} is set twice, to different values. Remove one of them.")
+    return Preset(path.stem, values, file.description, tuple(dict.fromkeys(notes)), path.parent != _BUILT_IN)
+
+
+def known_preset(name: str) -> Preset:
+    """By name alone, for names that come from the page or the API, and so must never be taken for a path."""
+    known = preset_files()
+    if not (path := _named(name, known)):
+        raise InputError(f"There is no preset {quote(name)}.{suggest(name, known)} The presets are {', '.join(known)}.")
+    return load_preset(path)
+
+
+def _named(name: str, known: Mapping[str, Path]) -> Path | None:
+    return known.get(name) or {key.casefold(): path for key, path in known.items()}.get(name.strip().casefold())
+
+
+def _locate(name_or_file: str | os.PathLike[str]) -> Path:
+    if not isinstance(name_or_file, str | os.PathLike):
+        raise InputError(f"{quote(name_or_file)} is not a preset. Give its name or file, and options as keywords.")
+    known = preset_files()
+    if isinstance(name_or_file, str) and (found := _named(name_or_file, known)):
+        return found
+    path = user_path(name_or_file)
+    if os.path.exists(path):  # noqa: PTH110 - Path's raises on a name that is too long
+        return path
+    raise InputError(
+        f"There is no preset or file {quote(os.fspath(name_or_file))}.{suggest(path.stem, known)} "
+        f"The presets are {', '.join(known)}."
+    )
+
+
+def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, overwrite: bool = False) -> Preset:
+    name = name.strip()
+    if not re.fullmatch(r"\w[\w .+-]{0,59}", name) or name.endswith(".") or _WINDOWS_DEVICES.fullmatch(name):
+        raise InputError(f"{quote(name)} cannot name a preset. Use up to 60 letters, digits, spaces and hyphens.")
+    existing = next((path for known, path in preset_files().items() if known.casefold() == name.casefold()), None)
+    if existing and existing.parent == _BUILT_IN:
+        raise InputError(f"{name} is a built-in preset. Choose another name.")
+    if existing and not overwrite:
+        raise InputError(f"You already have a preset named {name}. Choose another name, or select it to update it.")
+    text = preset_text(values, description)
+    if len(text.encode()) > MAX_PRESET_BYTES:
+        raise InputError(f"This preset would pass the limit of {MAX_PRESET_BYTES:,} bytes. Shorten the system prompt.")
+    path = existing or home() / "presets" / f"{name}.yaml"
+    write_whole(path, text)
+    return load_preset(path)
+
+
+def preset_text(values: Mapping[str, Any], description: str = "") -> str:
+    plain = json.loads(json.dumps(read_options(values)))
+    return yaml_text({"description": description, **plain} if description else plain)
+
+
+def yaml_text(document: Mapping[str, Any]) -> str:
+    return yaml.dump(document, Dumper=_PresetDumper, sort_keys=False, allow_unicode=True, width=float("inf"))
+
+
+class _PresetDumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        """Text with line breaks or odd spaces is escaped onto one line, where no editor can alter it."""
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')

@@ -1,0 +1,45 @@
+"""How a model is to be opened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from engine.core.errors import InputError
+from engine.core.parsing.typed_values import quote
+
+PROVIDER_TITLES = MappingProxyType({"cpu": "CPU", "dml": "DirectML", "cuda": "CUDA", "webgpu": "WebGPU"})
+PROVIDERS = ("auto", *PROVIDER_TITLES)
+PRECISIONS = ("int8", "int4", "fp32", "fp16")
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    """`model` is a folder or Hub id. None leaves a choice to the model's config, and then to us."""
+
+    model: str
+    provider: str = "auto"
+    threads: int | None = None
+    arena: bool | None = None
+    precision: str = "int8"
+    fallback: bool = True
+    metacommands: bool = True
+    memory_limit: int | None = None
+    check_memory: bool = True
+    capture: bool = True
+    quick_turns: bool = True
+
+    def __post_init__(self) -> None:
+        if self.provider not in PROVIDERS:
+            raise InputError(f"There is no provider {quote(self.provider)}. Use one of {', '.join(PROVIDERS)}.")
+        if self.precision not in PRECISIONS:
+            raise InputError(f"There is no precision {quote(self.precision)}. Use one of {', '.join(PRECISIONS)}.")
+        if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
+            raise InputError(f"threads is {self.threads}. Use 1 to {MAX_THREADS}, or leave it out for one per core.")
+
+
+def read_optional(label: str, given: object, read: Callable[[object], int]) -> int | None:
+    try:
+        return None if given is None or not str(given).strip() else read(given)
+    except ValueError as expected:
+        raise InputError(f"{label} must be {expected}, not {quote(given)}. Or leave it empty.") from None

@@ -1,0 +1,147 @@
+"""The chat in a row, by the layouts of the well-known public sets."""
+
+import json
+import string
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from engine.core.chat.messages import Message
+from engine.core.chat.openai_fields import with_fields
+from engine.core.errors import InputError
+from engine.core.parsing.text_files import with_plain_line_ends
+from engine.core.parsing.typed_values import listed, quote
+from engine.experiments.cases.case import Case
+from engine.experiments.cases.pictures import FindPicture, picture_at, pictures_in
+from engine.experiments.cases.table import heading
+
+_CHATS = ("messages", "conversations", "conversation", "turns", "body")
+# The first that a row has is its prompt.
+_PROMPTS = ("prompt", "prompts", "question", "instruction", "input", "message", "problem", "inputs", "text")
+HEADINGS = (*_CHATS, *_PROMPTS)
+_ROLES = MappingProxyType(
+    {"system": "system", "developer": "system", "user": "user", "human": "user", "prompter": "user"}
+    | {"tool": "tool"}
+    | dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant")
+)
+
+
+class Layout(NamedTuple):
+    """Names of columns. `parts` make one user message, in that order, unless `main` holds a chat."""
+
+    main: str
+    parts: tuple[str, ...]
+    system: str | None = None
+
+    @property
+    def used(self) -> tuple[str, ...]:
+        return (self.system, *self.parts) if self.system else self.parts
+
+
+def find_layout(cells: Mapping[str, Any]) -> Layout | None:
+    names = {heading(name): name for name in reversed(list(cells))}
+
+    def first(*keys: str) -> tuple[str, ...]:
+        return tuple(names[key] for key in keys if key in names)[:1]
+
+    system = next(iter(first("system", "systemprompt", "systemmessage")), None)
+    for name in (names[key] for key in _CHATS if key in names):
+        if _turns(name, cells[name]):
+            return Layout(name, (name,), system)
+    if not (main := first(*_PROMPTS)):
+        return None
+    choices = tuple(names[key] for key in "abcde" if key in names) if {"a", "b"} <= names.keys() else ()
+    parts = {
+        "instruction": (*main, *first("input", "context")),
+        "question": (*first("context", "passage", "article"), *main, *(first("choices", "options") or choices)),
+    }
+    return Layout(main[0], parts.get(heading(main[0]), main), system)
+
+
+def make_case(cells: Mapping[str, Any], layout: Layout, remarks: list[str], find: FindPicture) -> Case | None:
+    """None for a row with no prompt. Raises InputError for one that cannot be sent."""
+    others = {name: value for name, value in cells.items() if name not in layout.used}
+    messages = [Message.of("system", system)] if layout.system and (system := _text(cells[layout.system])) else []
+    turns, follow_ups = _turns(layout.main, cells[layout.main]), list[str]()
+    if turns is None:
+        messages.append(Message.of("user", _joined(cells, layout)))
+    elif any(isinstance(turn, Mapping) and ("role" in turn or "from" in turn) for turn in turns):
+        while isinstance(turns[-1], Mapping) and turns[-1].get("after_reply") and turns[1:]:
+            turns, follow_ups = turns[:-1], [_message(turns[-1], find).text, *follow_ups]
+        messages += [_message(turn, find) for turn in turns]
+    else:
+        first, *follow_ups = (_text(turn.get("content", turn) if isinstance(turn, Mapping) else turn) for turn in turns)
+        messages.append(Message.of("user", first))
+    while messages and messages[-1].role == "assistant":
+        others["reference"] = others.get("reference") or messages[-1].text
+        messages.pop()
+        remarks.append("the chat ends with the assistant's answer, which is not sent, so that the model gives its own")
+    if messages and not messages[-1].results and not any(message.pictures for message in messages):
+        messages[-1] = Message.of(messages[-1].role, messages[-1].text, pictures_in(others, find, remarks))
+    if not any(message.role == "user" and (message.text.strip() or message.pictures) for message in messages):
+        return None
+    if turns is None and messages[-1].text != messages[-1].text.strip():
+        remarks.append("the prompt begins or ends with white space, which is sent too")
+    return Case(tuple(messages), tuple(follow_ups), others, {name: cells[name] for name in layout.used})
+
+
+def _turns(name: str, value: Any) -> list[Any] | None:
+    """In a CSV file, a chat stands as JSON."""
+    if isinstance(value, str) and heading(name) in _CHATS and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+        if isinstance(value, str):
+            raise InputError(f"{quote(name)} is not JSON. Write the chat with double quotes")
+    value = value.get("messages") if isinstance(value, Mapping) else value
+    return value if isinstance(value, list) and value else None
+
+
+def _joined(cells: Mapping[str, Any], layout: Layout) -> str:
+    texts, lettered = list[str](), list[str]()
+    for name in layout.parts:
+        if name != layout.main and heading(name) in ("choices", "options"):
+            texts.append(_choices(cells[name]))
+        elif name != layout.main and len(heading(name)) == 1:
+            lettered += [f"{name.upper()}. {_text(cells[name])}"] * bool(_text(cells[name]))
+        else:
+            texts.append(_text(cells[name]))
+    return "\n\n".join(text for text in (*texts, "\n".join(lettered)) if text.strip())
+
+
+def _choices(value: Any) -> str:
+    pairs: Iterable[tuple[object, object]]
+    match value:
+        case {"label": list(labels), "text": list(texts)} if len(labels) == len(texts):
+            pairs = zip(labels, texts, strict=True)
+        case dict():
+            pairs = value.items()
+        case list() if len(value) <= len(string.ascii_uppercase):
+            pairs = zip(string.ascii_uppercase, value, strict=False)
+        case _:
+            return _text(value)
+    return "\n".join(f"{label}. {_text(text)}" for label, text in pairs)
+
+
+def _message(turn: Any, find: FindPicture) -> Message:
+    speaker = turn.get("role", turn.get("from")) if isinstance(turn, Mapping) else None
+    if not (role := _ROLES.get(heading(speaker))):
+        raise InputError(f"the chat holds a message that is not from {listed(['system', 'user', 'assistant', 'tool'])}")
+    content = next(
+        (turn[key] for key in ("content", "value", "text") if key in turn), "" if "tool_calls" in turn else turn
+    )
+    parts = content if isinstance(content, list) else [content]
+    texts, pictures = [], []
+    for part in parts:
+        match part:
+            case {"image_url": source} | {"type": "image", "image": source}:
+                pictures.append(picture_at(source, find))
+            case _:
+                texts.append(_text(part.get("text", part) if isinstance(part, Mapping) else part))
+    return with_fields(Message.of(role, "\n".join(texts), pictures), turn)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Mapping | list) and value:
+        raise InputError("a picture, a list or an object stands where text belongs")
+    return "" if value in (None, [], {}) else with_plain_line_ends(str(value))

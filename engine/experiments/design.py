@@ -1,0 +1,219 @@
+"""What an experiment is to run."""
+
+import itertools
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from engine.core.chat.messages import Message
+from engine.core.errors import InputError
+from engine.core.options.framing import columns_in
+from engine.core.options.params import GeneratorParams, notes_on, refuse_conflicts
+from engine.core.options.presets import Preset
+from engine.core.options.table import OPTIONS
+from engine.core.parsing.typed_values import listed, quote, suggest
+from engine.core.requests.request import Generate
+from engine.experiments.batching import single
+from engine.experiments.cases.case import EXPECTED, Case
+from engine.experiments.cases.table import heading
+from engine.experiments.checks import Check, as_label, make_check
+from engine.text.framing import framed
+
+MAX_REPLIES = 20_000
+BUILD_SETTINGS = ("model", "precision", "provider")
+SET_BY_SEEDS = frozenset({"random_seed", "num_samples", "num_return_sequences"})
+_ANSWER_COLUMNS = ("label", "answer", "target", "category", "class", "intent", "expectedanswer", "expectedoutput")
+_MOST_LABELS, _LONGEST_LABEL = 24, 40
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`settings` are options, and perhaps a model, precision or provider. A `preset` replaces the starting settings."""
+
+    name: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    preset: Preset | None = None
+
+    @cached_property
+    def key(self) -> str:
+        """Its results are kept under this."""
+        return json.dumps(self.written, sort_keys=True)
+
+    @property
+    def written(self) -> dict[str, Any]:
+        return ({"preset": self.preset.name} if self.preset else {}) | dict(self.settings)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings.items() if name in OPTIONS}
+
+    @property
+    def build(self) -> dict[str, Any]:
+        return {name: value for name, value in self.settings.items() if name in BUILD_SETTINGS}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One setting's values, by the names that they are shown under."""
+
+    setting: str
+    values: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Optimize:
+    """A search's budget, of which None is no limit. It may set `options`, and use up to that many `examples`."""
+
+    trials: int | None = 30
+    minutes: float | None = None
+    options: tuple[str, ...] = ()
+    examples: int = 8
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Each of the `listed` variants is tried with every combination of the values of the `axes`.
+
+    With `optimize` those are only what a search may choose from. With `is_fidelity`, the second of two variants is
+    compared with the first, token by token.
+    """
+
+    base: GeneratorParams
+    cases: tuple[Case, ...]
+    axes: tuple[Axis, ...] = ()
+    listed: tuple[Variant, ...] = ()
+    seeds: tuple[int, ...] = (0,)
+    own_check: Check | None = None
+    optimize: Optimize | None = None
+    is_fidelity: bool = False
+
+    def __post_init__(self) -> None:
+        if SET_BY_SEEDS & {
+            *(axis.setting for axis in self.axes),
+            *(name for one in self.listed for name in one.settings),
+        }:
+            raise InputError(
+                "A variant has one reply for each case and seed. Vary another option, and give more seeds."
+            )
+        if not self.cases:
+            raise InputError("There are no cases. Give at least one prompt.")
+        if not self.optimize and self.size > MAX_REPLIES:
+            raise InputError(f"This makes {self.size:,} replies, and the limit is {MAX_REPLIES:,}. Split it up.")
+        if not self.optimize:
+            self._check_variants()
+        self._check_columns()
+
+    @cached_property
+    def variants(self) -> tuple[Variant, ...]:
+        picks = itertools.product(self.listed or [Variant("")], *(axis.values for axis in self.axes))
+        return tuple(self.combined(variant, names) for variant, *names in picks) if not self.optimize else ()
+
+    @property
+    def size(self) -> int:
+        size = max(1, len(self.listed)) * len(self.cases) * len(self.seeds)
+        for axis in self.axes:
+            size *= len(axis.values)
+        return size
+
+    @cached_property
+    def check(self) -> Check | None:
+        return self.own_check or (make_check("equals", f"{{{{{EXPECTED}}}}}") if self.has_expected else None)
+
+    @cached_property
+    def has_expected(self) -> bool:
+        return any(case.expected for case in self.cases)
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        return labels_of(self.cases)
+
+    @cached_property
+    def other_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for case in self.cases for name in case.columns))
+
+    @cached_property
+    def has_chats(self) -> bool:
+        return any(case.messages[1:] or case.follow_ups for case in self.cases)
+
+    def combined(self, variant: Variant, names: Sequence[str]) -> Variant:
+        """With the value of that name on each axis."""
+        picked = list(zip(self.axes, names, strict=True))
+        settings = {**variant.settings, **{axis.setting: axis.values[name] for axis, name in picked}}
+        name = ", ".join(filter(None, [variant.name, *(f"{axis.setting} {name}" for axis, name in picked)]))
+        return Variant(name or "starting settings", settings, variant.preset)
+
+    def params(self, variant: Variant) -> GeneratorParams:
+        return single((GeneratorParams(variant.preset) if variant.preset else self.base).replace(**variant.options))
+
+    def warnings(self) -> list[str]:
+        """For options that have no effect in any variant, and for a check that does less than it seems to."""
+        notes = []
+        if rows := [self.params(variant) for variant in self.variants]:
+            varied = dict.fromkeys(name for variant in self.variants for name in variant.options)
+            inert = [name for name in varied if all(params.why_inert(name) for params in rows)]
+            first, *others = (notes_on(params, but_for=varied) for params in rows)
+            notes = [f"{name}: {rows[0].why_inert(name)}" for name in inert]
+            notes += [note for note in first if all(note in own for own in others)]
+        if any(heading(name) == EXPECTED for template in self._templates() for name in columns_in(template)):
+            notes.append("prompt_template holds {{expected}}, so the model is shown the answer.")
+        if (check := self.check) and self.has_expected and not check.columns:
+            notes.append(
+                f"The check {check.kind} takes no notice of the expected answers. "
+                "Write {{expected}} in it, or leave it out."
+            )
+        if not check and (answers := [name for name in self.other_columns if heading(name) in _ANSWER_COLUMNS]):
+            notes.append(
+                f"No column is called expected, so answers are not checked. If {answers[0]} holds the right ones, "
+                f"rename it, or choose the check equals with {{{{{answers[0]}}}}}."
+            )
+        if check and check.is_literal and check.places:
+            notes.append(f"The cases have no column {check.places[0]}, so the check looks for those very braces.")
+        if check and (unjudged := [number for number, case in enumerate(self.cases, 1) if check.obstacle(case)]):
+            why = check.obstacle(self.cases[unjudged[0] - 1])
+            notes.append(f"Not scored: case{'s' * bool(unjudged[1:])} {listed(unjudged)}. {why}")
+        return notes
+
+    def _templates(self) -> set[str]:
+        varied = (value for axis in self.axes if axis.setting == "prompt_template" for value in axis.values.values())
+        return {*varied, *(self.params(variant).prompt_template for variant in self.listed or [Variant("")])}
+
+    def _check_variants(self) -> None:
+        seen: dict[str, Variant] = {}
+        for variant in self.variants:
+            refuse_conflicts(self.params(variant))
+            if seen.setdefault(variant.key, variant) is not variant:
+                raise InputError(f"Two variants are the same: {seen[variant.key].name}. Change or remove one.")
+        if twice := [name for name, count in Counter(one.name for one in self.variants).items() if count > 1]:
+            raise InputError(f"Two variants are called {quote(twice[0])}. Rename one.")
+
+    def _check_columns(self) -> None:
+        known = list(dict.fromkeys(name for case in self.cases for name in (*case.sent, *case.columns)))
+        users = {"prompt_template": [name for template in self._templates() for name in columns_in(template)]}
+        users["The check"] = self.check.columns if self.check else []
+        for user, names in users.items():
+            if unknown := [name for name in names if heading(name) not in map(heading, known)]:
+                raise InputError(
+                    f"{user} names {{{{{unknown[0]}}}}}, which is no column of the cases.{suggest(unknown[0], known)} "
+                    f"They have {listed(known, 20) if known else 'a prompt only'}."
+                )
+        if (check := self.check) and all(map(check.obstacle, self.cases)):
+            raise InputError(f"The check cannot judge any case. {check.obstacle(self.cases[0])}")
+
+
+def labels_of(cases: Sequence[Case]) -> tuple[str, ...]:
+    """The expected answers, if they are a few short ones that recur."""
+    answers = [case.expected for case in cases if case.expected]
+    labels = {as_label(answer): answer.strip() for answer in reversed(answers)}
+    is_short = all(len(label) <= _LONGEST_LABEL and not {*"\n{}"} & {*label} for label in labels.values())
+    is_few = 2 <= len(labels) <= min(_MOST_LABELS, len(answers) - 1)
+    return tuple(labels[label] for label in sorted(labels)) if is_short and is_few else ()
+
+
+def request_for(params: GeneratorParams, case: Case, chat: Sequence[Message] = ()) -> Generate:
+    """`chat` is the case's own, unless follow-ups have made it longer."""
+    messages = tuple(framed(message, params.prompt_template, case.text_in) for message in chat or case.messages)
+    return Generate(params=params, messages=messages, is_framed=True, may_drop_turns=False)

@@ -1,0 +1,140 @@
+"""One reply in a file, with all that is needed to make it again somewhere else."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from pydantic import Base64Bytes, ValidationError
+
+from engine.core.chat.openai_fields import as_fields
+from engine.core.errors import InputError
+from engine.core.options.params import GeneratorParams
+from engine.core.options.presets import Preset
+from engine.core.options.table import read_options
+from engine.core.parsing.text_files import parse_json, read_text
+from engine.core.parsing.validation import Section, explain
+from engine.core.requests.arguments import make_request
+from engine.core.requests.internal_events import TokenScore
+from engine.core.requests.origin import Origin
+from engine.core.requests.request import TOP_LOGPROBS, Generate, Recording
+
+FORMAT = 1
+_KIND = "onnx-playground-replay"
+_MAX_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`request` is for that one reply, with its seed. `row` tells which of several beams it was."""
+
+    origin: Origin
+    request: Generate
+    text: str
+    token_ids: tuple[int, ...]
+    finish_reason: str
+    scores: Mapping[int, TokenScore]
+    row: int = 0
+
+    def request_again(self) -> Generate:
+        request = replace(self.request, recording=Recording(TOP_LOGPROBS))
+        if self.finish_reason != "cancelled":
+            return request
+        drawn = len(self.token_ids) - len(request.reply_start) + request.already_drawn
+        return replace(request, params=request.params.replace(max_new_tokens=max(1, drawn)))
+
+
+class _StoredMessage(Section):
+    role: str
+    content: str
+    # Only ever the file's own bytes: a text in their place must not be taken for a path.
+    images: tuple[Base64Bytes, ...] = ()
+
+
+class _ReplayFile(Section):
+    origin: Origin
+    params: dict[str, Any]
+    prompt: list[_StoredMessage] | list[int]
+    raw: bool
+    start_length: int
+    already_drawn: int
+    row: int
+    text: str
+    finish_reason: str
+    token_ids: tuple[int, ...]
+    scores: list[tuple[int, int, float, list[tuple[int, float]]]]
+
+    def replay(self) -> Replay:
+        prompt: Any = [item if isinstance(item, int) else dict(item) for item in self.prompt]
+        request = make_request(prompt, params_from_json(self.params), raw=self.raw)
+        request = replace(request, reply_start=self.token_ids[: self.start_length], already_drawn=self.already_drawn)
+        ending = self.text, self.token_ids, self.finish_reason
+        return Replay(self.origin, request, *ending, scores_from_json(self.scores), self.row)
+
+
+def replay_text(replay: Replay) -> str:
+    request, origin = replay.request, replay.origin
+    messages = [
+        fields | {"images": [base64.b64encode(picture.data).decode() for picture in item.pictures]}
+        for item in request.messages
+        for fields in as_fields(item, item.content)
+    ]
+    # A folder's path says who the user is, and means nothing elsewhere.
+    origin = replace(origin, source="") if is_folder(origin.source) else origin
+    content = {
+        _KIND: FORMAT,
+        "origin": asdict(origin),
+        "params": dict(request.params.values),
+        "prompt": messages or request.input_ids,
+        "raw": request.raw,
+        "start_length": len(request.reply_start),
+        "already_drawn": request.already_drawn,
+        "row": replay.row,
+        "text": replay.text,
+        "finish_reason": replay.finish_reason,
+        "token_ids": replay.token_ids,
+        "scores": scores_to_json(replay.scores),
+    }
+    return "{\n" + ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in content.items()) + "\n}\n"
+
+
+def read_replay(path: Path) -> Replay:
+    content = parse_json(read_text(path, _MAX_BYTES), path)
+    if not isinstance(content, dict) or _KIND not in content:
+        raise InputError(f"{path} is not a replay file. Save one with a reply's Replay file button.")
+    if str(content[_KIND]) != str(FORMAT):
+        raise InputError(f"{path} is from a newer ONNX Playground. Update this one.")
+    try:
+        return _ReplayFile.model_validate(content).replay()
+    except (ValidationError, InputError) as error:
+        cause = explain(error.errors()[0]) if isinstance(error, ValidationError) else error
+        raise InputError(f"{path} is damaged. {cause} Ask for the file again.") from None
+
+
+def is_folder(source: str) -> bool:
+    return source.startswith("/") or PureWindowsPath(source).is_absolute()
+
+
+def params_from_json(values: Mapping[str, object]) -> GeneratorParams:
+    return GeneratorParams(Preset("saved", read_options(values)))
+
+
+def scores_to_json(scores: Mapping[int, TokenScore]) -> list[Any]:
+    return [
+        [
+            at,
+            score.token_id,
+            round(score.logprob, 5),
+            [[other, round(logprob, 5)] for other, logprob in score.top_logprobs],
+        ]
+        for at, score in sorted(dict(scores).items())
+    ]
+
+
+def scores_from_json(stored: list[Any]) -> dict[int, TokenScore]:
+    return {
+        int(at): TokenScore(int(at), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in top))
+        for at, token_id, logprob, top in stored
+    }

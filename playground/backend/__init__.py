@@ -1,0 +1,1 @@
+"""The state and services that all browser tabs and API clients share."""

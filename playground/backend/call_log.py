@@ -1,0 +1,52 @@
+"""The latest API calls, in memory only."""
+
+import itertools
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from engine.core.requests.reply import Reply
+from engine.core.requests.request import Generate
+
+MAX_LOGGED_CALLS, MAX_LOGGED_BYTES = 200, 64_000_000
+CLIENT_LEFT = "The client went away before the end."
+
+
+@dataclass(eq=False)
+class LoggedCall:
+    """One prompt of a call. `size` is its share of the body. One that could not be read has an `excerpt`."""
+
+    sender: str
+    route: str
+    size: int
+    request: Generate | None = None
+    replies: Sequence[Reply] = ()
+    excerpt: str = ""
+    error: str = ""
+    is_open: bool = True
+    number: int = 0
+    time: float = field(default_factory=time.time)
+
+
+class CallLog:
+    """`calls` is a new tuple after each change, newest first."""
+
+    def __init__(self) -> None:
+        self.is_on = True
+        self.calls: tuple[LoggedCall, ...] = ()
+        self._numbers, self._lock = itertools.count(1), threading.Lock()
+
+    def add(self, call: LoggedCall) -> None:
+        with self._lock:
+            if self.is_on:
+                call.number, calls = next(self._numbers), (call, *self.calls[: MAX_LOGGED_CALLS - 1])
+                totals = itertools.accumulate(one.size for one in calls)
+                self.calls = calls[: max(1, sum(total <= MAX_LOGGED_BYTES for total in totals))]
+
+    def clear(self) -> None:
+        with self._lock:
+            self.calls = ()
+
+    def find(self, number: int) -> LoggedCall | None:
+        return next((call for call in self.calls if call.number == number), None)

@@ -1,0 +1,54 @@
+"""Runs a saved experiment in the background, for the page and the commands alike."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from engine import Progress
+from engine.core.requests.load_options import LoadOptions
+from engine.experiments.execution import carry_out
+from engine.experiments.replies import Caller
+from engine.handle import ModelHandle
+from playground.background.host import Host
+from playground.background.tasks import Task
+from playground.store.experiments import SavedExperiment
+
+_REASON = "an experiment is using other models"
+
+
+def load_of(model: ModelHandle) -> LoadOptions:
+    """What opens it again from any folder."""
+    return replace(model.options, model=model.origin.source)
+
+
+def _options_for(saved: SavedExperiment, build: Mapping[str, Any]) -> LoadOptions:
+    wanted = replace(saved.load, **build)
+    # A variant that fell back to the CPU would prove nothing about its provider.
+    return wanted if wanted == saved.load else replace(wanted, fallback=False)
+
+
+def start(
+    host: Host, saved: SavedExperiment, owner: tuple[str, ...] = (), on_progress: Callable[[], object] = lambda: None
+) -> Task:
+    """It goes on from what is done. The model that the user has chosen stays their choice."""
+
+    def work(task: Task) -> None:
+        def report(progress: Progress) -> None:
+            task.report(progress)
+            on_progress()
+
+        chosen, caller = host.model, Caller(report, task.cancelled.is_set, owner, saved.load.check_memory)
+        builds = [variant.build for variant in saved.run.experiment.variants] or [{}]
+        if chosen and all(_options_for(saved, build) == load_of(chosen) for build in builds):
+            return carry_out(saved.run, lambda build: nullcontext(chosen), caller)
+        with host.lease(task, task.report, _REASON) as lend:
+
+            def borrow(build: Mapping[str, Any]) -> AbstractContextManager[ModelHandle]:
+                wanted = _options_for(saved, build)
+                return lend(chosen.options if chosen and load_of(chosen) == wanted else wanted, task.report)
+
+            return carry_out(saved.run, borrow, caller)
+
+    saved.task = host.runner.start(Task(f"Experiment: {saved.title}", owner), work)
+    return saved.task

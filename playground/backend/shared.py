@@ -1,0 +1,24 @@
+"""What all browser tabs and API clients share."""
+
+from dataclasses import dataclass, field
+
+from engine.bench.logit_cache import LogitCache
+from engine.core.options.presets import Preset
+from engine.core.storage import home
+from playground.backend.call_log import CallLog
+from playground.background.host import Host
+from playground.store.chats import Chats
+from playground.store.experiments import ExperimentStore
+from playground.store.library import ChatStore
+
+
+@dataclass(frozen=True)
+class Backend:
+    """`preset` is the one that the server was started with."""
+
+    host: Host
+    preset: Preset
+    kept: LogitCache = field(default_factory=LogitCache)
+    experiments: ExperimentStore = field(default_factory=ExperimentStore)
+    calls: CallLog = field(default_factory=CallLog)
+    chats: Chats = field(default_factory=lambda: Chats(ChatStore(home() / "chats.sqlite3")))

@@ -1,0 +1,130 @@
+"""The Config tab's layout, and what the bench's buttons do."""
+
+import gradio as gr
+
+from engine import InputError
+from engine.core.options.table import OPTIONS
+from playground.chat.actions import offering_workarounds
+from playground.chat.drafts import add_files_to, attachments_of
+from playground.config import export, opening, reply_views, what_if_views
+from playground.config.bench import Bench
+from playground.config.what_if import RANGED_OPTIONS
+from playground.settings.controls import add_control
+from playground.settings.settings import SHIP_ONLY
+from playground.store.conversation import Turn
+from playground.web.controls import bound, container, html, prompt_box, textbox, view
+from playground.web.feature import Action, Feature
+from playground.web.session import Session
+from playground.web.templates import macros, parts, remark_in
+
+PROMPT, RAW, PLACE = "bench-prompt", "bench-raw", "bench-remark"
+_OPEN_GROUPS = ("Prompt", "Sampling")
+feature = Feature.of(
+    [Feature({PROMPT: "", RAW: False}), export.feature, opening.feature, reply_views.feature, what_if_views.feature]
+)
+add_files_to(feature, PROMPT, "Config", PLACE)
+_html = macros("config/tab.html")
+
+
+def build() -> None:
+    with container(name="config"):
+        with container(name="options"):
+            view("preset")
+            html(_html.search())
+            for group in dict.fromkeys([*_OPEN_GROUPS, *(option.group for option in OPTIONS.values())]):
+                with container("pg-group"):
+                    html(parts.fold(group, group in _OPEN_GROUPS))
+                    for name in (name for name, option in OPTIONS.items() if option.group == group):
+                        add_control(name, *[f"{name}-range"] * (name in RANGED_OPTIONS))
+            gr.Checkbox(label="Only what onnxruntime-genai can run", elem_id=SHIP_ONLY, **bound(SHIP_ONLY))
+            with container("pg-toolbar", "pg-editor"):
+                textbox(export.PRESET_NAME, "Preset name", "Name for these settings", shows_label=False)
+                html(parts.button("Save as preset", "save-preset", kind="plain submit"))
+        with container(name="bench"):
+            prompt_box(PROMPT, "Prompt", "Try a prompt here; paste or drop files", "run-or-stop", max_lines=6)
+            raw = "Raw: send this text as it stands, special tokens and all"
+            gr.Checkbox(label=raw, elem_id=RAW, **bound(RAW))
+            view(
+                PLACE,
+                "own-settings",
+                "bench-reply",
+                "expected",
+                "bench-verdict",
+                "bench-chart",
+                "force",
+                "bench-versions",
+            )
+
+
+@feature.view("run-or-stop", "Config")
+def _run_or_stop(session: Session) -> str:
+    bench = session[Bench]
+    is_running = bench.is_rebuilding or bool(bench.turn and bench.turn.reply.running)
+    return str(parts.send_or_stop(is_running, "Run", "bench-run", "bench-stop"))
+
+
+@feature.view(PLACE, "Config")
+def _remark(session: Session) -> str:
+    return remark_in(PLACE, session)
+
+
+@feature.action("bench-run", "bench-example", place=PLACE)
+def _run(session: Session, action: Action) -> None:
+    with offering_workarounds(session, action) as check:
+        if action.name == "bench-example":
+            session[Bench].run(action.subject, check=check)
+        else:
+            is_raw = session.fields.get(RAW) is True
+            session[Bench].run(session.text(PROMPT), attachments_of(session, PROMPT), is_raw=is_raw, check=check)
+
+
+@feature.action("bench-stop", place=PLACE)
+def _stop(session: Session, action: Action) -> None:
+    session[Bench].stop()
+
+
+@feature.action("bench-show", "tune", "use-in-chat", place=PLACE)
+def _show(session: Session, action: Action) -> None:
+    bench = session[Bench]
+    if not (turn := bench.find(action.numbers()[0])):
+        raise InputError("That reply is gone. Choose another.")
+    (bench.use_in_chat if action.name == "use-in-chat" else bench.show)(turn)
+    if action.name == "tune":
+        session.effects.append(("tab", "Config"))
+
+
+@feature.action("pick", "pick-beside", place=PLACE)
+def _pick(session: Session, action: Action) -> None:
+    bench, reply = session[Bench], _shown(session).reply
+    bench.pick(action.numbers()[0] + (bench.position(reply) if action.name == "pick-beside" else 0))
+    session.effects.append(("reveal", f'.pg-strip [data-at="{bench.position(reply)}"]'))
+
+
+@feature.action("regenerate")
+def _regenerate(session: Session, action: Action) -> None:
+    session[Bench].regenerate(_shown(session))
+
+
+@feature.action("force")
+def _force_candidate(session: Session, action: Action) -> None:
+    position, token_id = action.numbers()
+    session[Bench].force(_shown(session), position, [token_id])
+
+
+@feature.action("force-text")
+def _force_text(session: Session, action: Action) -> None:
+    bench, turn, text = session[Bench], _shown(session), session.text(what_if_views.FORCED_TEXT)
+    token_ids = session.backend.host.current().tokenizer.encode_inside(text) if text else []
+    bench.force(turn, bench.position(turn.reply), token_ids)
+    del session.fields[what_if_views.FORCED_TEXT]
+
+
+@feature.action("open-origin")
+def _open_origin(session: Session, action: Action) -> None:
+    session[Bench].open_model_of(_shown(session).reply)
+
+
+def _shown(session: Session) -> Turn:
+    if not (turn := session[Bench].turn):
+        raise InputError("There is no reply on the bench. Run a prompt first.")
+    return turn

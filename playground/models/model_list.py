@@ -1,0 +1,153 @@
+"""One entry for each model that is loaded, was opened, is on disk, is in another's cache or is in the catalogue."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from engine import InputError
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions
+from engine.discovery import Discovered
+from engine.handle import ModelHandle
+from engine.sources.caches import folder_name
+from engine.sources.catalogue import CATALOGUE, CatalogueModel
+from engine.sources.locate import parse_source
+from engine.sources.source import store_name
+from engine.sources.stored import Stored, stored_models
+from playground.models.recents import recent_models
+
+# Repacked weights, and the program with a short chat's cache.
+_WEIGHTS_FACTOR, _BESIDE_THE_WEIGHTS = 1.15, 500_000_000
+# Of a checkpoint with two bytes for a parameter.
+_CONVERTED_SHARE = {"int4": 0.5, "int8": 0.7, "fp16": 2.0, "fp32": 2.0}
+
+
+@dataclass(frozen=True)
+class Room:
+    """The bytes that a model may take in `memory`, and on each GPU that is present, if it has its own."""
+
+    memory: int
+    gpus: Mapping[str, int | None]
+
+
+@dataclass
+class Entry:
+    """`source` opens it, and is empty for what was converted from a folder that is no longer known."""
+
+    key: str
+    name: str
+    source: str = ""
+    listed: CatalogueModel | None = None
+    recents: list[LoadOptions] = field(default_factory=list)
+    stored: list[Stored] = field(default_factory=list)
+    folder: Path | None = None
+    discovered: Discovered | None = None
+    is_loaded: bool = False
+
+    @property
+    def is_ready(self) -> bool:
+        """It opens with no download."""
+        if self.folder:
+            return self.folder.exists()
+        return bool(self.source) and (self.is_loaded or any(item.is_whole for item in self.stored))
+
+    @property
+    def short_name(self) -> str:
+        return self.name.split("/")[-1]
+
+    def whereabouts(self, provider: str) -> str:
+        size = f", {byte_size(sum(item.size for item in self.stored))}" if self.stored else ""
+        if self.discovered:
+            return f"{byte_size(sum(self.discovered.builds.values()))} in the cache of {self.discovered.keeper}"
+        if self.folder:
+            return "Your folder" if self.is_ready else "Its folder is gone"
+        if self.is_ready or (self.stored and not self.source):
+            return f"On disk{size}"
+        gigabytes = self.listed.build_for(provider).gigabytes if self.listed else 0
+        download = f"{gigabytes} GB download" if gigabytes else "To download"
+        return f"{download}; part is here{size}" if self.stored else download
+
+    def fit(self, provider: str, precision: str, room: Room) -> tuple[bool, str] | None:
+        """Whether it fits, by the size of its weights, and the figures behind that."""
+        if not (weights := self._weights(provider, precision)):
+            return None
+        is_gpu_build = self.listed is not None and self.listed.build_for(provider) != self.listed.builds["cpu"]
+        own = room.gpus.get(provider) if is_gpu_build else None
+        needed, free = int(weights * _WEIGHTS_FACTOR) + _BESIDE_THE_WEIGHTS, own or room.memory
+        return (
+            needed <= free,
+            f"about {byte_size(needed)} of {byte_size(free)} {'on the GPU' if own else 'free memory'}",
+        )
+
+    def published_builds(self, gpus: Sequence[str]) -> list[str]:
+        """For the providers that this computer has."""
+        listed = self.listed
+        if not listed or self.stored:
+            return []
+        if listed.builds["cpu"].is_checkpoint:
+            return ["converted when first opened"]
+        own = ("cpu", *(name for name in gpus if listed.build_for(name) != listed.builds["cpu"]))
+        sizes = {PROVIDER_TITLES[name]: listed.build_for(name).gigabytes for name in own}
+        return [f"{title} {size} GB" if size else title for title, size in sizes.items()]
+
+    def other_sources(self) -> dict[str, str]:
+        """By label, what opens another of its builds."""
+        sources = {options.model: options.model for options in self.recents}
+        if self.discovered:
+            sources |= {str(self.discovered.folder / path): path for path in self.discovered.builds}
+        return {label: source for source, label in sources.items() if source != self.source}
+
+    def _weights(self, provider: str, precision: str) -> float:
+        if converted := [item.size for item in self.stored if item.precision == precision]:
+            return max(converted)
+        if self.listed:
+            build = self.listed.build_for(provider)
+            return build.gigabytes * 1e9 * (_CONVERTED_SHARE[precision] if build.is_checkpoint else 1)
+        if self.discovered:
+            path, size = next(iter(self.discovered.builds.items()))
+            return size * _CONVERTED_SHARE[precision] if path.endswith((".safetensors", ".json")) else size
+        if self.folder:
+            with suppress(OSError):
+                graphs, checkpoint = (
+                    sum(path.stat().st_size for path in self.folder.glob(pattern))
+                    for pattern in ("*.onnx*", "*.safetensors")
+                )
+                return graphs or checkpoint * _CONVERTED_SHARE[precision]
+        return max((item.size for item in self.stored if item.is_whole), default=0)
+
+
+def list_models(loaded: ModelHandle | None, discovered: Sequence[Discovered] = ()) -> list[Entry]:
+    """The last used first, then the rest of what is on disk, then the catalogue."""
+    entries: dict[str, Entry] = {}
+    for options in recent_models():
+        _entry_for(options.model, entries).recents.append(options)
+    if loaded:
+        _entry_for(loaded.origin.source, entries).is_loaded = True
+    for model in discovered:
+        entry = _entry_for(str(model.folder), entries)
+        entry.discovered = model
+        if not (entry.recents or entry.is_loaded):
+            entry.source = str(model.folder / next(iter(model.builds)))
+    for item in stored_models():
+        key = item.path.parent.name
+        repo = "/".join(item.source.split("/")[:2])
+        is_from_hub = store_name(repo) == key
+        entries.setdefault(key, Entry(key, repo if is_from_hub else item.source, repo * is_from_hub)).stored.append(
+            item
+        )
+    for listed in CATALOGUE:
+        # A checkpoint has one build, so another program's copy is all of it.
+        is_new = listed.builds["cpu"].is_checkpoint and store_name(listed.repo) not in entries
+        copy = next((one for one in entries.values() if one.discovered and one.name == listed.repo), None)
+        (copy if copy and is_new else _entry_for(listed.repo, entries)).listed = listed
+    return sorted(entries.values(), key=lambda entry: (not entry.is_loaded, not entry.is_ready))
+
+
+def _entry_for(source: str, entries: dict[str, Entry]) -> Entry:
+    try:
+        place = parse_source(source)[0]
+    except InputError:
+        place = Path(source)
+    folder, key = place if isinstance(place, Path) else None, store_name(place)
+    return entries.setdefault(key, Entry(key, folder_name(folder) if folder else str(place), source, folder=folder))

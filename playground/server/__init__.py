@@ -1,0 +1,1 @@
+"""The HTTP server, and the guard that decides who may use it."""

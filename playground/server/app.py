@@ -1,0 +1,81 @@
+"""One FastAPI server, with the Gradio page mounted on it."""
+
+import asyncio
+import logging
+import socket
+import webbrowser
+
+import gradio as gr
+import uvicorn
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from engine import EngineError
+from playground.api.errors import error_response
+from playground.api.routes import api_routes
+from playground.backend.shared import Backend
+from playground.background.interrupts import ending_at_once
+from playground.page.layout import build_page, page_style
+from playground.page.routes import page_routes
+from playground.server.guard import MAX_BODY_BYTES, Access, Guard
+from playground.startup import uncollected
+from playground.store.uploads import upload_folder
+from playground.web.session import Sessions
+
+
+def serve(backend: Backend, access: Access, listener: socket.socket, *, open_browser: bool) -> None:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    with upload_folder():
+        with ending_at_once(), uncollected():
+            app = create_app(backend, access)
+        print(f"ONNX Playground is at {url} and its API at {url}/v1  (Ctrl+C ends it)", flush=True)
+        if open_browser:
+            webbrowser.open(url)
+        config = uvicorn.Config(
+            app,
+            log_level="warning",
+            timeout_graceful_shutdown=1,
+            ws="websockets-sansio",
+            ws_max_size=MAX_BODY_BYTES,
+            ws_per_message_deflate=False,
+        )
+        _Server(config, app.state.sessions).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, sessions: Sessions) -> None:
+        super().__init__(config)
+        self._sessions = sessions
+        # Each connection that is cut at the end would get a traceback.
+        logging.getLogger("uvicorn.error").addFilter(lambda record: not self.should_exit)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Open calls are told why they end, and growing replies and drafts are saved."""
+        await asyncio.to_thread(self._sessions.backend.host.runner.close)
+        await asyncio.to_thread(self._sessions.save)
+        await super().shutdown(sockets)
+
+
+def create_app(backend: Backend, access: Access) -> FastAPI:
+    app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
+    app.state.sessions = Sessions(backend)
+    app.add_middleware(Guard, access=access)
+    for failure in (EngineError, HTTPException, ClientDisconnect):
+        app.add_exception_handler(failure, lambda request, error: error_response(error))
+    app.include_router(api_routes(backend))
+    app.include_router(page_routes(app.state.sessions))
+    gr.mount_gradio_app(
+        app,
+        build_page(),
+        "/",
+        footer_links=[],
+        run_history=False,
+        ssr_mode=False,
+        enable_monitoring=False,
+        mcp_server=False,
+        **page_style(),
+    )
+    return app

@@ -1,0 +1,254 @@
+"""The one stream between a browser tab and its session: edits and actions come in, in order, and frames go out.
+
+A frame has what has changed in the views and fields since the last one. It goes round Gradio, whose every update
+costs the browser enough to halve the model's speed on two cores.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, StrictBool
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from engine.core.errors import as_engine_error
+from engine.core.tokens import common_length
+from playground.web.feature import Action, Drawing, Feature, Value, View
+from playground.web.session import Refusal, Remark, Sessions
+from playground.web.templates import parts
+
+STREAM_PATH = "/page/stream"
+_log = logging.getLogger(__name__)
+_SILENT = logging.Logger("silent", logging.CRITICAL)
+# On two cores, the browser draws each frame in time that it takes from the model.
+_LIVE_SECONDS = 0.12 if (os.cpu_count() or 1) > 2 else 0.25
+_IDLE_SECONDS = 1.0
+_SAVE_SECONDS = 0.5
+# Live views that are slow to draw are drawn less often, so that they take no more than this share of a core.
+_DRAWING_SHARE = 0.04
+
+
+class Hello(BaseModel):
+    """`client` names the browser tab's numbering of its messages, and `page` this one load of the page."""
+
+    tab: str
+    client: str
+    page: str
+    is_reload: bool = False
+    origin: str = ""
+
+
+class Incoming(BaseModel):
+    """An edit of a `field` that had the `stamp`, or an `action`, or both where the action takes the field's text."""
+
+    number: int
+    field: str = ""
+    value: StrictBool | str = ""
+    stamp: int = 0
+    action: str = ""
+    subject: str = ""
+    text: str = ""
+    way: str = ""
+
+
+class Screen:
+    """What one load of the page has been sent."""
+
+    def __init__(self, page: Feature, sessions: Sessions, hello: Hello) -> None:
+        self._page, self._sessions = page, sessions
+        self._changes = sessions.backend.host.runner.changes
+        with sessions.lock:
+            self.session = session = sessions.connect(hello.tab, hello.page, is_reload=hello.is_reload)
+            session.screen, session.origin = self, hello.origin
+            if session.record.client != hello.client:
+                session.record.client, session.record.heard, session.saved = hello.client, 0, 0
+        self._views: dict[str, Drawing] = {}
+        self._keys: dict[str, object] = {}
+        self._fields: dict[str, tuple[Value, int]] = {}
+        self._counts: dict[str, object] = {}
+        self._failed: set[str] = set()
+        self._drawn_for: object = None
+        self._saved_for: object = None
+        self._drawn_at = self._saved_at = 0.0
+        self._model = sessions.backend.host.model
+
+    @property
+    def is_current(self) -> bool:
+        """False once a reload or a new connection has taken its session over."""
+        return self.session.screen is self
+
+    def receive(self, incoming: Incoming) -> None:
+        """After a broken connection, the browser sends again what may not have come."""
+        session, handler = self.session, self._page.handlers.get(incoming.action)
+        if incoming.number <= session.record.heard or not self.is_current:
+            return
+        try:
+            with nullcontext() if handler and handler.is_slow else self._sessions.lock:
+                if incoming.field:
+                    self._edit(incoming)
+                if handler:
+                    session.remark, session.actions = None, session.actions + 1
+                    action = Action(incoming.action, incoming.subject, incoming.text, incoming.way, incoming.field)
+                    handler.run(session, action)
+        except Exception as failure:  # Whatever went wrong, the user hears of it and keeps their text.
+            with self._sessions.lock:
+                session.put_back(incoming.field, incoming.text if incoming.field else "")
+                buttons = failure.buttons if isinstance(failure, Refusal) else ()
+                said = Remark(str(as_engine_error(failure, _log)), "error", buttons)
+                session.remark = replace(said, place=handler.place) if handler else said
+        with self._sessions.lock:
+            session.record.heard = incoming.number
+            if handler:
+                session.save()
+        self._changes.tell()
+
+    def frame(self) -> dict[str, Any]:
+        """Empty where nothing has changed."""
+        session, backend, now = self.session, self._sessions.backend, time.monotonic()
+        with self._sessions.lock:
+            state = (self._changes.count, backend.chats.version)
+            is_whole = state != self._drawn_for or now > self._drawn_at + _IDLE_SECONDS
+            frame: dict[str, Any] = {}
+            shown = session.text("tabs").split() or ["Chat"]
+            if is_whole:
+                self._drawn_for, self._drawn_at = state, now
+                backend.chats.follow_other_apps()
+                if self._model is not backend.host.model and session.remark and session.remark.kind == "error":
+                    session.remark = None
+                self._model = backend.host.model
+                for tab, watch in self._page.watches:
+                    if tab in shown:
+                        watch(session)
+                frame["fields"] = self._changed_fields()
+            frame["views"] = {
+                name: patch
+                for name, view in self._page.views.items()
+                if (is_whole or view.is_live) and (not view.tabs or any(tab in view.tabs for tab in shown))
+                if (patch := self._patch(name, view)) is not None
+            }
+            frame["effects"], session.effects = session.effects, []
+            counts = {"tab": session.id, "heard": session.record.heard, "saved": session.saved}
+            frame = {name: content for name, content in frame.items() if content}
+            if frame or counts != self._counts:
+                frame |= counts
+            self._counts = counts
+            return frame
+
+    def save(self) -> None:
+        """Typing is saved a few times a second. The browser keeps each edit until it hears that it has been."""
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS and self._saved_for != self._drawn_for:
+            with self._sessions.lock:
+                self.session.save()
+            self._saved_at, self._saved_for = time.monotonic(), None if self.session.save_error else self._drawn_for
+
+    def close(self) -> None:
+        with self._sessions.lock:
+            if self.is_current:
+                self._sessions.disconnect(self.session)
+
+    def _edit(self, incoming: Incoming) -> None:
+        session, name, value = self.session, incoming.field, incoming.value
+        self._fields[name] = (value, incoming.stamp)
+        if isinstance(value, str):
+            value = session.with_unseen(name, value, incoming.stamp)
+        remark = session.remark
+        # A refusal stays while its text is being mended, and in its own place while the user looks elsewhere.
+        if remark and name != "draft" and (name != "tabs" or remark.place == "toast"):
+            session.remark = None
+        if edit := self._page.edits.get(name):
+            edit(session, name, value)
+        else:
+            session.fields[name] = value
+
+    def _changed_fields(self) -> dict[str, tuple[Value, int] | None]:
+        session = self.session
+        values = {name: value for show in self._page.shows for name, value in show(session).items()}
+        values = {**self._page.defaults, **session.fields, **values}
+        before, self._fields = self._fields, {name: (value, session.stamp(name)) for name, value in values.items()}
+        return {
+            name: self._fields.get(name) for name in before | self._fields if before.get(name) != self._fields.get(name)
+        }
+
+    def _patch(self, name: str, view: View) -> str | tuple[int, int, Sequence[str]] | None:
+        try:
+            if view.key:
+                if self._keys.get(name, self) == (key := view.key(self.session)):
+                    return None
+                self._keys[name] = key
+            drawing = view.draw(self.session)
+        except Exception as failure:  # One view's failure leaves the others working, and is logged once.
+            error = as_engine_error(failure, _SILENT if name in self._failed else _log)
+            self._failed.add(name)
+            drawing = parts.notice(str(error), "error")
+        before, self._views[name] = self._views.get(name), drawing
+        if before == drawing:
+            return None
+        return drawing if isinstance(drawing, str) else _splice(before if isinstance(before, list) else None, drawing)
+
+
+def _splice(before: list[str] | None, after: list[str]) -> tuple[int, int, Sequence[str]]:
+    """How many entries stay at the start and at the end, and what stands between them now."""
+    start = common_length(before or [], after)
+    end = common_length((before or [])[start:][::-1], after[start:][::-1])
+    return start, end, after[start : len(after) - end]
+
+
+async def serve_stream(socket: WebSocket, page: Feature, sessions: Sessions) -> None:
+    await socket.accept()
+    loop, woken, unread = asyncio.get_running_loop(), asyncio.Event(), list[Incoming]()
+    runner = sessions.backend.host.runner
+
+    def wake() -> None:
+        with suppress(RuntimeError):  # The server has ended.
+            loop.call_soon_threadsafe(woken.set)
+
+    async def listen() -> None:
+        with suppress(WebSocketDisconnect, ValueError, KeyError):
+            while True:
+                unread.append(Incoming.model_validate(json.loads(await socket.receive_text())))
+                woken.set()
+        woken.set()
+
+    def step(screen: Screen, batch: Sequence[Incoming]) -> tuple[str, float]:
+        for incoming in batch:
+            screen.receive(incoming)
+        began = time.thread_time()
+        frame = screen.frame()
+        took = time.thread_time() - began
+        if not batch:
+            screen.save()
+        return json.dumps(frame) if frame else "", took
+
+    try:
+        screen = await asyncio.to_thread(Screen, page, sessions, Hello.model_validate(await socket.receive_json()))
+    except (WebSocketDisconnect, ValueError, KeyError):
+        return
+    listening = asyncio.create_task(listen())
+    try:
+        with runner.changes.heard_by(wake), suppress(WebSocketDisconnect, RuntimeError):
+            while screen.is_current and (unread or not listening.done()):
+                woken.clear()
+                batch, unread[:] = list(unread), []
+                frame, took = await asyncio.to_thread(step, screen, batch)
+                if frame and not listening.done():
+                    await socket.send_text(frame)
+                pause = max(_LIVE_SECONDS, took / _DRAWING_SHARE) if runner.running() or batch else _IDLE_SECONDS
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(min(pause, _IDLE_SECONDS)):
+                        await woken.wait()
+            await socket.close()
+    finally:
+        listening.cancel()
+        await asyncio.to_thread(_finish, screen, unread)
+
+
+def _finish(screen: Screen, unread: Sequence[Incoming]) -> None:
+    for incoming in unread:
+        screen.receive(incoming)
+    screen.close()

@@ -1,0 +1,83 @@
+"""Plain words for the engine's states, the same on the page and in the terminal."""
+
+import math
+import time
+
+from engine import Progress
+from engine.core.parsing.typed_values import byte_size
+from engine.core.requests.events import FinishReason
+
+
+def describe_progress(progress: Progress) -> str:
+    done, total = progress.done, progress.total
+    match progress.phase:
+        case "finding":
+            return "Finding the model"
+        case "downloading":
+            return f"Downloading: {byte_size(done)} of {byte_size(total)}"
+        case "converting":
+            return f"Converting to ONNX: {done / max(total, 1):.0%}"
+        case "loading":
+            return "Loading the model"
+        case "compiling":
+            return f"Compiling for the GPU, which can take minutes: {time.time() - progress.since:.0f} s so far"
+        case "checking":
+            return "Checking the GPU's numbers"
+        case "waiting":
+            why = f"{count(total, 'request')} ahead" if total else progress.detail
+            return f"Waiting for the model: {why}" if why else "Waiting for the model"
+        case "looking":
+            return f"Looking at {progress.detail}" + (f": part {done + 1} of {total}" if total > 1 else "")
+        case "sweeping":
+            left = f", about {duration(int(progress.detail))} left" if int(progress.detail) else ""
+            return f"{done:,} of {total:,} replies{left}"
+        case "searching":
+            trials = f"{done:,} of {total:,} trials" if total else count(done, "trial")
+            return f"Searching: {trials}, {int(progress.detail):,} replies"
+        case "testing":
+            return "Trying the winner on the held-out cases"
+        case "rescoring":
+            return f"Working out the probabilities again: {done:,} of {total:,} tokens"
+        case "reading":
+            return f"Reading the prompt: {done:,} of {total:,} tokens"
+    return progress.detail or progress.phase.capitalize()
+
+
+def describe_ending(reason: FinishReason) -> str:
+    return {
+        "eos": "ended naturally",
+        "stop": "ended at a stop string",
+        "length": "cut at max_new_tokens",
+        "context": "cut at the context limit",
+        "cancelled": "stopped",
+    }[reason]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float) -> str:
+    if 0 < share < 0.001:
+        return "≈0%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 0.9995 else f"{share:.0%}"
+
+
+def odds(logprob: float) -> str:
+    """Also for what is too unlikely for a percentage."""
+    if logprob >= math.log(0.001):
+        return percent(math.exp(logprob))
+    digits = -logprob / math.log(10)
+    return f"1 in {float(f'{10**digits:.2g}'):,.0f}" if digits < 9 else f"1 in 10^{digits:.0f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def shorten(text: str, length: int) -> str:
+    """On one line."""
+    line = " ".join(text.split())
+    return line if len(line) <= length else f"{line[: length - 1]}…"

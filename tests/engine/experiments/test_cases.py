@@ -1,0 +1,298 @@
+"""Files of cases, as people, spreadsheets and public sets write them."""
+
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+import random
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from engine import InputError
+from engine.experiments.cases.files import read_rows
+from engine.experiments.cases.layouts import HEADINGS
+from engine.experiments.cases.reading import UnclearColumnError, read_cases
+from tests.support.running import INPUTS
+
+PROMPTS = ["Why, then?", 'Say "café"; twice']
+FILES = {
+    "lines.txt": '\n Why, then? \r\n\r\nSay "café"; twice\r\n'.encode("utf-16"),
+    "plain.csv": 'id,prompt\n1,"Why, then?"\n2,"Say ""café""; twice"\n'.encode("utf-8-sig"),
+    "excel.csv": 'sep=;\r\nPrompts;\r\n;\r\nNr;Prompt \r\n1;Why, then?\r\n;\r\n2;"Say ""café""; twice"'.encode(
+        "cp1252"
+    ),
+    "titled.csv": 'My test set\n\nQuestion\nWhy, then?\n"Say ""café""; twice"\n'.encode(),
+    "bare.csv": '"Why, then?"\n"Say ""café""; twice"\n'.encode(),
+    "tabs.tsv": 'text\tnote\nWhy, then?\t\nSay "café"; twice\tx\n'.encode(),
+    "set.jsonl": b'{"id": 1, "Prompt": "Why, then?",}\n\n'
+    b'{"messages": [{"role": "user", "content": "Say \\"caf\\u00e9\\"; twice"}]}',
+    "list.json": json.dumps(PROMPTS, indent=2).encode(),
+}
+
+
+def chats(cases):
+    return [[*(f"{m.role[0]}:{m.text}" for m in case.messages), *case.follow_ups] for case in cases.cases]
+
+
+def prompts(cases):
+    return [case.prompt for case in cases.cases]
+
+
+def zipped(files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def cases(name, content, column=""):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_cases(tmp_path / name, column)
+
+    return cases
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_files_as_people_save_and_pack_them(read, name):
+    data = FILES[name]
+    packed = {"": data, ".gz": gzip.compress(data), ".bz2": bz2.compress(data), ".xz": lzma.compress(data)}
+    for ending, content in (packed | {".zip": zipped({f"set/{name}": data})}).items():
+        assert prompts(read(name + ending, content)) == PROMPTS
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("alpaca.csv", [["u:Translate to French\n\nGood morning"], ["u:Name a colour"]]),
+        (
+            "alpaca.jsonl",
+            [
+                ["u:Name three rivers."],
+                ["u:Translate into French.\n\nThe kettle is hot."],
+                ["u:Write a line about rain."],
+            ],
+        ),
+        ("header-stolen.csv", [["u:Name a colour"], ["u:Why is the sky blue?"], ["u:Tell a joke"], ["u:Write a poem"]]),
+        ("chat-rows.jsonl", [["s:Answer in one word.", "u:My boat is green.", "a:Nice.", "u:What colour is it?"]]),
+        ("turns.jsonl", [["u:Name a fruit.", "Name another."]]),
+    ],
+)
+def test_every_row_arrives_whole(name, expected):
+    assert (chats(read_cases(INPUTS / name)), read_cases(INPUTS / name).notes) == (expected, ())
+
+
+USER = {"role": "user", "content": "Q"}
+
+
+@pytest.mark.parametrize(
+    ("record", "chat"),
+    [
+        ({"conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]}, ["u:Q"]),
+        ({"conversation": [USER, {"role": "assistant", "content": "A"}, USER]}, ["u:Q", "a:A", "u:Q"]),
+        ({"prompt": "Q", "messages": [{"role": "system", "content": "S"}, USER]}, ["s:S", "u:Q"]),
+        ({"input": [USER], "ideal": "A"}, ["u:Q"]),
+        (
+            {"custom_id": "1", "body": {"messages": [{"role": "user", "content": [{"type": "text", "text": "Q"}]}]}},
+            ["u:Q"],
+        ),
+        ({"turns": [{"content": "Q"}]}, ["u:Q"]),
+        ({"prompt": ["Q", "More"]}, ["u:Q", "More"]),
+        ([USER], ["u:Q"]),
+        ({"instruction": "Q", "context": "C", "response": "A"}, ["u:Q\n\nC"]),
+        ({"instruction": "Q", "input": "I", "text": "All of it"}, ["u:Q\n\nI"]),
+        ({"system_prompt": "S", "question": "Q", "response": "A"}, ["s:S", "u:Q"]),
+        ({"context": "C", "question": "Q", "answers": {"text": ["A"]}}, ["u:C\n\nQ"]),
+        ({"question": "Q", "choices": ["x", "y"], "answer": 0}, ["u:Q\n\nA. x\nB. y"]),
+        ({"question": "Q", "choices": {"label": ["1", "2"], "text": ["x", "y"]}}, ["u:Q\n\n1. x\n2. y"]),
+        ({"Question": "Q", "A": "x", "B": 0}, ["u:Q\n\nA. x\nB. 0"]),
+        ({"problem": "Q", "solution": "A"}, ["u:Q"]),
+    ],
+)
+def test_layouts_of_public_sets(read, record, chat):
+    assert chats(read("a.jsonl", f"{json.dumps(record)}\n" * 2)) == [chat] * 2
+    assert chats(read("a.json", json.dumps({"version": 1, "data": [record]}, indent=1))) == [chat]
+
+
+@pytest.mark.parametrize("orient", ["records", "columns", "index", "split", "table"])
+def test_json_as_pandas_writes_it(read, orient):
+    cases = read("a.json", pd.DataFrame({"prompt": PROMPTS, "id": [7, 8]}).to_json(orient=orient))
+    assert (prompts(cases), [case.columns["id"] for case in cases.cases]) == (PROMPTS, [7, 8])
+
+
+def test_an_unclear_column_is_the_users_to_pick(read):
+    with pytest.raises(UnclearColumnError, match="The columns are 'id' and 'query'") as refusal:
+        read("a.csv", "id,query\n1,question\n2,Why\n")
+    assert refusal.value.columns == ("id", "query")
+    assert prompts(read("a.csv", "id,query\n1,question\n2,Why\n", "Query")) == ["question", "Why"]
+    with pytest.raises(UnclearColumnError, match="The columns are 'id' and 'query'"):
+        read_cases(INPUTS / "unknown-header.csv")
+    with pytest.raises(InputError, match=r"line 3: .* more cells than the header"):
+        read_cases(INPUTS / "unknown-header.csv", "query")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected", "note"),
+    [
+        ("a.csv", "id,prompt\n1,a\n2,\n3, \n", ["a"], "line 3 and line 4: there is no prompt"),
+        ("a.csv", "id,prompt\n1,a\nid,prompt\n2,b\n", ["a", "b"], "line 3: this repeats the header"),
+        ("a.csv", "Made today, by us\n\nid,prompt\n1,a\n", ["a"], "line 1: this stands above the header"),
+        ("a.csv", 'id,prompt\n1,"a\n2,b"\n', ["a\n2,b"], "line 2: text in quotes goes on over several lines"),
+        ("a.csv", "prompt,id\na\n", ["a"], "fewer cells"),
+        ("a.csv", "prompt,prompt\na,b\n", ["a"], "several columns named 'prompt'"),
+        ("a.csv", "Name one\nquestion\n", ["Name one", "question"], "has no known header"),
+        ("a.csv", "id,prompt\n1, a\n", [" a"], "begins or ends with white space"),
+        ("a.tsv", 'id\tprompt\n1\t"Hi" she said\n', ['"Hi" she said'], "line 2: the quotes do not pair up"),
+        ("a.txt", "id,prompt\n1,a\n", ["id,prompt", "1,a"], "If it is a table"),
+        ("a.jsonl", '"a"\n{"prompt": {"image": "x.png"}}\n', ["a"], "line 2: a picture, a list or an object"),
+        (
+            "a.jsonl",
+            '"a"\n[{"role": "judge", "content": "x"}]\n',
+            ["a"],
+            "line 2: the chat holds a message that is not",
+        ),
+        ("a.jsonl", '{"prompt": "a", "prompt": "b"}', ["b"], "given twice"),
+        ("a.jsonl", "# mine\n{'prompt': 'a'}\n", ["a"], "line 2: this is not strict JSON"),
+        ("a.xlsx", workbook(About=[["Ours"]], Cases=[["prompt"], ["a"]]), ["a"], "'Cases' is read, and not 'About'"),
+        ("a.xlsx", workbook(Cases=[["prompt"], ["=1+1"]]), ["=1+1"], "row 2: a formula has no saved result"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
+)
+def test_nothing_is_dropped_or_merged_without_a_word(read, name, content, expected, note):
+    cases = read(name, content)
+    assert (prompts(cases), [note in text for text in cases.notes]) == (expected, [True])
+
+
+@pytest.mark.parametrize("name", ["cp1251.txt", "utf8-one-bad-byte.txt"])
+def test_text_that_is_not_unicode_names_the_encoding_assumed(name):
+    assert "is not valid UTF-8, and was read as Windows-1252" in read_cases(INPUTS / name).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "id,prompt\n1,Why, then\n", "line 2: .* more cells than the header"),
+        ("a.csv", 'id,prompt\n1,"Open\n2,b\n', "line 2: a quote is not closed"),
+        ("a.csv", 'id,prompt\n1,"Open\n2,"b"\n', "line 2: a quote is not closed"),
+        ("a.csv", 'id, prompt\n1, "Open\n2, b\n', "line 2: a quote is not closed"),
+        ("a.csv", "prompt\n", "holds no prompts"),
+        ("a.txt", " \n", "is empty"),
+        ("a.jsonl", '"one"\n{"id": 2}\n', "line 2.*holds no prompt"),
+        ("a.jsonl", '"one"\n\n{"prompt": "tw\n', "line 3"),
+        ("a.jsonl", "{'prompt': 1}\n" * 1001, "too many records that are not strict JSON"),
+        ("a.xlsx", "PK", "cannot be read as a workbook"),
+        ("a.parquet", "PAR1", "Save it as CSV"),
+        ("a.txt", "%PDF-1.7", "Save it as CSV"),
+        ("a.txt", random.Random(0).randbytes(3000), "not (a )?text"),
+        ("a.csv", b"\x89PNG\r\n", "Save it as CSV"),
+        ("a.csv.gz", gzip.compress(b"prompt\na\n")[:-9], "cannot be unpacked"),
+        ("a.txt.gz", gzip.compress(b"a" * 26_000_000), "unpacked, is larger than the limit"),
+        ("a.zip", zipped({"a.csv": "", "b.csv": ""}), "holds 2 files"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_read_says_why(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content)
+
+
+def with_csv(path, header, rows, chance):
+    dialect = {
+        "delimiter": "\t" if path.suffix == ".tsv" else chance.choice(",;|"),
+        "quoting": chance.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    }
+    with path.open("w", newline="", encoding=chance.choice(["utf-8", "utf-8-sig", "utf-16"])) as file:
+        csv.writer(file, **dialect).writerows([header, *rows])
+
+
+def with_pandas(path, header, rows, chance):
+    frame = pd.DataFrame(rows, columns=header)
+    if path.suffix == ".csv":
+        frame.to_csv(path, index=chance.random() < 0.5)
+    elif path.suffix == ".xlsx":
+        frame.to_excel(path, index=chance.random() < 0.5)
+    else:
+        frame.to_json(path, orient="records", lines=True, force_ascii=False)
+
+
+def with_openpyxl(path, header, rows, chance):
+    path.write_bytes(workbook(Sheet=[header, *rows]))
+
+
+@pytest.mark.parametrize(
+    ("write", "ending", "rounds"),
+    [
+        (with_csv, "csv", 600),
+        (with_csv, "tsv", 200),
+        (with_pandas, "csv", 300),
+        (with_pandas, "jsonl", 100),
+        (with_pandas, "xlsx", 40),
+        (with_openpyxl, "xlsx", 60),
+    ],
+)
+def test_any_table_reads_back_cell_for_cell(tmp_path, write, ending, rounds):
+    chance, path = random.Random(0), tmp_path / f"table.{ending}"
+    pieces = [
+        "a",
+        "question",
+        "text",
+        "1",
+        "007",
+        ",",
+        ";",
+        "\t",
+        "|",
+        '"',
+        "'",
+        "\n",
+        " ",
+        "é",
+        "🦜",
+        "=",
+        "#",
+        "\u2028",
+    ]
+    for _ in range(rounds):
+        header = ["prompt", *chance.sample(["id", "a, b", "text", "Größe"], chance.randint(0, 3))]
+        chance.shuffle(header)
+        rows = [
+            ["".join(chance.choices(pieces, k=chance.randint(0, 4))) for _ in header]
+            for _ in range(chance.randint(0, 6))
+        ]
+        rows.append(["last"] * len(header))
+        write(path, header, rows, chance)
+        assert [[row.cells.get(name) for name in header] for row in read_rows(path, HEADINGS, [])] == rows, (
+            path.read_bytes()
+        )
+
+
+def test_any_damage_gives_cases_or_a_clear_error(read):
+    chance = random.Random(0)
+    files = [*FILES.items(), ("a.json", b'{"data": [{"question": "Q", "choices": ["x"], "turns": [{"content": 1}]}]}')]
+    for _ in range(1500):
+        name, data = chance.choice(files)
+        data = bytearray(data)
+        for _ in range(chance.randint(1, 4)):
+            at = chance.randrange(len(data))
+            data[at : at + chance.randint(0, 2)] = [chance.choice(b"\0\t\r\n :,;[]{}'\"#\\\xff1")]
+        try:
+            assert all(prompts(read(name, bytes(data))))
+        except InputError as error:
+            assert name in str(error)

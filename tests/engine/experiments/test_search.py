@@ -1,0 +1,161 @@
+"""The search, and the comparison of two builds."""
+
+import json
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from engine import GeneratorParams, InputError
+from engine.core.requests.arguments import make_request
+from engine.experiments.cases.case import Case
+from engine.experiments.cases.reading import read_cases
+from engine.experiments.design import Optimize
+from engine.experiments.ranking import held_out
+from engine.experiments.search import split_cases
+from engine.shipping.exports import export
+from playground.experiments.form import SAMPLE
+from playground.wording.findings import describe_held_out
+from tests.support import real, tiny
+from tests.support.experiments import carried_out, grid
+from tests.support.needs import oracle
+from tests.support.running import INPUTS, InspectableModel, cli, reply
+from tests.support.scripted import scripted_model
+
+TICKETS = read_cases(SAMPLE).cases
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return InspectableModel(tiny.tiny_model(tmp_path_factory.mktemp("search") / "model", eos_token_id=tiny.END))
+
+
+def searching(cases, base=None, *, axes=None, **budget):
+    return replace(grid(cases, base, **axes or {}), optimize=Optimize(**budget))
+
+
+def test_the_parts_are_apart_even_and_keep_twins_together():
+    cases = (*TICKETS, *(Case.of(case.prompt.upper(), expected=case.expected) for case in TICKETS[:40]))
+    split = split_cases(searching(cases))
+    parts = [{cases[number].prompt.lower() for number in part} for part in vars(split).values()]
+    assert ([len(part) for part in parts], len(set.union(*parts))) == ([68, 12, 40], 120)
+    assert [cases[number].expected for number in split.held_out if number < 120].count("bug") == 10
+    with pytest.raises(InputError, match="at least 4 different cases"):
+        split_cases(searching(["a", "b", "c", "A."]))
+    with pytest.raises(InputError, match="stays on one model"):
+        split_cases(searching(TICKETS, axes={"precision": "int4"}))
+
+
+def test_nothing_of_the_held_out_cases_reaches_a_trial(model):
+    cases = [Case.of(f"Case <{number}>", expected="ab"[number % 2]) for number in range(48)]
+    unseen = split_cases(searching(cases)).held_out
+    run = carried_out(model, searching(cases, GeneratorParams(max_new_tokens=3), trials=12))
+    settings = json.dumps([trial.variant.settings for trial in run.trials])
+    assert ("Case <" in settings, [number for number in unseen if f"<{number}>" in settings]) == (True, [])
+    tested = {place.variant for place in run.results if place.case in unseen}
+    assert tested == {run.trials[0].variant.key, run.winner.key}
+    assert (len(run.trials), any(trial.is_pruned for trial in run.trials)) == (13, True)
+    assert all(len(run.results_of(trial.variant)) < len(run.split.scored) for trial in run.trials if trial.is_pruned)
+
+
+def test_a_search_that_is_resumed_ends_as_one_that_never_stopped(model):
+    cases = [Case.of(f"Case {number}", expected="ab"[number % 2]) for number in range(40)]
+    experiment = searching(cases, GeneratorParams(max_new_tokens=3), trials=9)
+    whole, cut = carried_out(model, experiment), carried_out(model, experiment, until=lambda run: len(run.trials) > 7)
+    before = dict(cut.results)
+    assert (cut.ending, carried_out(model, cut).trials, cut.ending) == (None, whole.trials, whole.ending)
+    assert all(cut.results[place] is result for place, result in before.items())
+
+
+def test_with_no_expected_answers_it_aims_at_ending_without_a_loop(tmp_path):
+    scripted_model(tmp_path / "model", "Yes", loops=False)
+    (tmp_path / "sweep.yaml").write_text(
+        "model: model\ncases: [a, b, c, d, e, f]\nset: {max_new_tokens: 2}\n"
+        "vary: {max_new_tokens: [1, 2, 9]}\noptimize: {trials: 30}\n"
+    )
+    report = json.loads(cli("sweep", tmp_path / "sweep.yaml", "--json", "--out", tmp_path / "out.csv"))
+    assert (report["best"]["settings"], report["held_out"]["best"]["score"]) == ({"max_new_tokens": 9}, 1)
+    assert (report["held_out"]["start"]["score"], report["held_out"]["real_gain"]) == (0, False)
+    assert len(report["cells"]) <= 4
+
+
+def test_a_budget_of_minutes_ends_it(model):
+    run = carried_out(model, searching("abcdef", GeneratorParams(max_new_tokens=9), trials=None, minutes=1e-9))
+    assert (len(run.trials), describe_held_out(held_out(run))[:23]) == (1, "No real gain: no trial ")
+
+
+def test_on_real_tickets_the_winner_gains_and_genai_gives_its_answers(converted):
+    model = InspectableModel(converted(real.SMOL_135M, "fp32"))
+    base = GeneratorParams("precise", max_new_tokens=6)
+    run = carried_out(model, searching(TICKETS[:72], base, trials=3))
+    found = held_out(run)
+    assert found.start.score < 0.1 < 0.3 < found.best.score, describe_held_out(found)
+    program = export("python", run.experiment.params(run.winner), model.folder).text
+    ours = run.results_of(run.winner, run.split.held_out[:8])
+    jobs = [("run_program", {"text": program, "question": TICKETS[result.place.case].prompt}) for result in ours]
+    assert [result["printed"] for result in oracle("with_genai", *jobs)] == [f"{result.text}\n" for result in ours]
+
+
+def test_on_random_labels_it_reports_no_real_gain(model):
+    chance = random.Random(0)
+    cases = [Case.of(str(number), expected=chance.choice("abc")) for number in range(90)]
+    found = held_out(carried_out(model, searching(cases, GeneratorParams(max_new_tokens=3), trials=6)))
+    assert found.over_start.is_real()
+    assert describe_held_out(found).startswith("No real gain")
+
+
+def test_a_build_has_no_drift_from_itself_and_a_coarser_one_has(tmp_path):
+    source = tiny.write_checkpoint(tmp_path / "source")
+    flags = [
+        "--model",
+        source,
+        "--cases",
+        INPUTS / "tickets.csv",
+        "--set",
+        "max_new_tokens=6",
+        "--set",
+        "reply_start=So",
+    ]
+    same, coarse = (json.loads(cli("fidelity", *flags, "--against", other, "--json")) for other in (source, "int4"))
+    assert [same[name] for name in ("mean_kl", "top_token_agreement", "changed_answers", "cases")] == [0, 1, 0, 20]
+    assert (coarse["mean_kl"] > 0, coarse["changed_answers"] == len(coarse["changes"]) > 0) == (True, True)
+    assert 0 < coarse["against"]["size_bytes"] < coarse["model"]["size_bytes"]
+    assert all(
+        coarse[side][name] > 0 for side in ("model", "against") for name in ("tokens_per_second", "peak_memory_bytes")
+    )
+
+
+def test_builds_that_cannot_be_compared_are_refused(tiny_text, own_copy):
+    assert "ready ONNX files" in cli(
+        "fidelity", "--model", tiny_text, "--against", "int4", "--set", "max_new_tokens=2", status=2
+    )
+    swapped = {"a": ord("b"), "b": ord("a")}
+    tiny.edit_json(own_copy / "tokenizer.json", lambda tokenizer: tokenizer["model"]["vocab"].update(swapped))
+    assert "another tokenizer" in cli(
+        "fidelity", "--model", tiny_text, "--against", own_copy, "--set", "max_new_tokens=2", status=2
+    )
+
+
+def test_the_kl_of_int8_from_fp32_agrees_with_transformers(converted, tmp_path):
+    exact, coarse, question = (
+        converted(real.SMOL_135M, "fp32"),
+        converted(real.SMOL_135M, "int8"),
+        "Why is the sky blue?",
+    )
+    (tmp_path / "cases.txt").write_text(question)
+    flags = ["--model", exact, "--against", coarse, "--cases", tmp_path / "cases.txt", "--set", "max_new_tokens=24"]
+    ours, model = json.loads(cli("fidelity", *flags, "--json")), InspectableModel(exact)
+    ids = model._intake.take(make_request(question, GeneratorParams()))[0].prompt.ids.tolist()
+    job = {"ids": ids, "reply": reply(model, question, max_new_tokens=24).token_ids, "file": str(tmp_path / "int8.npy")}
+    oracle("with_genai", ("save_logits", {"folder": str(coarse), **job}))
+    [theirs] = oracle("with_transformers", ("kl_to", {"folder": str(real.download(real.SMOL_135M).root), **job}))
+    assert (ours["tokens"], ours["top_token_agreement"]) == (24, np.mean(theirs["agrees"]))
+    assert ours["mean_kl"] == pytest.approx(np.mean(theirs["kl"]), rel=0.02)
+
+
+def test_speed_suggests_one_of_the_thread_counts_that_it_measured(tiny_text):
+    report = json.loads(cli("speed", "--model", tiny_text, "--json"))
+    assert report["runs"][0]["threads"] == 1
+    assert report["suggested_threads"] in [run["threads"] for run in report["runs"]]
+    assert all(figure > 0 for run in report["runs"] for figure in run.values())

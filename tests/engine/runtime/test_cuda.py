@@ -1,0 +1,31 @@
+"""What the engine would tell CUDA, and how it does without a card. No GPU takes part."""
+
+import onnxruntime as ort
+import pytest
+
+from engine import InputError
+from engine.runtime.providers import cuda
+from engine.sources.description import SessionSettings
+from tests.support import tiny
+from tests.support.running import InspectableModel
+
+
+def test_a_config_cannot_bring_back_tf32_or_the_doubling_arena(monkeypatch):
+    monkeypatch.setattr(ort, "preload_dlls", lambda: None)
+    given = {"use_tf32": "1", "arena_extend_strategy": "0", "enable_cuda_graph": "1", "prefer_nhwc": "1"}
+    [(_, options)] = cuda.Cuda().configure(None, SessionSettings(provider_options={"cuda": given}), True)
+    assert options == {
+        "use_tf32": "0",
+        "arena_extend_strategy": "kSameAsRequested",
+        "device_id": "0",
+        "prefer_nhwc": "1",
+    }
+
+
+def test_the_package_alone_is_not_a_gpu(monkeypatch, tmp_path):
+    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
+    monkeypatch.setattr(cuda, "_has_device", lambda: False)
+    folder = tiny.tiny_model(tmp_path / "model", "fp16", "cuda")
+    assert "cuda" not in InspectableModel(folder).plan.gpus
+    with pytest.raises(InputError, match="No NVIDIA GPU answers"):
+        InspectableModel(folder, provider="cuda")

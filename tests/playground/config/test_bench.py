@@ -1,0 +1,301 @@
+"""The bench's logic over a real worker, without a browser."""
+
+import random
+import re
+from collections import Counter
+
+import pytest
+
+from engine import GeneratorParams
+from engine.bench.logit_cache import LogitCache
+from engine.bench.stability import slider_steps
+from engine.core.options.params import fixes_for
+from engine.core.options.table import OPTIONS
+from engine.core.options.values import Biases
+from playground.chat.files import replay_file
+from playground.config.what_if import RANGED_OPTIONS
+from playground.wording.basics import odds
+from tests.support import tiny
+from tests.support.real import SMOL_135M
+from tests.support.running import InspectableModel, cli, wait_until
+from tests.support.scripted import scripted_model
+from tests.support.tools import WEATHER
+
+CHANGES = {
+    "do_sample": [True, True, False],
+    "temperature": [0.3, 0.7, 0.8, 1.2],
+    "top_k": [0, 3, 40],
+    "top_p": [0.5, 0.9, 1],
+    "min_p": [0, 0.1],
+    "typical_p": [0.6, 1],
+    "top_n_sigma": [0, 1],
+    "xtc_probability": [0, 0.3],
+    "temperature_last": [False, True],
+    "repetition_penalty": [1, 1.15],
+    "presence_penalty": [0, 0.8],
+    "frequency_penalty": [0, 0.5],
+    "dry_multiplier": [0, 0.8],
+    "no_repeat_ngram_size": [0, 2],
+    "logit_bias": ["", '" the" = -2'],
+    "random_seed": [0, 1],
+    "stop": ["", ","],
+    "max_new_tokens": [9, 12, 14],
+}
+
+
+def run(visit, text="Hello", **options):
+    for name, value in options.items():
+        visit.settings.set(name, value)
+    visit.bench.run(text, [])
+    return visit.settled()
+
+
+def assert_came_true(prediction, old, new):
+    at = prediction.position
+    assert new[:at] == old[:at]
+    assert {
+        "same": new == old,
+        "other": new[at : at + 1] == (prediction.token_id,) != old[at : at + 1],
+        "ends": len(new) == at < len(old),
+        "goes on": len(new) > at == len(old),
+        "unknown": True,
+    }[prediction.outcome]
+
+
+def test_the_predicted_first_change_is_that_of_a_real_regeneration(visit_with, converted):
+    visit, chance, outcomes = visit_with(converted(SMOL_135M, "int8")), random.Random(0), []
+    prompt, start = "Write a story about a lighthouse.", {"random_seed": 0, "max_new_tokens": 12}
+    turn = run(visit, prompt, **start)
+    for _ in range(60):
+        if chance.random() < 0.2:
+            visit.settings.reset()
+            visit.settings.overrides |= start
+        for name in chance.sample(sorted(CHANGES), 2):
+            visit.settings.set(name, chance.choice(CHANGES[name]))
+        prediction, old = visit.bench.prediction(turn), turn.reply.tokens
+        turn = run(visit, prompt)
+        assert_came_true(prediction, old, turn.reply.tokens)
+        outcomes.append(prediction.outcome)
+    assert set(outcomes) == {"same", "other", "ends", "goes on"}
+
+
+def test_with_speculation_the_predicted_first_change_is_the_real_one_or_is_said_to_be_unknown(visit_with, tmp_path):
+    """On a tiny int8 model with few letters to choose from, where near-ties abound."""
+    visit = visit_with(tiny.tiny_model(tmp_path / "int8", "int8", eos_token_id=tiny.END))
+    chance, outcomes = random.Random(0), []
+    changes = {name: CHANGES[name] for name in ("temperature", "top_k", "top_p", "min_p", "random_seed")}
+    changes |= {"speculate": [True, True, False], "max_new_tokens": [30, 40], "regex": ["", "[a-c]{20}!+", "[a-z]+"]}
+    turn = run(visit, "abcabc", speculate=True, random_seed=0, max_new_tokens=40, logit_bias="a = 12\nb = 12\nc = 11")
+    for _ in range(150):
+        name = chance.choice(sorted(changes))
+        visit.settings.set(name, chance.choice(changes[name]))
+        prediction, old = visit.bench.prediction(turn), turn.reply.tokens
+        visit.bench.regenerate(turn)
+        regenerated, turn = visit.settled().reply.tokens, run(visit, "abcabc")
+        assert regenerated == turn.reply.tokens
+        assert_came_true(prediction, old, turn.reply.tokens)
+        assert prediction.outcome != "unknown" or name in ("speculate", "regex")
+        outcomes.append(prediction.outcome)
+    assert set(outcomes) == {"same", "other", "ends", "goes on", "unknown"}
+
+
+def test_the_bench_marks_what_was_guessed_and_tells_what_would_have_been(visit_with, tiny_text, backend):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    run(visit, "a" * 30, do_sample=False, logit_bias="a = 50", max_new_tokens=40)
+    backend.host.model.supervisor.worker.kill()
+    words = re.search(r"would have (guessed (\d+) of 40 tokens, for an estimated)", visit.text("bench-reply"))
+    assert "guessed" not in visit.html("strip")
+    run(visit, "a" * 30, speculate=True)
+    assert f"speculate {words[1]}" in visit.text("bench-reply")
+    assert visit.html("strip").count("guessed") == int(words[2]) > 25
+    visit.type("ship-only", True)
+    assert not visit.settings.params.speculate
+    assert "Off: onnxruntime-genai cannot speculate with this build" in visit.text("speculate-note")
+
+
+def test_tokens_from_before_speculate_was_turned_on_are_not_marked(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    visit.settings.overrides = {"do_sample": False, "max_new_tokens": 20, "logit_bias": Biases({"a": 50})}
+    visit.chat.send("a" * 30)
+    turn = visit.settled()
+    visit.settings.set("speculate", True)
+    visit.chat.resume(turn)
+    assert min(visit.bench.guesses(visit.settled()).guessed) == 20
+    assert "guessed 18 of the last 20 tokens" in visit.text("bench-reply")
+
+
+def test_predicting_needs_no_model_and_regenerating_arrives_at_that_token(visit_with, tiny_text, backend):
+    visit = visit_with(tiny_text)
+    turn = run(visit, random_seed=1, max_new_tokens=60)
+    visit.settings.set("temperature", 0.8)
+    backend.host.model.supervisor.worker.kill()
+    prediction = visit.bench.prediction(turn)
+    assert (prediction.outcome, prediction.position > 0, backend.host.model.supervisor.worker.alive) == (
+        "other",
+        True,
+        False,
+    )
+    visit.bench.regenerate(turn)
+    again = visit.settled().reply
+    assert again.token_ids[: prediction.position + 1] == (
+        *turn.reply.token_ids[: prediction.position],
+        prediction.token_id,
+    )
+    assert again.token_ids == run(visit).reply.token_ids
+    visit.settings.set("system_prompt", "Be brief.")
+    assert visit.bench.prediction(visit.bench.turn).outcome == "unknown"
+
+
+def test_a_branch_keeps_both_replies_and_either_can_be_the_chats(visit_with, tiny_text):
+    visit = visit_with(tiny_text)
+    visit.settings.set("max_new_tokens", 12)
+    visit.chat.send("Hello")
+    first, bench = visit.settled(), visit.bench
+    bench.pick(4)
+    other = next(c.token_id for c in bench.choice(first).candidates if c.token_id != first.reply.token_ids[4])
+    bench.force(first, 4, [other])
+    branch = visit.settled()
+    assert (branch.reply.token_ids[:5], len(branch.reply.token_ids)) == ((*first.reply.token_ids[:4], other), 12)
+    assert (bench.versions(branch), visit.chat.conversation.last) == ([first, branch], first)
+    assert bench.prediction(branch).outcome == "same"
+    bench.use_in_chat(branch)
+    assert visit.chat.conversation.last is branch
+
+
+@pytest.mark.parametrize("backend", [{"kept": LogitCache(cap=20 * 272 * 4)}], indirect=True)
+def test_logits_stay_under_the_cap_and_come_back_when_needed(visit_with, tiny_text, backend):
+    visit = visit_with(tiny_text)
+    turn, bench = run(visit, max_new_tokens=50), visit.bench
+    bench.pick(5)
+    early = bench.choice(turn)
+    assert (bench.prediction(turn).outcome, bench.prediction(turn).position) == ("unknown", 20)
+    for position in (45, 5):
+        bench.pick(position)
+        assert bench.choice(turn) is None
+        bench.rebuild_logits()
+        visit.settled()
+        assert bench.choice(turn).drawn == turn.reply.token_ids[position]
+        assert backend.kept.size <= backend.kept.cap
+    assert bench.choice(turn) == early
+
+
+def test_the_views_keep_text_as_text_and_mark_repeats(visit_with, tmp_path):
+    visit = visit_with(scripted_model(tmp_path / "model", "<script>a & b</script> ", loops=True))
+    run(visit, "<img src=x>", max_new_tokens=60)
+    visit.type("tabs", "Config").type("forced-text", "<img").press("exact-prompt").press("pick", 0)
+    html = "".join(map(visit.html, list(visit.views)))
+    assert ("<script" in html, "<img" in html, "><<" in html) == (False, False, False)
+    assert visit.text("exact-prompt").startswith("<|user|><img src=x><|end|><|assistant|>")
+    assert visit.html("strip").count(' again"') == 60 - 23
+
+
+@pytest.mark.parametrize("preset", ["precise", "balanced", "beam"])
+def test_one_click_fixes_every_inert_option(preset):
+    params = GeneratorParams(preset, top_k=1 if preset == "precise" else 40, max_image_tiles=1, tools=[WEATHER])
+    inert = [name for name in OPTIONS if params.why_inert(name)]
+    assert len(inert) > 4
+    assert [name for name in inert if params.replace(**fixes_for(params, name)).why_inert(name)] == []
+
+
+def test_reading_ahead_spares_the_next_message_the_last_reply_and_changes_no_token(visit_with, tiny_text):
+    results = []
+    for reads_ahead in (False, True):
+        visit = visit_with(tiny_text)
+        visit.chat.conversation.seed = 1
+        visit.settings.overrides |= {"max_new_tokens": 40, "logit_bias": Biases({"a": 99})}
+        visit.chat.send("Hello")
+        visit.settled()
+        visit.settings.reset("logit_bias")
+        list(visit.chat.read_ahead() if reads_ahead else ())
+        visit.chat.send("More")
+        results.append(visit.settled().reply.finished)
+    assert [result.cached_tokens for result in results] == [8, 8 + 40 + 2]
+    assert results[0].token_ids == results[1].token_ids
+
+
+def test_the_bands_on_the_sliders_are_those_that_trying_every_step_gives(visit_with, converted, backend):
+    visit, narrow = visit_with(converted(SMOL_135M, "int8")), 0
+    for seed, options in enumerate([{}, {"top_k": 0, "top_p": 1.0, "min_p": 0.05, "repetition_penalty": 1.1}]):
+        turn = run(visit, "Write a story about a lighthouse.", random_seed=seed, max_new_tokens=10, **options)
+        backend.host.model.supervisor.worker.kill()
+        what_if, params = visit.bench.what_if(turn), visit.settings.params
+        for name in (name for name in RANGED_OPTIONS if OPTIONS[name].group != "Length"):
+            found, steps = what_if.stable_range(params, name), slider_steps(OPTIONS[name])
+            inside = [step for step in steps if found.low <= step <= found.high]
+            beside = [*steps[: steps.index(inside[0])][-1:], *steps[steps.index(inside[-1]) + 1 :][:1]]
+            beside = [step for step in beside if step or not OPTIONS[name].is_off_at_zero]
+            outcomes = [what_if.prediction(params.replace(**{name: step})).outcome for step in (*inside, *beside)]
+            assert [outcome == "same" for outcome in outcomes] == [True] * len(inside) + [False] * len(beside), name
+            narrow += bool(beside)
+        assert not backend.host.model.supervisor.worker.alive
+    assert narrow > 10
+
+
+def test_a_band_is_true_of_real_runs_and_stays_while_its_own_slider_moves(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    tokens = run(visit, random_seed=1, max_new_tokens=30).reply.token_ids
+    low, high = map(float, re.findall(r"[\d.]+", wait_until(lambda: visit.text("temperature-range"))))
+    assert wait_until(lambda: visit.text("max_new_tokens-range")) == "same reply at 30"
+    visit.type("option-temperature", "1.9")
+    assert (visit.text("temperature-range"), visit.text("top_k-range")) == (f"same reply {low} to {high}", "")
+    values = (low - 0.01, low, high, high + 0.01)
+    assert [run(visit, temperature=value).reply.token_ids == tokens for value in values] == [False, True, True, False]
+
+
+def test_any_text_can_be_forced_and_its_odds_are_the_models_own(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    first = run(visit, max_new_tokens=12).reply
+    visit.press("pick", 3).type("forced-text", "Zq!")
+    assert re.search("Z q ! The first has raw odds of [\\d.]+", visit.text("force"))
+    visit.press("force-text")
+    said = wait_until(lambda: re.search("together (.*)", visit.text("force")))[1]
+    reply = visit.settled().reply
+    assert (reply.token_ids[:6], reply.forced, len(reply.token_ids)) == ((*first.token_ids[:3], *b"Zq!"), (3, 4, 5), 12)
+    scores = InspectableModel(tiny_text).score([*reply.prompt.ids.tolist(), *reply.token_ids[:6]])[-3:]
+    assert [reply.scores[at].logprob for at in reply.forced] == pytest.approx([one[2] for one in scores], abs=0.02)
+    assert said == odds(sum(reply.scores[at].logprob for at in reply.forced))
+    assert visit.bench.prediction(visit.bench.turn).outcome == "same"
+
+
+def test_a_raw_prompt_is_sent_as_it_stands_and_typed_special_tokens_are_told_from_real_ones(
+    visit_with, tiny_text, tmp_path
+):
+    visit = visit_with(tiny_text).type("tabs", "Config").type("option-max_new_tokens", "5").press("exact-prompt")
+    visit.type("bench-prompt", "<|user|>Hi<|end|><|assistant|>")
+
+    def kinds():
+        tokens = visit.html("exact-prompt").partition("pg-key")[0]
+        return Counter(re.findall(r'<span class="(\w+)"', tokens))
+
+    visit.press("bench-run").settled()
+    assert kinds() == {"special": 3, "typed": len("<|user|><|end|><|assistant|>"), "plain": 2}
+    raw = visit.type("bench-raw", True).press("bench-run").settled()
+    assert kinds() == {"special": 3, "plain": 2}
+    assert raw.reply.token_ids == visit.type("bench-raw", False).press("bench-example", "Hi").settled().reply.token_ids
+    (tmp_path / "raw.json").write_text(replay_file(raw))
+    assert cli("replay", tmp_path / "raw.json", "--model", tiny_text) == "same\n"
+
+
+def test_a_prompt_from_the_bench_begins_a_new_chat_with_all_its_versions(visit_with, tiny_text, backend):
+    visit = visit_with(tiny_text).type("option-max_new_tokens", "6").send("The open chat")
+    old = visit.settled()
+    first = run(visit, "On the bench")
+    visit.bench.force(first, 2, [ord("x")])
+    visit.settled()
+    visit.press("use-in-chat", first.number)
+    new, earlier = (backend.chats.library.load(chat.key) for chat in backend.chats.listing())
+    assert ([turn.reply.forced for turn in new.turns], new.last.reply.text) == ([(), (2,)], first.reply.text)
+    assert ([turn.number for turn in earlier.turns], visit.chat.conversation.key) == ([old.number], new.key)
+    assert len(visit.bench.versions(visit.bench.turn)) == 2
+
+
+def test_running_again_with_several_beams_gives_them_all_once(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    first = run(visit, max_new_tokens=6)
+    for name, value in {"do_sample": False, "num_beams": "4", "num_return_sequences": "3"}.items():
+        visit.type(f"option-{name}", value)
+    wait_until(lambda: "Run again" in visit.text("bench-verdict"))
+    visit.press("regenerate").settled()
+    assert len({turn.reply.token_ids for turn in visit.bench.versions(first)[1:]}) == 3
+    wait_until(lambda: visit.text("bench-verdict") == "These settings give the same reply.")
+    assert len(visit.bench.versions(first)) == 4

@@ -1,0 +1,222 @@
+"""The Compare tab through its stream: its form, its saved experiments, and taking a variant out."""
+
+import json
+import shutil
+
+import pytest
+
+from engine import InputError
+from engine.core.options.presets import load_preset
+from engine.experiments.ranking import ranked
+from engine.experiments.sweep_file import read_sweep_file, sweep_file_text
+from playground.backend.shared import Backend
+from playground.experiments.variants import read_changes
+from playground.store.experiments import ExperimentStore
+from playground.web.session import Sessions
+from tests.support import tiny
+from tests.support.running import FIXTURES, INPUTS, load, wait_until
+from tests.support.scenes import disc
+from tests.support.scripted import scripted_model
+from tests.support.tab import Visit
+
+
+@pytest.fixture
+def upload(home, monkeypatch):
+    monkeypatch.setenv("GRADIO_TEMP_DIR", str(home / "uploads"))
+    (home / "uploads" / "one").mkdir(parents=True)
+    return lambda *paths: "\n".join(shutil.copy(path, home / "uploads" / "one") for path in paths)
+
+
+@pytest.fixture
+def visit(visit_with, tmp_path):
+    return visit_with(scripted_model(tmp_path / "model", "Billing.")).type("tabs", "Compare").look()
+
+
+def last_item(visit, name):
+    return visit.session.text(name).split()[-1]
+
+
+def vary(visit, setting, values):
+    axis = last_item(visit.press("add-axis"), "axes")
+    visit.type(f"item-{axis}-setting", setting)
+    if isinstance(values, str):
+        return visit.type(f"item-{axis}-values", values)
+    for text, (name, value) in zip(visit.session.text(f"item-{axis}-texts").split(), values, strict=True):
+        visit.type(f"item-{text}-name", name).type(f"item-{text}-text", value)
+    return visit
+
+
+def run(visit, kind="run"):
+    assert visit.press("run-experiment", kind).session.remark is None
+    saved = visit.viewing.saved
+    wait_until(lambda: not saved.is_running)
+    assert saved.task.error is None
+    return saved
+
+
+@pytest.mark.parametrize(
+    ("typed", "changes"),
+    [
+        ("top_k = 5,top_p=0,9; stop=a, b", {"top_k": "5", "top_p": "0,9", "stop": "a, b"}),
+        (
+            "system_prompt=Solve for x = 3, y=4, or raw = 2\nTop-K=1 raw=no",
+            {"system_prompt": "Solve for x = 3, y=4, or raw = 2", "top_k": "1", "raw": "no"},
+        ),
+        (" precision=int4,", {"precision": "int4"}),
+    ],
+)
+def test_changes_as_people_type_them(typed, changes):
+    assert read_changes(typed) == changes
+
+
+@pytest.mark.parametrize("typed", ["top_k", "top_k=1, tempp=2", "top_k=1 top_k=2"])
+def test_changes_that_are_unclear_are_refused(typed):
+    with pytest.raises(InputError):
+        read_changes(typed)
+
+
+def test_always_billing_scores_a_quarter_of_the_tickets(visit, upload):
+    saved = run(visit.press("attach-cases-file", text=upload(INPUTS / "tickets.csv")))
+    assert [(one.passed, one.total) for one in ranked(saved.run)] == [(5, 20)]
+    assert "25% 5 of 20 11 to 47%" in visit.text("results")
+    assert "Always answering “billing” would score 25%" in visit.text("results")
+    assert "bug 0500 0".replace(" ", "") in visit.press("pick-result", "view=Confusion").text("results").replace(
+        " ", ""
+    )
+    assert visit.press("pick-result", "view=Cases,failed=1").text("results").count("✗ Billing.") == 15
+    assert ranked(run(visit.type("check", "contains")).run)[0].score == 0.25
+
+
+def test_long_values_have_names_of_their_own(visit):
+    alike = "You are a careful assistant who sorts the tickets of a shop"
+    vary(visit.type("item-0-prompt", "Hi"), "system_prompt", [("", f"{alike}."), ("", f"{alike}!")])
+    vary(visit, "examples", [("one <b>", "user: a\nassistant: b"), ("", "")])
+    assert [variant.name for variant in run(visit).run.variants] == [
+        f"system_prompt #{number}, examples {name}" for number in (1, 2) for name in ("one <b>", "none")
+    ]
+    assert (
+        "<b>" in visit.html("results").replace("<b>1", ""),
+        f"{alike}." in visit.press("pick-result", "view=Ranking").text("results"),
+    ) == (False, True)
+
+
+def test_adopting_changes_only_what_was_varied(visit):
+    run(vary(visit.type("item-0-prompt", "Hi"), "temperature", "0.2, 1.1"))
+    visit.type("option-top_k", "7").press("adopt-variant", 1)
+    assert visit.settings.overrides == {"top_k": 7, "temperature": 1.1}
+    assert "still differ from the experiment's in top_k" in visit.text("toast")
+    assert visit.press("undo-reset").settings.overrides == {"top_k": 7}
+    visit.press("save-variant", 0).press("save-variant", 1)
+    assert [load_preset(name).values["temperature"] for name in ("hi-1", "hi-2")] == [0.2, 1.1]
+
+
+def test_a_precision_is_real_or_refused(visit, backend, tmp_path):
+    vary(visit.type("item-0-prompt", "Hi").type("option-max_new_tokens", "40"), "precision", "int8, int4")
+    assert "comes as ready ONNX files" in visit.press("run-experiment", "run").text("experiment-remark")
+    load(backend.host, tiny.write_checkpoint(tmp_path / "source"))
+    usual = backend.host.model
+    first, coarse = run(visit.type("preset", "precise")).run.results.values()
+    shown = visit.text("results")
+    assert (first.token_ids != coarse.token_ids, backend.host.model) == (True, usual)
+    assert [shown.count(part) for part in ("int8, on CPU", "int4, on CPU", "own odds", "near-tie")] == [1, 1, 2, 1]
+    assert "ran on another model, precision or provider" in visit.press("export-variant", 1).text("toast")
+    assert visit.press("export-variant", 0).html("export")
+    run(visit, "fidelity")
+    assert "1 of 1 answer changed" in visit.text("results")
+
+
+def test_a_failed_case_opens_on_the_bench_where_it_left_the_expected_answer(visit):
+    visit.type("item-0-prompt", "Hi").type("item-0-expected", "Billion").press("add-case-column")
+    column = last_item(visit, "case-columns")
+    visit.type(f"item-{column}-name", "who").type(f"item-0-{column}", "Ann {{prompt}}")
+    run(vary(visit, "prompt_template", [("", ""), ("", "{{who}}: {{prompt}}")]))
+    turn = (
+        visit.type("option-system_prompt", "Typed since").press("open-case", "1 0 0").type("tabs", "Config").settled()
+    )
+    assert (turn.text, turn.reply.text, visit.shows("option-prompt_template")) == (
+        "Ann {{prompt}}: Hi",
+        "Billing.",
+        "{{who}}: {{prompt}}",
+    )
+    shown = wait_until(lambda: visit.text("expected"))
+    assert ("“Billion”, has odds of 1 in 10^" in shown, "leaves it at token 6" in shown) == (True, True)
+    assert "Token 6" in visit.text("bench-chart")
+    assert (list(visit.settings.overrides), "Bring back my own" in visit.text("own-settings")) == (
+        ["prompt_template"],
+        True,
+    )
+    assert visit.press("restore-own-settings").settings.overrides == {"system_prompt": "Typed since"}
+
+
+def test_cases_from_a_chat_and_with_pictures_survive_a_restart_and_a_sweep_file(
+    visit_with, tiny_vision, upload, backend, tmp_path
+):
+    visit = visit_with(tiny_vision).type("option-max_new_tokens", "3").type("preset", "precise")
+    disc("red").save(picture := tmp_path / "Red.png")
+    (tmp_path / "rows.csv").write_text("prompt,image\nWhat?,photos\\red.png\nAnd?,/etc/absent.png\n")
+    visit.press("attach-draft", text=upload(picture)).send("First").settled()
+    second = visit.send("Second").settled()
+    visit.press("add-case", second.number).type("tabs", "Compare")
+    visit.press("attach-cases-file", text=upload(tmp_path / "rows.csv", picture))
+    assert "After 2 earlier messages" in visit.text("case-table")
+    assert "line 3: a picture that it names cannot be found" in wait_until(
+        lambda: "line 3" in visit.text("cases-file") and visit.text("cases-file")
+    )
+    saved = run(visit)
+    experiment = saved.run.experiment
+    assert [[len(message.pictures) for message in case.messages] for case in experiment.cases] == [[1], [0], [1, 0, 0]]
+    assert saved.run.in_order()[-1].text == second.reply.text
+
+    again = Visit(Sessions(Backend(backend.host, backend.preset)), visit.session.id).viewing.saved
+    (tmp_path / "sweep.yaml").write_text(sweep_file_text(experiment, "model"), encoding="utf-8")
+    for other in (again.run.experiment, read_sweep_file(tmp_path / "sweep.yaml").experiment):
+        assert (other.cases, other.base, other.variants) == (experiment.cases, experiment.base, experiment.variants)
+    assert [result.token_ids for result in again.run.in_order()] == [one.token_ids for one in saved.run.in_order()]
+
+
+def test_a_saved_experiments_cases_go_back_into_another_tabs_form(visit, sessions):
+    saved = run(visit.type("item-0-prompt", " Two\nlines").type("item-0-expected", "007"))
+    other = Visit(sessions, "other").type("tabs", "Compare").press("open-experiment", saved.key).press("reuse-cases")
+    assert run(other).run.experiment.cases == saved.run.experiment.cases
+    assert "Remove that file first" in other.press("reuse-cases").text("toast")
+    assert "all of these cases already" in visit.press("reuse-cases").text("toast")
+
+
+def test_a_removed_row_comes_back_with_its_text(visit):
+    visit.type("item-0-prompt", "Typed").press("add-case-row").press("remove-item", "case-rows 0")
+    visit.press("remove-item", f"case-rows {last_item(visit, 'case-rows')}").press("restore-item")
+    assert "There are no cases" in visit.press("run-experiment", "run").text("experiment-remark")
+    assert run(visit.press("restore-item")).run.experiment.cases[0].prompt == "Typed"
+
+
+def test_results_that_cannot_be_written_wait_and_say_so(visit, home):
+    home.mkdir(exist_ok=True)
+    (home / "experiments").write_text("in the way")
+    saved = run(visit.type("item-0-prompt", "Hi"))
+    assert "Not saved yet" in visit.text("experiment")
+    (home / "experiments").unlink()
+    assert "Not saved yet" not in visit.text("experiment")
+    assert len(ExperimentStore().open(saved.key).run.results) == 1
+
+
+def test_two_tabs_share_an_experiment_and_its_deletion(visit, sessions):
+    saved = run(visit.type("item-0-prompt", "Hi"))
+    other = Visit(sessions, "other").type("tabs", "Compare").press("open-experiment", saved.key)
+    assert other.viewing.saved is saved
+    visit.press("delete-experiment", saved.key)
+    assert ("Find the settings" in other.text("experiment"), other.html("results")) == (True, "")
+    assert "has been deleted" in other.press("open-experiment", "../tabs").text("toast")
+
+
+def test_format_1_opens_and_a_cut_line_or_a_damaged_design_costs_no_other(home):
+    shutil.copytree(FIXTURES / "experiments-format-1", home / "experiments")
+    search, fidelity = sorted((home / "experiments").iterdir())
+    with (search / "entries.jsonl").open("a") as file:
+        file.write('\n{"kind": "result", "pla')
+    found = ExperimentStore().open(search.name).run
+    assert (len(found.trials), found.winner.name[:5], len(found.split.held_out)) == (3, "trial", 2)
+    assert all(result.drifts for result in ExperimentStore().open(fidelity.name).run.in_order()[1::2])
+    (fidelity / "experiment.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(Exception, match="damaged, or from a newer version"):
+        ExperimentStore().open(fidelity.name)
+    assert len(ExperimentStore().listing()) == 2

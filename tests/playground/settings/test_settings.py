@@ -1,0 +1,70 @@
+"""The controls through the stream: what each box shows is what is saved, exported and run."""
+
+import pytest
+
+from engine import GeneratorParams
+from engine.core.options.presets import load_preset
+from playground.backend.shared import Backend
+from playground.page.layout import build_page
+from playground.web.session import Sessions
+from tests.support.tab import Visit
+
+
+@pytest.fixture
+def visit(visit_with, tiny_text):
+    return visit_with(tiny_text).type("tabs", "Config")
+
+
+def test_a_half_typed_text_outlasts_everything_but_its_own_reset_and_holds_back_whatever_would_ignore_it(visit, home):
+    visit.type("option-json_schema", '{"type": "string"}').type("option-json_schema", '{"type": "obj')
+    visit.type("option-top_k", "7").press("reset-option", "top_k").type("preset", "creative")
+    visit.type("preset-name", "mine").type("bench-prompt", "Hi")
+    for action, place in (("save-preset", "toast"), ("export", "toast"), ("bench-run", "bench-remark")):
+        assert "Reset json_schema" in visit.press(action).text(place)
+    assert (visit.shows("option-json_schema"), (home / "presets").exists()) == ('{"type": "obj', False)
+    assert visit.press("reset-option").shows("option-json_schema") == ""
+    assert visit.press("undo-reset").shows("option-json_schema") == '{"type": "obj'
+
+
+def test_a_preset_holds_what_is_in_force(visit):
+    visit.type("option-min_p", "0.2").type("option-temperature", "3").type("ship-only", True)
+    in_force = visit.settings.params
+    visit.type("preset-name", "mine").press("save-preset")
+    assert "min_p" not in load_preset("mine").values
+    assert GeneratorParams("mine") == in_force == visit.settings.params
+    assert visit.type("ship-only", False).shows("option-min_p") == "0.2"
+
+
+def test_overrides_on_a_chosen_preset_are_named_and_can_be_dropped(visit):
+    visit.type("option-top_k", "7").type("preset", "creative")
+    assert visit.text("toast").startswith("You have 1 override on top of creative: top_k.Use the preset alone")
+    assert visit.press("reset-option").settings.params == GeneratorParams("creative")
+
+
+def test_settings_survive_a_restart_unless_another_preset_is_asked_for(visit, backend, home):
+    visit.type("option-logit_bias", '" a" = -5').type("option-stop", "x\\n").type("preset-name", "mine")
+    visit.press("save-preset").type("option-template_args", '{"a": [1]}').press("fix-option", "dry_base")
+    same, other = (Backend(backend.host, load_preset(name)) for name in ("balanced", "precise"))
+    assert Visit(Sessions(same)).settings.params == visit.settings.params
+    assert Visit(Sessions(other)).shows("preset") == "precise"
+    (home / "presets" / "mine.yaml").unlink()
+    assert "This tab now uses balanced" in Visit(Sessions(same)).look().text("toast")
+
+
+def test_conflicts_are_named_when_they_are_saved_or_exported(visit):
+    visit.type("option-num_beams", "4").type("preset-name", "mine").press("save-preset")
+    assert "But it cannot run as it is: num_beams cannot be used" in visit.text("toast")
+    for page in ("Preset", "curl"):
+        assert "num_beams cannot be used" in visit.press("export").press("export-page", page).text("export")
+
+
+def test_a_min_p_of_1_leaves_temperature_with_no_effect(visit):
+    assert "No effect: min_p is 1.0" in visit.type("option-min_p", "1").text("temperature-note")
+    assert "No effect" not in visit.press("fix-option", "temperature").text("temperature-note")
+
+
+def test_gradios_idle_queue_can_still_be_told_to_sleep():
+    import gradio as gr
+
+    names = ("sleep_when_free", "progress_update_sleep_when_free")
+    assert all(getattr(gr.Blocks()._queue, name) < getattr(build_page()._queue, name) for name in names)

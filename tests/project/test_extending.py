@@ -1,0 +1,123 @@
+"""Each recipe of docs/architecture.md, followed to the letter in a copy of the source."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+from engine import InputError
+from run import ROOT
+from tests.support import tiny
+from tests.support.running import InspectableModel, reply
+from tests.support.scenes import disc
+
+
+@pytest.fixture
+def source(tmp_path):
+    for name in ("engine", "playground", "presets"):
+        shutil.copytree(ROOT / name, tmp_path / "source" / name)
+    shutil.copy(ROOT / "app.py", tmp_path / "source")
+    return tmp_path / "source"
+
+
+def edit(path, old, new):
+    text = path.read_text(encoding="utf-8")
+    assert text.count(old) == 1
+    path.write_text(text.replace(old, new), encoding="utf-8")
+
+
+def generate(source, model, *flags):
+    command = ["generate", "--model", model, "--set", "max_new_tokens=12", "--json", *flags, "Hi"]
+    return json.loads(subprocess.check_output([sys.executable, "app.py", *map(str, command)], cwd=source))
+
+
+def test_a_sampler(source, tiny_text):
+    stage = (
+        "def top_a(scores, history, params):\n"
+        "    odds = softmax(scores)\n"
+        "    return np.flatnonzero(odds >= min(params.top_a * odds.max() ** 2, odds.max())) if params.top_a else None\n"
+    )
+    edit(source / "engine/sampling/cutoffs.py", "def softmax(", f"{stage}\n\ndef softmax(")
+    edit(source / "engine/sampling/distribution.py", "cutoffs.min_p,", "cutoffs.min_p, cutoffs.top_a,")
+    option = '    top_a = Option(0.0, "Sampling", "Drop unlikely tokens.", valid=(0, 999), slider=(0, 1, 0.01))\n'
+    edit(source / "engine/core/options/table.py", "    min_p = Option(", f"{option}    min_p = Option(")
+    loose, tight = (
+        generate(source, tiny_text, "--set=random_seed=1", f"--set=top_a={a}")["token_ids"] for a in (0, 999)
+    )
+    assert loose != tight == list(reply(InspectableModel(tiny_text), max_new_tokens=12).token_ids)
+    page = (
+        "from playground.page.layout import build_page; page = build_page();"
+        "print([type(block).__name__ for block in page.blocks.values() if block.elem_id == 'top_a'])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", page], cwd=source, text=True).strip() == "['Slider']"
+
+
+def test_a_family_with_an_input_of_its_own(source, own_copy):
+    graph = onnx.load(own_copy / "model.onnx", load_external_data=False)
+    next(value for value in graph.graph.input if value.name == "attention_mask").name = "visible"
+    for node in graph.graph.node:
+        node.input[:] = ["visible" if name == "attention_mask" else name for name in node.input]
+    expected = reply(InspectableModel(own_copy), max_new_tokens=12).token_ids
+    (own_copy / "model.onnx").write_bytes(graph.SerializeToString())
+    tiny.edit_json(own_copy / "genai_config.json", lambda config: config["model"].update(type="odd"))
+    with pytest.raises(InputError, match=r"does not know \(visible"):
+        InspectableModel(own_copy)
+    (source / "engine/families/odd.py").write_text(
+        "from engine.families.family import Family\n"
+        "class Odd(Family):\n"
+        "    roles = (*Family.roles, 'visible')\n"
+        "    def inputs(self, *step):\n"
+        "        usual = super().inputs(*step)\n"
+        "        return usual | {'visible': usual['attention_mask']}\n"
+    )
+    register(source, "odd", "Odd")
+    assert tuple(generate(source, own_copy, "--preset=precise")["token_ids"]) == expected
+
+
+def register(source, name, family):
+    registry = source / "engine/families/registry.py"
+    edit(registry, "\nFAMILIES:", f"from engine.families.{name} import {family}\n\nFAMILIES:")
+    edit(registry, '"gemma3":', f'"{name}": {family}, "gemma3":')
+
+
+def test_a_vision_family(source, tiny_vision, tmp_path):
+    (source / "engine/families/glance.py").write_text(
+        "from engine.families.vision import Tiling, VisionFamily, normalised\n"
+        "class Glance(VisionFamily):\n"
+        "    tile_size, patches = 32, 16\n"
+        "    def tiling_within(self, size, budget): return Tiling(1, 1, 1, 4)\n"
+        "    def canvas(self, image, tiling): return image.resize((32, 32))\n"
+        "    def placeholder(self, tiling, row_mark): return row_mark * 4\n"
+        "    def graph_inputs(self, image, tiling):\n"
+        "        return [{'pixel_values': normalised(self.canvas(image, tiling), [0.5] * 3, [0.5] * 3)[None]}]\n"
+    )
+    register(source, "glance", "Glance")
+    folder, results = shutil.copytree(tiny_vision, tmp_path / "model"), []
+    tiny.edit_json(folder / "genai_config.json", lambda config: config["model"].update(type="glance"))
+    for colour in ("red", "blue"):
+        disc(colour).save(tmp_path / "disc.png")
+        results.append(generate(source, folder, "--preset=precise", "--image", tmp_path / "disc.png"))
+    assert (results[0]["image_tokens"], results[0]["token_ids"] != results[1]["token_ids"]) == (4, True)
+
+
+def test_a_provider(source, tiny_text):
+    """It stands on the CPU's kernels, as the only device that every machine has."""
+    (source / "engine/runtime/providers/spare.py").write_text(
+        "import onnxruntime as ort\n"
+        "from engine.runtime.providers.base import Provider\n"
+        "class Spare(Provider):\n"
+        "    name = 'spare'\n"
+        "    def place(self, array): return ort.OrtValue.ortvalue_from_numpy(array.copy())\n"
+        "    def allocate(self, shape, dtype): return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type)\n"
+    )
+    listed = "from engine.runtime.providers.spare import Spare\nGPUS = (Spare(), "
+    edit(source / "engine/runtime/providers/__init__.py", "GPUS = (", listed)
+    edit(source / "engine/core/requests/load_options.py", '{"cpu": "CPU",', '{"cpu": "CPU", "spare": "Spare",')
+    result = generate(source, tiny_text, "--preset=precise", "--provider=spare")
+    assert (result["provider"], tuple(result["token_ids"])) == (
+        "spare",
+        reply(InspectableModel(tiny_text), max_new_tokens=12).token_ids,
+    )
