@@ -18,6 +18,7 @@ from engine.core.errors import ModelGoneError
 from engine.core.requests.arguments import make_request
 from engine.core.requests.load_options import LoadOptions
 from engine.core.requests.request import Recording
+from engine.generation import admission
 from engine.generation.scheduler import Scheduler
 from engine.generation.sequence import TokenSequence
 from engine.runtime.cache import SharedCache
