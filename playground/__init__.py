@@ -1,1 +1,7 @@
-"""The page, its server and the command line. None of its Python names are public."""
+"""The page, its server and the command line. None of this package's Python names are public."""
+
+import os
+
+# Gradio and the Hub client read these when they are imported.
+os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

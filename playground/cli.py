@@ -1,11 +1,10 @@
-"""The command line's entry. Ctrl+C ends it quietly at any moment, during the imports too."""
+"""The command line's entry point. Ctrl+C ends the program without a traceback at any moment, even during imports."""
 
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
 from playground.background.interrupts import INTERRUPTED, ending_at_once
-from playground.startup import uncollected
 
 _WITHOUT_A_WORKER = ("params", "convert", "export")
 
@@ -14,13 +13,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         with ExitStack() as stack:
-            with ending_at_once(), uncollected():
-                from engine.worker.spawn import head_start
+            with ending_at_once():
+                from engine.worker.spawn import head_start, paused_gc
 
                 if not words or words[0] not in _WITHOUT_A_WORKER:
                     stack.enter_context(head_start())
-                from playground.commands.dispatch import dispatch
-
+                with paused_gc():
+                    from playground.commands.dispatch import dispatch
             return dispatch(words)
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,5 +1,5 @@
-// The transcript follows a growing reply until the user scrolls away, and the two drawers open and close.
-import { ownActions } from "../web/actions.js";
+// The transcript scrolls with a streaming reply until the user scrolls away, and the two drawers open and close.
+import { localActions } from "../web/actions.js";
 import { effects } from "../web/views.js";
 
 const NEAR_THE_END = 40, FOCUS_MS = 30_000;
@@ -17,7 +17,7 @@ function follow(isOn = true) {
 
 function onScroll() {
   const top = transcript.scrollTop, isNear = transcript.scrollHeight - top - transcript.clientHeight < NEAR_THE_END;
-  // The reply may have grown again since it was followed, so only a move upwards lets go of it.
+  // The reply may have grown since the last scroll to its end, so only scrolling upwards stops the following.
   const wasFollowing = isFollowing, isUp = top < Math.min(lastTop, transcript.scrollHeight - transcript.clientHeight) - 1;
   if (!wasFollowing || isUp) follow(!isUp && isNear && top > lastTop);
   lastTop = transcript.scrollTop;
@@ -28,11 +28,11 @@ function watchTranscript() {
   const sizes = new ResizeObserver(() => follow(isFollowing));
   [transcript, transcript.firstElementChild].forEach((element) => sizes.observe(element));
   transcript.addEventListener("scroll", onScroll);
-  // Looking at another version, or opening an editor or a fold, keeps the place.
+  // Looking at another version, or opening an editor or a fold, keeps the scroll position.
   transcript.addEventListener("click", ({ target }) => target.closest(".pg-versions, summary, [data-action^=edit]") && follow(false));
 }
 
-// Gradio shows the box a while after the page has come.
+// The message box can take the focus only once the page is visible.
 function focusBox() {
   if (document.activeElement !== document.body) return;
   if (root.dataset.stream && document.querySelector("#draft textarea")?.checkVisibility({ visibilityProperty: true })) {
@@ -40,13 +40,13 @@ function focusBox() {
   } else if (performance.now() < FOCUS_MS) setTimeout(focusBox, 50);
 }
 
-// A drawer stands beside the transcript where there is room, and over it elsewhere. Only the first is remembered.
+// A drawer stands beside the transcript where there is room, and over it elsewhere. Its state is remembered only when beside.
 const isWide = (name) => matchMedia(WIDE[name]).matches;
 const setDrawer = (name, isOpen) => root.toggleAttribute(`data-${name}`, isOpen);
 const resetDrawer = (name) => setDrawer(name, isWide(name) && localStorage.getItem(`playground-${name}`) !== "closed");
 const closeDrawers = () => Object.keys(WIDE).forEach((name) => isWide(name) || setDrawer(name, false));
 
-ownActions.drawer = ({ dataset: { subject: name } }) => {
+localActions.drawer = ({ dataset: { subject: name } }) => {
   const isOpen = !root.hasAttribute(`data-${name}`);
   closeDrawers();
   setDrawer(name, isOpen);
@@ -59,7 +59,7 @@ for (const name in WIDE) {
 }
 document.addEventListener("pointerdown", ({ target }) => target.closest("#chat-column") && closeDrawers());
 
-ownActions.follow = effects.follow = () => follow();
+localActions.follow = effects.follow = () => follow();
 effects["close-drawers"] = closeDrawers;
 watchTranscript();
 focusBox();

@@ -19,7 +19,7 @@ def build() -> None:
     with container(name="chat-tab"):
         with container("pg-drawer", name="chats"):
             html(_html.list_head())
-            textbox(chat_list.SEARCH, "Search chats", "Search chats", shows_label=False)
+            textbox(chat_list.SEARCH, "Search chats", "Search chats", show_label=False)
             html(_html.chat_list(), "pg-fills")
         with container(name="chat-column"):
             html(_html.transcript(), "pg-fills")
@@ -30,7 +30,7 @@ def build() -> None:
             html(_html.panel_head())
             view("preset")
             for name in MAIN_OPTIONS:
-                add_control(name, is_brief=True)
+                add_control(name, in_side_panel=True)
 
 
 @feature.view("send-or-stop", "Chat")
@@ -40,10 +40,11 @@ def _send_or_stop(session: Session) -> str:
 
 @feature.view(PLACE, "Chat")
 def _above_the_box(session: Session) -> str:
+    """Renders what stands above the message box: alerts, how messages are framed, and the thinking switch."""
     chatting = session[Chatting]
     conversation = chatting.conversation
-    growing = [turn for turn in conversation.turns if turn.reply.running] if chatting.is_replying else []
-    unseen = growing[0] if growing and conversation.last not in growing else None
+    streaming = [turn for turn in conversation.turns if turn.reply.running] if chatting.is_replying else []
+    unseen = streaming[0] if streaming and conversation.last not in streaming else None
     params, model = chatting.settings.params, session.backend.host.model
     chat_format = model.chat_format(params) if model and not params.raw else None
     tools = [tool.name for tool in callable_tools(params) if chat_format and chat_format.tool_use.style_for(params)]

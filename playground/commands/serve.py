@@ -11,11 +11,11 @@ from engine import InputError
 from engine.core.options.presets import load_preset
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.locate import parse_source
+from engine.worker.spawn import paused_gc
 from playground.background.host import Host
 from playground.background.interrupts import ending_at_once
 from playground.commands import shared
 from playground.models.recents import recent_models, remember
-from playground.startup import import_gradio, uncollected
 
 DEFAULT_PORT = 7860
 _PORTS_TO_TRY = 100
@@ -28,15 +28,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_load_flags(parser)
     shared.add_preset_flag(parser)
     parser.add_argument(
-        "--host", metavar="H", default="127.0.0.1", help="any other needs a password; default: %(default)s"
+        "--host",
+        metavar="H",
+        default="127.0.0.1",
+        help="the address to listen on; any but loopback needs a password; default: %(default)s",
     )
-    parser.add_argument("--password", metavar="TEXT", help=f"for the page and the API; safer in {_PASSWORD_VARIABLE}")
-    more: dict[str, Any] = {"action": "append", "default": []}
-    parser.add_argument("--allow-host", metavar="NAME", help="answer to this name too: host.docker.internal", **more)
     parser.add_argument(
-        "--allow-origin", metavar="URL", help="let that page use the API: http://localhost:5173", **more
+        "--password", metavar="TEXT", help=f"the password for the page and the API; safer in {_PASSWORD_VARIABLE}"
     )
-    parser.add_argument("--port", metavar="N", type=int, help=f"default: the first free one from {DEFAULT_PORT}")
+    more: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument(
+        "--allow-host", metavar="NAME", help="also answer to this host name, such as host.docker.internal", **more
+    )
+    parser.add_argument(
+        "--allow-origin",
+        metavar="URL",
+        help="let web pages of this origin use the API, such as http://localhost:5173",
+        **more,
+    )
+    parser.add_argument("--port", metavar="N", type=int, help=f"default: the first free port from {DEFAULT_PORT}")
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser window")
 
 
@@ -52,7 +62,7 @@ def run(arguments: argparse.Namespace) -> None:
     )
     if not is_loopback(access.host) and not access.password.strip():
         raise InputError(
-            f"--host {arguments.host} would let other computers use this one's models and folders. "
+            f"--host {arguments.host} would let other computers use this computer's models and folders. "
             f"Set a password with --password or in {_PASSWORD_VARIABLE}."
         )
     preset = load_preset(arguments.preset)
@@ -61,9 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
     options = shared.read_load_options(arguments, next(iter(recent_models()), DEFAULT_MODEL))
     with listen(access.host, arguments.port) as listener, Host(on_opened=remember) as host:
         host.open(options)
-        # Gradio takes seconds to import, and the model loads meanwhile. A worker left half started would complain.
-        with ending_at_once(before=host.runner.close), uncollected():
-            import_gradio()
+        # The model loads while Gradio is imported. Ctrl+C closes the runner first, or the worker prints a traceback.
+        with ending_at_once(before=host.runner.close), paused_gc():
             from playground.backend.shared import Backend
             from playground.server.app import serve
 
@@ -72,14 +81,18 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _host_name(given: str) -> str:
     if not (found := re.fullmatch(rf"(?:https?://)?{_HOST}(?:/v1)?/?", given.strip().lower())):
-        raise InputError(f"--allow-host {given} is not one name. Give each in full, such as host.docker.internal.")
+        raise InputError(
+            f"--allow-host {given} is not a single host name. Give each name in full, such as host.docker.internal."
+        )
     return found["name"].strip("[]")
 
 
 def _origin(given: str) -> str:
-    """As a browser sends it."""
+    """Returns an origin in the form that a browser sends it: in lower case, and without a default port."""
     if not (found := re.fullmatch(rf"(?P<scheme>[a-z][a-z0-9+.-]*)://{_HOST}/?", given.strip().lower())):
-        raise InputError(f"--allow-origin {given} is not one origin. Give each in full, such as http://localhost:5173.")
+        raise InputError(
+            f"--allow-origin {given} is not a single origin. Give each origin in full, such as http://localhost:5173."
+        )
     is_usual = (found["scheme"], found["port"]) in (("http", ":80"), ("https", ":443"))
     return f"{found['scheme']}://{found['name']}{'' if is_usual else found['port'] or ''}"
 

@@ -5,7 +5,7 @@ import "../web/views.js";
 
 let lastPicked = null;
 
-// The strip follows a growing reply to its end, and then goes to the token that the chart shows.
+// Scrolls the reply to the token that the chart shows.
 onFrame(({ views }) => {
   if (views?.["bench-chart"] === undefined) return;
   const picked = document.querySelector("[data-picked]")?.dataset.picked;
@@ -32,7 +32,7 @@ function search(typed) {
   const plain = (text) => text.toLowerCase().replace(/[-_]/g, " ");
   const words = plain(typed).split(/\s+/).filter(Boolean), options = [...document.querySelectorAll("#options .pg-option")];
   for (const option of options) {
-    const about = plain(`${option.closest(".pg-group").querySelector(".pg-fold").textContent} ${option.querySelector(".form").textContent}`);
+    const about = plain(`${option.closest(".pg-group").querySelector(".pg-fold").textContent} ${option.querySelector(".pg-control").textContent}`);
     option.toggleAttribute("data-unmatched", !words.every((word) => about.includes(word)));
   }
   document.getElementById("options").toggleAttribute("data-searching", words.length > 0);

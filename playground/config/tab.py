@@ -1,6 +1,4 @@
-"""The Config tab's layout, and what the bench's buttons do."""
-
-import gradio as gr
+"""The Config tab's layout, with the options beside the bench, and the actions of the bench's buttons."""
 
 from engine import InputError
 from engine.core.options.table import OPTIONS
@@ -12,7 +10,7 @@ from playground.config.what_if import RANGED_OPTIONS
 from playground.settings.controls import add_control
 from playground.settings.settings import SHIP_ONLY
 from playground.store.conversation import Turn
-from playground.web.controls import bound, container, html, prompt_box, textbox, view
+from playground.web.controls import checkbox, container, html, prompt_box, textbox, view
 from playground.web.feature import Action, Feature
 from playground.web.session import Session
 from playground.web.templates import macros, parts, remark_in
@@ -35,15 +33,16 @@ def build() -> None:
                 with container("pg-group"):
                     html(parts.fold(group, group in _OPEN_GROUPS))
                     for name in (name for name, option in OPTIONS.items() if option.group == group):
-                        add_control(name, *[f"{name}-range"] * (name in RANGED_OPTIONS))
-            gr.Checkbox(label="Only what onnxruntime-genai can run", elem_id=SHIP_ONLY, **bound(SHIP_ONLY))
+                        add_control(name, [f"{name}-range"] if name in RANGED_OPTIONS else [])
+            checkbox(SHIP_ONLY, "Only what onnxruntime-genai can run")
             with container("pg-toolbar", "pg-editor"):
-                textbox(export.PRESET_NAME, "Preset name", "Name for these settings", shows_label=False)
+                textbox(export.PRESET_NAME, "Preset name", "Name for these settings", show_label=False)
                 html(parts.button("Save as preset", "save-preset", kind="plain submit"))
         with container(name="bench"):
-            prompt_box(PROMPT, "Prompt", "Try a prompt here; paste or drop files", "run-or-stop", max_lines=6)
-            raw = "Raw: send this text as it stands, special tokens and all"
-            gr.Checkbox(label=raw, elem_id=RAW, **bound(RAW))
+            with container("pg-bench-head"):
+                html(_html.heading())
+                prompt_box(PROMPT, "Prompt", "Try a prompt here; paste or drop files", "run-or-stop", max_lines=6)
+                checkbox(RAW, "Raw: send this text unchanged, with no chat template. Special tokens in it take effect")
             view(
                 PLACE,
                 "own-settings",
@@ -87,7 +86,7 @@ def _stop(session: Session, action: Action) -> None:
 def _show(session: Session, action: Action) -> None:
     bench = session[Bench]
     if not (turn := bench.find(action.numbers()[0])):
-        raise InputError("That reply is gone. Choose another.")
+        raise InputError("That reply no longer exists. Choose another reply.")
     (bench.use_in_chat if action.name == "use-in-chat" else bench.show)(turn)
     if action.name == "tune":
         session.effects.append(("tab", "Config"))

@@ -1,9 +1,7 @@
-"""The Compare tab: an experiment's form beside its results."""
-
-import gradio as gr
+"""The Experiments tab: an experiment's form beside its results."""
 
 from playground.experiments import cases, form, items, results, taking, variants, viewing
-from playground.web.controls import container, html, view
+from playground.web.controls import container, html, upload_button, view
 from playground.web.feature import Feature
 from playground.web.templates import macros, parts
 
@@ -12,11 +10,11 @@ _html = macros("experiments/form.html")
 
 
 def build() -> None:
-    with container(name="compare"):
+    with container(name="experiments"):
         with container(name="experiment-form"):
             html(_html.heading("Cases"))
             with container(f"files:{cases.FILE}", name="cases-upload"):
-                gr.UploadButton("Choose or drop a file: CSV, xlsx, JSON Lines, text", size="md", file_count="multiple")
+                upload_button(cases.FILE, "Choose or drop a file: CSV, xlsx, JSON Lines, text")
             view(cases.FILE, "case-table", "check")
             html(_html.heading("Variants"))
             view("variants", "estimate", cases.PLACE)

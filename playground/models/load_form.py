@@ -1,14 +1,12 @@
-"""The controls for how a model is opened. They show the last opening's choices, until the user changes them."""
+"""The Models tab's expert settings, such as provider and threads, which apply to the next model that is opened."""
 
 from typing import Any
-
-import gradio as gr
 
 from engine import EngineError
 from engine.core.parsing.typed_values import read_bytes, read_int
 from engine.core.requests.load_options import PRECISIONS, PROVIDER_TITLES, LoadOptions, read_optional
 from engine.doctor import gpu_memories
-from playground.web.controls import bound, container, html, textbox, view
+from playground.web.controls import checkbox, container, html, textbox, view
 from playground.web.feature import Feature, Value
 from playground.web.later import Later
 from playground.web.session import Session, SessionState
@@ -16,29 +14,31 @@ from playground.web.templates import macros, parts
 
 _ARENA = {"as configured": None, "on": True, "off": False}
 _SWITCHES = {
-    "fallback": ("pg-for-gpu", "Carry on with the CPU if the GPU keeps failing"),
+    "fallback": ("pg-for-gpu", "Fall back to the CPU if the GPU keeps failing"),
     "metacommands": ("pg-for-dml", "DirectML metacommands (turn off if compiling stalls)"),
     "capture": ("pg-for-dml", "DirectML graph capture (turn off if replies are garbled)"),
-    "quick_turns": ("pg-for-dml", "DirectML quick turns (turn off for a seed to be exact)"),
+    "quick_turns": ("pg-for-dml", "DirectML quick turns (turn off so that a seed always gives the same reply)"),
 }
 feature = Feature()
 _html = macros("models/load_form.html")
 
 
 class LoadForm(SessionState):
+    """The expert settings of one browser tab. They show the last model's load options until the user edits them."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._gpus = Later[dict[str, int | None]](self.host.runner)
 
     @property
     def gpus(self) -> dict[str, int | None]:
-        """Those that are present, with their own memory once that is known. Asking takes a process of its own."""
+        """The GPU providers on this computer, each with its memory once a background process has measured that."""
         model = self.host.model
         if model and not model.plan.gpus:
             return {}
         try:
             found = self._gpus.get(None, lambda task: gpu_memories())
-        except EngineError:  # The banner and the doctor tell of a broken runtime.
+        except EngineError:  # The banner and the doctor already report a broken runtime.
             found = None
         return dict.fromkeys(model.plan.gpus if model else ()) if found is None else found
 
@@ -74,10 +74,10 @@ def build() -> None:
             view("providers")
             html(parts.select("load-precision", "Precision", PRECISIONS, "For models converted here"))
             textbox("load-threads", "Threads", info="Empty: one for each core")
-            textbox("load-memory_limit", "Memory limit", "Such as 8 GB", info="Empty: what is free")
+            textbox("load-memory_limit", "Memory limit", "Such as 8 GB", info="Empty: all free memory")
             html(parts.select("load-arena", "Memory arena", _ARENA, "Off frees memory sooner"))
         for name, (kind, label) in _SWITCHES.items():
-            gr.Checkbox(True, label=label, **bound(f"load-{name}", kind))
+            checkbox(f"load-{name}", label, kind)
         html(parts.button("Reload with these settings", "reload-model", kind="plain"))
 
 

@@ -1,6 +1,4 @@
-"""The Models tab: one list of models, how they are opened, and the doctor."""
-
-import gradio as gr
+"""The Models tab: the list of models, the settings for opening one, and the doctor's report."""
 
 from engine import InputError
 from engine.discovery import discovered_models
@@ -13,7 +11,7 @@ from playground.models.load_form import LoadForm
 from playground.models.model_list import Room, list_models
 from playground.models.recents import forget
 from playground.settings.settings import TENSOR_LOG
-from playground.web.controls import bound, container, html, textbox, view
+from playground.web.controls import checkbox, container, html, textbox, view
 from playground.web.feature import Action, Feature
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
@@ -24,6 +22,8 @@ _html = macros("models/tab.html")
 
 
 class Doctor(SessionState):
+    """The doctor's latest report in this browser tab, and the task that writes it."""
+
     report = ""
     task: Task | None = None
 
@@ -32,15 +32,15 @@ def build() -> None:
     with container(name="models"):
         with container("pg-toolbar", "pg-editor"):
             hint = "A model folder on this computer, or a Hub id such as owner/name"
-            textbox(SOURCE, "Model folder or Hub id", hint, shows_label=False)
+            textbox(SOURCE, "Model folder or Hub id", hint, show_label=False)
             html(parts.button("Open", "open-typed", kind="primary submit", id="open-typed"))
         load_form.build()
         view("shelf")
         with container("pg-group"):
             html(parts.fold("Doctor"))
             view("doctor")
-            info = "To logs/tensors.jsonl in the data folder. The reply's token ids can be read from it."
-            gr.Checkbox(label="Log each step's tensors", info=info, **bound(TENSOR_LOG))
+            info = "Written to logs/tensors.jsonl in the data folder. The file reveals the reply's token ids."
+            checkbox(TENSOR_LOG, "Log each step's tensors", info=info)
 
 
 def _state(session: Session) -> object:

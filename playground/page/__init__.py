@@ -1,1 +1,1 @@
-"""The frame that holds the features, and the routes beside it."""
+"""The page's frame, which holds each feature's tab, and the page's own HTTP routes."""

@@ -1,4 +1,4 @@
-"""What stays in view on every tab: work in the background, whatever could not be saved, and the last remark."""
+"""The views shown on every tab: background tasks, the warning about unsaved work, and the latest alert."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,14 +20,14 @@ _html = macros("page/alerts.html")
 
 @feature.view("tasks")
 def _tasks(session: Session) -> str:
-    """All but an opening, which has the banner, and what this tab's chat or bench is writing, which has its Stop."""
+    """Lists the background tasks, except a model load and this tab's own replies, which are shown elsewhere."""
     own = session[Chatting].chat.replying, session[Scratch].chat.replying
     tasks = session.backend.host.runner.listed()
     return task_menu([task for task in tasks if not isinstance(task, Opening) and task not in own])
 
 
 def task_menu(tasks: Sequence[Task]) -> str:
-    """Tasks of one title and owner, such as a client's calls, share a row."""
+    """Renders the menu of tasks. Tasks with the same title and owner, such as one client's API calls, share a row."""
     alike: dict[tuple[str, tuple[str, ...]], list[Task]] = defaultdict(list)
     for task in tasks:
         alike[task.title, task.owner].append(task)
@@ -54,10 +54,10 @@ def _unsaved(session: Session) -> str:
 
 @feature.action("dismiss-remark")
 def _dismiss(session: Session, action: Action) -> None:
-    """Any action ends the last remark."""
+    """Does nothing, since every action clears the current alert."""
 
 
 @feature.action("failed")
-def _tell_failure(session: Session, action: Action) -> None:
-    """Of an upload or a download, which the browser makes beside the stream."""
+def _show_failure(session: Session, action: Action) -> None:
+    """Shows the error of a failed upload or download, which the browser makes outside the stream."""
     session.remark = Remark(action.text, "error")

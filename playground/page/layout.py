@@ -3,30 +3,28 @@
 from typing import Any
 
 import gradio as gr
-from gradio.routes import templates
-from jinja2 import ChoiceLoader, DictLoader
 
 from playground.calls import tab as calls
 from playground.chat import tab as chat
-from playground.config import tab as tune
+from playground.config import tab as config
 from playground.experiments import tab as experiments
 from playground.models import tab as models
 from playground.page import alerts
 from playground.settings import controls as settings
-from playground.web.controls import container, html
-from playground.web.feature import Feature
+from playground.web.controls import bind_tabs, binding_fields, container, html
+from playground.web.feature import TABS_FIELD, Feature
 from playground.web.templates import PACKAGE, macros
 
-PAGE = Feature.of(part.feature for part in (tune, chat, settings, experiments, models, calls, alerts))
-# By the paths under which they are served. The shared style comes first, so that a feature's own wins.
+PAGE = Feature.of(part.feature for part in (config, chat, settings, experiments, models, calls, alerts))
+# The scripts and style sheets by URL path. The shared ones come first, so that a feature's own rules override them.
 ASSETS = {
     path.relative_to(PACKAGE).as_posix(): path
     for path in sorted([*PACKAGE.glob("*/*.css"), *PACKAGE.glob("*/*.js")], key=lambda path: path.parent.name != "web")
 }
 _TABS = {
     "Chat": chat.build,
-    "Config": tune.build,
-    "Compare": experiments.build,
+    "Config": config.build,
+    "Experiments": experiments.build,
     "Models": models.build,
     calls.TAB: calls.build,
 }
@@ -34,34 +32,41 @@ _html = macros("page/layout.html")
 
 
 def page_style() -> dict[str, Any]:
+    """Returns Gradio's arguments for the theme, the icon and our assets. The theme removes the components' frames."""
     theme = gr.themes.Base(
         primary_hue="indigo",
         neutral_hue="slate",
         font=["system-ui", "Segoe UI", "sans-serif"],
         font_mono=["ui-monospace", "Consolas", "monospace"],
     )
+    both_modes = {
+        "block_background_fill": "none",
+        "block_border_width": "0px",
+        "block_title_text_color": "var(--pg-text)",
+        "block_info_text_color": "var(--pg-muted)",
+    }
+    theme.set(
+        **both_modes,
+        **{f"{name}_dark": value for name, value in both_modes.items()},
+        block_padding="0px",
+        block_radius="0px",
+        block_title_text_size="13px",
+        block_title_text_weight="600",
+        block_info_text_size="12px",
+    )
     return {"theme": theme, "head": str(_html.head(ASSETS)), "favicon_path": str(PACKAGE / "page" / "icon.svg")}
 
 
 def build_page() -> gr.Blocks:
     page: gr.Blocks = gr.Blocks(title="ONNX Playground", analytics_enabled=False, fill_width=True)
-    with page, container(name="pg"):
+    with page, binding_fields(page), container(name="pg"):
         html(_html.brand(), name="brand")
         html(_html.status(), name="status")
         html(_html.alerts(), name="alerts")
-        with gr.Tabs(elem_id="tabs"):
-            for title, build in _TABS.items():
-                with gr.Tab(title, id=title):
+        with gr.Tabs(elem_id="tabs") as tabs:
+            children = [gr.Tab(title, id=title, elem_classes="pg-tab") for title in _TABS]
+            for tab, build in zip(children, _TABS.values(), strict=True):
+                with tab:
                     build()
-    # No event here uses Gradio's queue, which would still wake a thousand times a second, on the model's cores.
-    page._queue.sleep_when_free = page._queue.progress_update_sleep_when_free = 1
-    _add_before_gradios_scripts((PACKAGE / "page" / "idle.html").read_text(encoding="utf-8"))
+        bind_tabs(TABS_FIELD, tabs, children)
     return page
-
-
-def _add_before_gradios_scripts(markup: str) -> None:
-    """What is given as `head` comes only after they have run."""
-    name, environment = "frontend/index.html", templates.env
-    assert environment.loader
-    source = environment.loader.get_source(environment, name)[0].replace("</head>", f"{markup}</head>")
-    environment.loader = ChoiceLoader([DictLoader({name: source}), environment.loader])

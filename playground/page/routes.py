@@ -1,4 +1,4 @@
-"""The page's own routes beside Gradio's: its stream, its scripts and style, and files to save."""
+"""The page's own HTTP routes: the stream, the scripts and style sheets, and the files that a user can download."""
 
 import re
 import secrets
@@ -25,7 +25,7 @@ def page_routes(sessions: Sessions) -> APIRouter:
 
     @routes.post("/page/ticket")
     def give_ticket() -> Response:
-        """Whoever gets here has passed the guard, password and all."""
+        """Returns the secret that opens the stream. The guard has already checked this request's password."""
         return Response(ticket, media_type="text/plain", headers=_UNCACHED)
 
     @routes.websocket(STREAM_PATH)
@@ -37,7 +37,7 @@ def page_routes(sessions: Sessions) -> APIRouter:
     def asset(path: str) -> Response:
         if path not in ASSETS:
             raise HTTPException(404, "There is no such file.")
-        # Not guessed: the registry of many a Windows has the wrong type for scripts.
+        # The type is not left to `mimetypes`, since the Windows registry often has a wrong one for scripts.
         kind = "text/css" if path.endswith(".css") else "text/javascript"
         return Response(ASSETS[path].read_bytes(), media_type=kind, headers=_UNCACHED)
 
@@ -52,20 +52,20 @@ def page_routes(sessions: Sessions) -> APIRouter:
     def replay(tab: str, number: int, ids: bool = False) -> Response:
         with sessions.lock:
             if not (turn := sessions[tab][Bench].find(number)):
-                raise InputError("That reply is gone. Choose another.")
+                raise InputError("That reply no longer exists. Choose another reply.")
             return _file(f"{_file_name(turn.title)}.replay.json", replay_file(turn, ids_only=ids))
 
     @routes.get("/page/{tab}/sweep.{kind}")
-    def sweep(tab: str, kind: str) -> Response:
+    def experiment(tab: str, kind: str) -> Response:
         with sessions.lock:
             saved = sessions[tab][Viewing].current()
         if kind == "yaml":
             return _file("sweep.yaml", sweep_file_text(saved.run.experiment, saved.load.model))
         if not (results := saved.run.in_order()):
-            raise InputError("No reply is done yet, so there is nothing to save.")
+            raise InputError("The experiment has no finished reply yet, so there is nothing to save.")
         if kind == "csv":
-            return _file("sweep.csv", as_csv(saved.run, results))
-        return _file("sweep.jsonl", as_json_lines(saved.run, results))
+            return _file("results.csv", as_csv(saved.run, results))
+        return _file("results.jsonl", as_json_lines(saved.run, results))
 
     return routes
 

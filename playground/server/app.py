@@ -1,4 +1,4 @@
-"""One FastAPI server, with the Gradio page mounted on it."""
+"""The FastAPI server, which serves the API and the page's routes, with the Gradio page mounted at its root."""
 
 import asyncio
 import logging
@@ -10,18 +10,22 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from engine import EngineError
+from engine.worker.spawn import paused_gc
 from playground.api.errors import error_response
 from playground.api.routes import api_routes
 from playground.backend.shared import Backend
 from playground.background.interrupts import ending_at_once
 from playground.page.layout import build_page, page_style
 from playground.page.routes import page_routes
-from playground.server.guard import MAX_BODY_BYTES, Access, Guard
-from playground.startup import uncollected
+from playground.server.guard import MAX_BODY_BYTES, UPLOAD_PATH, Access, Guard
 from playground.store.uploads import upload_folder
 from playground.web.session import Sessions
+
+_GRADIO_PATHS = ("/", "/theme.css", "/favicon.ico", UPLOAD_PATH)
+_GRADIO_FOLDERS = ("/assets/", "/static/")
 
 
 def serve(backend: Backend, access: Access, listener: socket.socket, *, open_browser: bool) -> None:
@@ -29,7 +33,7 @@ def serve(backend: Backend, access: Access, listener: socket.socket, *, open_bro
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     with upload_folder():
-        with ending_at_once(), uncollected():
+        with ending_at_once(), paused_gc():
             app = create_app(backend, access)
         print(f"ONNX Playground is at {url} and its API at {url}/v1  (Ctrl+C ends it)", flush=True)
         if open_browser:
@@ -46,14 +50,16 @@ def serve(backend: Backend, access: Access, listener: socket.socket, *, open_bro
 
 
 class _Server(uvicorn.Server):
+    """A uvicorn server that saves all sessions as it shuts down."""
+
     def __init__(self, config: uvicorn.Config, sessions: Sessions) -> None:
         super().__init__(config)
         self._sessions = sessions
-        # Each connection that is cut at the end would get a traceback.
+        # Otherwise uvicorn logs a traceback for each connection that the shutdown cuts.
         logging.getLogger("uvicorn.error").addFilter(lambda record: not self.should_exit)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Open calls are told why they end, and growing replies and drafts are saved."""
+        """Tells open API calls why they end, and saves streaming replies and drafts, before closing the sockets."""
         await asyncio.to_thread(self._sessions.backend.host.runner.close)
         await asyncio.to_thread(self._sessions.save)
         await super().shutdown(sockets)
@@ -67,8 +73,17 @@ def create_app(backend: Backend, access: Access) -> FastAPI:
         app.add_exception_handler(failure, lambda request, error: error_response(error))
     app.include_router(api_routes(backend))
     app.include_router(page_routes(app.state.sessions))
-    gr.mount_gradio_app(
-        app,
+    app.mount("/", _gradio_app())
+    return app
+
+
+def _gradio_app() -> ASGIApp:
+    """Returns Gradio's app, with only the routes open that the page uses.
+
+    A mounted app gets no start-up event, so Gradio's queue, which no event here needs, never starts polling.
+    """
+    gradio = gr.mount_gradio_app(
+        FastAPI(openapi_url=None),
         build_page(),
         "/",
         footer_links=[],
@@ -78,4 +93,10 @@ def create_app(backend: Backend, access: Access) -> FastAPI:
         mcp_server=False,
         **page_style(),
     )
-    return app
+
+    async def open_routes(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] not in _GRADIO_PATHS and not scope["path"].startswith(_GRADIO_FOLDERS):
+            raise HTTPException(404, "This server has no such route. The page at /docs lists the API's routes.")
+        await gradio(scope, receive, send)
+
+    return open_routes

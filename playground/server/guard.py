@@ -1,9 +1,7 @@
-"""Stands before every route: no other web site may use this server, and nothing may make it or its page fetch."""
+"""Middleware before every route. It checks the password and size limits, and keeps other web sites out."""
 
 import base64
 import ipaddress
-import json
-import re
 import secrets
 import socket
 from contextlib import suppress
@@ -14,6 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from engine import EngineError
@@ -22,18 +21,18 @@ from playground.api.errors import error_response
 from playground.store.uploads import require_room
 from playground.web.stream import STREAM_PATH
 
+UPLOAD_PATH = "/gradio_api/upload"
 MAX_BODY_BYTES = 100_000_000
-# Well above the limit for a picture, so that the refusal is ours and says what to do.
+# Well above the limit for a picture, so that a large picture gets the more helpful error of the picture reader.
 MAX_UPLOAD_BYTES = 500_000_000
 _CONTENT_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval'; frame-ancestors 'self'"
-_URL = re.compile(r"\s*https?:", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Access:
-    """`host` is the name or address that the server listens on. It also answers to `names`.
+    """Who may use the server. It listens on `host`, and also answers to the host names in `names`.
 
-    Pages at `origins` may use the API, and nothing else.
+    Web pages at `origins` may use the API, and nothing else.
     """
 
     host: str = "127.0.0.1"
@@ -41,8 +40,8 @@ class Access:
     names: tuple[str, ...] = ()
     origins: tuple[str, ...] = ()
 
-    def knows(self, name: str) -> bool:
-        """Another name may be an attacker's, pointed at this address. A bare address cannot be."""
+    def allows_host(self, name: str) -> bool:
+        """Returns whether to answer this Host header. An unknown name may be DNS rebinding; an IP address cannot be."""
         if name in self.names:
             return True
         if is_loopback(name) or is_loopback(self.host):
@@ -53,7 +52,7 @@ class Access:
         return name in (self.host.lower(), own, f"{own}.local")
 
     def admits(self, authorization: str) -> bool:
-        """The password as an API key, or with any user name."""
+        """Returns whether an Authorization header has the password, as a bearer token or with any user name."""
         scheme, _, credential = authorization.partition(" ")
         given = credential.encode("latin-1")
         if scheme.lower() == "basic":
@@ -63,6 +62,8 @@ class Access:
 
 
 class Guard:
+    """ASGI middleware that refuses a request with a foreign host or origin, a wrong password, or too large a body."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
         self._across_origins = CORSMiddleware(
@@ -75,9 +76,9 @@ class Guard:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A preflight carries no password, so it is answered first."""
-        is_invited = scope["type"] == "http" and self._is_invited(scope)
-        await (self._across_origins if is_invited else self._guarded)(scope, receive, send)
+        # A CORS preflight carries no password, so the CORS middleware must see the request first.
+        is_cross_origin = scope["type"] == "http" and self._is_allowed_origin(scope)
+        await (self._across_origins if is_cross_origin else self._guarded)(scope, receive, send)
 
     async def _guarded(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:
@@ -94,51 +95,59 @@ class Guard:
             self._check_sender(scope)
             receive = await _checked_body(scope, receive)
         except HTTPException as refusal:
-            return await error_response(refusal)(scope, receive, send)
+            # Gradio's upload button shows the body of an error as it is.
+            as_text = PlainTextResponse(refusal.detail, refusal.status_code, refusal.headers)
+            return await (as_text if scope["path"] == UPLOAD_PATH else error_response(refusal))(scope, receive, send)
         except ClientDisconnect:
             return None
         return await self._app(scope, receive, send_with_policy)
 
-    def _knows_host(self, headers: Headers) -> bool:
+    def _is_allowed_host(self, headers: Headers) -> bool:
         name = ""
         with suppress(ValueError):
             name = urlsplit(f"//{headers.get('host', '')}").hostname or ""
-        return self._access.knows(name)
+        return self._access.allows_host(name)
 
-    def _is_invited(self, scope: Scope) -> bool:
+    def _is_allowed_origin(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
-        return _is_api(scope["path"]) and headers.get("origin") in self._access.origins and self._knows_host(headers)
+        return (
+            _is_api(scope["path"]) and headers.get("origin") in self._access.origins and self._is_allowed_host(headers)
+        )
 
     def _is_own_page(self, headers: Headers) -> bool:
         own = f"http://{headers.get('host', '')}"
         is_embedded = headers.get("sec-fetch-site") == "cross-site" and headers.get("sec-fetch-dest") != "document"
-        return self._knows_host(headers) and headers.get("origin", own) == own and not is_embedded
+        return self._is_allowed_host(headers) and headers.get("origin", own) == own and not is_embedded
 
     def _check_sender(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
-        if not (self._is_own_page(headers) or self._is_invited(scope)):
+        if not (self._is_own_page(headers) or self._is_allowed_origin(scope)):
             flag = (
-                "--allow-origin and that page's origin" if self._knows_host(headers) else "--allow-host and this name"
+                "--allow-origin and that page's origin"
+                if self._is_allowed_host(headers)
+                else "--allow-host and this name"
             )
-            advice = f"Open it at the address that it printed, or for the API start it with {flag}."
-            raise HTTPException(403, f"This server answers only its own page. {advice}")
+            advice = (
+                f"Use the address that it printed at start-up. To call the API from elsewhere, start it with {flag}."
+            )
+            raise HTTPException(403, f"This server accepts requests only from its own page. {advice}")
         if not self._access.admits(headers.get("authorization", "")):
             challenge = {"WWW-Authenticate": 'Basic realm="ONNX Playground", charset="UTF-8"'}
-            raise HTTPException(401, "Give this server's password: as the API key, or with any user name.", challenge)
+            raise HTTPException(
+                401, "This server needs its password. Give it as the API key, or with any user name.", challenge
+            )
 
 
 async def _checked_body(scope: Scope, receive: Receive) -> Receive:
+    """Raises if the request's body is over its limit. Returns a `receive` from which the app can read the body."""
     path, headers = scope["path"], Headers(scope=scope)
-    is_upload = path == "/gradio_api/upload"
+    is_upload = path == UPLOAD_PATH
     limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES
     too_large = HTTPException(
         413, f"The request is larger than the limit of {byte_size(limit)}. Send fewer or smaller files."
     )
-    no_fetching = HTTPException(400, "This server fetches nothing. Upload the file itself.")
     if int(headers.get("content-length", 0)) > limit:
         raise too_large
-    if re.match(r"/gradio_api/(proxy=|file[=/]\s*https?:)", path, re.IGNORECASE):
-        raise no_fetching
     if is_upload:
         if "content-length" not in headers:
             raise HTTPException(411, "An upload must state its length. Send it with Content-Length.")
@@ -152,26 +161,16 @@ async def _checked_body(scope: Scope, receive: Receive) -> Receive:
         body += chunk
         if len(body) > limit:
             raise too_large
-    if body and not _is_api(path) and _names_a_url(body):
-        raise no_fetching
     unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
-    async def again() -> Message:
+    async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
-    return again
+    return replay
 
 
 def _is_api(path: str) -> bool:
     return path.startswith("/v1/") or path in ("/tokenize", "/health", "/openapi.json")
-
-
-def _names_a_url(body: bytearray) -> bool:
-    """Gradio would download a file whose path is a URL."""
-    paths: list[object] = []
-    with suppress(ValueError, RecursionError):
-        json.loads(body, object_hook=lambda item: paths.append(item.get("path")))
-    return any(isinstance(path, str) and _URL.match(path) for path in paths)
 
 
 def is_loopback(name: str) -> bool:

@@ -1,8 +1,8 @@
-"""A control for any option, made from its declaration, with the notes around it. All that show one option agree."""
+"""The control for each generation option, built from the option's declaration, and the notes shown under it."""
 
 import json
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import gradio as gr
 
@@ -10,7 +10,7 @@ from engine.core.options.params import fixes_for, schema_note
 from engine.core.options.table import OPTIONS
 from engine.shipping.genai import can_ship
 from playground.settings.settings import SHIP_ONLY, TENSOR_LOG, Settings, field_of
-from playground.web.controls import bound, container, view
+from playground.web.controls import bind, container, control_arguments, view
 from playground.web.feature import Action, Feature, Value
 from playground.web.session import Button, Remark, Session
 from playground.web.templates import macros, parts
@@ -34,25 +34,25 @@ feature = Feature({SHIP_ONLY: False, TENSOR_LOG: False})
 _html = macros("settings/settings.html")
 
 
-def add_control(name: str, *views: str, is_brief: bool = False) -> None:
-    """`views` stand between it and its note."""
+def add_control(name: str, views: Sequence[str] = (), *, in_side_panel: bool = False) -> None:
+    """Adds the control for an option, followed by its note and any further `views`. The side panel omits the help."""
     option = OPTIONS[name]
-    shared: dict[str, Any] = {"label": name, "elem_id": f"side-{name}" if is_brief else name, **bound(field_of(name))}
-    shared["info"] = None if is_brief else option.help
-    with container("pg-option", *["pg-stays"] * (not can_ship(name))):
+    arguments = {"label": name, "elem_id": name, "info": option.help, **control_arguments()}
+    if in_side_panel:
+        arguments |= {"elem_id": f"side-{name}", "info": None}
+    with container("pg-option") if can_ship(name) else container("pg-option", "pg-not-in-genai"):
         if isinstance(option.default, bool):
-            gr.Checkbox(option.default, **shared)
+            bind(field_of(name), gr.Checkbox(option.default, **arguments))
         elif option.slider:
             low, high, step = option.slider
-            gr.Slider(low, high, option.default, step=step, buttons=[], **shared)
+            bind(field_of(name), gr.Slider(low, high, option.default, step=step, buttons=[], **arguments))
         elif isinstance(option.default, int):
-            gr.Textbox(max_lines=1, **shared)
+            bind(field_of(name), gr.Textbox(max_lines=1, **arguments))
         else:
-            is_list = type(option.default) is tuple
-            hint = (
-                r"One on each line; \n is a line break" if is_list else option.example or "The model's own" * is_brief
-            )
-            gr.Textbox(lines=2, max_lines=8, placeholder=_HINTS.get(name, hint), **shared)
+            hint = _HINTS.get(name, option.example or ("The model's own" if in_side_panel else ""))
+            if type(option.default) is tuple:
+                hint = r"One on each line; \n is a line break"
+            bind(field_of(name), gr.Textbox(lines=2, max_lines=8, placeholder=hint, **arguments))
         view(f"{name}-note", *views, classes="pg-option-foot")
 
 
@@ -81,7 +81,7 @@ def _reset(session: Session, action: Action) -> None:
     settings, names = session[Settings], action.subject.split()
     changed = [name for name in names or OPTIONS if name in settings.overrides or name in settings.refusals]
     settings.reset(*names)
-    # A slider is soon set again, and a text is not.
+    # Undo is offered for typed text, which is hard to enter again, but not for a single slider.
     if changed and not (names and OPTIONS[names[0]].slider):
         session.remark = Remark(f"Reset {', '.join(changed)}.", buttons=(UNDO_RESET,))
 
@@ -110,7 +110,7 @@ def _preset(session: Session) -> str:
 
 
 def _note(name: str, session: Session) -> str:
-    """Where the value comes from, and why it has no effect if it has none."""
+    """Renders the note under an option: which layer set its value, and why it has no effect if it has none."""
     settings, model = session[Settings], session.backend.host.model
     params, refusal, fix = settings.params, settings.refusals.get(name, ""), ""
     remark = params.why_inert(name) or ""
@@ -125,9 +125,9 @@ def _note(name: str, session: Session) -> str:
     elif model and name == "speculate" and (why := model.loaded.abilities.why_no_speculation):
         remark = f"No effect: {why}."
     elif model and model.provider == "dml" and name in ("num_beams", "num_samples") and params.values[name] > 1:
-        remark = remark or "DirectML cannot run a batch, so these go one by one, which is slower."
+        remark = remark or "DirectML cannot run a batch, so beams and samples run one by one, which is slower."
     is_blank = name == "tools" and not (settings.in_box(name) or settings.is_off(name))
-    example = str(parts.button("Fill in this example", "use-example", name)) * is_blank
+    example = str(parts.button("Fill in this example", "use-example", name)) if is_blank else ""
     return str(_html.note(name, params.origin(name), can_ship(name), refusal, remark, fix)) + example
 
 

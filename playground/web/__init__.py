@@ -1,1 +1,1 @@
-"""What each feature of the page is made with: views, actions, fields, templates and the browser's script."""
+"""The page's framework: sessions, the stream, views, actions, fields, templates and the browser's script."""

@@ -1,36 +1,48 @@
-// From a press of a button, a key or a dropped file to an action.
-import { edit, valueOf } from "./fields.js";
+// Turns a click, a key or an uploaded file into an action for the server.
+import { edit, fieldOf, valueOf } from "./fields.js";
 import { isOnline, send, tabId } from "./stream.js";
 
-let uploading = null;
+const UPLOAD_PATH = "/gradio_api/upload";
+// A promise of success for each upload in progress, and the functions that resolve those of Gradio's upload buttons.
+const uploads = new Set(), buttonUploads = [];
 
-// A message that is sent while its files are still on their way waits for them.
-export async function act({ action, subject = "", way = "", takes = "", text = "" }) {
-  if (uploading && action !== "failed" && !action.startsWith("attach")) await uploading;
+// An action waits for the uploads in progress and is dropped if one fails, so that no message is sent without its files.
+export async function act({ action, subject = "", workaround = "", takes = "" }) {
+  if (uploads.size && (await Promise.all(uploads)).includes(false)) return;
   if (!isOnline()) return;
-  if (takes) edit(takes, "", null, { action, subject, way, text: valueOf(takes) });
-  else send({ action, subject, way, text });
+  if (takes) edit(takes, "", { action, subject, workaround, text: valueOf(takes) });
+  else send({ action, subject, workaround });
 }
 
-async function fetched(path, options) {
-  const answer = await fetch(location.origin + path, options).catch(() => null);
-  if (answer?.ok) return answer;
-  const told = await answer?.json().catch(() => null);
-  act({ action: "failed", text: told?.error?.message ?? "The file could not be passed on. Check that it is a file, and try again." });
+// Returns the response, or shows why the request failed and returns undefined.
+async function fetchOrReport(path, options) {
+  const response = await fetch(location.origin + path, options).catch(() => null);
+  if (response?.ok) return response;
+  const reason = await (path === UPLOAD_PATH ? response?.text() : response?.json().then((body) => body.error.message))?.catch(() => null);
+  send({ action: "failed", text: reason || "The file could not be transferred. Check that it is a file and not a folder, and try again." });
 }
 
-function upload(box, files) {
-  const body = new FormData(), field = box.className.match(/files:(\S+)/)[1];
+function track(upload) {
+  uploads.add(upload);
+  upload.finally(() => uploads.delete(upload));
+}
+
+export function attachUploaded(field, paths) {
+  send({ action: `attach-${field}`, text: paths.join("\n") });
+  buttonUploads.shift()?.(true);
+}
+
+async function upload(box, files) {
+  const body = new FormData(), { subject = "" } = box.dataset, field = box.className.match(/files:(\S+)/)[1];
   for (const file of files) body.append("files", file);
-  const mine = (uploading = (async (earlier) => {
-    await earlier;
-    const answer = await fetched("/gradio_api/upload", { method: "POST", body });
-    if (answer) act({ action: `attach-${field}`, subject: box.dataset.subject, text: (await answer.json()).join("\n") });
-  })(uploading).finally(() => uploading === mine && (uploading = null)));
+  await Promise.all(uploads);
+  const response = await fetchOrReport(UPLOAD_PATH, { method: "POST", body });
+  if (response) send({ action: `attach-${field}`, subject, text: (await response.json()).join("\n") });
+  return Boolean(response);
 }
 
 async function copy(button, text) {
-  // Plain HTTP from another computer has no clipboard.
+  // Browsers offer no clipboard to a page that comes from another computer over plain HTTP.
   if (!navigator.clipboard) return prompt("Copy this text", text);
   await navigator.clipboard.writeText(text);
   button.classList.add("done");
@@ -44,15 +56,15 @@ function save(blob, name) {
 }
 
 async function download(path) {
-  const answer = await fetched(`/page/${tabId()}/${path}`);
-  if (answer) save(await answer.blob(), decodeURIComponent(answer.headers.get("Content-Disposition").split("''")[1]));
+  const response = await fetchOrReport(`/page/${tabId()}/${path}`);
+  if (response) save(await response.blob(), decodeURIComponent(response.headers.get("Content-Disposition").split("''")[1]));
 }
 
-// Those that need no server.
-export const ownActions = {
+// The actions that the browser carries out without the server.
+export const localActions = {
   copy: (button) => copy(button, button.dataset.subject),
   "copy-code": (button) => copy(button, button.closest(".pg-code").querySelector("code").textContent),
-  "save-text": (button) => save(new Blob([button.dataset.subject]), button.dataset.way),
+  "save-text": (button) => save(new Blob([button.dataset.subject]), button.dataset.fileName),
   download: (button) => download(button.dataset.subject),
   fold: (button) => (button.ariaExpanded = button.ariaExpanded !== "true"),
 };
@@ -69,48 +81,55 @@ document.addEventListener("click", ({ target }) => {
   const button = target.closest("button[data-action]");
   closeMenus(button && !button.closest(".pg-task") ? null : target.closest(".pg-menu"));
   if (!button || (button.dataset.confirm && !confirm(button.dataset.confirm))) return;
-  (ownActions[button.dataset.action] ?? (() => act({ ...button.dataset })))(button);
+  (localActions[button.dataset.action] ?? (() => act({ ...button.dataset })))(button);
 });
 
-function onKey(event) {
-  const form = event.target.closest?.(".pg-editor, .pg-prompt");
-  if (event.isComposing || event.keyCode === 229) return;
-  if (event.key === "Escape") {
-    closeMenus();
-    form?.querySelector(".cancel")?.click();
-  } else if (event.key === "Enter" && event.target.matches("textarea, input:not([type=checkbox])")) {
-    // Gradio has ideas of its own about Enter, and takes the line break from a box of several lines.
-    event.stopPropagation();
-    const submit = !event.shiftKey && form?.querySelector(".submit");
-    if (submit) event.preventDefault(), submit.click();
-  }
+const FORMS = ".pg-editor, .pg-prompt";
+
+// Presses the submit button of the form around an element. Returns whether there is one.
+export function submitForm(element) {
+  const button = element.closest(FORMS)?.querySelector(".submit");
+  button?.click();
+  return Boolean(button);
 }
 
-document.addEventListener("keydown", onKey, true);
-document.addEventListener("keypress", (event) => event.key === "Enter" && event.stopPropagation(), true);
+document.addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (event.isComposing || event.keyCode === 229) return;
+  if (key === "Escape") {
+    closeMenus();
+    target.closest(FORMS)?.querySelector(".cancel")?.click();
+  } else if (key === "Enter" && !event.shiftKey && fieldOf(target) && target.matches("textarea, input:not([type=checkbox])")) {
+    if (submitForm(target)) event.preventDefault();
+  }
+});
 document.addEventListener("close", ({ target }) => target.dataset.onClose && act({ action: target.dataset.onClose }), true);
 
-// Choosing, pasting and dropping all take one way, to the box of the tab that is shown.
-const shownBox = () => [...document.querySelectorAll("[class*='files:']")].find((box) => box.offsetParent);
+// Pasted and dropped files go to the box that takes files on the tab that is shown.
+const FILE_BOXES = "[class*='files:']";
 
-function take(event, files, box = shownBox()) {
+function takeFiles(event, files) {
   if (!files?.length) return;
   event.preventDefault();
-  event.stopPropagation();
-  if (box) upload(box, [...files]);
+  const box = [...document.querySelectorAll(FILE_BOXES)].find((element) => element.offsetParent);
+  if (box) track(upload(box, [...files]));
 }
 
-document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
-document.addEventListener("drop", (event) => take(event, event.dataTransfer.files), true);
-// Word and Excel copy a picture of the text along with the text.
+// Word and Excel put a picture of the copied text on the clipboard, along with the text.
 const isText = (data) => data.types.includes("text/html") && data.getData("text/plain");
-document.addEventListener("paste", (event) => isText(event.clipboardData) || take(event, event.clipboardData.files), true);
-document.addEventListener(
-  "change",
-  (event) => {
-    if (event.target.type !== "file") return;
-    take(event, event.target.files, event.target.closest("[class*='files:']"));
-    event.target.value = "";
-  },
-  true,
-);
+
+document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+document.addEventListener("drop", (event) => takeFiles(event, event.dataTransfer.files));
+document.addEventListener("paste", (event) => isText(event.clipboardData) || takeFiles(event, event.clipboardData.files));
+document.addEventListener("change", ({ target }) => {
+  if (!target.files?.length) return;
+  if (!target.closest(".pg-html")) return track(new Promise((resolve) => buttonUploads.push(resolve)));
+  track(upload(target.closest(FILE_BOXES), [...target.files]));
+  target.value = "";
+});
+
+// An upload button has no event for a failure, which Gradio reports in a toast of its own.
+new PerformanceObserver((entries) => {
+  const hasFailed = entries.getEntries().some(({ name, responseStatus }) => name.includes(UPLOAD_PATH) && responseStatus !== 200);
+  if (hasFailed) buttonUploads.splice(0).forEach((resolve) => resolve(false));
+}).observe({ type: "resource" });

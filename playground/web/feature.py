@@ -1,4 +1,4 @@
-"""How a feature tells the page what it shows and what it can be asked to do."""
+"""Feature, through which each part of the page registers its views, actions and fields."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -6,19 +6,21 @@ from typing import TypeVar
 
 from playground.web.session import Session
 
-# A list has one element in each entry, and only the entries that changed are sent.
-Drawing = str | list[str]
+# The field that holds the id of the selected tab.
+TABS_FIELD = "tabs"
+# A view's HTML. In a list each entry is one element, and only the entries that changed are sent.
+Content = str | list[str]
 Value = str | bool
 
 
 @dataclass(frozen=True)
 class Action:
-    """A press of a button. `text` was taken out of a field, and `way` names a way round an earlier refusal."""
+    """A button press. `text` comes from the field `takes`, and `workaround` is the user's reply to an error."""
 
     name: str
     subject: str = ""
     text: str = ""
-    way: str = ""
+    workaround: str = ""
     takes: str = ""
 
     def numbers(self) -> list[int]:
@@ -27,13 +29,14 @@ class Action:
 
 @dataclass(frozen=True)
 class View:
-    """It fills each element whose `data-view` is its name, while one of its `tabs`, or any if it has none, is shown.
+    """A piece of HTML that the server renders into each element whose `data-view` is the view's name.
 
-    It is drawn after each change and about once a second, unless its `key` is as before. One that `is_live` is also
-    drawn many times a second while anything runs.
+    A view is rendered only while one of its `tabs` is selected, or always if it names none. That happens after each
+    change and about once a second, unless `key` returns what it did last time. A view that `is_live` is also rendered
+    several times a second while any task runs.
     """
 
-    draw: Callable[[Session], Drawing]
+    render: Callable[[Session], Content]
     tabs: tuple[str, ...] = ()
     is_live: bool = False
     key: Callable[[Session], object] | None = None
@@ -41,14 +44,15 @@ class View:
 
 @dataclass(frozen=True)
 class Handler:
-    """Its refusals are shown in `place`. One that `is_slow` takes the sessions' lock itself, when it is ready."""
+    """The function for an action. Errors show in the view `place`. A slow handler takes the sessions' lock itself."""
 
     run: Callable[[Session, Action], object]
     place: str
     is_slow: bool
 
 
-Draw = TypeVar("Draw", bound=Callable[[Session], Drawing])
+T = TypeVar("T")
+Render = TypeVar("Render", bound=Callable[[Session], Content])
 Run = TypeVar("Run", bound=Callable[[Session, Action], object])
 Edit = Callable[[Session, str, Value], object]
 Watch = Callable[[Session], object]
@@ -57,9 +61,12 @@ Show = Callable[[Session], Mapping[str, Value]]
 
 @dataclass
 class Feature:
-    """A field shows its default, under what was typed there, under what one of `shows` gives for it."""
+    """The views, action handlers and fields of one part of the page. Each name may be registered only once.
 
-    defaults: Mapping[str, Value] = field(default_factory=dict)
+    A field's value comes from a `show` function, or else from what the user typed, or else from `defaults`.
+    """
+
+    defaults: dict[str, Value] = field(default_factory=dict)
     views: dict[str, View] = field(default_factory=dict)
     handlers: dict[str, Handler] = field(default_factory=dict)
     edits: dict[str, Edit] = field(default_factory=dict)
@@ -68,47 +75,49 @@ class Feature:
 
     @classmethod
     def of(cls, features: Iterable["Feature"]) -> "Feature":
+        """Returns one feature that combines all the given ones."""
         whole = cls()
         for feature in features:
-            whole.defaults = {**whole.defaults, **feature.defaults}
-            whole.views |= feature.views
-            whole.handlers |= feature.handlers
-            whole.edits |= feature.edits
+            _register(whole.defaults, feature.defaults)
+            _register(whole.views, feature.views)
+            _register(whole.handlers, feature.handlers)
+            _register(whole.edits, feature.edits)
             whole.shows += feature.shows
             whole.watches += feature.watches
         return whole
 
     def view(
         self, name: str, *tabs: str, is_live: bool = False, key: Callable[[Session], object] | None = None
-    ) -> Callable[[Draw], Draw]:
-        def add(draw: Draw) -> Draw:
-            self.views[name] = View(draw, tabs, is_live, key)
-            return draw
+    ) -> Callable[[Render], Render]:
+        def add(render: Render) -> Render:
+            _register(self.views, {name: View(render, tabs, is_live, key)})
+            return render
 
         return add
 
     def action(self, *names: str, place: str = "toast", is_slow: bool = False) -> Callable[[Run], Run]:
         def add(run: Run) -> Run:
-            self.handlers |= dict.fromkeys(names, Handler(run, place, is_slow))
+            _register(self.handlers, dict.fromkeys(names, Handler(run, place, is_slow)))
             return run
 
         return add
 
     def edit(self, *fields: str) -> Callable[[Edit], Edit]:
-        """For fields that do more than keep what is typed."""
+        """Registers a function that handles edits of these fields, in place of simply storing the value."""
 
         def add(edit: Edit) -> Edit:
-            self.edits |= dict.fromkeys(fields, edit)
+            _register(self.edits, dict.fromkeys(fields, edit))
             return edit
 
         return add
 
     def show(self, show: Show) -> Show:
+        """Registers a function that supplies the values of some fields."""
         self.shows.append(show)
         return show
 
     def watch(self, tab: str) -> Callable[[Watch], Watch]:
-        """For work that the views of a tab need begun. It is called after each change, while that tab is shown."""
+        """Registers a function that runs after each change while `tab` is selected, to start work for its views."""
 
         def add(watch: Watch) -> Watch:
             self.watches.append((tab, watch))
@@ -118,3 +127,9 @@ class Feature:
 
     def read(self, session: Session, name: str) -> str:
         return str(session.fields.get(name, self.defaults[name]))
+
+
+def _register(registry: dict[str, T], entries: Mapping[str, T]) -> None:
+    if taken := registry.keys() & entries.keys():
+        raise ValueError(f"Registered twice on the page: {', '.join(sorted(taken))}. Give each its own name.")
+    registry.update(entries)

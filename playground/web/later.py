@@ -1,4 +1,4 @@
-"""What a view needs, but which takes too long to work out while the page waits."""
+"""A value that a view needs, computed in the background because the page cannot wait for it."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -9,25 +9,25 @@ T = TypeVar("T")
 
 
 class Later(Generic[T]):
-    """Holds the answer for one key. Asking with another cancels the work for the last."""
+    """Computes and caches the value for one key at a time. Asking for another key cancels the earlier work."""
 
     def __init__(self, runner: TaskRunner) -> None:
         self._runner = runner
         self._key: object = None
         self._task: Task | None = None
-        self._answer: list[T] = []
+        self._result: list[T] = []
 
-    def get(self, key: object, work: Callable[[Task], T], patience: float = 0) -> T | None:
-        """None until it is known, for which it waits `patience` seconds at first. Raises what the work raised."""
+    def get(self, key: object, work: Callable[[Task], T], timeout: float = 0) -> T | None:
+        """Returns the value, or None until it is ready. A new key waits `timeout` seconds. Re-raises any error."""
         if self._task is None or key != self._key:
             self.cancel()
-            answer: list[T] = []
-            self._key, self._answer = key, answer
-            self._task = self._runner.start(Task("", is_listed=False), lambda task: answer.append(work(task)))
-            self._task.ended.wait(patience)
+            result: list[T] = []
+            self._key, self._result = key, result
+            self._task = self._runner.start(Task("", is_listed=False), lambda task: result.append(work(task)))
+            self._task.ended.wait(timeout)
         if self._task.error:
             raise self._task.error.with_traceback(None)
-        return self._answer[0] if self._answer else None
+        return self._result[0] if self._result else None
 
     def cancel(self) -> None:
         if self._task:

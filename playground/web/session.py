@@ -1,4 +1,4 @@
-"""What the server keeps for each browser tab. It outlives a reload, and its record outlives the app."""
+"""The server's state for each browser tab. A session survives a reload, and its saved record survives a restart."""
 
 from __future__ import annotations
 
@@ -13,24 +13,24 @@ from engine import EngineError, InputError
 from playground.backend.shared import Backend
 from playground.store.tabs import TAB_ID, TabRecord, read_tab, record_from, stored_tabs, tidy_tabs, write_tab
 
-# A reload on a busy machine takes this long at the most.
+# A tab counts as closed after this long without a connection. A reload on a busy machine takes less.
 LEAVING_SECONDS = 15.0
 _MAX_SESSIONS = 200
 
 
 @dataclass(frozen=True)
 class Button:
-    """It sends the action of that name, with the text that it `takes` out of a field."""
+    """A button on an alert. It sends `action` to the server, with the text of the field `takes` if one is named."""
 
     label: str
     action: str
     subject: object = ""
-    way: str = ""
+    workaround: str = ""
     takes: str = ""
 
 
 class Refusal(InputError):
-    """With the ways round it."""
+    """An error from an action, with buttons that offer the user workarounds."""
 
     def __init__(self, message: str, *buttons: Button) -> None:
         super().__init__(message)
@@ -39,7 +39,7 @@ class Refusal(InputError):
 
 @dataclass(frozen=True)
 class Remark:
-    """It stands in the view of its `place`, until the user does something else."""
+    """A message to the user, shown in the view named `place` until the user's next action or edit."""
 
     text: str
     kind: Literal["note", "offer", "warning", "error"] = "note"
@@ -48,25 +48,26 @@ class Remark:
 
 
 class SessionState:
-    """A feature's state in one session, made when it is first asked for."""
+    """The base class for a feature's state in one session. `session[Subclass]` creates the state on first use."""
 
     def __init__(self, session: Session) -> None:
         self.session, self.backend, self.host = session, session.backend, session.backend.host
 
     def remember(self) -> None:
-        """Brings the session's record up to date."""
+        """Copies this state into the session's record, just before the record is saved."""
 
     def leave(self) -> None:
-        """The tab has been closed."""
+        """Stops this state's work, after its browser tab has been closed."""
 
 
 P = TypeVar("P", bound=SessionState)
 
 
 class Session:
-    """`page` names the load of the page that is connected through `screen`, from the address `origin`.
+    """The state of one browser tab: its fields, its alert, and each feature's SessionState.
 
-    `effects` wait to be carried out by its script. `actions` counts those that it has sent.
+    `page` identifies the connected page load, and is empty while there is none. `origin` is the address that the
+    browser uses. `effects` wait to be sent to the browser's script, and `actions` counts the actions received.
     """
 
     def __init__(self, sessions: Sessions, tab: str, record: TabRecord) -> None:
@@ -80,14 +81,14 @@ class Session:
         self.effects: list[tuple[str, str]] = []
         self.saved, self.save_error = record.heard, ""
         self._saved_as = ""
-        self._parts: dict[type[SessionState], Any] = {}
-        self._put_back: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        self._states: dict[type[SessionState], Any] = {}
+        self._restored: dict[str, list[tuple[int, str]]] = defaultdict(list)
 
     def __getitem__(self, kind: type[P]) -> P:
-        if kind not in self._parts:
-            self._parts[kind] = kind(self)
-        part: P = self._parts[kind]
-        return part
+        if kind not in self._states:
+            self._states[kind] = kind(self)
+        state: P = self._states[kind]
+        return state
 
     def text(self, field: str) -> str:
         return str(self.fields.get(field, ""))
@@ -96,24 +97,24 @@ class Session:
         self.effects.append(("focus", selector))
 
     def put_back(self, field: str, text: str) -> None:
-        """Before what the box holds, and before whatever is being typed there just now."""
+        """Puts text, such as a message that could not be sent, back into a field, before what is typed there."""
         if text:
             self.fields[field] = _joined(text, self.text(field))
-            self._put_back[field].append((max(time.time_ns() // 1000, self.stamp(field) + 1), text))
+            self._restored[field].append((max(time.time_ns() // 1000, self.stamp(field) + 1), text))
 
     def stamp(self, field: str) -> int:
-        """That of the last text put back."""
-        return next((stamp for stamp, _ in reversed(self._put_back.get(field, ()))), 0)
+        """Returns when text was last restored to this field, or 0 if never."""
+        return next((stamp for stamp, _ in reversed(self._restored.get(field, ()))), 0)
 
     def with_unseen(self, field: str, typed: str, seen: int) -> str:
-        """What was typed into a box that had the stamp `seen`, behind all that has been put back since."""
-        for stamp, text in self._put_back.get(field, ()):
+        """Returns `typed`, preceded by any text that was restored to the field after the time `seen`."""
+        for stamp, text in self._restored.get(field, ()):
             typed = _joined(text, typed) if stamp > seen else typed
         return typed
 
     def as_json(self) -> str:
-        for part in list(self._parts.values()):
-            part.remember()
+        for state in list(self._states.values()):
+            state.remember()
         return self.record.as_json()
 
     def save(self) -> None:
@@ -125,12 +126,12 @@ class Session:
             self.save_error = str(error)
 
     def leave(self) -> None:
-        for part in list(self._parts.values()):
-            part.leave()
+        for state in list(self._states.values()):
+            state.leave()
 
 
 class Sessions:
-    """Whoever acts on a session or draws it holds `lock`, since tabs share chats."""
+    """All sessions by tab id. Hold `lock` while acting on or rendering any session, since tabs share chats."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -140,7 +141,7 @@ class Sessions:
 
     def __getitem__(self, tab: str) -> Session:
         if not TAB_ID.fullmatch(tab):
-            raise InputError("This tab is not known. Reload the page.")
+            raise InputError("The server does not know this browser tab. Reload the page.")
         if tab not in self._by_tab:
             self._add(tab, read_tab(tab) or TabRecord())
         return self._by_tab[tab]
@@ -149,7 +150,7 @@ class Sessions:
         return list(self._by_tab.values())
 
     def connect(self, tab: str, page: str, *, is_reload: bool = False) -> Session:
-        """A duplicated tab comes with the id of another that is open, and gets a copy of that one's session."""
+        """Returns the session for a page load. A duplicated browser tab gets a copy of the original's session."""
         session = self[tab or self._to_resume()]
         if session.page not in ("", page) and not is_reload:
             session = self._add(uuid4().hex, record_from(session.as_json()))
@@ -171,7 +172,7 @@ class Sessions:
                     session.save()
 
     def _to_resume(self) -> str:
-        """The first tab goes on where the last one ended. A further one does so only to bring back unsent text."""
+        """Picks a new tab's id. The first tab resumes a closed session, and later tabs only one with unsent text."""
         is_first = not any(session.page for session in self.all())
         closed = sorted((one for one in self.all() if not one.page), key=lambda session: -session.left_at)
         for tab in (*(session.id for session in closed), *(tab for tab in stored_tabs() if tab not in self._by_tab)):

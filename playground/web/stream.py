@@ -1,7 +1,7 @@
-"""The one stream between a browser tab and its session: edits and actions come in, in order, and frames go out.
+"""The WebSocket between a browser tab and its session: edits and actions come in, in order, and frames go out.
 
-A frame has what has changed in the views and fields since the last one. It goes round Gradio, whose every update
-costs the browser enough to halve the model's speed on two cores.
+A frame holds the views and fields that changed since the last one. Frames bypass Gradio's own updates, which cost
+the browser enough to halve the model's speed on two cores.
 """
 
 import asyncio
@@ -17,25 +17,26 @@ from typing import Any
 from pydantic import BaseModel, StrictBool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from engine.core.errors import as_engine_error
+from engine.core.errors import InputError, as_engine_error
 from engine.core.tokens import common_length
-from playground.web.feature import Action, Drawing, Feature, Value, View
+from playground.web.feature import TABS_FIELD, Action, Content, Feature, Value, View
 from playground.web.session import Refusal, Remark, Sessions
 from playground.web.templates import parts
 
 STREAM_PATH = "/page/stream"
 _log = logging.getLogger(__name__)
 _SILENT = logging.Logger("silent", logging.CRITICAL)
-# On two cores, the browser draws each frame in time that it takes from the model.
+# On two cores the browser and the model compete for time, so frames are sent less often there.
 _LIVE_SECONDS = 0.12 if (os.cpu_count() or 1) > 2 else 0.25
 _IDLE_SECONDS = 1.0
+_FIRST_TAB = "Chat"
 _SAVE_SECONDS = 0.5
-# Live views that are slow to draw are drawn less often, so that they take no more than this share of a core.
-_DRAWING_SHARE = 0.04
+# Live views that are slow to render are rendered less often, so that they take at most this share of a core.
+_RENDER_SHARE = 0.04
 
 
 class Hello(BaseModel):
-    """`client` names the browser tab's numbering of its messages, and `page` this one load of the page."""
+    """The browser's first message. `client` identifies its sequence of message numbers, and `page` this page load."""
 
     tab: str
     client: str
@@ -45,7 +46,10 @@ class Hello(BaseModel):
 
 
 class Incoming(BaseModel):
-    """An edit of a `field` that had the `stamp`, or an `action`, or both where the action takes the field's text."""
+    """A message from the browser: an edit of a `field`, an `action`, or both if the action takes the field's text.
+
+    `stamp` is the time of the last text restored to that field which the browser had seen.
+    """
 
     number: int
     field: str = ""
@@ -54,11 +58,11 @@ class Incoming(BaseModel):
     action: str = ""
     subject: str = ""
     text: str = ""
-    way: str = ""
+    workaround: str = ""
 
 
 class Screen:
-    """What one load of the page has been sent."""
+    """The server's side of one page load. It applies the browser's messages, and tracks what has been sent to it."""
 
     def __init__(self, page: Feature, sessions: Sessions, hello: Hello) -> None:
         self._page, self._sessions = page, sessions
@@ -68,23 +72,23 @@ class Screen:
             session.screen, session.origin = self, hello.origin
             if session.record.client != hello.client:
                 session.record.client, session.record.heard, session.saved = hello.client, 0, 0
-        self._views: dict[str, Drawing] = {}
+        self._views: dict[str, Content] = {}
         self._keys: dict[str, object] = {}
         self._fields: dict[str, tuple[Value, int]] = {}
         self._counts: dict[str, object] = {}
         self._failed: set[str] = set()
-        self._drawn_for: object = None
+        self._rendered_for: object = None
         self._saved_for: object = None
-        self._drawn_at = self._saved_at = 0.0
+        self._rendered_at = self._saved_at = 0.0
         self._model = sessions.backend.host.model
 
     @property
     def is_current(self) -> bool:
-        """False once a reload or a new connection has taken its session over."""
+        """Whether this connection still owns its session, which a reload or a new connection takes over."""
         return self.session.screen is self
 
     def receive(self, incoming: Incoming) -> None:
-        """After a broken connection, the browser sends again what may not have come."""
+        """Applies an edit or runs an action. A message that the browser resends after reconnecting is ignored."""
         session, handler = self.session, self._page.handlers.get(incoming.action)
         if incoming.number <= session.record.heard or not self.is_current:
             return
@@ -92,16 +96,20 @@ class Screen:
             with nullcontext() if handler and handler.is_slow else self._sessions.lock:
                 if incoming.field:
                     self._edit(incoming)
+                if incoming.action and not handler:
+                    raise InputError(f"The server has no action {incoming.action!r}. Reload the page.")
                 if handler:
                     session.remark, session.actions = None, session.actions + 1
-                    action = Action(incoming.action, incoming.subject, incoming.text, incoming.way, incoming.field)
+                    action = Action(
+                        incoming.action, incoming.subject, incoming.text, incoming.workaround, incoming.field
+                    )
                     handler.run(session, action)
-        except Exception as failure:  # Whatever went wrong, the user hears of it and keeps their text.
+        except Exception as failure:  # Whatever went wrong, the user is told and keeps their text.
             with self._sessions.lock:
                 session.put_back(incoming.field, incoming.text if incoming.field else "")
                 buttons = failure.buttons if isinstance(failure, Refusal) else ()
-                said = Remark(str(as_engine_error(failure, _log)), "error", buttons)
-                session.remark = replace(said, place=handler.place) if handler else said
+                alert = Remark(str(as_engine_error(failure, _log)), "error", buttons)
+                session.remark = replace(alert, place=handler.place) if handler else alert
         with self._sessions.lock:
             session.record.heard = incoming.number
             if handler:
@@ -109,31 +117,31 @@ class Screen:
         self._changes.tell()
 
     def frame(self) -> dict[str, Any]:
-        """Empty where nothing has changed."""
+        """Returns the views, fields and effects that changed since the last frame, or an empty dict."""
         session, backend, now = self.session, self._sessions.backend, time.monotonic()
         with self._sessions.lock:
             state = (self._changes.count, backend.chats.version)
-            is_whole = state != self._drawn_for or now > self._drawn_at + _IDLE_SECONDS
+            is_full = state != self._rendered_for or now > self._rendered_at + _IDLE_SECONDS
             frame: dict[str, Any] = {}
-            shown = session.text("tabs").split() or ["Chat"]
-            if is_whole:
-                self._drawn_for, self._drawn_at = state, now
+            selected = session.text(TABS_FIELD) or _FIRST_TAB
+            if is_full:
+                self._rendered_for, self._rendered_at = state, now
                 backend.chats.follow_other_apps()
                 if self._model is not backend.host.model and session.remark and session.remark.kind == "error":
                     session.remark = None
                 self._model = backend.host.model
                 for tab, watch in self._page.watches:
-                    if tab in shown:
+                    if tab == selected:
                         watch(session)
                 frame["fields"] = self._changed_fields()
             frame["views"] = {
                 name: patch
                 for name, view in self._page.views.items()
-                if (is_whole or view.is_live) and (not view.tabs or any(tab in view.tabs for tab in shown))
+                if (is_full or view.is_live) and (not view.tabs or selected in view.tabs)
                 if (patch := self._patch(name, view)) is not None
             }
             frame["effects"], session.effects = session.effects, []
-            counts = {"tab": session.id, "heard": session.record.heard, "saved": session.saved}
+            counts = {"tab": session.id, "received": session.record.heard, "saved": session.saved}
             frame = {name: content for name, content in frame.items() if content}
             if frame or counts != self._counts:
                 frame |= counts
@@ -141,11 +149,11 @@ class Screen:
             return frame
 
     def save(self) -> None:
-        """Typing is saved a few times a second. The browser keeps each edit until it hears that it has been."""
-        if time.monotonic() > self._saved_at + _SAVE_SECONDS and self._saved_for != self._drawn_for:
+        """Saves the session, at most twice a second. The browser keeps each edit until a frame reports it saved."""
+        if time.monotonic() > self._saved_at + _SAVE_SECONDS and self._saved_for != self._rendered_for:
             with self._sessions.lock:
                 self.session.save()
-            self._saved_at, self._saved_for = time.monotonic(), None if self.session.save_error else self._drawn_for
+            self._saved_at, self._saved_for = time.monotonic(), None if self.session.save_error else self._rendered_for
 
     def close(self) -> None:
         with self._sessions.lock:
@@ -158,8 +166,8 @@ class Screen:
         if isinstance(value, str):
             value = session.with_unseen(name, value, incoming.stamp)
         remark = session.remark
-        # A refusal stays while its text is being mended, and in its own place while the user looks elsewhere.
-        if remark and name != "draft" and (name != "tabs" or remark.place == "toast"):
+        # An alert stays while the user edits the message, and also across tabs unless it is a toast.
+        if remark and name != "draft" and (name != TABS_FIELD or remark.place == "toast"):
             session.remark = None
         if edit := self._page.edits.get(name):
             edit(session, name, value)
@@ -169,7 +177,7 @@ class Screen:
     def _changed_fields(self) -> dict[str, tuple[Value, int] | None]:
         session = self.session
         values = {name: value for show in self._page.shows for name, value in show(session).items()}
-        values = {**self._page.defaults, **session.fields, **values}
+        values = {TABS_FIELD: _FIRST_TAB, **self._page.defaults, **session.fields, **values}
         before, self._fields = self._fields, {name: (value, session.stamp(name)) for name, value in values.items()}
         return {
             name: self._fields.get(name) for name in before | self._fields if before.get(name) != self._fields.get(name)
@@ -181,19 +189,19 @@ class Screen:
                 if self._keys.get(name, self) == (key := view.key(self.session)):
                     return None
                 self._keys[name] = key
-            drawing = view.draw(self.session)
+            content = view.render(self.session)
         except Exception as failure:  # One view's failure leaves the others working, and is logged once.
             error = as_engine_error(failure, _SILENT if name in self._failed else _log)
             self._failed.add(name)
-            drawing = parts.notice(str(error), "error")
-        before, self._views[name] = self._views.get(name), drawing
-        if before == drawing:
+            content = parts.notice(str(error), "error")
+        before, self._views[name] = self._views.get(name), content
+        if before == content:
             return None
-        return drawing if isinstance(drawing, str) else _splice(before if isinstance(before, list) else None, drawing)
+        return content if isinstance(content, str) else _splice(before if isinstance(before, list) else None, content)
 
 
 def _splice(before: list[str] | None, after: list[str]) -> tuple[int, int, Sequence[str]]:
-    """How many entries stay at the start and at the end, and what stands between them now."""
+    """Returns how many entries are unchanged at the start and at the end, and the new entries between them."""
     start = common_length(before or [], after)
     end = common_length((before or [])[start:][::-1], after[start:][::-1])
     return start, end, after[start : len(after) - end]
@@ -238,7 +246,7 @@ async def serve_stream(socket: WebSocket, page: Feature, sessions: Sessions) -> 
                 frame, took = await asyncio.to_thread(step, screen, batch)
                 if frame and not listening.done():
                     await socket.send_text(frame)
-                pause = max(_LIVE_SECONDS, took / _DRAWING_SHARE) if runner.running() or batch else _IDLE_SECONDS
+                pause = max(_LIVE_SECONDS, took / _RENDER_SHARE) if runner.running() or batch else _IDLE_SECONDS
                 with suppress(TimeoutError):
                     async with asyncio.timeout(min(pause, _IDLE_SECONDS)):
                         await woken.wait()

@@ -1,4 +1,4 @@
-"""All HTML comes from the macros in each feature's templates, which escape whatever they are given."""
+"""The Jinja environment. All HTML comes from the macros in each feature's templates, which escape their arguments."""
 
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ _environment.filters |= {
 
 
 def macros(template: str) -> Any:
-    """`template` is a path within this package."""
+    """Returns the macros of a template, whose path is relative to the playground package."""
     return _environment.get_template(template).module
 
 

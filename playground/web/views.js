@@ -1,18 +1,19 @@
-// Draws each frame. Elements are changed in place, so that focus, selection, scrolling and open menus stay.
-import { edit, fillWithin, updateFields, valueOf } from "./fields.js";
+// Renders each frame. Elements are changed in place, so that focus, selection, scrolling and open menus survive.
+import { fillControls, updateFields } from "./fields.js";
 import { onFrame } from "./stream.js";
 
-const drawings = new Map();
-const filled = new WeakMap();
+// The latest content of each view by name, and the content that each element shows.
+const contents = new Map();
+const rendered = new WeakMap();
+// What the server may ask the browser to do, by name. Features add their own.
 export const effects = {
   focus: (selector) => focus(document.querySelector(selector)),
   select: (selector) => document.querySelector(selector)?.select(),
   reveal: (selector) => document.querySelector(selector)?.scrollIntoView({ block: "nearest" }),
-  tab: (id) => [tabButton(id)].forEach((button) => (button.click(), button.focus())),
 };
 
 function focus(element) {
-  // On a phone, that would bring up the keyboard over the reply.
+  // On a phone, focusing the message box would bring up the keyboard over the reply.
   if (!element || (element.closest(".pg-prompt") && matchMedia("(pointer: coarse)").matches)) return;
   element.focus({ preventScroll: !element.closest(".pg-editor") });
 }
@@ -42,7 +43,7 @@ function morphChildren(old, fresh) {
   before.slice(after.length).forEach((node) => node.remove());
 }
 
-// Keeps `start` children at the start and `end` at the end. Returns those that stand between them now.
+// Replaces all children except the first `start` and the last `end` with `pieces`, and returns the new children.
 function splice(element, start, end, pieces) {
   const { children } = element, count = children.length - start - end;
   const before = Array.from({ length: count }, (_, index) => children[start + index]);
@@ -53,74 +54,40 @@ function splice(element, start, end, pieces) {
   return after.map((_, index) => children[start + index]);
 }
 
-function draw(element, patch) {
-  const drawing = drawings.get(element.dataset.view), last = filled.get(element);
-  filled.set(element, drawing);
-  if (typeof drawing === "string") {
-    morphChildren(element, parse(drawing));
-    return complete(element);
+function render(element, patch) {
+  const content = contents.get(element.dataset.view), last = rendered.get(element);
+  rendered.set(element, content);
+  if (typeof content === "string") {
+    morphChildren(element, parse(content));
+    return fillViews(element);
   }
   if (!Array.isArray(last)) element.replaceChildren();
-  splice(element, ...(patch && Array.isArray(last) ? patch : [0, 0, drawing])).forEach(complete);
+  splice(element, ...(patch && Array.isArray(last) ? patch : [0, 0, content])).forEach(fillViews);
 }
 
-// Gives what has just come onto the page its views and values.
-function complete(element) {
+// Fills the views and controls inside an element that has just been added to the page.
+export function fillViews(element) {
   for (const inner of [element, ...element.querySelectorAll("[data-view]")]) {
-    if (drawings.has(inner.dataset.view) && !filled.has(inner)) draw(inner);
+    if (contents.has(inner.dataset.view) && !rendered.has(inner)) render(inner);
   }
-  fillWithin(element);
+  fillControls(element);
   for (const dialog of element.querySelectorAll("dialog:not([open])")) dialog.showModal();
 }
 
 function patchView(name, patch) {
-  const before = drawings.get(name), kept = Array.isArray(before) ? before : [];
+  const before = contents.get(name), entries = Array.isArray(before) ? before : [];
   const isList = Array.isArray(patch), [start, end, pieces] = isList ? patch : [];
-  drawings.set(name, isList ? [...kept.slice(0, start), ...pieces, ...kept.slice(kept.length - end)] : patch);
+  contents.set(name, isList ? [...entries.slice(0, start), ...pieces, ...entries.slice(entries.length - end)] : patch);
   for (const element of document.querySelectorAll(`[data-view="${name}"]`)) {
-    draw(element, isList && patch);
+    render(element, isList && patch);
     for (const text of [element, ...element.getElementsByClassName("pg-follows")]) {
       if (text.classList.contains("pg-follows")) text.scrollTop = text.scrollHeight;
     }
   }
 }
 
-// The tabs that are shown are a field too, so that only their views are drawn and a reload comes back to them.
-const tabButton = (id) => document.querySelector(`[role=tab][data-tab-id="${id}"]`);
-let tabsToRestore = null;
-
-function followTabs() {
-  if (!tabsToRestore || !tabButton("Chat")) return;
-  while (tabsToRestore.length) {
-    const button = tabButton(tabsToRestore[0]);
-    if (!button) return;
-    tabsToRestore.shift();
-    if (button.ariaSelected !== "true") return button.click();
-  }
-  const selected = [...document.querySelectorAll("[role=tab][aria-selected=true]")];
-  const shown = selected.filter((tab) => !tab.closest(".tabitem[style*=none]")).map((tab) => tab.dataset.tabId).join(" ");
-  if (shown !== valueOf("tabs")) edit("tabs", shown);
-}
-
-// Gradio puts a tab's content on the page when it is first opened.
-const gradio = new MutationObserver((records) => {
-  const added = records.flatMap((record) => [...record.addedNodes]).filter((node) => node.isConnected && node.querySelector);
-  added.forEach(complete);
-  followTabs();
-  gradio.takeRecords();
-  if (records.some((record) => record.attributeName)) requestAnimationFrame(followTabs);
-});
-gradio.observe(document, { subtree: true, childList: true, attributeFilter: ["aria-selected"] });
-
 onFrame((frame) => {
-  const waiting = gradio.takeRecords().flatMap((record) => [...record.addedNodes]);
   updateFields(frame);
   for (const [name, patch] of Object.entries(frame.views ?? {})) patchView(name, patch);
-  waiting.filter((node) => node.isConnected && node.querySelector).forEach(complete);
-  gradio.takeRecords();
-  if (!tabsToRestore) {
-    tabsToRestore = valueOf("tabs").split(" ").filter(Boolean);
-    followTabs();
-  }
   for (const [name, argument] of frame.effects ?? []) effects[name](argument);
 });

@@ -29,7 +29,7 @@ from tests.playground.api.test_openai import HI, chat, with_picture
 from tests.support import tiny
 from tests.support.running import cli
 
-PLACES = ["/", "/config", "/v1/models", "/page/tab/chat.json", "/gradio_api/file=x.png"]
+PLACES = ["/", "/theme.css", "/v1/models", "/page/tab/chat.json", "/gradio_api/file=x.png"]
 
 
 def status(app, path, method="GET", body=None, **headers):
@@ -89,8 +89,8 @@ def test_the_pages_stream_needs_the_ticket_that_only_the_password_gets_and_its_o
 def test_any_other_address_needs_a_password_and_still_checks_the_host():
     assert "Set a password" in cli("--host", "0.0.0.0", status=2)
     names = ["192.0.2.7", socket.gethostname().lower(), "elsewhere.example"]
-    assert [Access("0.0.0.0", "x").knows(name) for name in names] == [True, True, False]
-    assert not Access().knows(names[0])
+    assert [Access("0.0.0.0", "x").allows_host(name) for name in names] == [True, True, False]
+    assert not Access().allows_host(names[0])
 
 
 def test_no_url_is_fetched(seeing, decoy):
@@ -101,8 +101,15 @@ def test_no_url_is_fetched(seeing, decoy):
     with pytest.raises(InputError, match="nothing is fetched"):
         make_check("json_schema", {"$ref": decoy})("1")
     upload = json.dumps({"fn_index": 0, "data": [{"path": decoy, "meta": {"_type": "gradio.FileData"}}]})
-    assert status(seeing, "/gradio_api/run/predict", "POST", upload, Content_Type="application/json") == 400
-    assert [status(seeing, f"/gradio_api/{route}={decoy}") for route in ("file", "proxy")] == [400, 400]
+    assert status(seeing, "/gradio_api/run/predict", "POST", upload, Content_Type="application/json") == 404
+    assert [status(seeing, f"/gradio_api/{route}={decoy}") for route in ("file", "proxy")] == [404, 404]
+
+
+def test_only_the_routes_of_gradio_that_the_page_uses_are_open(seeing):
+    unused = "config gradio_api/info gradio_api/queue/data gradio_api/startup-events gradio_api/runs login monitoring"
+    assert {status(seeing, f"/{path}", method) for path in unused.split() for method in ("GET", "POST")} == {404}
+    assert status(seeing, "/assets/../config") in (403, 404)
+    assert [status(seeing, path) for path in ("/", "/theme.css", "/favicon.ico")] == [200] * 3
 
 
 def test_the_app_calls_nobody_as_it_starts_and_answers(tiny_text, tmp_path, monkeypatch):
@@ -130,7 +137,7 @@ def test_no_name_reaches_outside_its_folder(seeing, own_copy, tmp_path):
     for name in (str(tmp_path / "outside.yaml"), "../presets/precise", "presets/precise.yaml"):
         with pytest.raises(openai.BadRequestError, match="There is no preset"):
             chat(seeing, extra_body={"preset": name})
-    assert status(seeing, f"/gradio_api/file={ROOT / 'app.py'}") == 403
+    assert status(seeing, f"/gradio_api/file={ROOT / 'app.py'}") == 404
     tiny.edit_json(
         own_copy / "genai_config.json", lambda config: config["model"]["decoder"].update(filename="../x.onnx")
     )

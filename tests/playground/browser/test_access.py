@@ -42,7 +42,7 @@ def test_axe_finds_no_serious_fault_on_any_tab_in_light_or_dark(start_app, open_
     expect(tab.page.get_by_role("dialog")).to_be_visible()
     examine("the export")
     tab.press("Close")
-    tab.go("Compare")
+    tab.go("Experiments")
     tab.press("See two presets side by side")
     tab.page.get_by_label("Changes of variant 2").fill("logit_bias=p=ban")
     tab.press("Run")
@@ -116,7 +116,7 @@ def test_every_job_can_be_done_by_keyboard(start_app, open_tab, folder, tiny_tex
     keys.press("Escape")
     expect(tab.button("Export")).to_be_focused()
 
-    go("Compare")
+    go("Experiments")
     reach(page.get_by_label("Prompt of case 1")).type("Hi")
     press("Vary a setting")
     expect(page.get_by_label("Setting 1")).to_be_focused()

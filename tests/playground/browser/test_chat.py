@@ -223,7 +223,7 @@ def test_a_small_screen_is_usable(looping_app, open_tab, tmp_path, size):
     tab.button("Switch to SmolVLM-256M-Instruct").click(trial=True)
     for part in (tab.button("Switch to SmolVLM-256M-Instruct"), tab.box, tab.button("Send")):
         expect(part).to_be_in_viewport(ratio=1)
-    for name in ("Chat", "Config", "Compare", "Models"):
+    for name in ("Chat", "Config", "Experiments", "Models"):
         tab.go(name)
         tab.page.wait_for_timeout(400)
         panes = tab.page.locator("html, #pg, .tabitem:visible, #options:visible, #bench:visible")
@@ -237,8 +237,13 @@ def test_a_small_screen_is_usable(looping_app, open_tab, tmp_path, size):
         expect(part).to_be_in_viewport(ratio=0.9)
 
 
-def test_an_idle_page_draws_next_to_no_frames(looping_app, open_tab, browser):
+def test_an_idle_page_lays_out_and_paints_nothing(looping_app, open_tab, browser):
     page = open_tab(looping_app).ready().page
+    page.evaluate("document.activeElement.blur()")
+    page.wait_for_timeout(1000)
     browser.start_tracing(page=page, categories=["devtools.timeline"])
     page.evaluate("new Promise((resolve) => setTimeout(resolve, 1000))")
-    assert browser.stop_tracing().count(b'"FireAnimationFrame"') < 20
+    trace = browser.stop_tracing()
+    assert b'"TimerFire"' in trace
+    # A page that kept redrawing would have about 60 of each. The header's memory figure may change once or twice.
+    assert max(trace.count(b'"name":"Layout"'), trace.count(b'"name":"Paint"')) < 20

@@ -142,7 +142,7 @@ def test_options_are_searched_and_a_chat_format_that_cannot_work_is_named_beside
     search.fill("Dry breakers")
     expect(options).to_have_count(1)
     search.fill("nothing of the kind")
-    expect(tab.page.get_by_text("No option has these words")).to_be_visible()
+    expect(tab.page.get_by_text("No option matches")).to_be_visible()
     search.fill("")
     for option, value, remark in (
         ("end_tokens", "<|eot_id|>", "not one token of this model"),

@@ -1,0 +1,62 @@
+// The browser's side of controls.py: Gradio's events call these functions, which connect its components to the fields.
+import { attachUploaded, submitForm } from "./actions.js";
+import { edit, onFieldChange, valueOf } from "./fields.js";
+import { connect } from "./stream.js";
+import { effects, fillViews } from "./views.js";
+
+// For each bound component: its field, its kind, and the field's value that it is known to show.
+let bindings = [];
+// Gradio's "no change" update, and the function that makes Gradio ask for updates.
+let noChange = null, trigger = null;
+
+const isStale = ({ field, shown }) => valueOf(field) !== shown;
+const sync = () => bindings.some(isStale) && trigger();
+
+function componentValue(kind, value) {
+  if (kind === "Tabs") return { ...noChange, selected: value };
+  if (kind === "Slider") return value === "" ? null : Number(value);
+  return value;
+}
+
+const playground = {
+  edited(index, given) {
+    const binding = bindings[index], value = typeof given === "boolean" ? given : String(given ?? "");
+    if (!binding || binding.shown === undefined || binding.shown === value) return;
+    edit(binding.field, (binding.shown = value));
+  },
+  rewrite(index) {
+    bindings[index].shown = null;
+    sync();
+  },
+  updates: () =>
+    bindings.map((binding) => (isStale(binding) ? componentValue(binding.kind, (binding.shown = valueOf(binding.field))) : noChange)),
+  submit: (id) => void submitForm(document.getElementById(id)),
+  uploaded: (field, files) => attachUploaded(field, files.map((file) => file.path)),
+};
+
+// The stream opens once both the page and the component that holds the trigger have loaded, in either order.
+function connectIfReady() {
+  if (!trigger || !noChange) return;
+  window.playground = playground;
+  onFieldChange(sync);
+  connect();
+}
+
+export function setTrigger(given) {
+  const isFirst = !trigger;
+  trigger = given;
+  if (isFirst) connectIfReady();
+}
+
+export function start(described, skip) {
+  [bindings, noChange] = [described, skip];
+  connectIfReady();
+}
+
+// Gradio mounts a tab's components when the tab is first opened.
+export const mounted = fillViews;
+
+effects.tab = (id) => {
+  edit("tabs", id);
+  requestAnimationFrame(() => document.querySelector("#tabs [role=tab][aria-selected=true]")?.focus());
+};
