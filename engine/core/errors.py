@@ -1,10 +1,10 @@
-"""Errors whose message is meant for the user: each names a cause and a remedy."""
+"""The engine's exceptions. Their messages are shown to the user, so each names a cause and a remedy."""
 
 import logging
 
 
 class EngineError(Exception):
-    """Something failed that the caller did not cause."""
+    """The base of all errors whose message is meant for the user. Raised directly if the caller is not at fault."""
 
 
 class InputError(EngineError, ValueError):
@@ -12,39 +12,39 @@ class InputError(EngineError, ValueError):
 
 
 class NotEnoughMemoryError(InputError):
-    """The estimate says that a model or a request will not fit. The caller may go ahead anyway."""
+    """A model or a request is estimated not to fit in memory. The caller may retry with the memory check off."""
 
     on_gpu = False
 
 
 class PromptTooLongError(InputError):
-    """The prompt leaves no room for a reply."""
+    """The prompt fills the context or max_length, and leaves no room for a reply."""
 
 
 class DeviceError(EngineError):
-    """The device or the process failed. Only a new process can be trusted afterwards."""
+    """The GPU, the CPU provider or the worker process failed. The model must be reloaded in a new process."""
 
-    # False where the same device cannot work, whatever its settings.
+    # False if no change of settings can make this device work.
     worth_retrying = True
     in_vision_tower = False
 
 
 class CaptureError(DeviceError):
-    """Graph capture was refused, or gave wrong numbers. The device is still usable without it."""
+    """The provider refused graph capture, or gave wrong logits with it. The device still works without capture."""
 
 
 class CacheFullError(EngineError):
-    """A cache of fixed size is too small. Only a new process can have a larger one."""
+    """The fixed-size KV cache is too small for a request. A larger cache needs a new worker process."""
 
     needed_tokens = 0
 
 
 class ModelGoneError(EngineError):
-    """A request names a model that is not loaded any more."""
+    """A request names a model that has been unloaded."""
 
 
 class Interrupted(Exception):
-    """The work was stopped on request."""
+    """The running work was cancelled on request, which is not a failure."""
 
 
 def require_at_most(count: int, limit: int, things: str) -> None:
@@ -53,8 +53,8 @@ def require_at_most(count: int, limit: int, things: str) -> None:
 
 
 def as_engine_error(failure: Exception, log: logging.Logger) -> EngineError:
-    """One that nobody expected is logged, and gets a message that says so."""
+    """Returns an EngineError unchanged. Any other exception is logged and wrapped in an "unexpected error" message."""
     if isinstance(failure, EngineError):
         return failure
     log.error("Unexpected failure", exc_info=failure)
-    return EngineError(f"An unexpected error came up: {failure!r}. Try again, and report it with the log if it recurs.")
+    return EngineError(f"An unexpected error occurred: {failure!r}. Try again. If it recurs, report it with the log.")

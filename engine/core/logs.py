@@ -1,4 +1,4 @@
-"""The log, which holds no prompt and no reply, so that it can go with a bug report."""
+"""Sets up the log file. The log never contains prompts or replies, so that it can be attached to a bug report."""
 
 import logging
 import traceback
@@ -10,13 +10,13 @@ from typing import Any
 from engine.core.storage import home
 
 LOGGERS = ("engine", "playground")
-_MOST_BYTES = 2_000_000
+_MAX_BYTES = 2_000_000
 
 logging.getLogger("engine").addHandler(logging.NullHandler())
 
 
 class PromptFreeFormatter(logging.Formatter):
-    """An exception's message may quote the user's text, so only its type and its frames are written."""
+    """A log formatter that writes an exception's type and traceback but not its message, which may quote user text."""
 
     def formatException(self, ei: Any) -> str:
         parts, error = list[str](), ei[1]
@@ -31,11 +31,11 @@ def log_file() -> Path:
 
 
 def start_logging() -> None:
-    """A data folder that cannot be written costs only the log."""
+    """Starts logging to a rotating file in the data folder. If that file cannot be written, the app runs without it."""
     logging.raiseExceptions = False
     with suppress(OSError):
         log_file().parent.mkdir(parents=True, exist_ok=True)
-        handler = RotatingFileHandler(log_file(), maxBytes=_MOST_BYTES, backupCount=1, encoding="utf-8")
+        handler = RotatingFileHandler(log_file(), maxBytes=_MAX_BYTES, backupCount=1, encoding="utf-8")
         handler.setFormatter(PromptFreeFormatter("%(asctime)s %(process)d %(levelname)s %(name)s: %(message)s"))
         for name in LOGGERS:
             logging.getLogger(name).addHandler(handler)

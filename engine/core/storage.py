@@ -1,4 +1,4 @@
-"""The user's data folder, and writes that are whole or absent."""
+"""Locates the user's data folder, and writes files and folders atomically."""
 
 import os
 import shutil
@@ -16,22 +16,25 @@ from engine.core.parsing.typed_values import byte_size
 
 
 def home() -> Path:
-    chosen = os.environ.get("ONNX_PLAYGROUND_HOME")
-    return user_path(chosen).absolute() if chosen else platformdirs.user_data_path("onnx-playground", appauthor=False)
+    """Returns the data folder: ONNX_PLAYGROUND_HOME if set, or else the platform's folder for user data."""
+    override = os.environ.get("ONNX_PLAYGROUND_HOME")
+    return (
+        user_path(override).absolute() if override else platformdirs.user_data_path("onnx-playground", appauthor=False)
+    )
 
 
-def user_path(given: str | os.PathLike[str]) -> Path:
-    """A path as typed or pasted: Explorer's "Copy as path" adds quotes."""
-    return Path(os.path.expanduser(os.fspath(given).strip().strip("\"'")))  # noqa: PTH111 - Path's raises on ~nobody
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Returns a typed path with `~` expanded and without the quotes that Windows Explorer's "Copy as path" adds."""
+    return Path(os.path.expanduser(os.fspath(path).strip().strip("\"'")))  # noqa: PTH111 - Path's raises on ~nobody
 
 
 def unlimited(path: Path) -> Path:
-    """The same path in the form in which Windows lets what lies below it pass 260 characters."""
+    """Returns `path` in a form that is free of Windows' 260-character limit. On other systems it is unchanged."""
     return Path(extended_length(str(path.resolve()))) if sys.platform == "win32" else path
 
 
 def extended_length(path: str) -> str:
-    """For an absolute Windows path."""
+    """Returns an absolute Windows path with the extended-length prefix added."""
     if path.startswith("\\\\?\\"):
         return path
     return "\\\\?\\UNC" + path[1:] if path.startswith("\\\\") else "\\\\?\\" + path
@@ -39,68 +42,69 @@ def extended_length(path: str) -> str:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Gives a full or read-only disk its message."""
+    """Turns an OSError in the block, such as from a full or read-only disk, into an EngineError that names `path`."""
     try:
         yield
     except OSError as error:
-        way_round = ", or move the data folder with ONNX_PLAYGROUND_HOME" * path.absolute().is_relative_to(home())
+        is_in_data_folder = path.absolute().is_relative_to(home())
+        workaround = ", or move the data folder with ONNX_PLAYGROUND_HOME" if is_in_data_folder else ""
         raise EngineError(
-            f"Cannot write {path}: {error.strerror or error}. Check its permissions and free space{way_round}."
+            f"Cannot write {path}: {error.strerror or error}. Check its permissions and free space{workaround}."
         ) from error
 
 
 def write_whole(path: Path, text: str) -> None:
-    with _draft_of(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="replace", newline="")
-        draft.replace(path)
+    with _temporary_beside(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="replace", newline="")
+        temporary.replace(path)
 
 
 def require_writable(path: Path) -> None:
-    """For a file that is to hold the result of long work."""
+    """Raises InputError if the file `path` cannot be written. Call this before long work whose result goes there."""
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
+        raise InputError(f"{path} is a folder. Give the path of a file.")
     try:
-        with _draft_of(path) as draft:
-            draft.write_bytes(b"\n")
+        with _temporary_beside(path) as temporary:
+            temporary.write_bytes(b"\n")
     except EngineError as error:
         raise InputError(str(error)) from None
 
 
 @contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
+def _temporary_beside(path: Path) -> Iterator[Path]:
+    temporary = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
+            yield temporary
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Keeps other processes from making `folder` at the same time. The lock dies with its process."""
-    with ExitStack() as held:
+    """Holds a lock that keeps other processes from creating `folder`. The lock is released if this process dies."""
+    with ExitStack() as stack:
         with writing(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
-            held.enter_context(FileLock(folder.with_name(f".{folder.name}.lock")))
+            stack.enter_context(FileLock(folder.with_name(f".{folder.name}.lock")))
         yield
 
 
 @contextmanager
 def whole_folder(folder: Path) -> Iterator[Path]:
-    """Yields a draft that becomes `folder` only if the block ends well."""
-    draft = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(unlimited(draft), ignore_errors=True)
-    draft.mkdir(parents=True)
+    """Yields a temporary folder, which is renamed to `folder` if the block succeeds and is deleted otherwise."""
+    temporary = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(unlimited(temporary), ignore_errors=True)
+    temporary.mkdir(parents=True)
     try:
-        yield draft
+        yield temporary
         if folder.is_dir():
             folder.rmdir()
-        draft.rename(folder)
+        temporary.rename(folder)
     finally:
-        shutil.rmtree(unlimited(draft), ignore_errors=True)
+        shutil.rmtree(unlimited(temporary), ignore_errors=True)
 
 
 def require_space(folder: Path, needed: int, purpose: str) -> None:

@@ -1,4 +1,4 @@
-"""Token ids and logits as arrays, and comparing runs of them."""
+"""The array types of token ids and logits, and a helper that compares token sequences."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,9 @@ Logits = NDArray[np.float32]
 Ids = NDArray[np.int64]
 
 
-def common_length(one: Sequence[object], other: Sequence[object]) -> int:
-    """How long their common beginning is."""
-    size = min(len(one), len(other))
-    if tuple(one[:size]) == tuple(other[:size]):
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Returns the number of leading items that two sequences have in common."""
+    size = min(len(first), len(second))
+    if tuple(first[:size]) == tuple(second[:size]):
         return size
-    return next(index for index in range(size) if one[index] != other[index])
+    return next(index for index in range(size) if first[index] != second[index])

@@ -1,4 +1,4 @@
-"""The settings in force as a file for another program."""
+"""Exports the current settings as a genai_config.json, a Python or C# program, or a preset."""
 
 import difflib
 import json
@@ -14,7 +14,7 @@ from engine.core.options.presets import preset_text
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.text_files import MAX_CONFIG_BYTES, parse_json, read_text
 from engine.core.parsing.typed_values import normalise_name, read_bool
-from engine.shipping.genai import ship, why_genai_cannot_open
+from engine.shipping.genai import plan_export, why_genai_cannot_open
 from engine.shipping.programs import csharp_program, python_program
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME
@@ -23,10 +23,13 @@ from engine.text.tokenizer import Tokenizer
 
 FORMATS = ("genai-config", "python", "csharp", "preset")
 PROMPT_ALLOWANCE = 1024
+_PLUG_IN_NOTE = "Your app must register the WebGPU plug-in first, as the Python export does."
 
 
 @dataclass(frozen=True)
 class Export:
+    """An exported file. `notes` list its caveats, and `diff` shows how an exported config differs from the model's."""
+
     file_name: str
     text: str
     notes: tuple[str, ...] = ()
@@ -41,7 +44,11 @@ def export(
     provider: str = "cpu",
     lacks_capture: bool = False,
 ) -> Export:
-    """`params` have the model's layer. A config's `max_length` leaves room for a prompt of `prompt_tokens`."""
+    """Returns the settings exported in the format `kind`. `params` must already include the model's defaults.
+
+    A config's `max_length` leaves room for a prompt of `prompt_tokens`. `lacks_capture` means that the model runs
+    without graph capture in the playground.
+    """
     if kind == "preset":
         notes = tuple(filter(None, [conflict_in(params), *notes_on(params)]))
         return Export("tuned.yaml", preset_text(chosen_values(params), "Exported from ONNX Playground."), notes)
@@ -50,69 +57,70 @@ def export(
     if obstacle := why_genai_cannot_open(folder):
         raise InputError(f"onnxruntime-genai cannot open {folder.name}: {obstacle}. Export a preset instead.")
     prompts = PromptBuilder(folder, Tokenizer(folder.tokenizer_file), folder.vocab_size or 2**31, 2**31)
-    shipment = ship(params, folder, prompts, provider, as_code=kind != "genai-config", lacks_capture=lacks_capture)
-    packages = shipment.packages
-    register = ("Your app must register the WebGPU plug-in first, as the Python export does.",) * packages.is_plug_in
+    plan = plan_export(params, folder, prompts, provider, as_code=kind != "genai-config", lacks_capture=lacks_capture)
+    packages = plan.packages
+    setup = [_PLUG_IN_NOTE] if packages.is_plug_in else []
     if kind == "python":
-        return Export("tuned.py", python_program(shipment, params, folder, prompts), shipment.notes)
+        return Export("tuned.py", python_program(plan, params, folder, prompts), plan.notes)
     if kind == "csharp":
-        return Export("Program.cs", csharp_program(shipment, params, folder, prompts), (*register, *shipment.notes))
+        return Export("Program.cs", csharp_program(plan, params, folder, prompts), (*setup, *plan.notes))
 
-    length = min(shipment.length_limit, prompt_tokens + params.max_new_tokens)
+    length = min(plan.length_limit, prompt_tokens + params.max_new_tokens)
     before = read_text(folder.path / CONFIG_NAME, MAX_CONFIG_BYTES)
-    after = _with_search(before, {**shipment.search, "max_length": length})
-    if shipment.changes_provider:
+    after = _with_search(before, {**plan.search, "max_length": length})
+    if plan.changes_provider:
         providers: list[object] = [] if provider == "cpu" else [{provider: {}}]
         after = _with_entry(after, ("model", "decoder", "session_options"), "provider_options", providers)
-    for block, entries in shipment.overlay.items():
+    for block, entries in plan.overlay.items():
         for name, value in entries.items():
             after = _with_entry(after, (block,), name, value)
-    reason = (
-        f"{prompt_tokens:,} for the prompt plus max_new_tokens"
-        if length < shipment.length_limit
-        else "the limit in force"
-    )
+    is_capped = length == plan.length_limit
+    reason = "the current length limit" if is_capped else f"{prompt_tokens:,} for the prompt plus max_new_tokens"
     note = f"max_length is {length:,}: {reason}. onnxruntime-genai counts prompt and reply together."
     lines = difflib.unified_diff(before.splitlines(), after.splitlines(), CONFIG_NAME, CONFIG_NAME, lineterm="")
-    needs = (f"It needs: pip install {packages.pip}. In .NET: {packages.nuget}.",) * (provider != "cpu")
-    return Export(CONFIG_NAME, after, (note, *needs, *register, *shipment.notes), "\n".join(lines))
+    if provider != "cpu":
+        setup.insert(0, f"To run this config: pip install {packages.pip}. In .NET, add {packages.nuget}.")
+    return Export(CONFIG_NAME, after, (note, *setup, *plan.notes), "\n".join(lines))
 
 
 def _with_search(text: str, wanted: dict[str, Any]) -> str:
     config = parse_json(text, CONFIG_NAME)
-    search = _merged(config.pop(_spelling(config, "search"), None) or {}, wanted)
-    return _rewritten(text, {**config, "search": search}, "search", search)
+    search = _merge_search(config.pop(_key_as_spelled(config, "search"), None) or {}, wanted)
+    return _rewrite_json(text, {**config, "search": search}, "search", search)
 
 
 def _with_entry(text: str, blocks: tuple[str, ...], name: str, value: object) -> str:
     block = config = parse_json(text, CONFIG_NAME)
     for wanted in blocks:
-        key = _spelling(block, wanted)
+        key = _key_as_spelled(block, wanted)
         block[key] = block.get(key) or {}
         block = block[key]
-    block.pop(_spelling(block, name), None)
+    block.pop(_key_as_spelled(block, name), None)
     block[name] = value
-    return _rewritten(text, config, name, value)
+    return _rewrite_json(text, config, name, value)
 
 
-def _spelling(block: dict[str, Any], name: str) -> str:
+def _key_as_spelled(block: dict[str, Any], name: str) -> str:
     return next((key for key in block if normalise_name(key) == normalise_name(name)), name)
 
 
-def _rewritten(text: str, whole: dict[str, Any], key: str, value: object) -> str:
-    """`whole` as text. Where `text` is strict JSON and differs only in that key's value, the rest stays as written."""
+def _rewrite_json(text: str, config: dict[str, Any], key: str, value: object) -> str:
+    """Returns `config` as JSON. If `text` is strict JSON and differs only at `key`, the rest keeps its formatting."""
     for found in re.finditer(rf'^([ \t]*)"{key}"\s*:\s*', text, re.MULTILINE):
         with suppress(ValueError):
             end = json.JSONDecoder().raw_decode(text, found.end())[1]
             indent = re.search(r"^[ \t]+", text, re.MULTILINE)
             block = json.dumps(value, indent=indent[0] if indent else 4).replace("\n", f"\n{found[1]}")
-            if json.loads(spliced := text[: found.end()] + block + text[end:]) == whole:
+            if json.loads(spliced := text[: found.end()] + block + text[end:]) == config:
                 return spliced.rstrip("\n") + "\n"
-    return json.dumps(whole, indent=4, ensure_ascii=False) + "\n"
+    return json.dumps(config, indent=4, ensure_ascii=False) + "\n"
 
 
-def _merged(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
-    """In the old order, without the keys that would stop genai, and without new ones that only repeat a default."""
+def _merge_search(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `search` block `old` updated with `wanted`, in its original order.
+
+    Keys that onnxruntime-genai would refuse are dropped, and a new key is added only if it differs from the default.
+    """
     known = {normalise_name(name): name for name in (*wanted, *GENAI_ONLY, "diversity_penalty")}
     kept = {
         known[normalise_name(name)]: value
@@ -122,5 +130,7 @@ def _merged(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     if isinstance(shares := kept.get("past_present_share_buffer"), str):
         kept["past_present_share_buffer"] = read_bool(shares)
     # genai's own default for top_p is 0, which together with top_k 0 means greedy.
-    news = {name: value for name, value in wanted.items() if name in (*kept, "top_p") or value != OPTIONS[name].default}
-    return kept | news
+    updates = {
+        name: value for name, value in wanted.items() if name in (*kept, "top_p") or value != OPTIONS[name].default
+    }
+    return kept | updates

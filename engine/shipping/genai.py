@@ -1,4 +1,4 @@
-"""What of the settings onnxruntime-genai can carry, in its own terms."""
+"""Translates settings into onnxruntime-genai's terms, with a note for each that it lacks or treats differently."""
 
 import re
 from dataclasses import dataclass
@@ -19,23 +19,16 @@ from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME
 from engine.text.prompt import PromptBuilder
 
-# Not in its `search` block, but an app's code can do the same.
-CARRIED_BY_CODE = (
-    *("max_new_tokens", "stop", "json_schema", "regex", "chat_template", "template_args"),
-    *("system_prompt", "prompt_template", "examples", "reply_start", "raw", "thinking", "tools"),
-)
-# In its config, under other names.
-_CARRIED_BY_BOTH = ("max_new_tokens", "end_tokens", "speculate")
-# Its n-grams count the guessed token, so this is a match of three.
+# onnxruntime-genai counts the draft token as part of the n-gram, so size 4 matches the last three tokens.
 N_GRAM_MODE = MappingProxyType({"ngram_size": 4, "max_draft_tokens": 8})
 _BRACKETED = r"\[[^\]]*]|\((?:[^()]|(?R))*\)"
-_ON_N_GRAMS = "speculate becomes its n-gram mode, which guesses by rules of its own. It was tested in version 0.18."
+_N_GRAM_NOTE = "speculate becomes onnxruntime-genai's n-gram mode (tested in 0.18), which drafts by its own rules."
 _LARGEST_SEED = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class Packages:
-    """What brings onnxruntime-genai with one provider. One that `is_plug_in` must be registered first."""
+    """The packages that install onnxruntime-genai for one provider. With `is_plug_in`, apps must register it first."""
 
     pip: str
     nuget: str
@@ -44,7 +37,7 @@ class Packages:
 
 _PACKAGES = {
     "cpu": Packages("onnxruntime-genai", "Microsoft.ML.OnnxRuntimeGenAI"),
-    # Later ones need an onnxruntime-directml that was never published.
+    # Later versions need an onnxruntime-directml that was never published.
     "dml": Packages("onnxruntime-genai-directml==0.13.1", "Microsoft.ML.OnnxRuntimeGenAI.DirectML"),
     "cuda": Packages("onnxruntime-genai-cuda", "Microsoft.ML.OnnxRuntimeGenAI.Cuda"),
     "webgpu": Packages("onnxruntime-genai onnxruntime-ep-webgpu", "Microsoft.ML.OnnxRuntimeGenAI", is_plug_in=True),
@@ -52,22 +45,25 @@ _PACKAGES = {
 
 
 @dataclass(frozen=True)
-class Shipment:
-    """`search` has no `max_length`, which depends on the prompt. No reply may pass `length_limit`."""
+class ExportPlan:
+    """The settings that an export gives onnxruntime-genai, with notes on what is left out or behaves differently.
+
+    `search` omits `max_length`, which depends on the prompt. Prompt and reply together may not exceed `length_limit`.
+    """
 
     search: dict[str, Any]
     length_limit: int
     notes: tuple[str, ...]
     provider: str
-    # False where the model's config names that provider already.
+    # False if the model's config already names `provider`.
     changes_provider: bool
-    # Empty where the model's config has the right ones.
+    # Empty if the model's config already has the right end tokens.
     end_ids: tuple[int, ...]
     speculates: bool
 
     @property
     def overlay(self) -> dict[str, dict[str, Any]]:
-        """What it changes in the config's blocks, but for `search` and the provider."""
+        """The changes to genai_config.json, by block, other than those to `search` and the provider."""
         model = {"model": {"eos_token_id": list(self.end_ids)}} if self.end_ids else {}
         return model | ({"speculative": dict(N_GRAM_MODE)} if self.speculates else {})
 
@@ -77,36 +73,38 @@ class Shipment:
 
 
 def can_ship(name: str) -> bool:
-    return OPTIONS[name].in_genai or name in (*CARRIED_BY_CODE, *_CARRIED_BY_BOTH)
+    """Returns whether at least one of the exports for onnxruntime-genai supports the option `name`."""
+    option = OPTIONS[name]
+    return option.in_genai or option.in_genai_indirectly or option.in_exported_code
 
 
 def constraint_after_start(params: GeneratorParams) -> str | None:
-    """The regex for what follows reply_start, which is empty where nothing is constrained. None if there is none."""
+    """Returns the regex for the text after reply_start: "" if unconstrained, None if the constraint cannot be split."""
     if not (params.regex or params.json_schema):
         return ""
-    start = literal(params.reply_start)
+    start = regex_literal(params.reply_start)
     rest = params.regex.removeprefix(start)
-    # Nothing in the rest may reach back over the start, as a repeat or a bare | would.
+    # The rest must not apply to the start too, as a leading quantifier or a top-level | would.
     stands_alone = not re.match(r"[*+?{]", rest) and "|" not in regex.sub(_BRACKETED, "", re.sub(r"\\.", "", rest))
     return rest if not params.json_schema and params.regex.startswith(start) and rest and stands_alone else None
 
 
-def literal(text: str) -> str:
-    """A regex for just that text, which the constraints' engine reads as Python does."""
+def regex_literal(text: str) -> str:
+    """Escapes `text` for a regex, in a way that llguidance and Python read alike."""
     return re.sub(r"[\\.^$*+?()\[\]{}|]", r"\\\g<0>", text).replace("\n", "\\n")
 
 
 def why_genai_cannot_open(folder: ModelFolder) -> str | None:
     if not (folder.path / CONFIG_NAME).is_file():
-        return f"it has no {CONFIG_NAME}"
+        return f"the folder has no {CONFIG_NAME}"
     if folder.model_type == "idefics3":
         return "it does not know SmolVLM's model type"
     if folder.vision and "visual_features" in folder.vision.names:
-        return "its graphs are in the early Phi-3-vision layout, which it dropped in version 0.5"
+        return "the model has the early Phi-3-vision layout, which is unsupported since version 0.5"
     return None
 
 
-def ship(
+def plan_export(
     params: GeneratorParams,
     folder: ModelFolder,
     prompts: PromptBuilder,
@@ -114,90 +112,96 @@ def ship(
     *,
     as_code: bool,
     lacks_capture: bool,
-) -> Shipment:
+) -> ExportPlan:
+    """Returns what to export for `params`: for a program if `as_code`, and for a genai_config.json otherwise."""
     refuse_conflicts(params)
     search = {name: params.values[name] for name, option in OPTIONS.items() if option.in_genai and name != "max_length"}
     notes = notes_on(params)
     for name, option in OPTIONS.items():
-        is_carried = option.in_genai or name in _CARRIED_BY_BOTH or (as_code and name in CARRIED_BY_CODE)
-        if not is_carried and params.values[name] != option.default and not option.inert(params):
-            way = "only the Python and C# exports carry it" if can_ship(name) else "onnxruntime-genai does not have it"
-            notes.append(f"{name} is left out: {way}.")
+        is_exported = option.in_genai or option.in_genai_indirectly or (as_code and option.in_exported_code)
+        if not is_exported and params.values[name] != option.default and not option.inert(params):
+            reason = (
+                "only the Python and C# exports have it" if can_ship(name) else "onnxruntime-genai does not have it"
+            )
+            notes.append(f"{name} is left out: {reason}.")
     if as_code and params.reply_start and constraint_after_start(params) is None:
-        notes.append("reply_start is left out: there a constraint would begin only after it.")
-    notes += _on_thoughts_and_calls(params, prompts) if as_code else []
+        notes.append("reply_start is left out: onnxruntime-genai would apply the regex or schema only after it.")
+    if as_code:
+        notes += _notes_on_thinking_and_tools(params, prompts)
     if folder.vocab_size:
         search["top_k"] = min(params.top_k, folder.vocab_size)
     if params.random_seed > _LARGEST_SEED:
         search["random_seed"] = -1
-        notes.append(f"random_seed is left out: onnxruntime-genai's stops at {_LARGEST_SEED}.")
+        notes.append(f"random_seed is left out: onnxruntime-genai takes seeds only up to {_LARGEST_SEED}.")
     if greedy_cause(params) is None:
-        notes.append("onnxruntime-genai draws its own random numbers, so a seed gives another text there.")
+        notes.append("onnxruntime-genai draws its own random numbers, so the same seed gives it a different reply.")
         if params.top_k == 0 and params.top_p < 1:
-            notes.append("With top_k 0, its top_p keeps more tokens than it should. Set a top_k as well.")
+            notes.append("With top_k 0, onnxruntime-genai's top_p keeps too many tokens. Set a top_k as well.")
     if provider == "dml":
-        notes = _limits_on_directml(params, folder, lacks_capture) + notes
+        notes = _notes_on_directml(params, folder, lacks_capture) + notes
     elif params.no_repeat_ngram_size:
         notes.append("no_repeat_ngram_size needs onnxruntime-genai 0.15 or newer, and fails with its CUDA search.")
     if prompts.family and prompts.family.in_genai:
         notes.append(prompts.family.in_genai)
     if any(CONFIG_NAME in note for note in folder.notes):
-        notes.append("This model's config has slips that were forgiven here, and that it may refuse: see its notes.")
-    named = list(folder.decoder.settings.provider_options) or ["cpu"]
-    if changes_provider := named != [provider]:
-        ours, *theirs = (PROVIDER_TITLES.get(name, name) for name in (provider, *named))
+        notes.append("This model's config has mistakes that onnxruntime-genai may refuse. See the model's notes.")
+    configured = list(folder.decoder.settings.provider_options) or ["cpu"]
+    changes_provider = configured != [provider]
+    if changes_provider:
+        ours, *theirs = (PROVIDER_TITLES.get(name, name) for name in (provider, *configured))
         notes.append(f"The provider is set to {ours}. The model's own config would run on {' and '.join(theirs)}.")
     end_ids = prompts.format_for(params if as_code else params.replace(chat_template="")).ends(params.end_tokens)
-    if end_ids := () if end_ids == folder.end_ids else end_ids:
-        notes.append(f"eos_token_id is set to {list(end_ids)}, the tokens at which replies end here.")
-    if speculates := params.speculate and params.num_beams == 1:
-        from engine.sources.graph import inspect_graph  # With onnx, which is slow to import.
+    end_ids = () if end_ids == folder.end_ids else end_ids
+    if end_ids:
+        notes.append(f"eos_token_id is set to {list(end_ids)}, the tokens that end a reply in the playground.")
+    speculates = params.speculate and params.num_beams == 1
+    if speculates:
+        from engine.sources.graph import inspect_graph  # Imported here because onnx is slow to import.
 
         obstacle = why_no_n_grams(folder, inspect_graph(folder.decoder.path), provider)
         speculates = not obstacle
-        notes.append(f"speculate is left out: {obstacle}." if obstacle else _ON_N_GRAMS)
+        notes.append(f"speculate is left out: {obstacle}." if obstacle else _N_GRAM_NOTE)
     limit = length_limit(params, folder.context_length)
-    return Shipment(search, limit, tuple(notes), provider, changes_provider, end_ids, speculates)
+    return ExportPlan(search, limit, tuple(notes), provider, changes_provider, end_ids, speculates)
 
 
 def why_no_n_grams(folder: ModelFolder, graph: GraphFacts, provider: str) -> str:
-    """Empty where onnxruntime-genai can speculate with this decoder."""
+    """Returns why onnxruntime-genai cannot use speculative decoding with this model, or an empty string if it can."""
     state = find_state(Decoder(graph, folder.decoder.names, folder.kv_heads, folder.head_size))
-    obstacles = {
-        "onnxruntime-genai-directml 0.13.1 does not have it": provider == "dml",
-        "onnxruntime-genai guesses only for plain text models": folder.embedding,
-        "onnxruntime-genai cannot take a guess back from this model's state": state.recurrent or graph.drops_old_tokens,
-        "onnxruntime-genai cannot speculate with this build, but can with one from its own builder": (
-            graph.outputs[folder.decoder.name("logits")].shape[1] == 1
-        ),
-    }
-    return next((obstacle for obstacle, applies in obstacles.items() if applies), "")
+    if provider == "dml":
+        return "onnxruntime-genai-directml 0.13.1 has no speculative decoding"
+    if folder.embedding:
+        return "onnxruntime-genai can speculate only with text-only models"
+    if state.recurrent or graph.drops_old_tokens:
+        return "onnxruntime-genai cannot roll this model's state back after a rejected draft"
+    if graph.outputs[folder.decoder.name("logits")].shape[1] == 1:
+        return "onnxruntime-genai cannot speculate with this build, but can with one from its own model builder"
+    return ""
 
 
-def _on_thoughts_and_calls(params: GeneratorParams, prompts: PromptBuilder) -> list[str]:
+def _notes_on_thinking_and_tools(params: GeneratorParams, prompts: PromptBuilder) -> list[str]:
     chat_format = prompts.format_for(params)
     may_think = chat_format.can_think and params.thinking != "off" and not params.raw
-    notes = {
-        "The budget of thinking is left out: onnxruntime-genai does not have it.": params.thinking.isdecimal(),
-        "There a stop or a constraint also acts on the thought. Set thinking to off.": (
-            may_think and (params.stop or params.json_schema or params.regex)
-        ),
-        "The prompt lists the tools. There your app must read the calls, and they are not held to a schema.": (
-            chat_format.tool_use.style_for(params) and not params.raw
-        ),
-    }
-    return [note for note, applies in notes.items() if applies]
+    notes = []
+    if params.thinking.isdecimal():
+        notes.append("The token limit in thinking is left out: onnxruntime-genai cannot limit a thought.")
+    if may_think and (params.stop or params.json_schema or params.regex):
+        notes.append("In onnxruntime-genai, stop, json_schema and regex apply to the thought too. Set thinking to off.")
+    if chat_format.tool_use.style_for(params) and not params.raw:
+        notes.append("The prompt lists the tools, but your app must parse the calls, and no schema constrains them.")
+    return notes
 
 
-def _limits_on_directml(params: GeneratorParams, folder: ModelFolder, lacks_capture: bool) -> list[str]:
+def _notes_on_directml(params: GeneratorParams, folder: ModelFolder, lacks_capture: bool) -> list[str]:
     tokenizer_config = folder.tokenizer_folder / "tokenizer_config.json"
     tokenizer_class = tokenizer_config.is_file() and read_json_object(tokenizer_config).get("tokenizer_class")
-    limits = {
-        "fails on beams. Set num_beams to 1, or open the model on the CPU and export that": params.num_beams > 1,
-        "always uses graph capture, which this model runs without here. It may fail there": lacks_capture,
-        "ignores no_repeat_ngram_size": params.no_repeat_ngram_size,
-        "refuses this model's tokenizer_class, TokenizersBackend. Put the original model's in tokenizer_config.json": (
-            tokenizer_class == "TokenizersBackend"
-        ),
-    }
-    return [f"onnxruntime-genai-directml 0.13.1 {limit}." for limit, applies in limits.items() if applies]
+    limits = []
+    if params.num_beams > 1:
+        limits.append("fails on beams. Set num_beams to 1, or open the model on the CPU and export again")
+    if lacks_capture:
+        limits.append("always uses graph capture. The playground runs this model without it, so the export may fail")
+    if params.no_repeat_ngram_size:
+        limits.append("ignores no_repeat_ngram_size")
+    if tokenizer_class == "TokenizersBackend":
+        limits.append("refuses the tokenizer_class TokenizersBackend. Put the original class in tokenizer_config.json")
+    return [f"onnxruntime-genai-directml 0.13.1 {limit}." for limit in limits]

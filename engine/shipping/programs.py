@@ -1,4 +1,4 @@
-"""Small programs that give one reply with onnxruntime-genai, from the prompt text that was tuned here."""
+"""Writes small Python and C# programs that generate one reply with onnxruntime-genai, from the playground's prompt."""
 
 import json
 import re
@@ -6,126 +6,139 @@ import re
 from engine.core.chat.messages import Message
 from engine.core.errors import InputError
 from engine.core.options.framing import columns_in
-from engine.core.options.grammar import enforceable
+from engine.core.options.grammar import enforceable_schema
 from engine.core.options.params import GeneratorParams
 from engine.core.requests.request import Request
-from engine.shipping.genai import Shipment, constraint_after_start
+from engine.shipping.genai import ExportPlan, constraint_after_start
 from engine.sources.description import ModelFolder
 from engine.text.framing import framed
 from engine.text.prompt import PromptBuilder
 
-_QUESTION = "Why is the sky blue?"
-_SLOT = "TEXT-{}-GOES-HERE"
+_DEFAULT_QUESTION = "Why is the sky blue?"
+_PLACEHOLDER = "TEXT-{}-GOES-HERE"
 
 
-def python_program(shipment: Shipment, params: GeneratorParams, folder: ModelFolder, prompts: PromptBuilder) -> str:
-    frame, (start, start_ids) = _frame(params, prompts), _start(params, prompts)
-    text = " + ".join(ascii(part) if isinstance(part, str) else _variable(part) for part in frame)
+def python_program(plan: ExportPlan, params: GeneratorParams, folder: ModelFolder, prompts: PromptBuilder) -> str:
+    pieces, start_ids = _prompt_pieces(params, prompts), _reply_start_ids(params, prompts)
+    text = " + ".join(ascii(piece) if isinstance(piece, str) else _variable(piece) for piece in pieces)
     columns = "".join(
         f"{_variable(number)} = sys.argv[{number + 1}]  # The column {name!a}\n"
         for number, name in enumerate(columns_in(params.prompt_template), 1)
     )
-    begun = f"prompt = [*prompt, *{start_ids}]  # The reply's start\n" * bool(start)
-    stops = f"stops = {list(params.stop)!a}\n" * bool(params.stop)
-    stopping = (
-        "    if any(stop in tokenizer.decode(generator.get_sequence(0)[len(prompt) :]) for stop in stops):\n"
-        "        break\n"
-    ) * _stops_early(params)
-    cutting = "    reply = min((reply.split(stop)[0] for stop in stops), key=len)\n" * bool(params.stop)
-    search = "".join(f"    {name}={value!r},\n" for name, value in shipment.search.items())
+    search = "".join(f"    {name}={value!r},\n" for name, value in plan.search.items())
     guidance = "".join(f"params.set_guidance({kind!r}, {text!a})\n" for kind, text in _constraints(params))
-    is_plug_in = shipment.packages.is_plug_in
-    plug_in = "import onnxruntime_ep_webgpu as webgpu\n" * is_plug_in
-    register = "og.register_execution_provider_library(webgpu.get_ep_name(), webgpu.get_library_path())\n" * is_plug_in
-    provider = "config.clear_providers()\n" * shipment.changes_provider
-    provider += f"config.append_provider({shipment.provider!r})\n" * _appends_provider(shipment)
-    provider += f"config.overlay({json.dumps(shipment.overlay)!r})\n" * bool(shipment.overlay)
+    add_start = start_offset = stops = cut_at_stop = stop_loop = plug_in = register = configure = ""
+    if start_ids:
+        add_start = f"prompt = [*prompt, *{start_ids}]  # The reply's start\n"
+        start_offset = f" - {len(start_ids)}"
+    if params.stop:
+        stops = f"stops = {list(params.stop)!a}\n"
+        cut_at_stop = "    reply = min((reply.split(stop)[0] for stop in stops), key=len)\n"
+    if _stops_early(params):
+        stop_loop = (
+            "    if any(stop in tokenizer.decode(generator.get_sequence(0)[len(prompt) :]) for stop in stops):\n"
+        )
+        stop_loop += "        break\n"
+    if plan.packages.is_plug_in:
+        plug_in = "import onnxruntime_ep_webgpu as webgpu\n"
+        register = "og.register_execution_provider_library(webgpu.get_ep_name(), webgpu.get_library_path())\n"
+    if plan.changes_provider:
+        configure += "config.clear_providers()\n"
+    if _appends_provider(plan):
+        configure += f"config.append_provider({plan.provider!r})\n"
+    if plan.overlay:
+        configure += f"config.overlay({json.dumps(plan.overlay)!r})\n"
     return f"""\
-# pip install {shipment.packages.pip}
+# pip install {plan.packages.pip}
 import sys
 
 {plug_in}import onnxruntime_genai as og
 
-question = sys.argv[1] if len(sys.argv) > 1 else {_QUESTION!r}
+question = sys.argv[1] if len(sys.argv) > 1 else {_DEFAULT_QUESTION!r}
 {columns}{stops}{register}config = og.Config({str(folder.path)!a})
-{provider}model = og.Model(config)
+{configure}model = og.Model(config)
 tokenizer = og.Tokenizer(model)
 prompt = tokenizer.encode({text})
-{begun}
+{add_start}
 params = og.GeneratorParams(model)
 params.set_search_options(
-    max_length=min(len(prompt) + {params.max_new_tokens}, {shipment.length_limit}),
+    max_length=min(len(prompt) + {params.max_new_tokens}, {plan.length_limit}),
 {search})
 {guidance}generator = og.Generator(model, params)
 generator.append_tokens(prompt)
 while not generator.is_done():
     generator.generate_next_token()
-{stopping}for row in range({params.num_return_sequences}):
-    reply = tokenizer.decode(generator.get_sequence(row)[len(prompt){f" - {len(start_ids)}" * bool(start)} :])
-{cutting}    print(reply)
+{stop_loop}for row in range({params.num_return_sequences}):
+    reply = tokenizer.decode(generator.get_sequence(row)[len(prompt){start_offset} :])
+{cut_at_stop}    print(reply)
 """
 
 
-def csharp_program(shipment: Shipment, params: GeneratorParams, folder: ModelFolder, prompts: PromptBuilder) -> str:
-    # JSON's literals are C#'s too.
-    frame, (start, start_ids) = _frame(params, prompts), _start(params, prompts)
-    path, stops = json.dumps(str(folder.path)), ", ".join(map(json.dumps, params.stop))
-    text = " + ".join(json.dumps(part) if isinstance(part, str) else _variable(part) for part in frame)
+def csharp_program(plan: ExportPlan, params: GeneratorParams, folder: ModelFolder, prompts: PromptBuilder) -> str:
+    # JSON literals are also valid C# literals, so json.dumps does all the quoting.
+    pieces, start_ids = _prompt_pieces(params, prompts), _reply_start_ids(params, prompts)
+    text = " + ".join(json.dumps(piece) if isinstance(piece, str) else _variable(piece) for piece in pieces)
     columns = "".join(
         f"var {_variable(number)} = args[{number}];  // The column {json.dumps(name)}\n"
         for number, name in enumerate(columns_in(params.prompt_template), 1)
     )
-    columns += f"var stops = new[] {{ {stops} }};\n" * bool(stops)
-    begun = f"generator.AppendTokens(new[] {{ {str(start_ids)[1:-1]} }});  // The reply's start\n" * bool(start)
-    going_on = " && !stops.Any(tokenizer.Decode(generator.GetSequence(0)[promptLength..]).Contains)"
-    cutting = ".Split(stops, StringSplitOptions.None)[0]" * bool(stops)
     length = len(start_ids) + params.max_new_tokens
-    linq = "using System.Linq;\n" * _stops_early(params)
-    calls = [("SetSearchOption", pair) for pair in shipment.search.items()]
+    calls = [("SetSearchOption", pair) for pair in plan.search.items()]
     calls += [("SetGuidance", pair) for pair in _constraints(params)]
     settings = "".join(f"options.{call}({json.dumps(list(pair))[1:-1]});\n" for call, pair in calls)
-    provider = "config.ClearProviders();\n" * shipment.changes_provider
-    provider += f"config.AppendProvider({json.dumps(shipment.provider)});\n" * _appends_provider(shipment)
-    provider += f"config.Overlay({json.dumps(json.dumps(shipment.overlay))});\n" * bool(shipment.overlay)
+    add_start = stops = cut_at_stop = linq = and_no_stop = configure = ""
+    if start_ids:
+        add_start = f"generator.AppendTokens(new[] {{ {str(start_ids)[1:-1]} }});  // The reply's start\n"
+    if params.stop:
+        stops = f"var stops = new[] {{ {', '.join(map(json.dumps, params.stop))} }};\n"
+        cut_at_stop = ".Split(stops, StringSplitOptions.None)[0]"
+    if _stops_early(params):
+        linq = "using System.Linq;\n"
+        and_no_stop = " && !stops.Any(tokenizer.Decode(generator.GetSequence(0)[promptLength..]).Contains)"
+    if plan.changes_provider:
+        configure += "config.ClearProviders();\n"
+    if _appends_provider(plan):
+        configure += f"config.AppendProvider({json.dumps(plan.provider)});\n"
+    if plan.overlay:
+        configure += f"config.Overlay({json.dumps(json.dumps(plan.overlay))});\n"
     return f"""\
-// dotnet add package {shipment.packages.nuget}
+// dotnet add package {plan.packages.nuget}
 using System;
 {linq}using Microsoft.ML.OnnxRuntimeGenAI;
 
-var question = args.Length > 0 ? args[0] : {json.dumps(_QUESTION)};
-{columns}using var runtime = new OgaHandle();
-using var config = new Config({path});
-{provider}using var model = new Model(config);
+var question = args.Length > 0 ? args[0] : {json.dumps(_DEFAULT_QUESTION)};
+{columns}{stops}using var runtime = new OgaHandle();
+using var config = new Config({json.dumps(str(folder.path))});
+{configure}using var model = new Model(config);
 using var tokenizer = new Tokenizer(model);
 using var prompt = tokenizer.Encode({text});
 var promptLength = prompt[0].Length;
 
 using var options = new GeneratorParams(model);
-options.SetSearchOption("max_length", Math.Min(promptLength + {length}L, {shipment.length_limit}));
+options.SetSearchOption("max_length", Math.Min(promptLength + {length}L, {plan.length_limit}));
 {settings}using var generator = new Generator(model, options);
 generator.AppendTokenSequences(prompt);
-{begun}while (!generator.IsDone(){going_on * _stops_early(params)})
+{add_start}while (!generator.IsDone(){and_no_stop})
     generator.GenerateNextToken();
 for (ulong row = 0; row < {params.num_return_sequences}; row++)
-    Console.WriteLine(tokenizer.Decode(generator.GetSequence(row)[promptLength..]){cutting});
+    Console.WriteLine(tokenizer.Decode(generator.GetSequence(row)[promptLength..]){cut_at_stop});
 """
 
 
-def _appends_provider(shipment: Shipment) -> bool:
-    """The CPU is what is left when none is named."""
-    return shipment.changes_provider and shipment.provider != "cpu"
+def _appends_provider(plan: ExportPlan) -> bool:
+    """Returns whether the program must add a provider. The CPU needs none, as it is used when no provider is named."""
+    return plan.changes_provider and plan.provider != "cpu"
 
 
-def _frame(params: GeneratorParams, prompts: PromptBuilder) -> list[str | int]:
-    """The templated prompt: texts, between which stand 0 for the user's message and each column's number."""
+def _prompt_pieces(params: GeneratorParams, prompts: PromptBuilder) -> list[str | int]:
+    """Returns the rendered prompt as fixed texts and numbers: 0 stands for the user's message, 1 and up for columns."""
     columns = columns_in(params.prompt_template)
-    message = framed(
-        Message.of("user", _SLOT.format(0)), params.prompt_template, lambda name: _SLOT.format(columns.index(name) + 1)
-    )
+    question = Message.of("user", _PLACEHOLDER.format(0))
+    message = framed(question, params.prompt_template, lambda name: _PLACEHOLDER.format(columns.index(name) + 1))
     request = Request(params=params, messages=(message,), is_framed=True)
-    parts = re.split(_SLOT.format(r"(\d+)"), prompts.build(request, params.replace(max_length=0), 0).text)
-    if not parts[1:]:
-        raise InputError("The chat template does not pass the user's message on as it is. Set another chat_template.")
+    parts = re.split(_PLACEHOLDER.format(r"(\d+)"), prompts.build(request, params.replace(max_length=0), 0).text)
+    if len(parts) == 1:
+        raise InputError("The chat template alters the user's message, so it cannot be exported. Set chat_template.")
     return [int(part) if index % 2 else part for index, part in enumerate(parts) if part]
 
 
@@ -133,18 +146,17 @@ def _variable(number: int) -> str:
     return f"column{number}" if number else "question"
 
 
-def _start(params: GeneratorParams, prompts: PromptBuilder) -> tuple[str, list[int]]:
-    """With its ids, since encoding it with the prompt could cut it otherwise."""
-    start = "" if constraint_after_start(params) is None else params.reply_start
-    return start, prompts.tokenizer.encode_text(start)
+def _reply_start_ids(params: GeneratorParams, prompts: PromptBuilder) -> list[int]:
+    """Returns reply_start's token ids. Programs embed ids, as encoding it with the prompt could give other tokens."""
+    return [] if constraint_after_start(params) is None else prompts.tokenizer.encode_text(params.reply_start)
 
 
 def _stops_early(params: GeneratorParams) -> bool:
-    """Beams are cut only when the search has ended."""
+    """Returns whether the program ends generation at a stop text. Beams are cut only after the search has ended."""
     return bool(params.stop) and params.num_beams == 1
 
 
 def _constraints(params: GeneratorParams) -> list[tuple[str, str]]:
     if params.json_schema:
-        return [("json_schema", enforceable(params.json_schema).schema)]
+        return [("json_schema", enforceable_schema(params.json_schema).schema)]
     return [("regex", constraint_after_start(params) or params.regex)] if params.regex else []

@@ -1,4 +1,4 @@
-"""One reply in a file, with all that is needed to make it again somewhere else."""
+"""Writes and reads replay files, which contain one reply and everything needed to reproduce it on another machine."""
 
 import base64
 import json
@@ -15,7 +15,7 @@ from engine.core.options.params import GeneratorParams
 from engine.core.options.presets import Preset
 from engine.core.options.table import read_options
 from engine.core.parsing.text_files import parse_json, read_text
-from engine.core.parsing.validation import Section, explain
+from engine.core.parsing.validation import Section, explain_error
 from engine.core.requests.arguments import make_request
 from engine.core.requests.internal_events import TokenScore
 from engine.core.requests.origin import Origin
@@ -28,7 +28,7 @@ _MAX_BYTES = 500_000_000
 
 @dataclass(frozen=True)
 class Replay:
-    """`request` is for that one reply, with its seed. `row` tells which of several beams it was."""
+    """The content of a replay file. `request` asks for this reply, with its seed. `row` says which beam it was."""
 
     origin: Origin
     request: Generate
@@ -39,6 +39,7 @@ class Replay:
     row: int = 0
 
     def request_again(self) -> Generate:
+        """Returns the request that reproduces the reply. A cancelled reply is reproduced only as far as it got."""
         request = replace(self.request, recording=Recording(TOP_LOGPROBS))
         if self.finish_reason != "cancelled":
             return request
@@ -46,10 +47,11 @@ class Replay:
         return replace(request, params=request.params.replace(max_new_tokens=max(1, drawn)))
 
 
+# The pydantic models of a replay file and of the messages in it.
 class _StoredMessage(Section):
     role: str
     content: str
-    # Only ever the file's own bytes: a text in their place must not be taken for a path.
+    # Always decoded as base64, so that a replay file cannot make the app read a local path.
     images: tuple[Base64Bytes, ...] = ()
 
 
@@ -81,8 +83,8 @@ def replay_text(replay: Replay) -> str:
         for item in request.messages
         for fields in as_fields(item, item.content)
     ]
-    # A folder's path says who the user is, and means nothing elsewhere.
-    origin = replace(origin, source="") if is_folder(origin.source) else origin
+    # A folder's path may reveal the user's name, and is useless on another machine.
+    origin = replace(origin, source="") if _is_folder(origin.source) else origin
     content = {
         _KIND: FORMAT,
         "origin": asdict(origin),
@@ -105,15 +107,15 @@ def read_replay(path: Path) -> Replay:
     if not isinstance(content, dict) or _KIND not in content:
         raise InputError(f"{path} is not a replay file. Save one with a reply's Replay file button.")
     if str(content[_KIND]) != str(FORMAT):
-        raise InputError(f"{path} is from a newer ONNX Playground. Update this one.")
+        raise InputError(f"{path} is from a newer ONNX Playground. Update yours to read it.")
     try:
         return _ReplayFile.model_validate(content).replay()
     except (ValidationError, InputError) as error:
-        cause = explain(error.errors()[0]) if isinstance(error, ValidationError) else error
+        cause = explain_error(error.errors()[0]) if isinstance(error, ValidationError) else error
         raise InputError(f"{path} is damaged. {cause} Ask for the file again.") from None
 
 
-def is_folder(source: str) -> bool:
+def _is_folder(source: str) -> bool:
     return source.startswith("/") or PureWindowsPath(source).is_absolute()
 
 
@@ -122,19 +124,22 @@ def params_from_json(values: Mapping[str, object]) -> GeneratorParams:
 
 
 def scores_to_json(scores: Mapping[int, TokenScore]) -> list[Any]:
+    """Returns one [position, token id, logprob, top logprobs] row for each score, rounded to 5 decimals."""
     return [
         [
-            at,
+            position,
             score.token_id,
             round(score.logprob, 5),
             [[other, round(logprob, 5)] for other, logprob in score.top_logprobs],
         ]
-        for at, score in sorted(dict(scores).items())
+        for position, score in sorted(dict(scores).items())
     ]
 
 
 def scores_from_json(stored: list[Any]) -> dict[int, TokenScore]:
     return {
-        int(at): TokenScore(int(at), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in top))
-        for at, token_id, logprob, top in stored
+        int(position): TokenScore(
+            int(position), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in top)
+        )
+        for position, token_id, logprob, top in stored
     }

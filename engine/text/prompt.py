@@ -1,4 +1,4 @@
-"""From a request to the token ids that fit the context."""
+"""Builds a request's prompt: renders the chat, encodes it, and drops old turns until it fits the context."""
 
 import itertools
 from bisect import bisect_left
@@ -14,7 +14,7 @@ from engine.core.chat.pictures import Picture
 from engine.core.chat.reply_format import PLAIN, ReplyFormat
 from engine.core.errors import InputError, PromptTooLongError
 from engine.core.options.params import GeneratorParams, is_chosen
-from engine.core.options.table import MAX_TOKENS
+from engine.core.options.table import MAX_TOKENS, OPTIONS
 from engine.core.parsing.typed_values import listed, quote
 from engine.core.requests.internal_events import length_limit
 from engine.core.requests.request import Request, Score
@@ -27,17 +27,16 @@ from engine.text.chat_format import ChatFormat, TemplateMessage
 from engine.text.framing import example_messages, framed
 from engine.text.tokenizer import IMAGE_ROW, Tokenizer
 
-_FOR_TEMPLATES = ("chat_template", "template_args", "thinking", "tools")
-_FOR_CHATS = ("system_prompt", "prompt_template", "examples", *_FOR_TEMPLATES)
-# What is no message of the chat has one of these in place of its number.
+# Chat messages are numbered from 1. The system prompt and the examples get these numbers instead.
 _SYSTEM_PROMPT, _EXAMPLE = 0, -1
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """`ids` has an IMAGE_ROW for each token of `images`, in order. A `completion` has no chat template.
+    """An encoded prompt, with its pictures and the notes made while building it.
 
-    `position_shifts` are those of a family whose pictures have positions of their own.
+    `ids` contains IMAGE_ROW once for each token of `images`, in order. `completion` means that no chat template was
+    used. `position_shifts` is set only for model families that give picture tokens positions of their own.
     """
 
     ids: NDArray[np.int64]
@@ -52,7 +51,7 @@ class Prompt:
     reply_format: ReplyFormat = PLAIN
 
     def shifts(self, start: int, end: int) -> Ids | None:
-        """For those tokens, which may lie in the reply."""
+        """Returns the position shifts of tokens `start` to `end`. Tokens after the prompt reuse its last shift."""
         shifts = self.position_shifts
         return None if shifts is None else shifts.take(np.arange(start, end), axis=1, mode="clip")
 
@@ -62,13 +61,15 @@ class Prompt:
 
     @cached_property
     def keys(self) -> Ids:
-        """The ids, with a number in each picture row that tells its picture from others."""
+        """The ids for matching cached prefixes: each IMAGE_ROW is replaced by a number that identifies its picture."""
         keys = self.ids.copy()
         keys[keys < 0] = [picture_key(*image) for image in self.images for _ in range(image[1].tokens)]
         return keys
 
 
 class PromptBuilder:
+    """Builds and validates the prompts for one model."""
+
     def __init__(self, folder: ModelFolder, tokenizer: Tokenizer, vocab_size: int, context_length: int) -> None:
         self._folder = folder
         self.tokenizer = tokenizer
@@ -76,38 +77,39 @@ class PromptBuilder:
         self._context_length = context_length
         self.family = folder.vision_family()
         self.own_format = ChatFormat(folder, tokenizer, vocab_size)
-        self._other_format = lru_cache(maxsize=8)(partial(ChatFormat, folder, tokenizer, vocab_size))
+        self._custom_format = lru_cache(maxsize=8)(partial(ChatFormat, folder, tokenizer, vocab_size))
 
     def format_for(self, params: GeneratorParams) -> ChatFormat:
-        return self._other_format(params.chat_template) if params.chat_template else self.own_format
+        return self._custom_format(params.chat_template) if params.chat_template else self.own_format
 
     def limit(self, params: GeneratorParams) -> int:
         return length_limit(params, self._context_length)
 
     def build(self, request: Request, params: GeneratorParams, reply_length: int) -> Prompt:
-        """`reply_length` counts the tokens of the reply that exist already."""
+        """Returns a prompt that leaves room for a reply, of which `reply_length` tokens already exist."""
         limit = self.limit(params)
         if request.input_ids is not None:
             self.check_ids(request.input_ids)
             prompt = Prompt(np.array(request.input_ids, np.int64), completion=True)
         else:
-            # Old turns give way to a reply of up to a quarter of the context. A longer one is cut instead.
+            # Old turns are dropped to fit a reply of up to a quarter of the limit. A longer reply is cut instead.
             prompt = self._fit(request, params, limit - reply_length - min(params.max_new_tokens, limit // 4))
             self.check_ids(np.maximum(prompt.ids, 0).tolist())
         if not len(prompt.ids):
-            raise InputError("The prompt is empty. Type something for the model to go on from.")
-        room, wants_room = limit - len(prompt.ids) - reply_length, not isinstance(request, Score)
-        if room < wants_room:
-            raise PromptTooLongError(self._too_long(request, prompt, reply_length, limit))
-        if wants_room and room < params.max_new_tokens < MAX_TOKENS:
-            note = f"The limit of {limit:,} tokens leaves room for {room:,} new ones, not {params.max_new_tokens:,}."
+            raise InputError("The prompt is empty. Type something for the model to continue.")
+        room, wants_reply = limit - len(prompt.ids) - reply_length, not isinstance(request, Score)
+        if room < (1 if wants_reply else 0):
+            raise PromptTooLongError(self._too_long_message(request, prompt, reply_length, limit))
+        if wants_reply and room < params.max_new_tokens < MAX_TOKENS:
+            note = f"The limit of {limit:,} tokens leaves room for {room:,} new tokens, not {params.max_new_tokens:,}."
             prompt = replace(prompt, notes=(*prompt.notes, note))
-        notes = (*prompt.notes, *self._on_options(request, params))
+        notes = (*prompt.notes, *self._notes_on_options(request, params))
         if params.reply_start and prompt.reply_format.read(params.reply_start).is_thinking:
-            notes += ("reply_start begins the thought. To begin the answer with it, set thinking to off.",)
+            notes += ("reply_start begins the thought, not the answer. To begin the answer, set thinking to off.",)
         return replace(prompt, notes=notes, end_ids=self.format_for(params).ends(params.end_tokens))
 
     def whole(self, request: Request, params: GeneratorParams) -> Prompt:
+        """Returns the prompt for the entire chat, even if it does not fit the context."""
         return self._fit(replace(request, may_drop_turns=False), params, 0)
 
     def check_ids(self, ids: Sequence[int]) -> None:
@@ -119,6 +121,7 @@ class PromptBuilder:
                 )
 
     def _fit(self, request: Request, params: GeneratorParams, room: int) -> Prompt:
+        """Encodes the chat, and if the request allows, drops its oldest turns until it fits in `room` tokens."""
         messages = request.messages
         if not messages:
             raise InputError("The chat is empty. Give at least one message.")
@@ -132,14 +135,17 @@ class PromptBuilder:
         system = [(number, message) for number, message in numbered[:leading] if message.text or message.pictures]
         if params.system_prompt and not leading and not request.raw:
             system = [(_SYSTEM_PROMPT, Message.of("system", params.system_prompt))]
-        system += [] if request.raw else [(_EXAMPLE, message) for message in example_messages(params)]
+        if not request.raw:
+            system += [(_EXAMPLE, message) for message in example_messages(params)]
         turns = messages[leading:]
 
         def from_turn(first: int) -> Prompt:
             prompt = self._encode(system + numbered[leading + first :], params, request.raw or params.raw)
+            if not first:
+                return prompt
             span = f"Messages {leading + 1} to {leading + first} are" if first > 1 else f"Message {leading + 1} is"
             note = f"{span} left out, to make room in the context."
-            return replace(prompt, dropped_messages=first, notes=(note,) * bool(first) + prompt.notes)
+            return replace(prompt, dropped_messages=first, notes=(note, *prompt.notes))
 
         whole = from_turn(0)
         starts = [index for index, message in enumerate(turns) if message.role == "user" and index > 0]
@@ -149,38 +155,39 @@ class PromptBuilder:
         return from_turn(starts[fitting])
 
     def _encode(self, numbered: Sequence[tuple[int, Message]], params: GeneratorParams, raw: bool) -> Prompt:
-        """Each message comes with its number in the chat."""
+        """Renders and tokenizes the messages. Each comes with its number in the chat, for use in notes."""
         family, tokenizer, chat_format = self.family, self.tokenizer, self.format_for(params)
         numbered = numbered if raw or not numbered else chat_format.tool_use.arranged(numbered, params)
-        seen = [
+        tiled = [
             [(picture, family.tiling(picture.size, params)) for picture in message.pictures if family]
             for _, message in numbered
         ]
-        turns = [
-            turn._replace(placeholders=tuple(family.placeholder(one, tokenizer.image_mark) for _, one in own if family))
-            for turn, own in zip(self._turns([message for _, message in numbered], params, raw), seen, strict=True)
-        ]
+        turns = list(self._for_template([message for _, message in numbered], params, raw))
+        for index, pictures in enumerate(tiled):
+            placeholders = [family.placeholder(tiling, tokenizer.image_mark) for _, tiling in pictures if family]
+            turns[index] = turns[index]._replace(placeholders=tuple(placeholders))
         completion = raw or chat_format.template is None
         if raw or chat_format.template is None:
             text = _join_plainly(turns)
-            notes = [] if raw else ["This model has no chat template, so it continues the text as it stands."]
+            notes = [] if raw else ["This model has no chat template, so it simply continues your text."]
         else:
             rendered = render_whole(turns, partial(chat_format.render, arguments=chat_format.arguments(params)))
             if not rendered.text and rendered.lost:
                 raise InputError(
-                    f"{chat_format.template.title} wrote nothing. It must write out `messages`: correct chat_template."
+                    f"{chat_format.template.title} wrote nothing. Set a chat_template that writes out `messages`."
                 )
-            text, seen, notes = rendered.text, [seen[index] for index in rendered.order], rendered.notes
-            # Llama's template rightly writes a result as a JSON text.
+            text, tiled, notes = rendered.text, [tiled[index] for index in rendered.order], rendered.notes
+            # A changed tool result is no fault: Llama's template writes each result as a JSON string.
             changed = [index for index in rendered.changed if turns[index].role != "tool"]
-            for indices, fate in ((rendered.lost, "leaves out"), (changed, "cuts or changes")):
-                names = [_name(*numbered[index]) for index in indices]
-                notes += [f"The chat template {fate} {listed(names)}."] if names else []
+            for indices, verb in ((rendered.lost, "leaves out"), (changed, "cuts or changes")):
+                names = [_describe_message(*numbered[index]) for index in indices]
+                if names:
+                    notes.append(f"The chat template {verb} {listed(names)}.")
         is_plain = raw or (completion and not chat_format.tool_use.style_for(params))
         text, reply_format = (text, PLAIN) if is_plain else chat_format.ending(text, params)
-        # As in transformers, a start token is the template's to write.
+        # As in transformers, a chat template writes its own start (BOS) token, so the tokenizer usually adds none.
         adds_start = completion or self._folder.family().adds_start_token
-        ids, images = np.array(tokenizer.encode_prompt(text, adds_start), np.int64), tuple(itertools.chain(*seen))
+        ids, images = np.array(tokenizer.encode_prompt(text, adds_start), np.int64), tuple(itertools.chain(*tiled))
         unseen = sum(len(message.pictures) for _, message in numbered) - len(images)
         text = tokenizer.written_out(text, adds_start)
         prompt = Prompt(ids, images, completion, unseen_images=unseen, notes=tuple(notes), text=text)
@@ -191,56 +198,60 @@ class PromptBuilder:
         shifts = family.position_shifts(ids, [tiling for _, tiling in images]) if family and images else None
         return replace(prompt, position_shifts=shifts, reply_format=reply_format)
 
-    def _turns(self, messages: Sequence[Message], params: GeneratorParams, raw: bool) -> Iterator[TemplateMessage]:
+    def _for_template(
+        self, messages: Sequence[Message], params: GeneratorParams, raw: bool
+    ) -> Iterator[TemplateMessage]:
         tool_use, escape = self.format_for(params).tool_use, self.tokenizer.escape
         names = {call.id: call.name for message in messages for call in message.calls}
         for index, message in enumerate(messages):
             role, text, fields = (message.role, message.content, {}) if raw else tool_use.turn(message, names, escape)
             if not raw and not index and role == "system":
                 text, fields = tool_use.listing(text, params, escape)
-            # Each template takes the name that it knows, and decides which thoughts it keeps.
-            thoughts = (
-                dict.fromkeys(("reasoning_content", "thinking"), escape(message.thought)) if message.thought else {}
-            )
-            yield TemplateMessage(role, text, fields=fields | thoughts)
+            if message.thought:
+                # Templates differ in which of the two fields they read, and each decides which thoughts to keep.
+                fields = fields | dict.fromkeys(("reasoning_content", "thinking"), escape(message.thought))
+            yield TemplateMessage(role, text, fields=fields)
 
-    def _on_options(self, request: Request, params: GeneratorParams) -> list[str]:
-        """Notes on the user's options that do nothing for this prompt, and on a template of their own."""
-        chosen = [name for name in _FOR_CHATS if params.values[name] and is_chosen(params, name)]
+    def _notes_on_options(self, request: Request, params: GeneratorParams) -> list[str]:
+        """Returns notes on the user's options that have no effect on this prompt, and on a custom chat format."""
+        for_chats = [name for name, option in OPTIONS.items() if option.needs_chat or option.needs_chat_template]
+        chosen = [name for name in for_chats if params.values[name] and is_chosen(params, name)]
         if request.raw or request.input_ids is not None:
-            return [f"{name} has no effect, since this prompt is sent as it stands." for name in chosen]
+            return [f"{name} has no effect, since this prompt is sent unchanged." for name in chosen]
         notes = []
         if "system_prompt" in chosen and request.messages[0].role == "system":
             notes.append("system_prompt has no effect, since the chat begins with a system message of its own.")
         if params.raw:
-            return notes + [f"{name} has no effect, since raw is true." for name in chosen if name in _FOR_TEMPLATES]
+            unused = [name for name in chosen if OPTIONS[name].needs_chat_template]
+            return notes + [f"{name} has no effect, since raw is true." for name in unused]
         return [*notes, *itertools.chain(*self.format_for(params).remarks(params).values())]
 
-    def _too_long(self, request: Request, prompt: Prompt, reply_length: int, limit: int) -> str:
-        own_limit = limit < self._context_length
+    def _too_long_message(self, request: Request, prompt: Prompt, reply_length: int, limit: int) -> str:
+        is_max_length = limit < self._context_length
         documents = [document.name for message in request.messages[-1:] for document in message.documents]
         shorten = f"attach a shorter part of {listed(documents)}" if documents else "shorten the prompt"
         remedies = ["start a new reply" if reply_length else shorten]
-        remedies += ["lower max_image_tiles"] if prompt.images else []
-        remedies += ["raise max_length"] if own_limit else ["use a model with a longer context"]
+        if prompt.images:
+            remedies.append("lower max_image_tiles")
+        remedies.append("raise max_length" if is_max_length else "use a model with a longer context")
         advice = ", or ".join(remedies)
         pictures = f" ({prompt.image_tokens:,} of them for pictures)" if prompt.images else ""
+        subject = "The prompt and the reply so far have" if reply_length else "The prompt has"
+        limit_name = "max_length" if is_max_length else "the context length"
         return (
-            f"The prompt{' and the reply so far have' if reply_length else ' has'} "
-            f"{len(prompt.ids) + reply_length:,} tokens{pictures}, but "
-            f"{'max_length is' if own_limit else 'the context holds'} {limit:,}, which leaves no room for a reply. "
-            f"{advice[0].upper()}{advice[1:]}."
+            f"{subject} {len(prompt.ids) + reply_length:,} tokens{pictures}, but {limit_name} is {limit:,}, "
+            f"which leaves no room for a reply. {advice[0].upper()}{advice[1:]}."
         )
 
 
-def _name(number: int, message: Message) -> str:
+def _describe_message(number: int, message: Message) -> str:
     name = {_SYSTEM_PROMPT: "the system prompt", _EXAMPLE: "an example"}.get(number, f"message {number}")
     return f"{name} ({quote(message.text or message.content)})"
 
 
 def _join_plainly(turns: Sequence[TemplateMessage]) -> str:
-    """A reply goes straight on from the text before it; anything else starts a line."""
+    """Joins messages without a template. A reply directly follows the previous text; other messages start a line."""
     return "".join(
-        ("\n" if index and role != "assistant" else "") + "".join(marks) + text
-        for index, (role, text, marks, _) in enumerate(turns)
+        ("\n" if index and role != "assistant" else "") + "".join(placeholders) + text
+        for index, (role, text, placeholders, _) in enumerate(turns)
     )

@@ -1,4 +1,4 @@
-"""A text file or a PDF, read as the text that a model is given."""
+"""Extracts the text of an attached text file or PDF, so that it can go into a prompt."""
 
 import io
 import logging
@@ -11,41 +11,42 @@ from engine.core.parsing.text_files import decode_text, read_data, with_plain_li
 from engine.core.parsing.typed_values import listed
 
 MAX_DOCUMENT_BYTES = 50_000_000
-# How Word, Excel and their like begin: as a zip archive, or in the older compound format.
-_OFFICE = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_CONTROL = re.compile(r"[\x00-\x08]")
+# The first bytes of Word, Excel and similar files: a zip archive, or the older compound format.
+_OFFICE_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08]")
 
 
 def open_document(path: Path, notes: list[str]) -> Document:
+    """Returns a text file or PDF as a Document. Warnings, such as about blank pages, are appended to `notes`."""
     name, data = path.name, read_data(path, MAX_DOCUMENT_BYTES)
-    if data.startswith(_OFFICE):
+    if data.startswith(_OFFICE_SIGNATURES):
         raise InputError(f"{name} is an Office file or an archive, which cannot be read. Save it as PDF, text or CSV.")
     is_pdf = data.startswith(b"%PDF-") or path.suffix.lower() == ".pdf"
     text = with_plain_line_ends(_pdf_text(data, name, notes) if is_pdf else decode_text(data, name, notes))
-    if not is_pdf and _CONTROL.search(text):
+    if not is_pdf and _CONTROL_CHARACTER.search(text):
         raise InputError(f"{name} is not text. Attach text, Markdown, code, CSV, a PDF or a picture.")
     if not text.strip():
-        raise InputError(f"{name} is empty. Attach a file that holds text.")
+        raise InputError(f"{name} is empty. Attach a file that contains text.")
     require_at_most(len(text), MAX_MESSAGE_CHARACTERS, f"characters in {name}")
     return Document(name, text.strip("\n"))
 
 
 def _pdf_text(data: bytes, name: str, notes: list[str]) -> str:
-    import pypdf  # Slow to import, and every worker imports this package.
+    import pypdf  # Imported here because pypdf is slow to import, and every worker imports this package.
 
-    # It logs each slip that it forgives.
+    # pypdf logs a warning for every defect that it works around.
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
     try:
         pages = [page.extract_text().strip() for page in pypdf.PdfReader(io.BytesIO(data)).pages]
     except pypdf.errors.FileNotDecryptedError:
         raise InputError(f"{name} is locked with a password. Save a copy without one.") from None
-    except Exception as error:  # A damaged file fails in many ways.
+    except Exception as error:  # pypdf raises many kinds of error for a damaged file.
         raise InputError(f"{name} is damaged, or not a PDF ({error}). Save or download it again.") from None
     if not any(pages):
         raise InputError(
-            f"{name} holds no text: it looks scanned. Run it through OCR, or attach its pages as pictures."
+            f"{name} contains no text, so it may be a scan. Run it through OCR, or attach its pages as pictures."
         )
-    if blank := [str(number) for number, text in enumerate(pages, 1) if not text]:
-        which = f"pages {listed(blank)} hold" if blank[1:] else f"page {blank[0]} holds"
+    if blank_pages := [str(number) for number, text in enumerate(pages, 1) if not text]:
+        which = f"pages {listed(blank_pages)} contain" if len(blank_pages) > 1 else f"page {blank_pages[0]} contains"
         notes.append(f"{name}: {which} no text, and may be scanned. The model gets the other pages.")
     return "\n\n".join(filter(None, pages))

@@ -1,4 +1,4 @@
-"""The ways in which models mark a thought and a tool call."""
+"""The markers with which each family of models delimits a thought or a tool call in its output."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -6,16 +6,23 @@ from typing import NamedTuple
 
 
 class ThoughtStyle(NamedTuple):
-    """`sign` gives it away in a template or a tokenizer. A reply with no thought may begin with `skip`."""
+    """The markers that a family of models writes around a thought.
+
+    A model uses this style if `signature` occurs in its chat template or tokenizer. A reply that has no thought may
+    begin with `empty_thought`.
+    """
 
     sign: str
     opener: str
     closer: str
-    skip: str
+    empty_thought: str
 
 
 class CallStyle(NamedTuple):
-    """One with no markers is the whole answer. One that `is_list` has all calls in one JSON list."""
+    """The markers that a family of models writes around a tool call.
+
+    With empty markers, the call is the whole answer. With `is_list`, all calls are written in one JSON list.
+    """
 
     opener: str
     closer: str
@@ -23,7 +30,7 @@ class CallStyle(NamedTuple):
     arguments_key: str = "arguments"
 
 
-# Stored replies name these keys.
+# Stored replies refer to styles by the keys of these two tables, so the keys must not change.
 THOUGHT_STYLES: Mapping[str, ThoughtStyle] = MappingProxyType(
     {
         "think": ThoughtStyle("<think>", "<think>", "</think>", "</think>"),
@@ -49,5 +56,5 @@ CALL_STYLES: Mapping[str, CallStyle] = MappingProxyType(
 
 
 def call_head(style: CallStyle, name: str) -> str:
-    """A call in JSON, up to its arguments. A tool's name needs no escapes."""
+    """Returns the JSON text of a tool call up to where its arguments begin. Tool names never need escaping."""
     return f'{{"name": "{name}", "{style.arguments_key}":'

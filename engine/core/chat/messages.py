@@ -1,4 +1,4 @@
-"""A chat's messages, each a row of typed parts."""
+"""A chat message and the types of part that a message consists of."""
 
 import json
 from collections.abc import Iterable
@@ -13,12 +13,14 @@ MAX_MESSAGE_PICTURES = 32
 
 @dataclass(frozen=True)
 class Text:
+    """A message part that contains plain text."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Document:
-    """An attached file, as the text that was read from it."""
+    """A message part that contains the name and extracted text of an attached file."""
 
     name: str
     text: str
@@ -30,12 +32,14 @@ class Document:
 
 @dataclass(frozen=True)
 class Thinking:
+    """A message part that contains the model's thought: its reasoning before the answer."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class ToolCall:
-    """`arguments` is JSON text, as the model wrote it."""
+    """A message part in which the model calls a tool. `arguments` is JSON text, exactly as the model wrote it."""
 
     id: str
     name: str
@@ -44,6 +48,8 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
+    """A message part that contains the result of the tool call whose id is `call_id`."""
+
     call_id: str
     text: str
 
@@ -53,6 +59,8 @@ Part = Text | Picture | Document | Thinking | ToolCall | ToolResult
 
 @dataclass(frozen=True)
 class Message:
+    """One message of a chat: a role (system, user, assistant or tool) and a sequence of parts."""
+
     role: str
     parts: tuple[Part, ...]
 
@@ -62,6 +70,7 @@ class Message:
 
     @classmethod
     def of(cls, role: str, text: str, attached: Iterable[Picture | Document] = ()) -> "Message":
+        """Returns a message that consists of the attachments followed by `text`."""
         return cls(role, (*attached, Text(text)))
 
     @property
@@ -70,8 +79,9 @@ class Message:
 
     @property
     def content(self) -> str:
-        """What the model reads: the documents, and then the text or the results."""
-        documents, results = (one.in_prompt for one in self.documents), (one.text for one in self.results)
+        """The text that goes into the prompt: the attached documents, followed by the text or the tool results."""
+        documents = [document.in_prompt for document in self.documents]
+        results = [result.text for result in self.results]
         return "\n\n".join(filter(None, [*documents, self.text, *results]))
 
     @property

@@ -1,4 +1,4 @@
-"""A message's thought, calls and results in OpenAI's fields, as Python callers, replay files and cases have them."""
+"""Converts messages to and from OpenAI's chat format, which the Python API, replay files and cases use."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,36 +10,38 @@ from engine.core.parsing.typed_values import quote
 
 
 def with_fields(message: Message, fields: Mapping[str, Any]) -> Message:
+    """Returns `message` with the `reasoning_content`, `tool_calls` or `tool_call_id` in `fields` added as parts."""
     if message.role == "tool":
         if message.pictures:
-            raise InputError("A tool's result cannot hold a picture. Send that in a user message after it.")
+            raise InputError(
+                "A tool result cannot contain a picture. Send the picture in a user message after the result."
+            )
         return Message("tool", (ToolResult(str(fields.get("tool_call_id") or ""), message.text),))
     thought, calls = fields.get("reasoning_content"), fields.get("tool_calls") or []
     if message.role != "assistant" and calls:
         raise InputError(f"A {message.role} message cannot have tool_calls. Only the assistant calls tools.")
     thoughts = [Thinking(thought)] if thought and isinstance(thought, str) and message.role == "assistant" else []
-    return Message(
-        message.role, (*thoughts, *message.parts, *map(_call, calls if isinstance(calls, list) else [calls]))
-    )
+    calls = calls if isinstance(calls, list) else [calls]
+    return Message(message.role, (*thoughts, *message.parts, *map(_read_call, calls)))
 
 
 def as_fields(message: Message, content: object) -> Iterator[dict[str, Any]]:
-    """Each result is a message of its own there."""
+    """Yields `message` as a dict in OpenAI's chat format, or one such dict for each of its tool results."""
     for result in message.results:
         yield {"role": "tool", "content": result.text, "tool_call_id": result.call_id}
     if not message.results:
-        more = {"reasoning_content": message.thought, "tool_calls": list(map(call_fields, message.calls))}
-        yield {"role": message.role, "content": content} | {name: value for name, value in more.items() if value}
+        optional = {"reasoning_content": message.thought, "tool_calls": list(map(call_fields, message.calls))}
+        yield {"role": message.role, "content": content} | {name: value for name, value in optional.items() if value}
 
 
 def call_fields(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 
-def _call(given: object) -> ToolCall:
-    match given:
+def _read_call(value: object) -> ToolCall:
+    match value:
         case {"function": {"name": str(name), **function}, **call}:
             arguments = function.get("arguments") or "{}"
             text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False, default=str)
             return ToolCall(str(call.get("id") or ""), name, text)
-    raise InputError(f"{quote(given)} is not a tool call. Give it an id, and a function with a name and arguments.")
+    raise InputError(f"{quote(value)} is not a tool call. Give it an id, and a function with a name and arguments.")

@@ -1,4 +1,4 @@
-"""A picture file, decoded to what a person sees in it."""
+"""Opens picture files, and decodes them to the pixels that an image viewer would show."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from engine.core.storage import user_path
 MAX_PICTURE_BYTES = 50_000_000
 MAX_PICTURE_PIXELS = 80_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
-_UPRIGHT = {
+_TRANSPOSE_BY_EXIF_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -54,7 +54,7 @@ pillow_heif.register_heif_opener()
 
 @dataclass(frozen=True)
 class Picture:
-    """The file's own bytes, known by their hash. `size` is the upright width and height."""
+    """A picture file's original bytes. `digest` is their SHA-256, and `size` is (width, height) after EXIF rotation."""
 
     name: str = field(compare=False)
     digest: str
@@ -69,29 +69,29 @@ PictureSource = str | os.PathLike[str] | bytes | Image.Image | Picture
 
 
 def open_picture(source: PictureSource) -> Picture:
-    """Decodes it once, so that a bad file is refused now and not in the middle of a chat."""
+    """Returns `source` as a Picture. A bad file raises InputError here, and not later in the middle of a chat."""
     if isinstance(source, Picture):
         return source
-    name, data = _read(source)
+    name, data = _name_and_bytes(source)
     if len(data) > MAX_PICTURE_BYTES:
         raise InputError(f"{name} is larger than the limit of {byte_size(MAX_PICTURE_BYTES)}. Save a smaller copy.")
     return Picture(name, hashlib.sha256(data).hexdigest(), _decode(data, name).size, data)
 
 
 def read_data_url(url: str) -> bytes:
-    start = re.match(r"data:[^,]{0,200};base64,", url, re.IGNORECASE)
+    header = re.match(r"data:[^,]{0,200};base64,", url, re.IGNORECASE)
     with suppress(ValueError):
-        if start:
-            return base64.b64decode(url[start.end() :] + "==")
+        if header:
+            return base64.b64decode(url[header.end() :] + "==")
     raise InputError("A picture's data URL is not valid base64. Encode the file again.")
 
 
-def _read(source: str | os.PathLike[str] | bytes | Image.Image) -> tuple[str, bytes]:
+def _name_and_bytes(source: str | os.PathLike[str] | bytes | Image.Image) -> tuple[str, bytes]:
     if isinstance(source, bytes):
         return "The picture", source
     if isinstance(source, Image.Image):
         buffer = io.BytesIO()
-        _as_seen(source).save(buffer, "PNG", compress_level=1, icc_profile=None)
+        _normalise(source).save(buffer, "PNG", compress_level=1, icc_profile=None)
         return "The picture", buffer.getvalue()
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{quote(source)} is not a picture. Give a file's path, its bytes or a Pillow image.")
@@ -104,14 +104,14 @@ def _read(source: str | os.PathLike[str] | bytes | Image.Image) -> tuple[str, by
 
 
 def _decode(data: bytes, name: str) -> Image.Image:
-    with _explained(name), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+    with _explain_decoding_errors(name), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
         if image.width * image.height > MAX_PICTURE_PIXELS:
             raise Image.DecompressionBombError
-        return _as_seen(image)
+        return _normalise(image)
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _explain_decoding_errors(name: str) -> Iterator[None]:
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -123,16 +123,16 @@ def _explained(name: str) -> Iterator[None]:
         raise InputError(
             f"{name} has more than the limit of {MAX_PICTURE_PIXELS // 10**6} megapixels. Save a smaller copy."
         ) from None
-    except Exception as error:  # Each decoder has its own ways to fail on a damaged file.
-        raise InputError(f"{name} is damaged or cut short ({error}). Save or copy it again.") from None
+    except Exception as error:  # Each decoder raises different errors for a damaged file.
+        raise InputError(f"{name} is damaged or incomplete ({error}). Save or copy it again.") from None
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
-    """Upright 8-bit sRGB, on white."""
+def _normalise(image: Image.Image) -> Image.Image:
+    """Returns the image in 8-bit sRGB, rotated as its EXIF data says, with transparent areas made white."""
     image.load()
-    turn = None
-    with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Viewers ignore broken EXIF data too.
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    transpose = None
+    with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Ignore broken EXIF data, as viewers do.
+        transpose = _TRANSPOSE_BY_EXIF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     profile = image.info.get("icc_profile")
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         image = _to_eight_bits(image)
@@ -140,17 +140,17 @@ def _as_seen(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         image = image.convert("LA" if image.mode in ("L", "LA", "La") else "RGBA")
         alpha = image.getchannel("A")
-    seen = _to_srgb(image, profile)
+    rgb = _to_srgb(image, profile)
     if alpha is not None:
-        seen = Image.composite(seen, Image.new("RGB", seen.size, "white"), alpha)
-    seen.info.clear()
-    return seen if turn is None else seen.transpose(turn)
+        rgb = Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
+    rgb.info.clear()
+    return rgb if transpose is None else rgb.transpose(transpose)
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
     values = np.nan_to_num(np.asarray(image).astype(np.float32), posinf=0, neginf=0)
     low, high = min(float(values.min()), 0), float(values.max())
-    # Wide integers and floats declare no range, so take the smallest usual one that holds the values.
+    # 32-bit integer and float images declare no range, so use the smallest common range that covers their values.
     white = 65535 if image.mode.startswith("I;16") else next(top for top in (1, 255, 65535, high) if high <= top)
     grey = np.rint((values - low) * (255 / (white - low))).astype(np.uint8)
     if "transparency" in image.info:
@@ -168,6 +168,6 @@ def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
                 opaque, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
             )
         except ImageCms.PyCMSError:
-            converted = None  # Viewers ignore a broken profile too.
+            converted = None  # Ignore a broken colour profile, as viewers do.
         opaque = converted or opaque
     return opaque if opaque.mode == "RGB" else opaque.convert("RGB")

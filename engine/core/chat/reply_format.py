@@ -1,4 +1,4 @@
-"""Reads a reply's text as a thought, an answer and tool calls."""
+"""Parses a reply's text into its thought, its answer and its tool calls."""
 
 import json
 import re
@@ -18,9 +18,10 @@ _XML_CALL = re.compile(rf"<function=([^>\n]+)>\s*((?>{_XML_PARAMETER.pattern})*)
 
 @dataclass(frozen=True)
 class ReplyParts:
-    """The answer begins at `answer_start` in the text, once that is known, and `calls_start` ends it.
+    """A reply's text, split into its thought, its answer and its tool calls.
 
-    With `is_cut`, the last call breaks off. `rest` is what stands among the calls and is none.
+    `answer_start` and `calls_start` are the offsets in the text at which the answer and the calls begin, or None if not
+    reached. `rest` is the text after the calls that is not a call. `is_cut` means the last call is incomplete.
     """
 
     thought: str = ""
@@ -34,27 +35,27 @@ class ReplyParts:
 
     @property
     def whole_calls(self) -> tuple[ToolCall, ...]:
-        return self.calls[: len(self.calls) - self.is_cut]
+        return self.calls[:-1] if self.is_cut else self.calls
 
     @property
     def outcome(self) -> str:
-        """What a check is given: the answer, and each call as a line of JSON."""
+        """The reply without its thought, as checks judge it: the answer, then each tool call as a line of JSON."""
         calls = (f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}' for call in self.calls)
         return "\n".join(filter(None, [self.answer, *calls]))
 
     def as_message(self) -> Message:
-        return Message(
-            "assistant", (*[Thinking(self.thought)] * bool(self.thought), Text(self.answer), *self.whole_calls)
-        )
+        thoughts = [Thinking(self.thought)] if self.thought else []
+        return Message("assistant", (*thoughts, Text(self.answer), *self.whole_calls))
 
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    """`thought` and `calls` name a style each. Without them a reply is plain text.
+    """Describes how a reply marks its thought and its tool calls, and parses the reply accordingly.
 
-    A reply that begins with the thought's marker always has a thought. Where it `may_think`, a constraint leaves room
-    for one, and where it `begins_thinking`, the prompt has written that marker. `verbatim` has the tool and the
-    parameter of each text that a call in XML gives without quotes.
+    `thought` and `calls` are keys of THOUGHT_STYLES and CALL_STYLES; with both empty, the reply is plain text. A reply
+    that begins with the opening marker always has a thought. `may_think` makes a constraint leave room for a thought,
+    and `begins_thinking` means that the prompt already ends with the opening marker. `verbatim` lists the (tool,
+    parameter) pairs whose values are unquoted strings in an XML call.
     """
 
     thought: str = ""
@@ -70,7 +71,10 @@ class ReplyFormat:
         return (*thought, *(CALL_STYLES[self.calls][:2] if self.calls else ()))
 
     def read(self, text: str, is_whole: bool = True, call_id: str = "call_") -> ReplyParts:
-        """Of a growing text it gives only what is certain, so that each part only ever grows."""
+        """Splits a reply's text into its parts. Pass `is_whole=False` while the reply is still streaming.
+
+        Text that may turn out to be a marker is then withheld, so that each part only ever grows.
+        """
         parts = self._read_thought(text, is_whole) if self.thought else ReplyParts(answer_start=0)
         if (start := parts.answer_start) is None:
             return parts
@@ -85,80 +89,85 @@ class ReplyFormat:
         return replace(parts, answer=answer, calls=calls, rest=rest, is_cut=is_cut, calls_start=end)
 
     def _read_thought(self, text: str, is_whole: bool) -> ReplyParts:
-        _, opener, closer, skip = THOUGHT_STYLES[self.thought]
-        start = _after_space(text, 0) if self.may_think else 0
+        _, opener, closer, empty_thought = THOUGHT_STYLES[self.thought]
+        start = _skip_space(text, 0) if self.may_think else 0
         if text.startswith(opener, start):
             start += len(opener)
-        elif not is_whole and _may_become(text, start, [opener, skip]):
+        elif not is_whole and _is_partial_marker(text, start, [opener, empty_thought]):
             return ReplyParts(is_thinking=self.begins_thinking)
-        elif text.startswith(skip, start):
-            return ReplyParts(answer_start=_answer_after(text, start + len(skip), is_whole))
+        elif text.startswith(empty_thought, start):
+            return ReplyParts(answer_start=_answer_start(text, start + len(empty_thought), is_whole))
         elif not self.begins_thinking:
             return ReplyParts(answer_start=0)
         if (end := text.find(closer, start)) < 0:
-            held = 0 if is_whole else overlap(text[start:], closer)
-            return ReplyParts(text[start : len(text) - held].strip(), is_thinking=True)
-        return ReplyParts(text[start:end].strip(), answer_start=_answer_after(text, end + len(closer), is_whole))
+            withheld = 0 if is_whole else overlap(text[start:], closer)
+            return ReplyParts(text[start : len(text) - withheld].strip(), is_thinking=True)
+        return ReplyParts(text[start:end].strip(), answer_start=_answer_start(text, end + len(closer), is_whole))
 
     def _end_of_answer(self, text: str, start: int, is_whole: bool) -> tuple[int, bool]:
-        """And whether calls begin there."""
+        """Returns the offset at which the answer ends, and whether tool calls begin at that offset."""
         style = CALL_STYLES[self.calls]
         if style.opener:
             if (found := text.find(style.opener, start)) >= 0:
                 return found, True
             return len(text) - (0 if is_whole else overlap(text[start:], style.opener)), False
-        heads, first = tuple(call_head(style, name) for name in self.tools), _after_space(text, start)
-        if text.startswith(heads, first):
+        prefixes, first = tuple(call_head(style, name) for name in self.tools), _skip_space(text, start)
+        if text.startswith(prefixes, first):
             return first, True
-        return start if not is_whole and _may_become(text, first, heads) else len(text), False
+        may_become_call = not is_whole and _is_partial_marker(text, first, prefixes)
+        return (start if may_become_call else len(text)), False
 
     def _read_calls(self, text: str, at: int) -> tuple[list[tuple[str, str]], str, bool]:
+        """Returns the (name, arguments) of each call, the text left over, and whether the last call is incomplete."""
         markers = "".join(f"|{re.escape(marker)}" for marker in CALL_STYLES[self.calls][:2] if marker)
-        between, calls = re.compile(rf"(?:[\s\[\],]{markers})*"), list[tuple[str, str]]()
+        separators, calls = re.compile(rf"(?:[\s\[\],]{markers})*"), list[tuple[str, str]]()
         while True:
-            at = _end_of(between, text, at)
+            at = _skip(separators, text, at)
             if head := _JSON_HEAD.match(text, at):
                 try:
                     end = json.JSONDecoder().raw_decode(text, head.end())[1]
                 except (ValueError, RecursionError):
                     return [*calls, (head[1], text[head.end() :])], "", True
                 calls.append((head[1], text[head.end() : end]))
-                at = _end_of(_JSON_TAIL, text, end)
+                at = _skip(_JSON_TAIL, text, end)
             elif call := _XML_CALL.match(text, at):
-                given = {key: self._value(call[1], key, value) for key, value in _XML_PARAMETER.findall(call[2])}
-                calls.append((call[1], json.dumps(given, ensure_ascii=False)))
+                arguments = {
+                    key: self._parameter_value(call[1], key, value) for key, value in _XML_PARAMETER.findall(call[2])
+                }
+                calls.append((call[1], json.dumps(arguments, ensure_ascii=False)))
                 at = call.end()
             else:
                 return calls, text[at:], False
 
-    def _value(self, tool: str, parameter: str, written: str) -> object:
+    def _parameter_value(self, tool: str, parameter: str, text: str) -> object:
         if (tool, parameter) not in self.verbatim:
             with suppress(ValueError, RecursionError):
-                return json.loads(written)
-        return written
+                return json.loads(text)
+        return text
 
 
 PLAIN = ReplyFormat()
 
 
 def overlap(text: str, marker: str) -> int:
-    """How much of the text's end could be the start of the marker."""
+    """Returns the length of the longest suffix of `text` that is a prefix of `marker`."""
     return next((size for size in range(min(len(marker), len(text)), 0, -1) if text.endswith(marker[:size])), 0)
 
 
-def _may_become(text: str, at: int, markers: Sequence[str]) -> bool:
+def _is_partial_marker(text: str, at: int, markers: Sequence[str]) -> bool:
     return any(len(text) - at < len(marker) and marker.startswith(text[at:]) for marker in markers)
 
 
-def _answer_after(text: str, at: int, is_whole: bool) -> int | None:
-    start = _after_space(text, at)
+def _answer_start(text: str, at: int, is_whole: bool) -> int | None:
+    """Returns the offset of the first non-space from `at` on, or None if a streaming text has none yet."""
+    start = _skip_space(text, at)
     return start if is_whole or start < len(text) else None
 
 
-def _after_space(text: str, at: int) -> int:
-    return _end_of(_SPACE, text, at)
+def _skip_space(text: str, at: int) -> int:
+    return _skip(_SPACE, text, at)
 
 
-def _end_of(optional: re.Pattern[str], text: str, at: int) -> int:
-    found = optional.match(text, at)
+def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:
+    found = pattern.match(text, at)
     return found.end() if found else at

@@ -1,34 +1,35 @@
-"""Our options in the files of other tools: onnxruntime-genai's `search` block and transformers' generation config."""
+"""Reads options from other tools' files: onnxruntime-genai's `search` block and transformers' generation config."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from engine.core.errors import InputError
 from engine.core.options.table import find_option, is_option
-from engine.core.options.values import BAN, as_yaml
+from engine.core.options.values import BAN, with_yaml_types
 from engine.core.parsing.typed_values import normalise_name
 
 # Keys of the `search` block that are not options here, since they do not change a reply.
 GENAI_ONLY = ("batch_size", "blank_penalty", "chunk_size", "past_present_share_buffer")
-# The same for a generation config. End tokens are ids of one model, and are read with its folder.
-_BOOKKEEPING = (
+# Keys of a generation config that are not options either. Token ids are read with the model's folder instead.
+_TRANSFORMERS_ONLY = (
     *("transformers_version", "use_cache", "cache_implementation", "cache_config", "trust_remote_code"),
     *("return_dict_in_generate", "disable_compile", "compile_config", "attn_implementation"),
     *("bos_token_id", "pad_token_id", "eos_token_id", "decoder_start_token_id"),
 )
-_MARKS_OF_A_GENERATION_CONFIG = ("transformers_version", "_from_model_config", "bos_token_id", "eos_token_id")
-# What older versions wrote for a feature that is off.
-_OFF = ("encoder_repetition_penalty", 1), ("guidance_scale", 1)
+_GENERATION_CONFIG_KEYS = ("transformers_version", "_from_model_config", "bos_token_id", "eos_token_id")
+# Older versions of transformers write these entries for features that are off.
+_DISABLED_ENTRIES = ("encoder_repetition_penalty", 1), ("guidance_scale", 1)
 
 
 def read_search(search: Mapping[str, Any], source: object, notes: list[str]) -> dict[str, Any]:
-    """A model's own options. A bad entry costs a note and not the model, since a preset can replace it anyway."""
+    """Returns the options in a model's `search` block. A bad entry only adds a note, as a preset can replace it."""
     values: dict[str, Any] = {}
-    for name, given in search.items():
-        if given is not None and not is_genai_only(name):
+    for name, raw in search.items():
+        if raw is not None and not is_genai_only(name):
             try:
                 option = find_option(name)
-                if values.setdefault(option.name, value := option.read(given)) != value:
+                value = option.read(raw)
+                if values.setdefault(option.name, value) != value:
                     raise InputError(f"{option.name} is set twice, to different values.")
             except InputError as error:
                 notes.append(f"{source}: {error} That entry is ignored.")
@@ -40,26 +41,24 @@ def is_genai_only(name: str) -> bool:
 
 
 def is_generation_config(entries: Mapping[str, Any]) -> bool:
-    return any(normalise_name(mark) in map(normalise_name, entries) for mark in _MARKS_OF_A_GENERATION_CONFIG)
+    return any(normalise_name(key) in map(normalise_name, entries) for key in _GENERATION_CONFIG_KEYS)
 
 
 def from_generation_config(config: Mapping[str, Any], source: object, notes: list[str]) -> dict[str, Any]:
-    """Its entries under our names, not yet checked. One that we have no option for gets a note."""
+    """Returns a generation config's entries under our option names, unvalidated. Unsupported entries get a note."""
     entries = {find_option(name).name: value for name, value in config.items() if is_option(name)}
-    for name, given in config.items():
-        value, is_bookkeeping = (
-            as_yaml(given),
-            name.startswith(("_", "output_")) or normalise_name(name) in map(normalise_name, _BOOKKEEPING),
-        )
-        if is_option(name) or is_bookkeeping or not value or (name, value) in _OFF:
+    for name, raw in config.items():
+        value, key = with_yaml_types(raw), normalise_name(name)
+        is_irrelevant = name.startswith(("_", "output_")) or key in map(normalise_name, _TRANSFORMERS_ONLY)
+        if is_option(name) or is_irrelevant or not value or (name, value) in _DISABLED_ENTRIES:
             continue
         if name == "stop_strings":
-            entries.setdefault("stop", given)
+            entries.setdefault("stop", raw)
         elif name == "suppress_tokens" and isinstance(value, list):
             entries.setdefault("logit_bias", dict.fromkeys(map(str, value), BAN))
         else:
-            notes.append(f"{source}: there is no option like {name} here, so it is ignored.")
-    # Without beams, transformers draws that many samples.
+            notes.append(f"{source}: {name} is ignored, because the playground has no such option.")
+    # Without beams, transformers takes num_return_sequences as the number of samples.
     if str(entries.get("num_beams") or 1) == "1" and str(entries.get("num_return_sequences") or 1) != "1":
         entries["num_samples"] = entries.pop("num_return_sequences")
     return entries

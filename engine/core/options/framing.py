@@ -1,4 +1,4 @@
-"""What stands around the user's text: a template with `{{names}}` in it, and example turns."""
+"""Parses the options that frame the user's message: prompt_template with its `{{placeholders}}`, and examples."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,52 +9,53 @@ from engine.core.parsing.text_files import parse_json
 from engine.core.parsing.typed_values import normalise_name
 
 PROMPT = "prompt"
-_PLACE = re.compile(r"\{\{ *([^\W\d][\w .-]*?) *}}")
-_SPEAKER = re.compile(r"^ *(?:- +)?(user|assistant) *: ?", re.IGNORECASE | re.MULTILINE)
+_PLACEHOLDER = re.compile(r"\{\{ *([^\W\d][\w .-]*?) *}}")
+_ROLE_PREFIX = re.compile(r"^ *(?:- +)?(user|assistant) *: ?", re.IGNORECASE | re.MULTILINE)
 _ROLES = ("user", "assistant")
 _EXAMPLES_FORM = "pairs of a `user:` line and an `assistant:` line, or a list of such pairs"
 
 
 class Examples(tuple[FrozenMap[str], ...]):
-    """Each has a `user` and an `assistant` text."""
+    """The value of the `examples` option: few-shot examples, each a mapping with a `user` and an `assistant` text."""
 
     def __add__(self, other: tuple[FrozenMap[str], ...]) -> "Examples":  # type: ignore[override]
         return Examples((*self, *other))
 
 
 def places_in(template: str) -> list[str]:
-    return list(dict.fromkeys(_PLACE.findall(template)))
+    return list(dict.fromkeys(_PLACEHOLDER.findall(template)))
 
 
 def columns_in(template: str) -> list[str]:
+    """Returns the placeholders other than `{{prompt}}`, which name columns of an experiment's cases."""
     return [name for name in places_in(template) if normalise_name(name) != PROMPT]
 
 
 def fill(template: str, value_of: Callable[[str], str]) -> str:
-    """In one pass, so that braces in a value stay text."""
-    return _PLACE.sub(lambda found: value_of(found[1]), template)
+    """Replaces each `{{name}}` with `value_of(name)`. Braces in the inserted values are not expanded again."""
+    return _PLACEHOLDER.sub(lambda found: value_of(found[1]), template)
 
 
 def go_on(before: str, text: str) -> str:
-    """`text` as it would follow `before`: with a space after a word or a colon."""
+    """Returns `text` for appending to `before`, with a leading space if `before` ends in a word or punctuation."""
     return f" {text}" if re.search(r"[\w:.,?!]\Z", before) and re.match(r"\S", text) else text
 
 
 def read_prompt_template(value: object) -> str:
     template = read_string(value)
     if template.strip() and not places_in(template):
-        raise InputError("prompt_template has no place for the message. Put {{prompt}} where it belongs.")
+        raise InputError("prompt_template has no placeholder. Put {{prompt}} where the message should go.")
     return template if template.strip() else ""
 
 
 def read_examples(value: object) -> Examples:
     if isinstance(value, str):
-        value = parse_json(value, "examples") if value.lstrip().startswith(("[", "{")) else _spoken(value)
+        value = parse_json(value, "examples") if value.lstrip().startswith(("[", "{")) else _parse_dialogue(value)
     items = [value] if isinstance(value, Mapping) else value
     if not isinstance(items, list | tuple) or not all(isinstance(item, Mapping) for item in items):
         raise ValueError(_EXAMPLES_FORM)
     if all(item.keys() == {"role", "content"} for item in items):
-        items = _paired([(item["role"], item["content"]) for item in items])
+        items = _pair_turns([(item["role"], item["content"]) for item in items])
     pairs = [{normalise_name(key): text for key, text in item.items()} for item in items]
     is_text = all(type(text) is int or isinstance(text, str) for pair in pairs for text in pair.values())
     if not is_text or any(pair.keys() != {*_ROLES} for pair in pairs):
@@ -63,7 +64,7 @@ def read_examples(value: object) -> Examples:
 
 
 def examples_text(examples: Examples) -> str | None:
-    """As they are typed. None where that would not read back the same."""
+    """Returns the examples as `user:` and `assistant:` lines, or None if those lines would parse differently."""
     text = "\n\n".join("\n".join(f"{role}: {pair[role]}" for role in _ROLES) for pair in examples)
     try:
         return text if read_examples(text) == examples else None
@@ -71,14 +72,14 @@ def examples_text(examples: Examples) -> str | None:
         return None
 
 
-def _spoken(text: str) -> list[dict[str, str]]:
-    before, *parts = _SPEAKER.split(text)
+def _parse_dialogue(text: str) -> list[dict[str, str]]:
+    before, *parts = _ROLE_PREFIX.split(text)
     if before.strip():
         raise ValueError(_EXAMPLES_FORM)
-    return _paired([(role.lower(), said.strip()) for role, said in zip(parts[::2], parts[1::2], strict=True)])
+    return _pair_turns([(role.lower(), content.strip()) for role, content in zip(parts[::2], parts[1::2], strict=True)])
 
 
-def _paired(turns: list[tuple[str, str]]) -> list[dict[str, str]]:
+def _pair_turns(turns: list[tuple[str, str]]) -> list[dict[str, str]]:
     if [role for role, _ in turns] != [*_ROLES] * (len(turns) // 2):
         raise ValueError(_EXAMPLES_FORM)
     return [dict(turns[at : at + 2]) for at in range(0, len(turns), 2)]

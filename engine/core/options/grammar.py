@@ -1,4 +1,4 @@
-"""A JSON schema or a regex as a checked llguidance grammar."""
+"""Compiles a JSON schema or a regex into a validated llguidance grammar."""
 
 import json
 import re
@@ -11,51 +11,53 @@ from llguidance import LLMatcher
 from engine.core.errors import InputError
 from engine.core.parsing.typed_values import quote
 
-# With no white space a model loses its way at the first brace, and with any amount it may never write more.
+# The white space allowed in JSON. With none, models derail at the first brace. With no limit, they may write only that.
 _SPACING = r"\n? {1,16}|\n"
 _LOOKAROUND = re.compile(r"\(\?<?[=!]|(?<!\\)\\[bB1-9]")
 
 
-class Enforceable(NamedTuple):
-    """A schema that llguidance takes, and the parts of the user's own that it lacks."""
+class EnforceableSchema(NamedTuple):
+    """A JSON schema that llguidance accepts. `left_out` describes the parts of the original that are not enforced."""
 
     schema: str
     left_out: tuple[str, ...] = ()
 
 
 @lru_cache(maxsize=256)
-def enforceable(schema: str) -> Enforceable:
-    if not LLMatcher.validate_grammar(_compiled(schema)):
-        return Enforceable(schema)
+def enforceable_schema(schema: str) -> EnforceableSchema:
+    """Returns the schema unchanged if llguidance accepts it, or else simplified. Raises InputError if neither works."""
+    if not LLMatcher.validate_grammar(_compile(schema)):
+        return EnforceableSchema(schema)
     left_out: list[str] = []
-    simpler = json.loads(schema, object_hook=partial(_simplified, left_out))
+    simpler = json.loads(schema, object_hook=partial(_simplify, left_out))
     text = json.dumps({**(simpler or {"not": {}}), "x-guidance": {"lenient": True}}, ensure_ascii=False)
-    _, warnings = LLMatcher.validate_grammar_with_warnings(_checked("json_schema", lambda: _compiled(text)))
-    return Enforceable(text, tuple(dict.fromkeys([*left_out, *map(_named, warnings)])))
+    _, warnings = LLMatcher.validate_grammar_with_warnings(_build_and_validate("json_schema", lambda: _compile(text)))
+    return EnforceableSchema(text, tuple(dict.fromkeys([*left_out, *map(_describe_warning, warnings)])))
 
 
 def schema_grammar(schema: str) -> str:
-    return _compiled(enforceable(schema).schema)
+    return _compile(enforceable_schema(schema).schema)
 
 
 def subschema_grammar(part: object, whole: Mapping[str, Any]) -> str:
+    """Returns the grammar for `part` of the schema `whole`, whose `$defs` the part may refer to."""
     shared = {key: whole[key] for key in ("$defs", "x-guidance") if key in whole}
-    return _compiled(json.dumps({"allOf": [part], **shared}))
+    return _compile(json.dumps({"allOf": [part], **shared}))
 
 
 def regex_grammar(pattern: str) -> str:
-    return _checked("regex", lambda: LLMatcher.grammar_from_regex(pattern))
+    return _build_and_validate("regex", lambda: LLMatcher.grammar_from_regex(pattern))
 
 
-def _compiled(schema: str) -> str:
+def _compile(schema: str) -> str:
     return LLMatcher.grammar_from_json_schema(schema, defaults={"whitespace_pattern": _SPACING})
 
 
-def _simplified(left_out: list[str], part: dict[str, Any]) -> object:
-    """What pydantic and zod write, in terms that llguidance has."""
+def _simplify(left_out: list[str], part: dict[str, Any]) -> object:
+    """Rewrites one schema object from pydantic or zod for llguidance, and appends what it drops to `left_out`."""
     match part:
         case {"oneOf": list(), "discriminator": {"propertyName": str(tag)}}:
-            # With its tag written out, a value can fit only one of the choices.
+            # Once the discriminator is required, a value can fit only one choice, so anyOf is equivalent to oneOf.
             part["anyOf"] = [{"allOf": [choice, {"required": [tag]}]} for choice in part.pop("oneOf")]
         case {"pattern": str(pattern)} if _LOOKAROUND.search(pattern):
             left_out.append(f"the pattern {quote(part.pop('pattern'))}")
@@ -67,20 +69,20 @@ def _simplified(left_out: list[str], part: dict[str, Any]) -> object:
     return False if part == {"not": {}} else part
 
 
-def _named(warning: str) -> str:
+def _describe_warning(warning: str) -> str:
     if warning.startswith("oneOf"):
-        return "that only one choice of a oneOf fits"
+        return "the rule that only one choice of a oneOf fits"
     return re.sub(r'Unimplemented keys: |[\[\]"]', "", warning.replace("Unknown format:", "the format"))
 
 
-def _checked(option: str, build: Callable[[], str]) -> str:
+def _build_and_validate(option: str, build: Callable[[], str]) -> str:
     try:
         grammar = build()
-        fault = LLMatcher.validate_grammar(grammar)
+        problem = LLMatcher.validate_grammar(grammar)
     except ValueError as error:
-        fault = str(error)
-    if fault:
-        # A regex fault draws the pattern over several lines, and then names the cause.
-        cause = next((line for line in fault.splitlines() if line.startswith("error:")), fault.splitlines()[0])
+        problem = str(error)
+    if problem:
+        # An error in a regex quotes the pattern over several lines before the line that names the cause.
+        cause = next((line for line in problem.splitlines() if line.startswith("error:")), problem.splitlines()[0])
         raise InputError(f"{option} cannot be enforced: {cause.removeprefix('error: ')[:200]}. Correct or simplify it.")
     return grammar

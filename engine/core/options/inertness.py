@@ -1,4 +1,7 @@
-"""The rules for when an option has no effect, or conflicts with another."""
+"""The rules that say when an option has no effect, or conflicts with another option.
+
+Each `when_` rule returns an Inert that gives the reason, or None if the option works.
+"""
 
 from __future__ import annotations
 
@@ -6,17 +9,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from engine.core.options.option import Inert
-from engine.core.options.tools import CHOICES, tools_in
+from engine.core.options.tools import TOOL_CHOICE_MODES, tools_in
 
 if TYPE_CHECKING:
     from engine.core.options.table import Options
 
 Rule = Callable[["Options"], Inert | None]
-_SAMPLING_AGAIN = (("do_sample", True), ("top_k", 40), ("temperature", 0.7), ("top_p", 1.0))
+_VALUE_THAT_SAMPLES = {"do_sample": True, "top_k": 40, "temperature": 0.7, "top_p": 1.0}
 
 
 def greedy_cause(options: Options) -> str | None:
-    """The option that makes every draw take the likeliest token, by onnxruntime-genai's rules."""
+    """Returns the option whose value makes decoding greedy by onnxruntime-genai's rules, or None if it samples."""
     causes = {
         "do_sample": not options.do_sample,
         "top_k": options.top_k == 1,
@@ -27,6 +30,8 @@ def greedy_cause(options: Options) -> str | None:
 
 
 def when_greedy(own_name: str = "") -> Rule:
+    """Returns the rule that an option has no effect in greedy decoding, unless `own_name` itself is the cause."""
+
     def inert(options: Options) -> Inert | None:
         cause = greedy_cause(options)
         if cause is None and options.min_p == 1 and own_name not in ("min_p", "do_sample"):
@@ -34,8 +39,8 @@ def when_greedy(own_name: str = "") -> Rule:
         if cause is None or cause == own_name:
             return None
         if options.num_beams > 1:
-            return Inert("and beams draw nothing at random", "num_beams", 1)
-        return Inert("so nothing is drawn at random", cause, dict(_SAMPLING_AGAIN)[cause])
+            return Inert("and beam search draws nothing at random", "num_beams", 1)
+        return Inert("so nothing is drawn at random", cause, _VALUE_THAT_SAMPLES[cause])
 
     return inert
 
@@ -46,13 +51,13 @@ def when_no_xtc(options: Options) -> Inert | None:
 
 
 def when_xtc_cannot_cut(options: Options) -> Inert | None:
-    too_high = Inert("which two tokens can never reach", "xtc_threshold", 0.1) if options.xtc_threshold > 0.5 else None
-    return when_greedy()(options) or too_high
+    too_high = Inert("and XTC needs two tokens that likely, which is impossible above 0.5", "xtc_threshold", 0.1)
+    return when_greedy()(options) or (too_high if options.xtc_threshold > 0.5 else None)
 
 
 def when_temperature_is_one(options: Options) -> Inert | None:
-    neutral = Inert("so its place does not matter", "temperature", 0.7) if options.temperature == 1 else None
-    return when_greedy()(options) or neutral
+    neutral = Inert("so it does not matter when temperature is applied", "temperature", 0.7)
+    return when_greedy()(options) or (neutral if options.temperature == 1 else None)
 
 
 def when_no_dry(options: Options) -> Inert | None:
@@ -61,7 +66,7 @@ def when_no_dry(options: Options) -> Inert | None:
 
 def when_samples_cannot_differ(options: Options) -> Inert | None:
     if options.num_beams > 1 and options.num_samples > 1:
-        return Inert("and beams give their replies by num_return_sequences", "num_beams", 1, is_conflict=True)
+        return Inert("and with beams, num_return_sequences replaces num_samples", "num_beams", 1, is_conflict=True)
     return when_greedy()(options)
 
 
@@ -72,7 +77,7 @@ def when_beams_are_sampled(options: Options) -> Inert | None:
 
 
 def when_beams(options: Options) -> Inert | None:
-    return Inert("and beams are never guessed", "num_beams", 1) if options.num_beams > 1 else None
+    return Inert("and beam search does not speculate", "num_beams", 1) if options.num_beams > 1 else None
 
 
 def when_one_beam(options: Options) -> Inert | None:
@@ -98,7 +103,7 @@ def when_groups_are_uneven(options: Options) -> Inert | None:
 
 def when_one_group(options: Options) -> Inert | None:
     if options.num_beams > 1 and options.num_beam_groups == 1:
-        return Inert("and the penalty acts between groups", "num_beam_groups", options.num_beams)
+        return Inert("and the penalty needs at least two groups", "num_beam_groups", options.num_beams)
     return when_one_beam(options)
 
 
@@ -113,16 +118,16 @@ def when_no_tools(options: Options) -> Inert | None:
 
 def when_choice_cannot_be_met(options: Options) -> Inert | None:
     choice, names = options.tool_choice, [tool.name for tool in tools_in(options.tools)]
-    if choice not in (*CHOICES, *names) or (choice == "required" and not names):
+    if choice not in (*TOOL_CHOICE_MODES, *names) or (choice == "required" and not names):
         known = f"the tools are {', '.join(names)}" if names else "there are no tools"
         return Inert(f"but {known}", "tool_choice", "auto", is_conflict=True)
     return when_no_tools(options)
 
 
-def when_blind(options: Options) -> Inert | None:
+def when_text_only(options: Options) -> Inert | None:
     return None if options.sees_images else Inert("this model cannot see pictures")
 
 
 def when_one_tile(options: Options) -> Inert | None:
     one_tile = Inert("so every picture is one tile", "max_image_tiles", 4) if options.max_image_tiles == 1 else None
-    return when_blind(options) or one_tile
+    return when_text_only(options) or one_tile

@@ -1,4 +1,4 @@
-"""What an option's declaration consists of."""
+"""The classes with which options are declared."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, NamedTuple, TypeVar, cast
 
 from pydantic import AfterValidator, PlainValidator, TypeAdapter, ValidationError
 
 from engine.core.errors import InputError
-from engine.core.options.values import Biases, read_biases, read_string, read_texts
+from engine.core.options.values import Biases, read_biases, read_schema, read_string, read_texts
 from engine.core.parsing.typed_values import quote, read_bool, read_float, read_int
-from engine.core.parsing.validation import explain
+from engine.core.parsing.validation import explain_error
 
 if TYPE_CHECKING:
     from engine.core.options.table import Options
@@ -25,7 +25,7 @@ _READERS: Mapping[type, Callable[[object], object]] = MappingProxyType(
 
 
 class Inert(NamedTuple):
-    """Why an option has no effect, or with `is_conflict` cannot be used. Setting `cause` to `fix` mends that."""
+    """Says why an option has no effect, or with `is_conflict` cannot be used. Setting `cause` to `fix` resolves it."""
 
     reason: str
     cause: str | None = None
@@ -33,24 +33,40 @@ class Inert(NamedTuple):
     is_conflict: bool = False
 
 
+class Searchable(NamedTuple):
+    """How the search for the best settings tries values for an option."""
+
+    # Options are suggested by rising rank. A stored search resumes by replaying its suggestions, so it depends on the
+    # order and the ranges that are declared.
+    rank: int
+    # The (low, high, step) to use in place of the slider's, whose ends may give nonsense.
+    range: tuple[float, float, float] | None = None
+    # The aim for which the option is searched unless the user chooses: expected answers, or endings without loops.
+    default_for: Literal["answers", "endings"] | None = None
+
+
 @dataclass
 class Option(Generic[T]):
-    """One option. Its type is that of its default; read from an `Options` it gives the value in force.
-
-    One that `is_off_at_zero` is strictest just above 0, and loosens as it grows.
-    """
+    """Declares one generation option, whose type is that of `default`. As an attribute, it reads as its value."""
 
     default: T
     group: str
     help: str
     valid: tuple[float, float] | None = None
     slider: tuple[float, float, float] | None = None
-    is_off_at_zero: bool = False
-    in_genai: bool = False
+    is_off_at_zero: bool = False  # 0 turns the option off. It is strictest just above 0, and loosens as it grows.
+    in_genai: bool = False  # onnxruntime-genai's `search` block has the option under the same name.
+    in_genai_indirectly: bool = False  # Every export expresses the option through other keys of genai's config.
+    in_exported_code: bool = False  # genai's config cannot express the option, but an exported program can.
     shapes_prompt: bool = False
+    needs_chat: bool = False  # The option has no effect on a prompt that is sent unchanged.
+    needs_chat_template: bool = False  # Like `needs_chat`, and the option also has no effect when `raw` is true.
+    searchable: Searchable | None = None
     inert: Callable[[Options], Inert | None] = lambda options: None
     reader: Callable[[object], T] | None = None
     example: str = ""
+    placeholder: str = ""  # The hint in an empty box, where `example` would be mistaken for the current value.
+    in_side_panel: bool = False  # The Chat tab's side panel shows the option too.
     name: str = field(init=False)
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -59,18 +75,23 @@ class Option(Generic[T]):
     def __get__(self, options: Options, owner: type) -> T:
         return cast(T, self if options is None else options.values[self.name])
 
+    @property
+    def takes_mapping(self) -> bool:
+        """Whether a single value of the option is written as a mapping in a file."""
+        return isinstance(self.default, Mapping) or self.reader is read_schema
+
     @cached_property
     def annotation(self) -> Any:
-        """The pydantic type that reads and checks it."""
+        """The pydantic type that parses and validates a value of this option."""
         reader = PlainValidator(self.reader or _READERS[type(self.default)])
         return Annotated[object, reader, AfterValidator(self._within_range)]
 
-    def read(self, given: object) -> T:
-        """The value that `given` stands for."""
+    def read(self, raw: object) -> T:
+        """Parses and validates a value for this option, such as typed text. Raises InputError if it is invalid."""
         try:
-            return self._adapter.validate_python(given)
+            return self._adapter.validate_python(raw)
         except ValidationError as failure:
-            raise InputError(explain(failure.errors()[0], self.name)) from None
+            raise InputError(explain_error(failure.errors()[0], self.name)) from None
 
     @cached_property
     def _adapter(self) -> TypeAdapter[T]:

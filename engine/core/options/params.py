@@ -1,4 +1,4 @@
-"""GeneratorParams: four layers of option values, each over the last."""
+"""GeneratorParams, which layers the defaults, the model's config, a preset and overrides, and functions on it."""
 
 from __future__ import annotations
 
@@ -10,20 +10,20 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from engine.core.errors import InputError
-from engine.core.options.grammar import enforceable
+from engine.core.options.grammar import enforceable_schema
 from engine.core.options.presets import DEFAULT_PRESET, Preset, load_preset
 from engine.core.options.table import OPTIONS, Options, find_option, read_options
-from engine.core.options.tools import CHOICES, Tool, tools_in
+from engine.core.options.tools import TOOL_CHOICE_MODES, Tool, tools_in
 from engine.core.parsing.typed_values import listed
 
 LayerName = Literal["default", "model", "preset", "override"]
 
 
 class GeneratorParams(Options):
-    """The value of every option, and the layer that it came from. Immutable.
+    """An immutable set of values for all generation options, which also knows the layer that each came from.
 
-    `GeneratorParams("creative", top_k=20)` takes a preset, by name or file, and overrides.
-    A Model slides its own config in underneath when it is given these.
+    `GeneratorParams("creative", top_k=20)` takes a preset, by name or file, and overrides. A Model that is given these
+    params adds its own config as a layer between the defaults and the preset.
     """
 
     preset: Preset
@@ -57,17 +57,17 @@ class GeneratorParams(Options):
         return f"GeneratorParams({self.preset.name!r}{overrides})"
 
     def replace(self, **overrides: object) -> GeneratorParams:
-        """A copy with more overrides."""
+        """Returns a copy with the given overrides added."""
         preset, earlier, model_values, sees_images = self.__getstate__()
-        return _restore(preset, {**earlier, **read_options(overrides)}, model_values, sees_images)
+        return _from_layers(preset, {**earlier, **read_options(overrides)}, model_values, sees_images)
 
     def origin(self, name: str) -> LayerName:
-        """The layer that gave an option its value."""
+        """Returns the layer that set the option `name`: "default", "model", "preset" or "override"."""
         name = find_option(name).name
         return next(origin for origin, layer in reversed(self._layers.items()) if name in layer)
 
     def why_inert(self, name: str) -> str | None:
-        """A sentence on why an option has no effect with these values, or cannot be used with them, or else None."""
+        """Returns a "No effect: ..." or "Conflict: ..." sentence if the option `name` does not work, or else None."""
         inert = find_option(name).inert(self)
         if inert is None:
             return None
@@ -85,7 +85,7 @@ class GeneratorParams(Options):
 
 
 def fixes_for(params: GeneratorParams, name: str) -> dict[str, object]:
-    """The overrides that give an option its effect back, with no conflict left behind."""
+    """Returns the overrides that would make the option `name` take effect without causing a conflict."""
     fixes: dict[str, object] = {}
     while True:
         fixed = params.replace(**fixes)
@@ -103,11 +103,11 @@ def refuse_conflicts(params: GeneratorParams) -> None:
 
 
 def conflict_in(params: GeneratorParams) -> str:
-    """Why no reply can be made with these values, with the remedy. Empty if one can."""
+    """Returns a message with the first conflict between the options and its remedy, or an empty string."""
     name = _first_conflict(params)
-    return (
-        f"{name} cannot be used. {params.why_inert(name)} Set {_remedy(params, name)}, or reset {name}." if name else ""
-    )
+    if name is None:
+        return ""
+    return f"{name} cannot be used. {params.why_inert(name)} Set {_remedy(params, name)}, or reset {name}."
 
 
 def _first_conflict(params: GeneratorParams) -> str | None:
@@ -116,35 +116,34 @@ def _first_conflict(params: GeneratorParams) -> str | None:
 
 
 def is_chosen(params: GeneratorParams, name: str) -> bool:
-    """By the user, and not by the model or a built-in preset."""
+    """Returns whether the user set the option, by an override or in a preset of their own."""
     origin = params.origin(name)
     return origin == "override" or (origin == "preset" and params.preset.is_users_own)
 
 
 def notes_on(params: GeneratorParams, but_for: Container[str] = ()) -> list[str]:
-    """What the user should know of the values that they chose: which of them have no effect, wholly or in part."""
-    idle: dict[str, list[str]] = {}
+    """Returns the preset's notes, and notes on options that the user set but that have no effect, or only in part."""
+    names_by_reason: dict[str, list[str]] = {}
     for name, option in OPTIONS.items():
-        # A default asks for nothing, but for a temperature. A seed asks for the same reply, which greedy gives too.
-        asks = (params.values[name] != option.default or name == "temperature") and name != "random_seed"
-        if (
-            is_chosen(params, name)
-            and asks
-            and name not in but_for
-            and (why := params.why_inert(name))
-            and why.startswith("No effect")
-        ):
-            idle.setdefault(why.removeprefix("No effect: "), []).append(name)
+        # A seed asks for a repeatable reply, which greedy decoding gives too.
+        if name in but_for or name == "random_seed" or not is_chosen(params, name):
+            continue
+        # Choosing an option's default asks for no effect, except that any temperature asks for sampling.
+        expects_effect = params.values[name] != option.default or name == "temperature"
+        why = params.why_inert(name) or ""
+        if expects_effect and why.startswith("No effect: "):
+            names_by_reason.setdefault(why.removeprefix("No effect: "), []).append(name)
     notes = list(params.preset.notes)
-    for why, names in idle.items():
+    for why, names in names_by_reason.items():
         remedy = f" Set {_remedy(params, names[0])}." if fixes_for(params, names[0]) else ""
-        notes.append(f"{listed(names)} {'have' if names[1:] else 'has'} no effect: {why}{remedy}")
+        notes.append(f"{listed(names)} {'have' if len(names) > 1 else 'has'} no effect: {why}{remedy}")
     return notes + list(filter(None, [schema_note(params)]))
 
 
 def schema_note(params: GeneratorParams) -> str:
-    left_out = enforceable(params.json_schema).left_out if params.json_schema else ()
-    return f"json_schema is enforced, but for {listed(left_out)}. Check that in your own code." if left_out else ""
+    """Returns a note that names the parts of json_schema that cannot be enforced, or an empty string."""
+    left_out = enforceable_schema(params.json_schema).left_out if params.json_schema else ()
+    return f"json_schema is enforced except for {listed(left_out)}. Check that in your own code." if left_out else ""
 
 
 def _remedy(params: GeneratorParams, name: str) -> str:
@@ -152,23 +151,29 @@ def _remedy(params: GeneratorParams, name: str) -> str:
 
 
 def chosen_values(params: GeneratorParams) -> dict[str, Any]:
-    """Those of the preset and the overrides."""
+    """Returns the values of the options that the preset or the overrides set."""
     return {name: value for name, value in params.values.items() if params.origin(name) in ("preset", "override")}
 
 
 def prompt_values(params: GeneratorParams) -> tuple[object, ...]:
-    """Params that agree on these give a message the same prompt."""
+    """Returns the values of the options that shape the prompt. Params with equal values build the same prompt."""
     values = {**params.values, "thinking": "on" if params.thinking.isdecimal() else params.thinking}
     return tuple(values[name] for name, option in OPTIONS.items() if option.shapes_prompt)
 
 
 def thought_budget(params: GeneratorParams) -> int | None:
-    return int(params.thinking) if params.thinking.isdecimal() else 0 if params.thinking == "off" else None
+    """Returns the most tokens that the thought may take: 0 if thinking is off, and None if there is no limit."""
+    if params.thinking.isdecimal():
+        return int(params.thinking)
+    return 0 if params.thinking == "off" else None
 
 
 def callable_tools(params: GeneratorParams) -> tuple[Tool, ...]:
+    """Returns the tools that tool_choice allows the model to call."""
     choice = params.tool_choice
-    return tuple(tool for tool in tools_in(params.tools) if choice != "none" and choice in (*CHOICES, tool.name))
+    return tuple(
+        tool for tool in tools_in(params.tools) if choice != "none" and choice in (*TOOL_CHOICE_MODES, tool.name)
+    )
 
 
 def must_call(params: GeneratorParams) -> bool:
@@ -176,11 +181,12 @@ def must_call(params: GeneratorParams) -> bool:
 
 
 def with_model_layer(params: GeneratorParams, model_values: Mapping[str, Any], sees_images: bool) -> GeneratorParams:
+    """Returns a copy of `params` whose "model" layer is `model_values`, the options from the model's own config."""
     preset, overrides, _, _ = params.__getstate__()
-    return _restore(preset, overrides, dict(model_values), sees_images)
+    return _from_layers(preset, overrides, dict(model_values), sees_images)
 
 
-def _restore(
+def _from_layers(
     preset: Preset, overrides: Mapping[str, Any], model_values: Mapping[str, Any], sees_images: bool
 ) -> GeneratorParams:
     params = object.__new__(GeneratorParams)
@@ -189,5 +195,5 @@ def _restore(
 
 
 def new_seed() -> int:
-    """A seed that onnxruntime-genai's 32-bit `random_seed` can hold too."""
+    """Returns a random seed that also fits onnxruntime-genai's 32-bit `random_seed`."""
     return secrets.randbelow(2**31)

@@ -1,4 +1,4 @@
-"""Finding, reading and saving presets."""
+"""Finds, reads and saves presets: named YAML files of option values."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORE
 
 @dataclass(frozen=True)
 class Preset:
-    """`notes` tell what was assumed or ignored in its file. One that `is_users_own` was written by the user."""
+    """A named set of option values. `notes` report what was assumed or ignored when its file was read."""
 
     name: str
     values: Mapping[str, Any] = field(default_factory=dict)
@@ -36,13 +36,15 @@ class Preset:
 
 
 class _SearchBlock(OptionValues):
+    """The options in a `search` block. Keys that only onnxruntime-genai uses are dropped."""
+
     @classmethod
     def other_key(cls, key: str) -> str | None:
         return None if is_genai_only(key) else super().other_key(key)
 
 
 class _PresetFile(_SearchBlock):
-    """Options stand at the top level or under `search`, so that a genai_config.json is a preset too."""
+    """A preset file's content. Options may also be under `search`, so that a genai_config.json works as a preset."""
 
     description: Annotated[str, BeforeValidator(str)] = ""
     search: _SearchBlock | None = None
@@ -52,7 +54,7 @@ class _PresetFile(_SearchBlock):
 
 
 def preset_files() -> dict[str, Path]:
-    """By name. The user's own hides a built-in one, so that a new built-in never replaces saved work."""
+    """Returns the preset files by name. A user's preset hides a built-in one, so an update never hides saved work."""
     folders = [folder for folder in (_BUILT_IN, home() / "presets") if folder.is_dir()]
     files = [path for folder in folders for path in sorted(folder.iterdir())]
     return {path.stem: path for path in files if path.suffix.lower() in (".yaml", ".yml")}
@@ -63,26 +65,27 @@ def load_preset(name_or_file: str | os.PathLike[str]) -> Preset:
 
     def check(content: Any) -> _PresetFile:
         if path.name == "generation_config.json" or is_generation_config(content):
-            own = {name: content.pop(name) for name in ("description", "search") if name in content}
-            content = from_generation_config(content, path, notes) | own
+            preset_keys = {name: content.pop(name) for name in ("description", "search") if name in content}
+            content = from_generation_config(content, path, notes) | preset_keys
         return _PresetFile.checked(content, path)
 
     file = read_yaml_file(path, MAX_PRESET_BYTES, [*OPTIONS, "description", "search"], check, notes)
-    values, searched = file.chosen, file.search.chosen if file.search else {}
-    if twice := [name for name in searched if values.setdefault(name, searched[name]) != searched[name]]:
-        raise InputError(f"{path}: {twice[0]} is set twice, to different values. Remove one of them.")
+    values, in_search = file.chosen, file.search.chosen if file.search else {}
+    for name, value in in_search.items():
+        if values.setdefault(name, value) != value:
+            raise InputError(f"{path}: {name} is set twice, to different values. Remove one of them.")
     return Preset(path.stem, values, file.description, tuple(dict.fromkeys(notes)), path.parent != _BUILT_IN)
 
 
 def known_preset(name: str) -> Preset:
-    """By name alone, for names that come from the page or the API, and so must never be taken for a path."""
+    """Loads a preset by name only. Use this for names from the page or the API, which must never be read as paths."""
     known = preset_files()
-    if not (path := _named(name, known)):
+    if not (path := _find_by_name(name, known)):
         raise InputError(f"There is no preset {quote(name)}.{suggest(name, known)} The presets are {', '.join(known)}.")
     return load_preset(path)
 
 
-def _named(name: str, known: Mapping[str, Path]) -> Path | None:
+def _find_by_name(name: str, known: Mapping[str, Path]) -> Path | None:
     return known.get(name) or {key.casefold(): path for key, path in known.items()}.get(name.strip().casefold())
 
 
@@ -90,10 +93,10 @@ def _locate(name_or_file: str | os.PathLike[str]) -> Path:
     if not isinstance(name_or_file, str | os.PathLike):
         raise InputError(f"{quote(name_or_file)} is not a preset. Give its name or file, and options as keywords.")
     known = preset_files()
-    if isinstance(name_or_file, str) and (found := _named(name_or_file, known)):
+    if isinstance(name_or_file, str) and (found := _find_by_name(name_or_file, known)):
         return found
     path = user_path(name_or_file)
-    if os.path.exists(path):  # noqa: PTH110 - Path's raises on a name that is too long
+    if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         return path
     raise InputError(
         f"There is no preset or file {quote(os.fspath(name_or_file))}.{suggest(path.stem, known)} "
@@ -112,7 +115,7 @@ def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, 
         raise InputError(f"You already have a preset named {name}. Choose another name, or select it to update it.")
     text = preset_text(values, description)
     if len(text.encode()) > MAX_PRESET_BYTES:
-        raise InputError(f"This preset would pass the limit of {MAX_PRESET_BYTES:,} bytes. Shorten the system prompt.")
+        raise InputError(f"This preset is over the limit of {MAX_PRESET_BYTES:,} bytes. Shorten the system prompt.")
     path = existing or home() / "presets" / f"{name}.yaml"
     write_whole(path, text)
     return load_preset(path)
@@ -128,6 +131,7 @@ def yaml_text(document: Mapping[str, Any]) -> str:
 
 
 class _PresetDumper(yaml.SafeDumper):
+    """A YAML dumper that escapes text with line breaks or unusual spaces onto one line, so editors cannot alter it."""
+
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        """Text with line breaks or odd spaces is escaped onto one line, where no editor can alter it."""
         return super().represent_scalar(tag, value, style if value.isprintable() else '"')

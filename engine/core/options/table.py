@@ -1,4 +1,4 @@
-"""Every option, declared once. Controls, preset checks, `--set` and the docs table are all made from this."""
+"""Declares every generation option once. The controls, presets, `--set`, exports and docs are derived from this."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -9,15 +9,15 @@ from pydantic import create_model
 from engine.core.errors import InputError
 from engine.core.options import inertness
 from engine.core.options.framing import Examples, read_examples, read_prompt_template
-from engine.core.options.option import Option
+from engine.core.options.option import Option, Searchable
 from engine.core.options.tools import read_tool_choice, read_tools
 from engine.core.options.values import (
     Biases,
     FrozenMap,
-    read_arguments,
+    read_chat_template,
     read_regex,
     read_schema,
-    read_template,
+    read_template_args,
     read_thinking,
     read_tokens,
 )
@@ -28,7 +28,7 @@ MAX_TOKENS = 2**31 - 1
 
 
 class Options:
-    """The declarations, which are also the typed attributes of GeneratorParams."""
+    """The option declarations, which are also the typed attributes of GeneratorParams."""
 
     values: Mapping[str, Any]
     sees_images: bool
@@ -36,18 +36,21 @@ class Options:
     do_sample = Option(
         False,
         "Sampling",
-        "Draw each token at random. Off always takes the likeliest.",
+        "Draw each token at random, by its probability. When off, the likeliest token is always taken.",
         in_genai=True,
+        searchable=Searchable(rank=20),
         inert=inertness.when_greedy("do_sample"),
     )
     temperature = Option(
         1.0,
         "Sampling",
-        "Below 1 favours likely tokens, above 1 evens the odds. 0 takes the likeliest.",
+        "Below 1 favours likely tokens, and above 1 evens the odds. 0 always takes the likeliest token.",
         valid=(0, 100),
         slider=(0, 2, 0.01),
         in_genai=True,
+        searchable=Searchable(rank=6, range=(0.1, 1.3, 0.05), default_for="endings"),
         inert=inertness.when_greedy("temperature"),
+        in_side_panel=True,
     )
     top_k = Option(
         50,
@@ -57,7 +60,9 @@ class Options:
         slider=(0, 200, 1),
         is_off_at_zero=True,
         in_genai=True,
+        searchable=Searchable(rank=7, range=(5, 100, 5), default_for="endings"),
         inert=inertness.when_greedy("top_k"),
+        in_side_panel=True,
     )
     top_p = Option(
         1.0,
@@ -66,45 +71,52 @@ class Options:
         valid=(0, 1),
         slider=(0.01, 1, 0.01),
         in_genai=True,
+        searchable=Searchable(rank=8, range=(0.5, 1, 0.05), default_for="endings"),
         inert=inertness.when_greedy("top_p"),
+        in_side_panel=True,
     )
     min_p = Option(
         0.0,
         "Sampling",
-        "Drop tokens less likely than this share of the best one. 0 keeps all.",
+        "Drop tokens whose probability is below this fraction of the likeliest token's. 0 keeps all.",
         valid=(0, 1),
         slider=(0, 1, 0.01),
+        searchable=Searchable(rank=9, range=(0, 0.3, 0.02)),
         inert=inertness.when_greedy("min_p"),
+        in_side_panel=True,
     )
     typical_p = Option(
         1.0,
         "More sampling",
-        "Keep the tokens whose surprise is nearest the average, up to this probability. 1 keeps all.",
+        "Keep the tokens whose surprisal is nearest the average, up to this total probability. 1 keeps all.",
         valid=(0, 1),
         slider=(0.01, 1, 0.01),
+        searchable=Searchable(rank=17),
         inert=inertness.when_greedy(),
     )
     top_n_sigma = Option(
         0.0,
         "More sampling",
-        "Keep logits within this many deviations of the best, whatever the temperature. 0 or less keeps all.",
+        "Keep logits within this many standard deviations of the highest, at any temperature. 0 or less keeps all.",
         valid=(-1, 100),
         slider=(0, 4, 0.05),
         is_off_at_zero=True,
+        searchable=Searchable(rank=18),
         inert=inertness.when_greedy(),
     )
     xtc_probability = Option(
         0.0,
         "More sampling",
-        "The chance, at each token, that XTC removes the likeliest choices. 0 is off.",
+        "The chance, at each token, that XTC (exclude top choices) removes the likeliest tokens. 0 is off.",
         valid=(0, 1),
         slider=(0, 1, 0.01),
+        searchable=Searchable(rank=19),
         inert=inertness.when_xtc_cannot_cut,
     )
     xtc_threshold = Option(
         0.1,
         "More sampling",
-        "Of the tokens at least this likely, XTC keeps only the least likely.",
+        "XTC removes all tokens with at least this probability, except the least likely of them.",
         valid=(0, 1),
         slider=(0.01, 0.5, 0.01),
         inert=inertness.when_no_xtc,
@@ -112,13 +124,13 @@ class Options:
     temperature_last = Option(
         False,
         "More sampling",
-        "Apply temperature after the cut-offs, as llama.cpp does, so that it cannot change who survives.",
+        "Apply temperature after top_p and the other cut-offs, as llama.cpp does, so that it cannot affect them.",
         inert=inertness.when_temperature_is_one,
     )
     num_samples = Option(
         1,
         "More sampling",
-        "How many replies to draw. Each has the seed after the last one's.",
+        "How many replies to generate. Each reply's seed is one higher than the previous reply's.",
         valid=(1, 128),
         slider=(1, 16, 1),
         inert=inertness.when_samples_cannot_differ,
@@ -126,7 +138,7 @@ class Options:
     random_seed = Option(
         -1,
         "More sampling",
-        "The same seed gives the same reply. -1 picks one at random and records it.",
+        "The same seed gives the same reply. -1 picks a seed at random and records it.",
         valid=(-1, 2**63 - 1),
         in_genai=True,
         inert=inertness.when_greedy("random_seed"),
@@ -138,36 +150,42 @@ class Options:
         valid=(0.01, 100),
         slider=(0.5, 2, 0.01),
         in_genai=True,
+        searchable=Searchable(rank=10, range=(1, 1.4, 0.02), default_for="endings"),
+        in_side_panel=True,
     )
     no_repeat_ngram_size = Option(
         0,
         "Repetition",
-        "No run of this many tokens may occur twice, prompt included. 0 is off.",
+        "No sequence of this many tokens may occur twice, prompt included. 0 is off.",
         valid=(0, 1024),
         slider=(0, 16, 1),
         is_off_at_zero=True,
         in_genai=True,
+        searchable=Searchable(rank=11, range=(0, 12, 3), default_for="endings"),
     )
     presence_penalty = Option(
         0.0,
         "Repetition",
-        "Taken off the logit of each token that the reply has used.",
+        "Subtracted once from the logit of each token that the reply has already used.",
         valid=(-100, 100),
         slider=(-2, 2, 0.01),
+        searchable=Searchable(rank=12, range=(0, 1.5, 0.1)),
     )
     frequency_penalty = Option(
         0.0,
         "Repetition",
-        "Taken off a token's logit for each time that the reply has used it.",
+        "Subtracted from a token's logit for each time that the reply has used the token.",
         valid=(-100, 100),
         slider=(-2, 2, 0.01),
+        searchable=Searchable(rank=13, range=(0, 1.5, 0.1)),
     )
     dry_multiplier = Option(
         0.0,
         "Repetition",
-        "DRY discourages a token that would extend a repeat, more as the repeat grows. 0 is off; try 0.8.",
+        "The strength of DRY (don't repeat yourself), a penalty that grows with a repeat's length. 0 is off; try 0.8.",
         valid=(0, 100),
         slider=(0, 3, 0.01),
+        searchable=Searchable(rank=14),
     )
     dry_base = Option(
         1.75,
@@ -175,20 +193,22 @@ class Options:
         "DRY's penalty grows by this factor with each further repeated token.",
         valid=(1, 4),
         slider=(1, 4, 0.05),
+        searchable=Searchable(rank=15),
         inert=inertness.when_no_dry,
     )
     dry_allowed_length = Option(
         2,
         "Repetition",
-        "A repeat may have this many tokens before DRY acts.",
+        "A repeat may have this many tokens before DRY penalises it.",
         valid=(1, 50),
         slider=(1, 20, 1),
+        searchable=Searchable(rank=16),
         inert=inertness.when_no_dry,
     )
     dry_breakers: Option[tuple[str, ...]] = Option(
         ("\n", ":", '"', "*"),
         "Repetition",
-        "A token that holds one of these texts ends a repeat.",
+        "DRY treats a token that contains one of these texts as the end of a repeat.",
         inert=inertness.when_no_dry,
     )
     max_new_tokens = Option(
@@ -197,56 +217,64 @@ class Options:
         "The most tokens in one reply.",
         valid=(1, MAX_TOKENS),
         slider=(1, 4096, 1),
+        in_genai_indirectly=True,
+        in_side_panel=True,
     )
     max_length = Option(
         0,
         "Length",
-        "The most tokens in prompt and reply together; it reserves no memory. 0 is the model's context.",
+        "The most tokens in prompt and reply together. It reserves no memory. 0 uses the model's context length.",
         valid=(0, MAX_TOKENS),
         slider=(0, 8192, 1),
-        shapes_prompt=True,
         in_genai=True,
+        shapes_prompt=True,
     )
     min_length = Option(
         0,
         "Length",
-        "The model may not end until prompt and reply together have this many tokens.",
+        "The model may not end its reply until prompt and reply together have this many tokens.",
         valid=(0, MAX_TOKENS),
         slider=(0, 2048, 1),
         in_genai=True,
     )
     stop: Option[tuple[str, ...]] = Option(
-        (), "Length", "The answer ends just before any of these texts, which may hold special tokens."
+        (),
+        "Length",
+        "The answer ends just before any of these texts, which may contain special tokens.",
+        in_exported_code=True,
     )
     speculate = Option(
         False,
         "Speed",
         "Speculative decoding: faster where a reply copies earlier text or fills in a schema. The model checks each "
         "drafted token, but where two are almost tied, rounding may pick the other.",
+        in_genai_indirectly=True,
         inert=inertness.when_beams,
     )
     num_beams = Option(
         1,
         "Beams",
-        "Follow this many replies at once, and keep the likeliest as a whole. 1 is off.",
+        "Beam search follows this many candidate replies at once, and returns the likeliest overall. 1 is off.",
         valid=(1, 32),
         slider=(1, 16, 1),
         in_genai=True,
+        searchable=Searchable(rank=21, range=(1, 4, 1)),
         inert=inertness.when_beams_are_sampled,
     )
     length_penalty = Option(
         1.0,
         "Beams",
-        "A beam's score is its log-probability over length to this power, prompt included. Higher favours long ones.",
+        "A beam's score is its log-probability / length ^ this, prompt included. Higher values favour longer replies.",
         valid=(-10, 10),
         slider=(-2, 6, 0.05),
         in_genai=True,
+        searchable=Searchable(rank=22),
         inert=inertness.when_one_beam,
     )
     early_stopping = Option(
         True,
         "Beams",
-        "Stop once num_beams replies have ended. Off goes on while an open one could beat them.",
+        "Stop once num_beams replies have ended. When off, continue while an unfinished beam could still beat them.",
         in_genai=True,
         inert=inertness.when_one_beam,
     )
@@ -262,7 +290,7 @@ class Options:
     num_beam_groups = Option(
         1,
         "Beams",
-        "Split the beams into groups that are pushed apart.",
+        "Split the beams into this many groups, which diversity_penalty steers towards different replies.",
         valid=(1, 32),
         slider=(1, 16, 1),
         inert=inertness.when_groups_are_uneven,
@@ -270,7 +298,7 @@ class Options:
     diversity_penalty = Option(
         0.0,
         "Beams",
-        "Taken off a token for each beam of an earlier group that has just chosen it.",
+        "Subtracted from a token's score for each beam of an earlier group that chose the token at the same step.",
         valid=(0, 100),
         slider=(0, 5, 0.05),
         inert=inertness.when_one_group,
@@ -279,13 +307,16 @@ class Options:
         "",
         "Constraints",
         "The answer must be JSON that fits this schema. Repetition penalties damage JSON, so leave them off.",
+        in_exported_code=True,
         reader=read_schema,
         example='{"type": "object"}',
     )
     regex = Option(
         "",
         "Constraints",
-        "The whole answer must match this pattern.",
+        "The whole answer must match this regular expression.",
+        in_exported_code=True,
+        searchable=Searchable(rank=5, default_for="answers"),
         inert=inertness.when_schema_is_set,
         reader=read_regex,
         example="(Yes|No)",
@@ -293,54 +324,76 @@ class Options:
     logit_bias = Option(
         Biases(),
         "Constraints",
-        "Added to a token's logit, by text or id; -100 bans it. A leading space makes another token.",
+        "Amounts to add to the logits of tokens, by text or id. -100 bans a token. A leading space changes the token.",
         example='" the" = -5\n1234 = ban',
     )
     system_prompt = Option(
-        "", "Prompt", "Instructions placed before the chat. Empty uses the model's own.", shapes_prompt=True
+        "",
+        "Prompt",
+        "Instructions placed before the chat. Leave it empty to use the model's own, if it has any.",
+        in_exported_code=True,
+        shapes_prompt=True,
+        needs_chat=True,
+        in_side_panel=True,
     )
     prompt_template = Option(
         "",
         "Framing",
-        "Each message is sent within this text, at {{prompt}}. An experiment also fills in its cases' columns.",
+        "Each user message is inserted into this text at {{prompt}}. An experiment also fills in its cases' columns.",
+        in_exported_code=True,
         shapes_prompt=True,
+        needs_chat=True,
+        searchable=Searchable(rank=1, default_for="answers"),
         reader=read_prompt_template,
         example="Ticket: {{prompt}}\nWhich team should get it?",
     )
     examples = Option(
         Examples(),
         "Framing",
-        "Turns placed before the chat, to show what is wanted. They get prompt_template and reply_start too.",
+        "Example exchanges placed before the chat. prompt_template and reply_start apply to them too.",
+        in_exported_code=True,
         shapes_prompt=True,
+        needs_chat=True,
+        searchable=Searchable(rank=2, default_for="answers"),
         reader=read_examples,
         example="user: I was charged twice.\nassistant: billing",
     )
     reply_start = Option(
         "",
         "Framing",
-        "Each reply begins with this text, and the model goes on from it. End it without a space.",
+        "Each reply begins with this text, and the model continues from it. Do not end it with a space.",
+        in_exported_code=True,
         shapes_prompt=True,
+        searchable=Searchable(rank=3, default_for="answers"),
         example="Category:",
+        in_side_panel=True,
     )
     raw = Option(
         False,
         "Framing",
-        "Use no chat template: the model continues the plain text, in which special tokens count.",
+        "Use no chat template: the model continues the plain text. Special tokens typed in the text are recognised.",
+        in_exported_code=True,
         shapes_prompt=True,
+        searchable=Searchable(rank=4, default_for="answers"),
     )
     thinking = Option(
         "",
         "Thinking and tools",
-        "on, off, or the most tokens that the thought may take. Empty leaves it to the model.",
+        "Whether the model thinks before it answers: on, off, or a limit in tokens. Empty leaves it to the model.",
+        in_exported_code=True,
         shapes_prompt=True,
+        needs_chat_template=True,
         reader=read_thinking,
         example="off, on, 256",
+        placeholder="The model decides. Or type on, off or a budget",
     )
     tools = Option(
         "",
         "Thinking and tools",
-        "Functions that the model may call, as a JSON list. Nothing is ever run: you give each result.",
+        "Functions that the model may call, as a JSON list. The playground never runs them: you supply each result.",
+        in_exported_code=True,
         shapes_prompt=True,
+        needs_chat_template=True,
         reader=read_tools,
         example='[{"name": "get_weather", "description": "The weather now", "parameters": '
         '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}]',
@@ -354,39 +407,44 @@ class Options:
         reader=read_tool_choice,
     )
     parallel_tool_calls = Option(
-        True, "Thinking and tools", "One reply may make several calls.", inert=inertness.when_no_tools
+        True, "Thinking and tools", "Allow several tool calls in one reply.", inert=inertness.when_no_tools
     )
     chat_template = Option(
         "",
         "Chat format",
-        "A Jinja template to use in place of the model's own. Empty uses the model's.",
+        "A Jinja chat template to use in place of the model's own. Leave it empty to use the model's.",
+        in_exported_code=True,
         shapes_prompt=True,
-        reader=read_template,
+        needs_chat_template=True,
+        reader=read_chat_template,
         example="{% for message in messages %}...{% endfor %}",
     )
     template_args = Option(
         FrozenMap[Any](),
         "Chat format",
-        "More variables for the chat template, as a JSON object.",
+        "Extra variables for the chat template, as a JSON object.",
+        in_exported_code=True,
         shapes_prompt=True,
-        reader=read_arguments,
+        needs_chat_template=True,
+        reader=read_template_args,
         example='{"enable_thinking": false}',
     )
     end_tokens: Option[tuple[str, ...]] = Option(
         (),
         "Chat format",
-        "The tokens that end a reply, by text or id, in place of the model's own. Empty uses the model's.",
+        "The tokens that end a reply, by text or id, in place of the model's own. Leave it empty to use the model's.",
+        in_genai_indirectly=True,
         shapes_prompt=True,
         reader=read_tokens,
     )
     max_image_tiles = Option(
         4,
         "Pictures",
-        "The most tiles that a picture is cut into; for Qwen, 196 tokens each. More show finer detail, and cost time.",
+        "The most tiles per picture (196 tokens each for Qwen). More tiles show finer detail, but take longer.",
         valid=(1, 16),
         slider=(1, 16, 1),
         shapes_prompt=True,
-        inert=inertness.when_blind,
+        inert=inertness.when_text_only,
     )
     enlarge_images = Option(
         False,
@@ -406,14 +464,15 @@ _BY_KEY = MappingProxyType({normalise_name(name): option for name, option in OPT
 
 
 class OptionSection(Section):
-    """The base of OptionValues, whose fields are made from the declarations."""
+    """The base of OptionValues, the pydantic model that has a field for each option and refuses other keys."""
 
     @classmethod
     def other_key(cls, key: str) -> str | None:
-        raise EntryError(key, _no_such_option(key))
+        raise EntryError(key, _unknown_option_message(key))
 
     @property
     def chosen(self) -> dict[str, Any]:
+        """The values of the options that the file sets."""
         return {name: getattr(self, name) for name in OPTIONS if name in self.model_fields_set}
 
 
@@ -430,15 +489,16 @@ def is_option(name: object) -> bool:
 
 def find_option(name: object) -> Option[Any]:
     if not is_option(name):
-        raise InputError(_no_such_option(name))
+        raise InputError(_unknown_option_message(name))
     return _BY_KEY[normalise_name(name)]
 
 
-def _no_such_option(name: object) -> str:
+def _unknown_option_message(name: object) -> str:
     advice = suggest(str(name), OPTIONS) or f" The options are {', '.join(OPTIONS)}."
     return f"There is no option {quote(name)}.{advice}"
 
 
-def read_options(given: Mapping[str, object]) -> dict[str, Any]:
-    options = [(find_option(name), value) for name, value in given.items()]
+def read_options(raw: Mapping[str, object]) -> dict[str, Any]:
+    """Returns validated values under the options' exact names. Raises InputError for an unknown name or a bad value."""
+    options = [(find_option(name), value) for name, value in raw.items()]
     return {option.name: option.read(value) for option, value in options}

@@ -1,4 +1,4 @@
-"""Readers for the values that are more than a number. Each raises ValueError with what it expected."""
+"""Parsers for the option values that are not plain numbers. Each raises ValueError with what it expected."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from engine.core.errors import InputError
 from engine.core.options.grammar import regex_grammar, schema_grammar
 from engine.core.parsing.text_files import parse_json
-from engine.core.parsing.typed_values import Bare, normalise_name, read_bool, read_float, read_int
+from engine.core.parsing.typed_values import PlainScalar, normalise_name, read_bool, read_float, read_int
 
 T = TypeVar("T")
 BAN = -100.0
@@ -18,7 +18,7 @@ _ARGUMENTS_FORM = 'names with values, such as {"enable_thinking": false}'
 
 
 class FrozenMap(dict[str, T]):
-    """Never changed, so it can be hashed."""
+    """A hashable dict for option values. Nothing enforces immutability, so it must never be modified."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(frozenset(self))
@@ -28,7 +28,7 @@ class FrozenMap(dict[str, T]):
 
 
 class Biases(FrozenMap[float]):
-    """By token id or text. Text that looks like an id stands in quotes."""
+    """The value of logit_bias: amounts keyed by token id or text. A text that looks like an id is kept in quotes."""
 
 
 def read_string(value: object) -> str:
@@ -38,6 +38,7 @@ def read_string(value: object) -> str:
 
 
 def read_texts(value: object) -> tuple[str, ...]:
+    """Parses one text, a list of texts or a JSON list of texts. Empty texts are dropped."""
     if isinstance(value, str) and (value.startswith('["') or value == "[]"):
         try:
             value = json.loads(value)
@@ -50,15 +51,17 @@ def read_texts(value: object) -> tuple[str, ...]:
 
 
 def read_tokens(value: object) -> tuple[str, ...]:
-    """Each is a token's text, or its id in digits."""
+    """Parses a list of tokens, each given as its text or its id. Ids are returned as strings of digits."""
     if isinstance(value, str) and re.fullmatch(r"\[? *\d[\d, ]*]?", value):
         value = re.findall(r"\d+", value)
-    items = value if isinstance(value, list | tuple | str) else [value]
-    return read_texts(items if isinstance(items, str) else [str(item) if type(item) is int else item for item in items])
+    if isinstance(value, str):
+        return read_texts(value)
+    items = value if isinstance(value, list | tuple) else [value]
+    return read_texts([str(item) if type(item) is int else item for item in items])
 
 
 def read_biases(value: object) -> Biases:
-    """A mapping, its JSON, or a `token = amount` on each line."""
+    """Parses logit biases from a mapping, a JSON object, or lines of `token = amount`."""
     if isinstance(value, str) and value.lstrip().startswith("{") and value.rstrip().endswith("}"):
         value = parse_json(value, "logit_bias")
     if isinstance(value, str | list):
@@ -70,28 +73,28 @@ def read_biases(value: object) -> Biases:
 
 
 def _bias_line(line: str) -> tuple[str, str]:
-    sign = max(line.rfind("="), line.rfind(":"))
-    if sign < 1:
+    separator = max(line.rfind("="), line.rfind(":"))
+    if separator < 1:
         raise ValueError(_BIAS_FORM)
-    key = line[:sign].rstrip() or line[0]
+    key = line[:separator].rstrip() or line[0]
     if quoted := re.fullmatch(r"[\"'“‘](.+)[\"'”’]", key.lstrip()):
         key = quoted[1]
         with suppress(ValueError):
             key = json.loads(f'"{key}"')
         key = f'"{key}"' if key.isdecimal() else key
-    return key, line[sign + 1 :]
+    return key, line[separator + 1 :]
 
 
-def _bias_amount(given: object) -> float:
+def _bias_amount(raw: object) -> float:
     with suppress(ValueError):
-        amount = BAN if normalise_name(given) == "ban" or str(given).strip() in ("-inf", "-.inf") else read_float(given)
+        amount = BAN if normalise_name(raw) == "ban" or str(raw).strip() in ("-inf", "-.inf") else read_float(raw)
         if abs(amount) <= -BAN:
             return amount
     raise ValueError(_BIAS_FORM)
 
 
 def read_schema(value: object) -> str:
-    """As strict JSON text."""
+    """Validates a JSON schema and returns it as strict JSON text, or "" for a blank value."""
     if isinstance(value, str) and not value.strip():
         return ""
     schema = parse_json(value, "json_schema") if isinstance(value, str) else as_schema(value)
@@ -106,27 +109,31 @@ def read_schema(value: object) -> str:
 
 
 def as_schema(value: object) -> Any:
-    """In a schema that is written as YAML, JSON's spellings decide: `enum: [yes, no]` holds texts."""
-    return _typed(value, _as_json)
+    """Gives unquoted YAML scalars their JSON types, so that `enum: [yes, no]` in a schema contains strings."""
+    return _convert_scalars(value, _as_json)
 
 
-def as_yaml(value: object) -> Any:
-    """Dates stay text, since JSON has none."""
-    return _typed(value, lambda bare: bare.meaning if isinstance(bare.meaning, int | float | None) else str(bare))
+def with_yaml_types(value: object) -> Any:
+    """Gives unquoted YAML scalars their YAML types, except that dates stay text, since JSON has no dates."""
+    return _convert_scalars(value, _as_yaml)
 
 
-def _typed(value: object, meaning: Callable[[Bare], object]) -> Any:
+def _convert_scalars(value: object, convert: Callable[[PlainScalar], object]) -> Any:
     if isinstance(value, Mapping):
-        return {key: _typed(item, meaning) for key, item in value.items()}
+        return {key: _convert_scalars(item, convert) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_typed(item, meaning) for item in value]
-    return meaning(value) if isinstance(value, Bare) else value
+        return [_convert_scalars(item, convert) for item in value]
+    return convert(value) if isinstance(value, PlainScalar) else value
 
 
-def _as_json(bare: Bare) -> object:
+def _as_json(scalar: PlainScalar) -> object:
     with suppress(ValueError):
-        return json.loads(bare.lower())
-    return None if bare.meaning is None else str(bare)
+        return json.loads(scalar.lower())
+    return None if scalar.yaml_value is None else str(scalar)
+
+
+def _as_yaml(scalar: PlainScalar) -> object:
+    return scalar.yaml_value if isinstance(scalar.yaml_value, int | float | None) else str(scalar)
 
 
 def read_regex(value: object) -> str:
@@ -136,7 +143,7 @@ def read_regex(value: object) -> str:
 
 
 def read_thinking(value: object) -> str:
-    """Empty, on, off, or a budget in digits."""
+    """Parses the `thinking` option into "" (the model decides), "on", "off" or a token budget in digits."""
     if normalise_name(value) in ("", "default", "auto"):
         return ""
     with suppress(ValueError):
@@ -147,14 +154,14 @@ def read_thinking(value: object) -> str:
     raise ValueError("default, on, off, or a budget of tokens such as 256")
 
 
-def read_template(value: object) -> str:
+def read_chat_template(value: object) -> str:
     source = read_string(value)
     if source.strip() and not re.search(r"{[{%]", source):
         raise ValueError("the text of a Jinja template, such as {% for message in messages %}...{% endfor %}")
     return source if source.strip() else ""
 
 
-def read_arguments(value: object) -> FrozenMap[Any]:
+def read_template_args(value: object) -> FrozenMap[Any]:
     if isinstance(value, str):
         if value.strip() and not value.lstrip().startswith("{"):
             raise ValueError(_ARGUMENTS_FORM)
@@ -162,8 +169,8 @@ def read_arguments(value: object) -> FrozenMap[Any]:
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         raise ValueError(_ARGUMENTS_FORM)
     if "messages" in value:
-        raise InputError("template_args cannot set messages, which is the chat itself. Leave it out.")
+        raise InputError("template_args cannot set messages, which is the chat itself. Remove that entry.")
     try:
-        return FrozenMap(json.loads(json.dumps(as_yaml(value), allow_nan=False)))
+        return FrozenMap(json.loads(json.dumps(with_yaml_types(value), allow_nan=False)))
     except (TypeError, ValueError):
         raise ValueError(_ARGUMENTS_FORM) from None

@@ -1,4 +1,4 @@
-"""Text and JSON files as people and their editors really save them."""
+"""Reads text and JSON files, and tolerates the encodings, line ends and typos that hand editing leaves."""
 
 import json
 import re
@@ -13,11 +13,12 @@ from engine.core.errors import InputError
 from engine.core.parsing.typed_values import byte_size, quote
 
 MAX_CONFIG_BYTES = 20_000_000
-# Among more code pages than one, a short western text is taken for any of them.
+# Only one legacy code page is offered, because chardet cannot tell code pages apart in a short western text.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-# The forgiving parser is pure Python, and takes seconds on more than this.
+# The lenient parser, json5, is pure Python, and takes seconds on a longer text.
 MAX_FORGIVEN_CHARACTERS = 200_000
-_STRING_OR_SLIP = re.compile(
+# Strings and comments are matched only so that their contents are not mistaken for typos.
+_STRING_COMMENT_OR_TYPO = re.compile(
     r"""
       "(?:[^"\\\n]|\\.)*"? | '(?:[^'\\\n]|\\.)*'? | //[^\n]* | /\*.*?(?:\*/|\Z)
     | (?P<curly>[“”][^“”"\n]*[“”]) | (?P<hash>\#[^\n]*) | \b(?P<word>true|false|null|none)\b
@@ -27,11 +28,12 @@ _STRING_OR_SLIP = re.compile(
 
 
 def decode_text(data: bytes, source: object, notes: list[str] | None = None) -> str:
+    """Decodes UTF-8, UTF-16, UTF-32 or Windows-1252. `source` names the file in errors and notes."""
     encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:
-        raise InputError(f"{source} is not text, or not in an encoding that is known. Save it as UTF-8 text.") from None
+        raise InputError(f"{source} is not text, or its encoding is unknown. Save it as UTF-8 text.") from None
     if encoding == "Windows-1252" and notes is not None:
         notes.append(
             f"{source} is not valid UTF-8, and was read as {encoding}. If letters look wrong, save it as UTF-8."
@@ -65,7 +67,7 @@ def require_size(size: int, max_bytes: int, source: object) -> None:
 
 
 def without_fence(text: str) -> str:
-    """A code fence comes along when a file is copied from a web page. The lines keep their numbers."""
+    """Removes a Markdown code fence around the whole text, as copied from a web page. Line numbers are preserved."""
     fenced = re.fullmatch(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", text, re.DOTALL)
     return fenced[1] + fenced[2] if fenced else text
 
@@ -76,47 +78,52 @@ def require_content(text: str, source: object) -> None:
 
 
 def parse_json(text: str, source: object, notes: list[str] | None = None, first_line: int = 1) -> Any:
-    """JSON or, where that fails, what hand edits leave: comments, trailing commas, other quotes, True and False."""
+    """Parses strict JSON, or else JSON with comments, trailing commas, single or curly quotes, True and False.
+
+    `source` names the text in errors and notes, and `first_line` is the line of its file on which the text begins.
+    """
     require_content(text, source)
-    remarks = [] if notes is None else notes
-    as_object = partial(object_of, source, remarks)
+    notes = [] if notes is None else notes
+    as_object = partial(object_of, source, notes)
     try:
         try:
             return json.loads(text, object_pairs_hook=as_object)
-        except json.JSONDecodeError as strict:
-            line, cause = strict.lineno, re.sub(r"( starting)? at$", "", strict.msg)
+        except json.JSONDecodeError as strict_error:
+            line, cause = strict_error.lineno, re.sub(r"( starting)? at$", "", strict_error.msg)
         if len(text) <= MAX_FORGIVEN_CHARACTERS:
             try:
-                value = json5.loads(_STRING_OR_SLIP.sub(_mend_slip, without_fence(text)), object_pairs_hook=as_object)
-                remarks.append(
+                corrected = _STRING_COMMENT_OR_TYPO.sub(_correct_typo, without_fence(text))
+                value = json5.loads(corrected, object_pairs_hook=as_object)
+                notes.append(
                     f"{source} is not strict JSON near line {first_line + line - 1}. "
-                    "It was read all the same, but other programs would refuse it."
+                    "The playground can read it, but other programs would refuse it."
                 )
                 return value
             except ValueError as error:
-                # A slip that was forgiven may come first; then the real fault is where the second parser stopped.
+                # If json5 got further than json, json stopped at a harmless typo, so report json5's error.
                 found = re.match(r"<string>:(\d+) (.*)", str(error))
                 if found and int(found[1]) > line:
                     line, cause = int(found[1]), found[2]
     except RecursionError:
         raise InputError(f"{source} is nested too deeply. Check that it is the right file.") from None
     except ValueError:
-        raise InputError(f"{source} holds a number that is too long. Check that it is the right file.") from None
+        raise InputError(f"{source} contains a number that is too long. Check that it is the right file.") from None
     raise InputError(
-        f"{source}, line {first_line + line - 1}: {cause}. Check the commas, quotes and brackets there and just above."
+        f"{source}, line {first_line + line - 1}: {cause}. Check the commas, quotes and brackets on or above that line."
     )
 
 
 def object_of(source: object, notes: list[str], pairs: Any) -> dict[str, Any]:
-    """For a JSON parser's object_pairs_hook."""
+    """Builds a dict as a JSON parser's `object_pairs_hook`, and adds a note for each key repeated with a new value."""
     found = dict(pairs)
     if len(found) < len(pairs):
-        lost = (key for key, value in pairs if found[key] != value)
-        notes.extend(f"{source}: {quote(key)} is given twice, and the last one counts." for key in lost)
+        overwritten = (key for key, value in pairs if found[key] != value)
+        notes.extend(f"{source}: {quote(key)} is given twice. The last value is used." for key in overwritten)
     return found
 
 
-def _mend_slip(found: re.Match[str]) -> str:
+def _correct_typo(found: re.Match[str]) -> str:
+    """Returns the JSON spelling of a curly-quoted string, a `#` comment or a word such as True or None."""
     if found["curly"]:
         return f'"{found["curly"][1:-1]}"'
     if found["word"]:
@@ -129,5 +136,5 @@ def read_json_object(path: Path, notes: list[str] | None = None, *, optional: bo
         return {}
     value = parse_json(read_text(path, MAX_CONFIG_BYTES, notes), path, notes)
     if not isinstance(value, dict):
-        raise InputError(f"{path} must hold one JSON object, in braces. Restore it from the model's source.")
+        raise InputError(f"{path} must contain one JSON object, in braces. Restore it from the model's source.")
     return value

@@ -1,4 +1,4 @@
-"""The base of the pydantic models that files are read into, and their errors in a user's words."""
+"""The base class and field types of the pydantic models that validate files, and plain wording for their errors."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -16,20 +16,18 @@ Flag = Annotated[bool, BeforeValidator(read_bool)]
 Number = Annotated[float, BeforeValidator(read_float)]
 Whole = Annotated[int, BeforeValidator(read_int)]
 Count = Annotated[Whole, Field(gt=0)]
-Name = Annotated[
-    str, BeforeValidator(lambda given: given.strip() if isinstance(given, str) else given), Field(min_length=1)
-]
-TokenIds = Annotated[tuple[Whole, ...], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
+Name = Annotated[str, BeforeValidator(lambda raw: raw.strip() if isinstance(raw, str) else raw), Field(min_length=1)]
+TokenIds = Annotated[tuple[Whole, ...], BeforeValidator(lambda raw: raw if isinstance(raw, list) else [raw])]
 
 
-class Lines(dict[str, Any]):
-    """A mapping that knows the line of each of its keys."""
+class LineNumberedDict(dict[str, Any]):
+    """A dict parsed from a file. `lines` gives the line number of each key, for use in error messages."""
 
     lines: dict[str, int]
 
 
 class EntryError(InputError):
-    """Raised by a model about one of its keys, so that the message can have that key's line."""
+    """An error about one key of a Section. It carries the key so that the message can give the key's line number."""
 
     def __init__(self, key: object, message: str) -> None:
         super().__init__(message)
@@ -37,17 +35,18 @@ class EntryError(InputError):
 
 
 class Section(BaseModel):
-    """An object in a file. Keys match in any spelling (top_k, Top-K, topK), and an empty value sets nothing."""
+    """A pydantic model of a JSON or YAML object. Keys match in any spelling (top_k, topK), and nulls are ignored."""
 
     model_config = ConfigDict(extra="allow", frozen=True, defer_build=True, protected_namespaces=())
 
     @classmethod
-    def checked(cls, given: object, source: object) -> Self:
+    def checked(cls, raw: object, source: object) -> Self:
+        """Validates `raw`. Raises InputError with `source`, the line if known, and the first problem found."""
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(raw)
         except ValidationError as failure:
             error = failure.errors()[0]
-            raise InputError(f"{_place(given, error, source)}: {explain(error)}") from None
+            raise InputError(f"{_error_location(raw, error, source)}: {explain_error(error)}") from None
 
     @classmethod
     def from_file(cls, path: Path, notes: list[str] | None = None, *, optional: bool = False) -> Self:
@@ -55,7 +54,7 @@ class Section(BaseModel):
 
     @property
     def others(self) -> dict[str, Any]:
-        """The entries that are no field."""
+        """The entries of the object that match no declared field."""
         return self.model_extra or {}
 
     @property
@@ -64,17 +63,19 @@ class Section(BaseModel):
 
     @classmethod
     def other_key(cls, key: str) -> str | None:
-        """The name under which an entry that is no field is kept, if it is. May refuse it."""
+        """Returns the name under which to keep an undeclared key, or None to drop it. An override may raise instead."""
         return key
 
     @model_validator(mode="before")
     @classmethod
-    def _by_field_names(cls, given: Any) -> Any:
-        if not isinstance(given, Mapping):
-            return given
+    def _normalise_keys(cls, raw: Any) -> Any:
+        if not isinstance(raw, Mapping):
+            return raw
         fields, entries = _field_names(cls), dict[str, Any]()
-        for key, value in given.items():
-            name = value is not None and (fields.get(normalise_name(key)) or cls.other_key(key))
+        for key, value in raw.items():
+            if value is None:
+                continue
+            name = fields.get(normalise_name(key)) or cls.other_key(key)
             if name and entries.setdefault(name, value) is not value and entries[name] != value:
                 raise EntryError(key, f"{name} is set twice, to different values. Remove one of them.")
         return entries
@@ -85,26 +86,33 @@ def _field_names(model: type[Section]) -> Mapping[str, str]:
     return {normalise_name(name): name for name in model.model_fields}
 
 
-def explain(error: ErrorDetails, name: str = "") -> str:
-    """A reader says what it expected in a ValueError, and gives a whole message in an InputError."""
+def explain_error(error: ErrorDetails, name: str = "") -> str:
+    """Returns a pydantic error as a sentence for the user.
+
+    A validator's InputError is already a whole message, while its ValueError only says what was expected.
+    """
     name = name or ".".join(map(str, error["loc"])) or "the file"
-    cause, given = error.get("ctx", {}).get("error"), quote(error["input"])
+    cause, raw = error.get("ctx", {}).get("error"), quote(error["input"])
     if isinstance(cause, InputError):
         return str(cause)
     if error["type"] == "missing":
-        return f"{name} is missing. Restore it from the file's source."
+        return f"{name} is missing. Restore it from the original file."
     if error["type"] in ("model_type", "dict_type"):
-        return f"{name} must be `name: value` entries, not {given}."
+        return f"{name} must be `name: value` entries, not {raw}."
     if cause:
-        return f"{name} must be {cause}, not {given}."
-    return f"{name} is {given}: {error['msg'].replace('Input', 'it')}. Correct it."
+        return f"{name} must be {cause}, not {raw}."
+    return f"{name} is {raw}: {error['msg'].replace('Input', 'it')}. Correct it."
 
 
-def _place(given: Any, error: ErrorDetails, source: object) -> str:
+def _error_location(raw: Any, error: ErrorDetails, source: object) -> str:
     cause, line = error.get("ctx", {}).get("error"), 0
     for name in (*error["loc"], *([cause.key] if isinstance(cause, EntryError) else [])):
-        keys = [key for key in given if normalise_name(key) == normalise_name(name)] if isinstance(given, Lines) else []
+        keys = (
+            [key for key in raw if normalise_name(key) == normalise_name(name)]
+            if isinstance(raw, LineNumberedDict)
+            else []
+        )
         if keys:
             key = name if name in keys else keys[0]
-            line, given = given.lines[key], given[key]
+            line, raw = raw.lines[key], raw[key]
     return f"{source}, line {line}" if line else str(source)

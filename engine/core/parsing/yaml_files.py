@@ -1,4 +1,4 @@
-"""A preset or a sweep file, read by PyYAML. Slips of typing are mended only in a file that cannot be read as it is."""
+"""Reads presets and sweep files with PyYAML. Typos in spacing are corrected only if the file is invalid as written."""
 
 import json
 import re
@@ -12,14 +12,14 @@ import yaml
 
 from engine.core.errors import InputError
 from engine.core.parsing.text_files import parse_json, read_text, require_content, without_fence
-from engine.core.parsing.typed_values import Bare, normalise_name
-from engine.core.parsing.validation import Lines
+from engine.core.parsing.typed_values import PlainScalar, normalise_name
+from engine.core.parsing.validation import LineNumberedDict
 
 T = TypeVar("T")
-_SHAPE = "Write one `name: value` on each line, with a space after the colon."
-_MOST_NODES_FROM_ALIASES = 50_000
+_SYNTAX_HINT = "Write one `name: value` on each line, with a space after the colon"
+_MAX_NODES_FROM_ALIASES = 50_000
 _JSON_START = re.compile(r"(\s|//.*\n|#.*\n|/\*[\s\S]*?\*/)*+\{")
-# A line, with the further lines of a quoted text that begins on it.
+# Matches one line, or several if a quoted string begins on the first and continues on the next.
 _LINE = re.compile(
     r"""(?P<indent>[ \t\xa0]*+)(?P<dash>-[ \t\xa0]++)?(?:(?P<key>\w[\w -]*+)[\t\xa0]*+(?P<sign>[:=][ \t\xa0]*+))?
     (?P<quoted>"(?:[^"\\]|\\[\s\S])*+"?|'(?:[^']|'')*+'?)?(?P<rest>.*)\n?""",
@@ -30,7 +30,10 @@ _LINE = re.compile(
 def read_yaml_file(
     path: Path, max_bytes: int, names: Collection[str], check: Callable[[Any], T], notes: list[str]
 ) -> T:
-    """`check` makes the result, or refuses the content. `names` are the keys that the file may have."""
+    """Parses a YAML or JSON file and returns `check(content)`. `check` raises InputError if the content is invalid.
+
+    `names` are the keys that the file may have, by which typos such as `top_k = 3` are recognised.
+    """
     text = read_text(path, max_bytes, notes)
     require_content(text, path)
     looks_like_json = _JSON_START.match(without_fence(text))
@@ -41,10 +44,10 @@ def read_yaml_file(
     except InputError:
         if looks_like_json:
             return check(parse_json(text, path, notes))
-        mended = _with_plain_spacing(without_fence(text), {normalise_name(name) for name in names})
-        if mended.split("\n") == [line.rstrip(" ") for line in text.split("\n")]:
+        corrected = _correct_spacing(without_fence(text), {normalise_name(name) for name in names})
+        if corrected.split("\n") == [line.rstrip(" ") for line in text.split("\n")]:
             raise
-    return check(_load(mended, path))
+    return check(_load(corrected, path))
 
 
 def _is_strict_json(text: str) -> bool:
@@ -53,72 +56,76 @@ def _is_strict_json(text: str) -> bool:
     return False
 
 
-class _Loader(yaml.SafeLoader):
-    """Leaves the type of a scalar without quotes to whoever takes it: `no` and `10:30` may well be text."""
+class _DeferredTypeLoader(yaml.SafeLoader):
+    """A YAML loader that leaves unquoted scalars as PlainScalar text, since `no` or `10:30` may be meant as text."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if not isinstance(node, yaml.ScalarNode) or node.style:
             return super().construct_object(node, deep=True)
-        bare = Bare(node.value)
+        scalar = PlainScalar(node.value)
         with suppress(ValueError, yaml.constructor.ConstructorError):
-            bare.meaning = super().construct_object(node)
-        return bare
+            scalar.yaml_value = super().construct_object(node)
+        return scalar
 
-    def construct_lines(self, node: yaml.MappingNode) -> Lines:
-        own, mapping = {id(pair) for pair in node.value}, Lines()
-        mapping.lines, taken = {}, set[Hashable]()
+    def construct_numbered_dict(self, node: yaml.MappingNode) -> LineNumberedDict:
+        direct_pairs, mapping = {id(pair) for pair in node.value}, LineNumberedDict()
+        mapping.lines, direct_keys = {}, set[Hashable]()
         self.flatten_mapping(node)
         for pair in node.value:
             key, value = pair
-            name, given = str(key.value), self.construct_object(value)
-            given = None if value.tag == "tag:yaml.org,2002:null" else given
+            name, content = str(key.value), self.construct_object(value)
+            content = None if value.tag == "tag:yaml.org,2002:null" else content
             if not isinstance(key, yaml.ScalarNode):
-                raise _Refusal(
+                raise _UnsupportedYaml(
                     problem="a key must be plain text. Put quotes around braces", problem_mark=key.start_mark
                 )
-            if name in taken and mapping[name] != given:
+            if name in direct_keys and mapping[name] != content:
                 problem = f"{name} is set twice, to different values. Remove one of them"
-                raise _Refusal(problem=problem, problem_mark=key.start_mark)
-            taken |= {name} if id(pair) in own else set()
-            mapping[name], mapping.lines[name] = given, key.start_mark.line + 1
+                raise _UnsupportedYaml(problem=problem, problem_mark=key.start_mark)
+            if id(pair) in direct_pairs:  # A key merged in with `<<` may be overridden.
+                direct_keys.add(name)
+            mapping[name], mapping.lines[name] = content, key.start_mark.line + 1
         return mapping
 
 
-_Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_lines)
+_DeferredTypeLoader.add_constructor("tag:yaml.org,2002:map", _DeferredTypeLoader.construct_numbered_dict)
 
 
-class _Refusal(yaml.MarkedYAMLError):
-    """Of something that YAML's syntax allows."""
+class _UnsupportedYaml(yaml.MarkedYAMLError):
+    """An error for YAML that is syntactically valid but not accepted here, such as a repeated key."""
 
 
 def _load(text: str, source: object) -> Any:
     try:
-        roots = [root for root in yaml.compose_all(text, _Loader) if root.tag != "tag:yaml.org,2002:null"]
-        if roots[1:]:
-            raise InputError(f"{source} holds several YAML documents. Remove the `---` lines between them.")
+        roots = [root for root in yaml.compose_all(text, _DeferredTypeLoader) if root.tag != "tag:yaml.org,2002:null"]
+        if len(roots) > 1:
+            raise InputError(f"{source} contains several YAML documents. Remove the `---` lines between them.")
         if not roots:
             return {}
         if not isinstance(roots[0], yaml.MappingNode):
-            raise _Refusal(problem=f"this is not a list of options. {_SHAPE[:-1]}", problem_mark=roots[0].start_mark)
-        if _expanded_size(roots[0]) > len(text) + _MOST_NODES_FROM_ALIASES:
-            raise InputError(f"{source} grows too large through its aliases. Write it out without them.")
-        return _Loader("").construct_document(roots[0])
+            start = roots[0].start_mark
+            raise _UnsupportedYaml(problem=f"this is not a list of options. {_SYNTAX_HINT}", problem_mark=start)
+        if _expanded_size(roots[0]) > len(text) + _MAX_NODES_FROM_ALIASES:
+            raise InputError(f"{source} is too large once its YAML aliases are expanded. Write it without aliases.")
+        return _DeferredTypeLoader("").construct_document(roots[0])
     except yaml.MarkedYAMLError as error:
         mark = (error.context_mark if isinstance(error, yaml.scanner.ScannerError) else None) or error.problem_mark
-        invalid = f"this is not valid YAML ({error.problem}). {_SHAPE} Put quotes around text that holds a colon"
-        problem = error.problem if isinstance(error, _Refusal) else invalid
+        invalid = f"this is not valid YAML ({error.problem}). {_SYNTAX_HINT}. Put quotes around text with a colon in it"
+        problem = error.problem if isinstance(error, _UnsupportedYaml) else invalid
         raise InputError(f"{source}, line {mark.line + 1 if mark else 1}: {problem}.") from None
     except yaml.YAMLError:
-        raise InputError(f"{source} holds characters that are not text. Save it as plain UTF-8.") from None
+        raise InputError(f"{source} contains characters that are not text. Save it as plain UTF-8.") from None
     except RecursionError:
-        raise InputError(f"{source} is nested too deeply, or without end through its aliases. {_SHAPE}") from None
+        raise InputError(f"{source} is nested too deeply, or has an alias inside itself. {_SYNTAX_HINT}.") from None
     except InputError:
         raise
-    except (ValueError, LookupError, AttributeError) as error:  # PyYAML's own, for such as `!!int "x"`.
-        raise InputError(f"{source}: a value does not fit its tag or escape ({error}). Correct it.") from None
+    except (ValueError, LookupError, AttributeError) as error:  # PyYAML raises these for values like `!!int "x"`.
+        raise InputError(f"{source}: a value has an invalid YAML tag or escape ({error}). Correct it.") from None
 
 
 def _expanded_size(root: yaml.Node) -> int:
+    """Returns the number of nodes that the document would have with all its aliases expanded."""
+
     @cache
     def size(node: yaml.Node) -> int:
         if isinstance(node, yaml.MappingNode):
@@ -128,8 +135,8 @@ def _expanded_size(root: yaml.Node) -> int:
     return size(root)
 
 
-def _with_plain_spacing(text: str, names: Collection[str]) -> str:
-    """Mends tabs, no-break spaces, `top_k:3` and `top_k = 3`, but not inside quotes or block text."""
+def _correct_spacing(text: str, names: Collection[str]) -> str:
+    """Returns YAML with tabs, no-break spaces, `top_k:3` and `top_k = 3` corrected, except in quoted or block text."""
     lines, key_indent, text_indent = list[str](), -1, ""
     at = 0
     while at < len(text) and (found := _LINE.match(text, at)):
@@ -142,12 +149,12 @@ def _with_plain_spacing(text: str, names: Collection[str]) -> str:
             lines.append(" " * (key_indent + 2) + line.removeprefix(text_indent) if inside else line)
             continue
         key, sign, quoted, at = found["key"] or "", found["sign"] or "", found["quoted"] or "", found.end()
-        if (sign.startswith(":") and sign[1:]) or (normalise_name(key) in names and not found["dash"]):
+        if (sign.startswith(":") and len(sign) > 1) or (normalise_name(key) in names and not found["dash"]):
             key, sign = key.rstrip(), ": "
         rest = found["rest"].rstrip(" \t\xa0").replace("\t#", " #")
         rest = re.sub(r"(?<!\t)\t+(?= #)", "", rest)
         line = f"{' ' * width}{'- ' if found['dash'] else ''}{key}{sign}{quoted}{rest}"
-        lines.append(line.rstrip(" ") + "\n" * found[0].endswith("\n"))
+        lines.append(line.rstrip(" ") + ("\n" if found[0].endswith("\n") else ""))
         opens_block_text = (sign or found["dash"]) and not quoted and re.fullmatch(r"[|>][+-]?( +#.*)?", rest)
         key_indent, text_indent = (width if opens_block_text else -1), ""
     return "".join(lines)

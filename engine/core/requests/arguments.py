@@ -1,4 +1,4 @@
-"""A prompt and its options as Python callers give them, read into a request."""
+"""Builds a Generate request from the prompt, options and pictures that a caller passes to the Python API."""
 
 import io
 import numbers
@@ -18,8 +18,8 @@ from engine.core.requests.request import Generate
 
 _ROLES = ("system", "user", "assistant", "tool")
 _PICTURE_KEYS = ("images", "image")
-# These are meant to bring pictures too. Any other key is taken for a label.
-_MISTAKEN_KEYS = (
+# A caller who uses one of these keys means to attach pictures, and gets an error. Other unknown keys are ignored.
+_WRONG_PICTURE_KEYS = (
     "img",
     "imgs",
     "imageurl",
@@ -37,12 +37,14 @@ Pictures = PictureSource | Iterable[PictureSource] | None
 
 
 def make_request(prompt: PromptSource, params: ParamsSource, images: Pictures = (), raw: bool = False) -> Generate:
+    """Returns the request for a text, a list of messages or token ids. `images` are attached to the last message."""
     if isinstance(prompt, bytes | bytearray | memoryview):
         raise InputError("The prompt is bytes. Decode it to text, or give a list of token ids.")
     if not isinstance(prompt, Iterable):
         raise InputError(f"{quote(prompt)} is not a prompt. Give a text, a list of messages or a list of token ids.")
-    one = {"role": "user", "content": prompt} if isinstance(prompt, str) else prompt
-    items: list[Any] = [one] if isinstance(one, Mapping) else list(one)
+    if isinstance(prompt, str):
+        prompt = {"role": "user", "content": prompt}
+    items: list[Any] = [prompt] if isinstance(prompt, Mapping) else list(prompt)
     pictures = _read_pictures(images)
     if not items or not isinstance(items[0], Mapping):
         if pictures:
@@ -54,12 +56,12 @@ def make_request(prompt: PromptSource, params: ParamsSource, images: Pictures = 
     return Generate(params=_read_params(params), messages=messages, raw=raw)
 
 
-def _read_params(given: ParamsSource) -> GeneratorParams:
-    if isinstance(given, GeneratorParams):
-        return given
-    if isinstance(given, Mapping):
-        return GeneratorParams(**{str(name): value for name, value in given.items()})
-    return GeneratorParams(given) if given else GeneratorParams()
+def _read_params(value: ParamsSource) -> GeneratorParams:
+    if isinstance(value, GeneratorParams):
+        return value
+    if isinstance(value, Mapping):
+        return GeneratorParams(**{str(name): setting for name, setting in value.items()})
+    return GeneratorParams(value) if value else GeneratorParams()
 
 
 def _read_id(position: int, item: object) -> int:
@@ -68,7 +70,7 @@ def _read_id(position: int, item: object) -> int:
     return int(item)
 
 
-def _read_message(item: Any, more_pictures: list[Picture]) -> Message:
+def _read_message(item: Any, extra_pictures: list[Picture]) -> Message:
     if isinstance(item, Mapping) and item.get("tool_calls") and item.get("content") is None:
         item = {**item, "content": ""}
     if not isinstance(item, Mapping) or item.get("role") not in _ROLES or not isinstance(item.get("content"), str):
@@ -77,13 +79,15 @@ def _read_message(item: Any, more_pictures: list[Picture]) -> Message:
     for key, value in item.items():
         if normalise_name(key) in _PICTURE_KEYS:
             pictures += _read_pictures(value)
-        elif normalise_name(key) in _MISTAKEN_KEYS and value is not None:
-            raise InputError(f"A message's {quote(key)} would be ignored. Give its pictures as images.")
-    return with_fields(Message.of(item["role"], item["content"], [*pictures, *more_pictures]), item)
+        elif normalise_name(key) in _WRONG_PICTURE_KEYS and value is not None:
+            raise InputError(f"A message's {quote(key)} would be ignored. Put pictures under the key images.")
+    return with_fields(Message.of(item["role"], item["content"], [*pictures, *extra_pictures]), item)
 
 
-def _read_pictures(given: Any) -> list[Picture]:
-    if isinstance(given, np.ndarray) and given.dtype.kind in "iuf":
-        raise InputError("A picture cannot be an array. Make it a Pillow image with Image.fromarray.")
-    is_several = isinstance(given, Iterable) and not isinstance(given, str | bytes | io.IOBase)
-    return [open_picture(source) for source in (given if is_several else [] if given is None else [given])]
+def _read_pictures(value: Any) -> list[Picture]:
+    if value is None:
+        return []
+    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf":
+        raise InputError("A picture cannot be an array. Convert it to a Pillow image with Image.fromarray.")
+    is_several = isinstance(value, Iterable) and not isinstance(value, str | bytes | io.IOBase)
+    return [open_picture(source) for source in (value if is_several else [value])]

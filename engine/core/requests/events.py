@@ -1,4 +1,7 @@
-"""What a generation reports: Progress and Notices at any time, one Started, then each row's Deltas and Finished."""
+"""The public events of a generation: one Started, then Deltas and one Finished for each reply (a `row`).
+
+Progress and Notice events may come at any time.
+"""
 
 import time
 from collections.abc import Callable
@@ -12,7 +15,7 @@ FinishReason = Literal["eos", "stop", "length", "context", "cancelled"]
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """A wait that is not yet text. `total` is 0 where the amount of work is unknown."""
+    """Reports on a phase that produces no text, such as loading. `total` is 0 if the amount of work is unknown."""
 
     phase: str
     done: int = 0
@@ -23,14 +26,14 @@ class Progress:
 
 @dataclass(frozen=True, kw_only=True)
 class Notice:
-    """Something happened on the way that the user should know of, such as a recovery."""
+    """Tells the user about something that happened during a request, such as recovery from a crash."""
 
     text: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Started:
-    """The prompt is built, and this is what the model will be given."""
+    """Reports that the prompt has been built, with its size and the options and seed that the model will use."""
 
     params: GeneratorParams
     seed: int
@@ -45,7 +48,7 @@ class Started:
 
 @dataclass(frozen=True, kw_only=True)
 class Delta:
-    """More of one row's reply. With `replace`, it stands in for all that the row has sent so far."""
+    """New text and tokens of reply number `row`. With `replace`, they replace all that was sent for that reply."""
 
     text: str
     token_ids: tuple[int, ...]
@@ -55,7 +58,7 @@ class Delta:
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
-    """One row's whole reply. `token_ids` leaves out the end token."""
+    """The complete reply number `row`, with its statistics. `token_ids` excludes the end token."""
 
     text: str
     token_ids: tuple[int, ...]
@@ -77,4 +80,4 @@ Report = Callable[[Progress], None]
 
 
 def ignore_progress(progress: Progress) -> None:
-    """The Report of a caller that shows nothing."""
+    """Does nothing. This is the progress callback for callers that show no progress."""

@@ -1,4 +1,4 @@
-"""The events beyond the public ones: what the page, the API and the tuning tools need to know of a reply."""
+"""The events of a job that are not public: the details of a reply that the page, the HTTP API and experiments need."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from engine.core.tokens import Ids, Logits
 
 @dataclass(frozen=True, eq=False)
 class PromptInfo:
-    """All that is needed, beside logits, to make a reply's choices again."""
+    """The facts about a prompt and its model that are needed to repeat a reply's sampling from cached logits."""
 
     key: int
     ids: Ids
@@ -29,7 +29,11 @@ class PromptInfo:
         return self.can_speculate and params.speculate and params.num_beams == 1
 
     def logits_key(self, params: GeneratorParams) -> int:
-        """Equal keys give equal logits after equal tokens. What is guessed decides the kind of each step."""
+        """Returns a cache key: replies with the same key and the same tokens have the same logits.
+
+        With speculation the key includes the constraints, because they decide which tokens are drafted, and a step with
+        draft tokens rounds differently.
+        """
         grammar = params.json_schema, params.regex, params.tools, params.tool_choice, params.parallel_tool_calls
         return hash((self.key, self.end_ids, self.reply_format, grammar)) if self.speculates(params) else self.key
 
@@ -39,7 +43,7 @@ class PromptInfo:
 
 @dataclass(frozen=True)
 class Accepted:
-    """A job's first event. `rows` has the params and the seed of each reply."""
+    """The first event of a job, sent once its request is validated. `rows` has the params and seed of each reply."""
 
     origin: Origin
     prompt: PromptInfo
@@ -50,14 +54,14 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Moved:
-    """The job goes on in another process, perhaps on another provider."""
+    """Reports that the job continues in a new worker process, possibly on another provider."""
 
     origin: Origin
 
 
 @dataclass(frozen=True)
 class TokenScore:
-    """A token, which may be a reply's end token, as the model saw it before any option acted."""
+    """The log-probability of one token (possibly the end token), taken from the raw logits before any option acts."""
 
     position: int
     token_id: int
@@ -69,7 +73,7 @@ class TokenScore:
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """`logprob` is the sum over its tokens, after the penalties, and includes that of `end_id`."""
+    """One beam of a beam search. `logprob` is the sum over its tokens and `end_id`, after the penalties."""
 
     token_ids: tuple[int, ...]
     logprob: float
@@ -81,7 +85,7 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Beams:
-    """A beam search after the step of that number."""
+    """The open and the ended beams of a beam search after step number `step`."""
 
     open: tuple[Hypothesis, ...]
     ended: tuple[Hypothesis, ...]
@@ -90,7 +94,7 @@ class Beams:
 
 @dataclass(frozen=True)
 class Ended:
-    """A job's last event, however it ended."""
+    """The last event of every job, whether it finished, failed or was cancelled."""
 
     error: EngineError | None = None
 
@@ -99,5 +103,5 @@ AnyEvent = Event | Accepted | Moved | TokenScore | Beams | Ended
 
 
 def length_limit(params: GeneratorParams, context_length: int) -> int:
-    """The most tokens in prompt and reply together."""
+    """Returns the most tokens allowed in prompt and reply together: max_length if set, capped at the context length."""
     return min(params.max_length or context_length, context_length)

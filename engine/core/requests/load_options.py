@@ -1,4 +1,4 @@
-"""How a model is to be opened."""
+"""The options for loading a model, and the names of the providers and precisions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True)
 class LoadOptions:
-    """`model` is a folder or Hub id. None leaves a choice to the model's config, and then to us."""
+    """Says which model to load (a folder or Hub id) and how. None means the model config's value, or the default."""
 
     model: str
     provider: str = "auto"
@@ -38,8 +38,9 @@ class LoadOptions:
             raise InputError(f"threads is {self.threads}. Use 1 to {MAX_THREADS}, or leave it out for one per core.")
 
 
-def read_optional(label: str, given: object, read: Callable[[object], int]) -> int | None:
+def read_optional(label: str, value: object, read: Callable[[object], int]) -> int | None:
+    """Returns `read(value)`, or None if `value` is None or blank. `label` names the setting in the error message."""
     try:
-        return None if given is None or not str(given).strip() else read(given)
+        return None if value is None or not str(value).strip() else read(value)
     except ValueError as expected:
-        raise InputError(f"{label} must be {expected}, not {quote(given)}. Or leave it empty.") from None
+        raise InputError(f"{label} must be {expected}, not {quote(value)}. Correct it, or leave it empty.") from None

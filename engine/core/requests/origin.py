@@ -1,4 +1,4 @@
-"""What made a reply: everything beside the request that can change its tokens."""
+"""Records the model and machine that produced a reply: everything besides the request that can change its tokens."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 @dataclass(frozen=True)
 class Origin:
-    """`source` opens the model again: a Hub id, or an absolute path."""
+    """The model, hardware and package versions behind a reply. `source` is the model's Hub id or absolute path."""
 
     model: str = ""
     source: str = ""
@@ -20,7 +20,7 @@ class Origin:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Of those that are installed."""
+    """Returns the version of each of the named packages that is installed."""
     found = {}
     for package in packages:
         with suppress(PackageNotFoundError):

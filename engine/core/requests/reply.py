@@ -1,4 +1,4 @@
-"""A reply, with all that is needed to show it, explain it and make it again."""
+"""Reply, which collects the events of a job into the state of one reply."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,16 +8,18 @@ from engine.core.requests.events import Delta, Finished, Notice, Progress, Start
 from engine.core.requests.internal_events import Accepted, AnyEvent, Beams, Ended, Moved, PromptInfo, TokenScore
 from engine.core.requests.origin import Origin
 
+# The start of a note that stored replies contain and `Reply.speculated` looks for, so the text must not change.
 NO_SPECULATION = "speculate has no effect"
 
 
 @dataclass(eq=False)
 class Reply:
-    """`progress` is set while it waits, and `running` until its job has ended in any way.
+    """One reply of a model, with everything needed to show it, explain it and reproduce it.
 
-    It is reply number `row` of its last job. That job was given the first `start_length` tokens, of which
-    `already_drawn` counted as new. The user picked the tokens at `forced`. `sample` is its number among the samples
-    of the request that began it. The first `typed_length` characters of its text are the user's own.
+    `progress` is set while the reply waits, and `running` is true until its job ends. The reply is number `row` in its
+    latest job, and number `sample` in the request that began it. The latest job was given the first `start_length`
+    tokens, of which `already_drawn` counted against max_new_tokens. `forced` lists the positions of the tokens that the
+    user picked, and the user typed the first `typed_length` characters of `text`.
     """
 
     seed: int = 0
@@ -43,7 +45,7 @@ class Reply:
     reply_format: ReplyFormat = PLAIN
 
     def apply(self, event: AnyEvent) -> None:
-        """The one fold of a job's events. Those of other rows change nothing."""
+        """Updates the reply with one event of its job. Events for other rows are ignored."""
         match event:
             case Delta() | TokenScore() | Finished() if event.row != self.row:
                 pass
@@ -74,19 +76,23 @@ class Reply:
                 self.origin = event.origin
 
     def parts(self, call_id: str = "call_") -> ReplyParts:
-        """`text` is all that the model wrote, with its markers. Each call's number is put after `call_id`."""
+        """Splits `text`, which includes all markers, into thought, answer and calls. Call ids are `call_id` + index."""
         is_whole = self.finished is not None or not self.running
         return self.reply_format.read(self.text, is_whole, call_id)
 
     @property
     def ended_itself(self) -> bool:
+        """Whether the reply ended at an end token or a stop text, as opposed to a limit, an error or cancellation."""
         return self.finished is not None and self.finished.finish_reason in ("eos", "stop")
 
     @property
     def speculated(self) -> bool:
-        """Its `prompt` may have been built again since, on a provider that can do what the first could not."""
-        could_not = self.started and any(note.startswith(NO_SPECULATION) for note in self.started.notes)
-        return bool(self.prompt and self.params and self.prompt.speculates(self.params) and not could_not)
+        """Whether the reply was generated with speculative decoding.
+
+        The notes are checked too, because `prompt` may since have been rebuilt on a provider that can speculate.
+        """
+        was_unavailable = self.started and any(note.startswith(NO_SPECULATION) for note in self.started.notes)
+        return bool(self.prompt and self.params and self.prompt.speculates(self.params) and not was_unavailable)
 
     @property
     def can_continue(self) -> bool:
@@ -94,17 +100,18 @@ class Reply:
 
     @property
     def tokens(self) -> tuple[int, ...]:
-        """With the end token, if it drew one."""
+        """The reply's token ids, followed by the end token if the model generated one."""
         end = self.scores.get(len(self.token_ids))
         ended = self.finished is not None and self.finished.finish_reason == "eos"
         return (*self.token_ids, end.token_id) if end and ended else self.token_ids
 
     def _begin(self, job: Accepted) -> None:
         if self.origin.fingerprint != job.origin.fingerprint:
-            # Another model's ids mean nothing to this one.
+            # The model has changed, so the token ids recorded so far are meaningless.
             self.scores, self.forced = {}, ()
         self.params, self.seed = job.rows[self.row]
-        self.sample = self.row if self.params.num_samples > 1 else self.sample
+        if self.params.num_samples > 1:
+            self.sample = self.row
         self.origin, self.prompt, self.reply_format = job.origin, job.prompt, job.prompt.reply_format
         self.start_length, self.already_drawn = job.start_length, job.already_drawn
         self.running, self.finished, self.error, self.beams = True, None, "", []

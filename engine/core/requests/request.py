@@ -1,4 +1,4 @@
-"""The kinds of work that a model can be asked for."""
+"""The kinds of request that a model can run."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +12,7 @@ TOP_LOGPROBS = 5
 
 @dataclass(frozen=True)
 class Recording:
-    """Each token comes with its log-probability and that many `top_logprobs`, and with `logits` the whole row."""
+    """Asks for each token's log-probability, its `top_logprobs` likeliest alternatives, and optionally all `logits`."""
 
     top_logprobs: int = 0
     logits: bool = False
@@ -20,12 +20,12 @@ class Recording:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """Its prompt is a chat, or with `raw` the chat's text as it stands, or `input_ids`.
+    """The base of all requests. The prompt is either `input_ids` or `messages`, whose text is sent unchanged if `raw`.
 
-    A chat that `is_framed` has been put into prompt_template already, with the columns of its case.
+    `is_framed` means that prompt_template has already been applied to the messages, with the columns of their case.
 
-    `model` names the model that must answer, and is filled in by the one that takes the request. Requests take turns
-    by `owner`, a path from the widest group to the narrowest.
+    `model` names the model that must answer; the model that accepts the request fills it in. `owner` identifies the
+    client as a path from the widest group to the narrowest, and the scheduler shares the batch fairly among owners.
     """
 
     params: GeneratorParams
@@ -43,10 +43,10 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Generate(Request):
-    """A reply for each sample or beam of `params`. With `variants`, one for `params` and then one for each of those.
+    """A request for one reply per sample or beam, or with `variants`, one for `params` and one for each variant.
 
-    Each reply goes on from `reply_start`: ids that this model made, or text, or else the option of that name. The
-    last `already_drawn` of those ids count against max_new_tokens.
+    Each reply continues from `reply_start`, which is text or this model's token ids, and defaults to the option of that
+    name. The last `already_drawn` of those tokens count against max_new_tokens.
     """
 
     variants: tuple[GeneratorParams, ...] = ()
@@ -57,21 +57,22 @@ class Generate(Request):
 
 @dataclass(frozen=True, kw_only=True)
 class Prefill(Request):
-    """Only brings the prompt into the cache."""
+    """A request that only brings the prompt into the KV cache, and generates nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Score(Request):
-    """A TokenScore for each token of the prompt but the first, at the speed of reading it."""
+    """A request for the TokenScore of every prompt token except the first. It runs at prefill speed."""
 
     recording: Recording = Recording()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rescore(Request):
-    """A TokenScore for each token of `reply` and for the likeliest end token, bit for bit as when it was drawn.
+    """A request for the TokenScore of each token of an earlier `reply`, and of the likeliest end token after it.
 
-    The last `already_drawn` tokens of it counted against max_new_tokens.
+    The scores are bit for bit those of the original generation, in which the last `already_drawn` tokens counted
+    against max_new_tokens.
     """
 
     reply: tuple[int, ...]
