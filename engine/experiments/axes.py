@@ -1,8 +1,9 @@
-"""The values that an experiment varies, as people write them, and the names that they are shown under."""
+"""Parses an experiment's axes (the settings that it varies), variants and seeds, and names their values for display."""
 
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -15,142 +16,148 @@ from engine.core.parsing.typed_values import normalise_name, quote, read_float, 
 from engine.core.requests.load_options import LoadOptions
 from engine.experiments.design import BUILD_SETTINGS, MAX_REPLIES, Axis, Variant
 
-_MOST_VALUES = 50
-_LONGEST_NAME = 32
-# Their values are mappings themselves.
-_MAPPED = ("logit_bias", "template_args", "json_schema")
+_MAX_VALUES = 50
+_MAX_NAME_LENGTH = 32
 
 
 def setting_named(name: object) -> str:
+    """Returns the exact name of an option, or of model, precision or provider. Raises InputError for any other name."""
     return normalise_name(name) if normalise_name(name) in BUILD_SETTINGS else find_option(name).name
 
 
-def read_setting(name: str, given: object) -> Any:
+def read_setting(name: str, raw: object) -> Any:
     if name in OPTIONS:
-        return OPTIONS[name].read(given)
+        return OPTIONS[name].read(raw)
     try:
-        value = read_string(given).strip()
+        value = read_string(raw).strip()
     except ValueError:
         value = ""
     if not value:
-        raise InputError(f"{name} is {quote(given)}. Give its name.")
-    chosen: dict[str, Any] = {"model": "", name: value if name == "model" else value.lower()}
-    return getattr(LoadOptions(**chosen), name)
+        raise InputError(f"{name} cannot be {quote(raw)}. Give the name of a {name}.")
+    arguments: dict[str, Any] = {"model": "", name: value if name == "model" else value.lower()}
+    return getattr(LoadOptions(**arguments), name)
 
 
-def read_axes(given: Sequence[tuple[str, object]]) -> tuple[Axis, ...]:
-    """Values are a list, a typed line, or a mapping from the names that they are to have."""
+def read_axes(raw: Sequence[tuple[str, object]]) -> tuple[Axis, ...]:
+    """Parses (setting, values) pairs. The values are a list, a typed line, or a mapping from display name to value."""
     axes: dict[str, Axis] = {}
-    for spelled, values in given:
-        if (name := setting_named(spelled)) in axes:
+    for raw_name, values in raw:
+        if (name := setting_named(raw_name)) in axes:
             raise InputError(f"{name} is varied twice. Give all its values in one place.")
         items = _named_items(name, values)
-        if not 1 <= len(items) <= _MOST_VALUES:
-            raise InputError(f"{name} has {len(items)} values. Give 1 to {_MOST_VALUES}, such as 0.5, 1, 1.5.")
+        if not 1 <= len(items) <= _MAX_VALUES:
+            raise InputError(f"{name} has {len(items)} values. Give 1 to {_MAX_VALUES}, such as 0.5, 1, 1.5.")
         named: dict[str, Any] = {}
         for number, (title, item) in enumerate(items, 1):
             value = read_setting(name, "" if item is None and title else item)
             if value not in named.values():
-                if (title := title or value_name(value) or f"#{number}") in named:
+                title = title or value_name(value) or f"#{number}"
+                if title in named:
                     raise InputError(f"Two values of {name} are called {quote(title)}. Rename one.")
                 named[title] = value
         axes[name] = Axis(name, named)
     return tuple(axes.values())
 
 
-def read_variant(given: Mapping[str, Any], number: int, find_preset: Callable[[str], Preset]) -> Variant:
-    """Beside its settings it may have a `name`, and a `preset` to start from."""
-    entries = {normalise_name(key): value for key, value in given.items() if normalise_name(key) in ("name", "preset")}
-    own = {setting_named(key): value for key, value in given.items() if normalise_name(key) not in entries}
-    settings = {name: read_setting(name, value) for name, value in own.items()}
+def read_variant(raw: Mapping[str, Any], number: int, find_preset: Callable[[str], Preset]) -> Variant:
+    """Parses a variant: its settings, and optionally a `name` and a `preset` to start from."""
+    entries = {normalise_name(key): value for key, value in raw.items() if normalise_name(key) in ("name", "preset")}
+    raw_settings = {setting_named(key): value for key, value in raw.items() if normalise_name(key) not in entries}
+    settings = {name: read_setting(name, value) for name, value in raw_settings.items()}
     preset = find_preset(str(entries["preset"])) if entries.get("preset") else None
     changes = [f"{name} {value_name(value) or f'#{number}'}" for name, value in settings.items()]
-    name = str(entries.get("name") or "").strip() or ", ".join(
-        [*[preset.name if preset else ""] * bool(preset), *changes]
-    )
+    name = str(entries.get("name") or "").strip() or ", ".join([preset.name, *changes] if preset else changes)
     return Variant(name or "starting settings", settings, preset)
 
 
 def value_name(value: object) -> str:
-    """Empty for one that is too long to be its own name."""
+    """Returns a short display name for a setting's value, or an empty string if the value is too long for one."""
     if value in ("", (), {}):
         return "none"
     is_word = isinstance(value, str) and re.fullmatch(r"[^\W\d][\w./-]*", value) and value != "none"
     text = str(value) if is_word else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _LONGEST_NAME or (is_word and len(text) <= 2 * _LONGEST_NAME) else ""
+    return text if len(text) <= _MAX_NAME_LENGTH or (is_word and len(text) <= 2 * _MAX_NAME_LENGTH) else ""
 
 
 def _named_items(name: str, values: Any) -> list[tuple[str, Any]]:
     kind = type(OPTIONS[name].default) if name in OPTIONS else str
-    if isinstance(values, Mapping) and (name not in _MAPPED or _names_mappings(values)):
+    takes_mapping = name in OPTIONS and OPTIONS[name].takes_mapping
+    if isinstance(values, Mapping) and (not takes_mapping or _is_mapping_of_names(values)):
         return [(str(title), item) for title, item in values.items()]
     if kind is Examples and isinstance(values, list) and all(isinstance(item, Mapping) for item in values):
-        return [("", values)] * bool(values)
+        return [("", values)] if values else []
     if isinstance(values, str) and name in ("precision", "provider"):
         values = re.findall(r"\w+", values)
-    items = values if isinstance(values, list) else _split(values, name, kind)
+    items = values if isinstance(values, list) else _split_line(values, name, kind)
     return [item if isinstance(item, Named) else ("", item) for item in items]
 
 
-def _names_mappings(values: Mapping[str, Any]) -> bool:
-    is_whole = (isinstance(item, Mapping) or item == "" or str(item).startswith("{") for item in values.values())
-    return bool(values) and all(is_whole) and not {"properties", "items", "$defs"} & set(values)
+def _is_mapping_of_names(values: Mapping[str, Any]) -> bool:
+    """Returns whether `values` maps names to whole values, as opposed to being one value such as a schema."""
+    is_value = (isinstance(item, Mapping) or item == "" or str(item).startswith("{") for item in values.values())
+    return bool(values) and all(is_value) and not {"properties", "items", "$defs"} & set(values)
 
 
 class Named(tuple[str, Any]):
-    """A value with its name, which may be empty, as an item of a list."""
+    """A (display name, value) pair in a list of an axis's values. The name may be empty."""
 
 
-def read_seeds(given: object) -> tuple[int, ...]:
-    """A list of seeds, or how many to take from 0 on."""
-    items = given if isinstance(given, list) else _split(given, "seeds", int)
+def read_seeds(raw: object) -> tuple[int, ...]:
+    """Parses a list of seeds, or a count n that stands for the seeds 0 to n - 1."""
+    items = raw if isinstance(raw, list) else _split_line(raw, "seeds", int)
     try:
         seeds = [read_int(item) for item in items]
     except ValueError:
         seeds = []
-    if len(seeds) == 1 and not isinstance(given, list):
+    if len(seeds) == 1 and not isinstance(raw, list):
         seeds = list(range(min(seeds[0], MAX_REPLIES + 1)))
     if not seeds or min(seeds) < 0:
-        raise InputError(f"The seeds are {quote(given)}. Give how many, such as 3, or a list such as 0, 7.")
+        raise InputError(f"The seeds cannot be {quote(raw)}. Give a count such as 3, or a list such as 0, 7.")
     return tuple(dict.fromkeys(map(OPTIONS["random_seed"].read, seeds)))
 
 
-def _split(given: object, name: str, kind: type) -> list[Any]:
-    """Texts are parted by `|`. Numbers are listed, or are a range such as `0.5 to 1.5 by 0.25`."""
-    if not isinstance(given, str):
-        return [] if given is None else [given]
+def _split_line(raw: object, name: str, kind: type) -> list[Any]:
+    """Splits a typed line into values: texts at `|`, and numbers at commas, spaces, `;` and `|`.
+
+    A comma that could also be part of a number, as in `0,7` or `1,000`, is refused. Numbers may instead be given as a
+    range such as `0.5 to 1.5 by 0.25`.
+    """
+    if not isinstance(raw, str):
+        return [] if raw is None else [raw]
     if kind not in (int, float, bool):
-        return [part.strip() for part in given.split("|")] if given.strip() else []
-    typed = " ".join(given.strip("[] ").split())
-    if re.search(r"(?i)to|\.\.|\d[-–]\d|\d [-–] \d", typed):
-        return _range(typed, name)
-    every = [part for part in re.split(r"[ ,;|]", typed) if part]
-    apart = [part for part in re.split(r",? |[;|]", typed) if part]
-    if apart == every or not apart[1:] or "." in typed or any(part.count(",") > 1 for part in apart):
-        return every
-    # Commas stand both between digits and between values: as in `1,2, 3`, `0,5, 1` or `1,000, 2,000`.
-    if ", " in typed and _is_in_order(every) and not re.search(r"(?<!\d)0,\d|,0\d", typed):
-        return every
-    if kind is int and not all(re.fullmatch(r"\d{1,3}(,\d{3})?|\d+", part) for part in apart):
-        raise InputError(
-            f"The commas in {name}'s {quote(typed)} are unclear. Put a space after each that parts two values."
-        )
-    return apart
+        return [part.strip() for part in raw.split("|")] if raw.strip() else []
+    line = " ".join(raw.strip("[] ").split())
+    if re.search(r"(?i)to|\.\.|\d[-–]\d|\d [-–] \d", line):
+        return _expand_range(line, name)
+    for word in re.split(r", |[ ;|]", line):
+        if _may_be_one_number(word.strip(","), kind):
+            raise InputError(
+                f"In {name}, {quote(word)} is ambiguous: the comma could separate two values or be part of one number. "
+                "Put a space after each comma between values, and write numbers without commas, such as 0.7 or 1000."
+            )
+    return [value for value in re.split(r"[ ,;|]", line) if value]
 
 
-def _is_in_order(parts: Sequence[str]) -> bool:
-    try:
-        numbers = list(map(read_float, parts))
-    except ValueError:
+def _may_be_one_number(word: str, kind: type) -> bool:
+    """Returns whether a comma in `word` could be a decimal comma or a thousands separator in a value of type `kind`."""
+    if kind is bool or "," not in word:
         return False
-    return sorted(set(numbers)) in (numbers, numbers[::-1])
+    if re.search(r"\d,0\d", word):  # No number begins like the 024 in `512,1,024`.
+        return True
+    for read in (read_int, read_float) if kind is float else (read_int,):
+        with suppress(ValueError):
+            read(word)
+            return True
+    return False
 
 
-def _range(typed: str, name: str) -> list[str]:
+def _expand_range(line: str, name: str) -> list[str]:
     number = r" ?(-?(?:\d+[.,]?\d*|\.\d+)) ?"
-    if not (found := re.fullmatch(f"(?i){number}to{number}by{number}", typed)):
-        raise InputError(f"{name} has the range {quote(typed)}. Write it with its step, as in 0.5 to 1.5 by 0.25.")
+    if not (found := re.fullmatch(f"(?i){number}to{number}by{number}", line)):
+        raise InputError(f"{name} has the range {quote(line)}. Write it with its step, as in 0.5 to 1.5 by 0.25.")
+    if grouped := re.search(r"\b[1-9]\d{0,2},\d{3}\b", line):
+        raise InputError(f"In {name}, {grouped[0]} could be thousands or a decimal. Write the range without commas.")
     first, last, step = (Decimal(part.replace(",", ".")) for part in found.groups())
     count = int(abs((last - first) / step)) + 1 if step else 0
     step = abs(step).copy_sign(last - first)
-    return [str(first + index * step) for index in range(min(count, _MOST_VALUES + 1))]
+    return [str(first + index * step) for index in range(min(count, _MAX_VALUES + 1))]
