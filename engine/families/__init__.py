@@ -1,1 +1,1 @@
-"""What differs between architectures: a step's inputs, the state that it leaves, and how pictures are cut."""
+"""What differs between model architectures: the decoder's inputs, its cached state, and how pictures are tiled."""

@@ -1,4 +1,4 @@
-"""Gemma 3: the whole picture as one square, and then any strips of a long one, which it calls pan and scan."""
+"""Picture preprocessing for Gemma 3."""
 
 import math
 from collections.abc import Sequence
@@ -14,27 +14,31 @@ from engine.families.vision import Tiling, VisionFamily, normalised
 
 _TEMPLATE_MARK = "<start_of_image>"
 _PATCH_SIZE = 14
-_LEAST_RATIO, _LEAST_STRIP = 1.2, 256
+_MIN_RATIO, _MIN_STRIP = 1.2, 256
 
 
-class _Processor(Section):
+class _Gemma3Processor(Section):
+    """The number of tokens per crop, from Gemma 3's processor_config.json."""
+
     image_seq_length: Count = 256
 
 
 class Gemma3Vision(VisionFamily):
-    in_genai = "It shows the model only the whole picture, as max_image_tiles 1 does here."
+    """Shows the model the whole picture as one square, then strips of a long picture (Gemma's "pan and scan")."""
+
+    in_genai = "onnxruntime-genai shows the model only the whole picture, as max_image_tiles: 1 does in this app."
 
     def __init__(self, folder: Path) -> None:
         config = read_picture_settings(folder)
         self.tile_size = config.size.height or 896
         self.patches = (self.tile_size // _PATCH_SIZE) ** 2
-        self._mean, self._deviation = config.image_mean or (0.5, 0.5, 0.5), config.image_std or (0.5, 0.5, 0.5)
-        self._crop_tokens = _Processor.from_file(folder / "processor_config.json", optional=True).image_seq_length
+        self._mean, self._std = config.image_mean or (0.5, 0.5, 0.5), config.image_std or (0.5, 0.5, 0.5)
+        self._crop_tokens = _Gemma3Processor.from_file(folder / "processor_config.json", optional=True).image_seq_length
 
     def tiling_within(self, size: tuple[int, int], budget: int) -> Tiling:
         shorter, longer = sorted(size)
-        strips = min(budget, max(2, min(math.floor(longer / shorter + 0.5), longer // _LEAST_STRIP)))
-        if strips == 1 or longer / shorter < _LEAST_RATIO or min(shorter, math.ceil(longer / strips)) < _LEAST_STRIP:
+        strips = min(budget, max(2, min(math.floor(longer / shorter + 0.5), longer // _MIN_STRIP)))
+        if strips == 1 or longer / shorter < _MIN_RATIO or min(shorter, math.ceil(longer / strips)) < _MIN_STRIP:
             return Tiling(1, 1, 1, self._crop_tokens)
         rows, columns = (1, strips) if size[0] >= size[1] else (strips, 1)
         return Tiling(rows, columns, strips + 1, (strips + 1) * self._crop_tokens)
@@ -51,7 +55,7 @@ class Gemma3Vision(VisionFamily):
         ]
         crops = [image, *strips][: tiling.crops]
         squares = (crop.resize((self.tile_size, self.tile_size), Image.Resampling.BILINEAR) for crop in crops)
-        return [{"pixel_values": normalised(square, self._mean, self._deviation)[None]} for square in squares]
+        return [{"pixel_values": normalised(square, self._mean, self._std)[None]} for square in squares]
 
     def placeholder(self, tiling: Tiling, row_mark: str) -> str:
         crop = f"\n\n{_TEMPLATE_MARK}{row_mark * self._crop_tokens}<end_of_image>\n\n"
@@ -61,9 +65,9 @@ class Gemma3Vision(VisionFamily):
         strips = " ".join([crop] * (tiling.crops - 1))
         return f"Here is the original image {crop} and here are some crops to help you see better {strips}"
 
-    def content(self, text: str, placeholders: Sequence[str]) -> Any:
+    def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
         return [*({"type": "image"} for _ in placeholders), {"type": "text", "text": text}] if placeholders else text
 
-    def complete(self, rendered: str, placeholders: Sequence[str]) -> str:
+    def insert_placeholders(self, rendered: str, placeholders: Sequence[str]) -> str:
         first, *after = rendered.split(_TEMPLATE_MARK, len(placeholders))
         return first + "".join(placeholder + text for placeholder, text in zip(placeholders, after, strict=False))

@@ -1,4 +1,4 @@
-"""What an ONNX graph says about itself. Configs are often incomplete, so this is what the engine trusts."""
+"""Facts read from an ONNX graph. The engine trusts these over a model's config, which is often incomplete."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 WINDOWED_CACHE = "sliding_window_cache"
-# By domain and name, the attributes that each operator is given.
+# Maps each operator's (domain, name) to the names of the attributes that the graph sets on it.
 Operators = Mapping[tuple[str, str], frozenset[str]]
 
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """Dimensions that the graph leaves open are None."""
+    """The type and shape of a graph's input or output. Dynamic dimensions are None."""
 
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
@@ -21,17 +21,17 @@ class TensorSpec:
 
 @dataclass(frozen=True)
 class Attention:
-    """A GroupQueryAttention node, the one operator that can write its cache in place."""
+    """A GroupQueryAttention node, the only operator that can update its KV cache in place."""
 
     attributes: Mapping[str, Any]
-    packed: bool
-    has_extras: bool
+    packed: bool  # Q, K and V arrive as one tensor.
+    has_extras: bool  # The node takes an attention bias, sinks or a later input.
     pasts: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class RopeSwitch:
-    """A LongRoPE graph changes rotary tables past `length` tokens, judged by the mask's width or by positions."""
+    """The `length` past which a LongRoPE graph changes rotary tables, judged by the mask's width or by positions."""
 
     length: int
     by_mask: bool
@@ -39,18 +39,18 @@ class RopeSwitch:
 
 @dataclass(frozen=True)
 class GraphFacts:
-    """Of its weights, `quantised_bytes` belong to MatMulNBits and `table_bytes` to lookup tables on disk."""
+    """What the engine needs to know about one ONNX graph: its inputs, outputs, attention, weights and operators."""
 
     inputs: Mapping[str, TensorSpec]
     optional_inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     attention: tuple[Attention, ...]
     rope_switch: RopeSwitch | None
-    has_quantised_extras: bool
+    has_quantised_extras: bool  # A MatMulNBits node has a bias or g_idx.
     rounds_activations: bool
     weight_bytes: int
-    quantised_bytes: int
-    table_bytes: int
+    quantised_bytes: int  # The part of weight_bytes that MatMulNBits nodes use.
+    table_bytes: int  # The part of weight_bytes in lookup tables, such as embeddings, in external files.
     widest_layer: int
     operators: Operators
 

@@ -1,4 +1,4 @@
-"""How a folder wants its pictures prepared, in transformers' words or in onnxruntime-genai's."""
+"""Reads a model's picture preprocessing settings, in transformers' format or in onnxruntime-genai's."""
 
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,16 @@ from engine.core.parsing.validation import Count, Number, Section
 Colour = tuple[Number, Number, Number]
 
 
-class _Size(Section):
+class PictureSize(Section):
+    """A `size` entry of a picture processor's config. A key that is absent is 0."""
+
     height: Count = 0
     shortest_edge: Count = 0
     longest_edge: Count = 0
 
 
 class PictureSettings(Section):
-    """What is 0 or None is the family's to choose."""
+    """How a model wants its pictures resized and normalised. Where a value is 0 or None, the family chooses."""
 
     image_mean: Colour | None = None
     image_std: Colour | None = None
@@ -26,33 +28,37 @@ class PictureSettings(Section):
     temporal_patch_size: Count = 2
     min_pixels: Count = 0
     max_pixels: Count = 0
-    size: _Size = Field(default_factory=_Size)
+    size: PictureSize = Field(default_factory=PictureSize)
 
 
-class _Operation(Section):
+# The next three classes mirror onnxruntime-genai's nesting: processor.transforms[].operation.attrs.
+class _PictureOperation(Section):
     attrs: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Transform(Section):
-    operation: _Operation = Field(default_factory=_Operation)
+class _PictureTransform(Section):
+    operation: _PictureOperation = Field(default_factory=_PictureOperation)
 
 
-class _Pipeline(Section):
-    transforms: list[_Transform] = Field(default_factory=list)
+class _PicturePipeline(Section):
+    transforms: list[_PictureTransform] = Field(default_factory=list)
 
 
-class _Processor(Section):
-    processor: _Pipeline = Field(default_factory=_Pipeline)
+class _ProcessorConfig(Section):
+    """processor_config.json, as onnxruntime-genai (`processor`) or transformers (`image_processor`) writes it."""
+
+    processor: _PicturePipeline = Field(default_factory=_PicturePipeline)
     image_processor: PictureSettings = Field(default_factory=PictureSettings)
 
 
 def read_picture_settings(folder: Path) -> PictureSettings:
-    """The original model's own settings come before an exporter's version of them."""
+    """Returns a folder's picture settings, preferring the original model's file to an exporter's version."""
     if (original := folder / "preprocessor_config.json").is_file():
         return PictureSettings.from_file(original)
-    config = _Processor.from_file(path := folder / "processor_config.json", optional=True)
+    path = folder / "processor_config.json"
+    config = _ProcessorConfig.from_file(path, optional=True)
     if not config.processor.transforms:
         return config.image_processor
-    given = {key: value for step in config.processor.transforms for key, value in step.operation.attrs.items()}
-    renamed = {"image_mean": given.get("mean"), "image_std": given.get("std"), "size": {"height": given.get("height")}}
-    return PictureSettings.checked(given | renamed, path)
+    attrs = {key: value for step in config.processor.transforms for key, value in step.operation.attrs.items()}
+    renamed = {"image_mean": attrs.get("mean"), "image_std": attrs.get("std"), "size": {"height": attrs.get("height")}}
+    return PictureSettings.checked(attrs | renamed, path)

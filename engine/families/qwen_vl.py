@@ -1,4 +1,4 @@
-"""Qwen2.5-VL, Qwen3-VL and Qwen3.5: a picture keeps its shape, and its tokens have positions on three axes."""
+"""Picture preprocessing and position ids for Qwen2.5-VL, Qwen3-VL and Qwen3.5."""
 
 import math
 from collections.abc import Sequence
@@ -13,47 +13,49 @@ from PIL import Image
 from engine.core.options.params import GeneratorParams
 from engine.core.tokens import Ids
 from engine.families.processor import read_picture_settings
-from engine.families.vision import CLIP_DEVIATION, CLIP_MEAN, Tiling, VisionFamily, normalised
+from engine.families.vision import CLIP_MEAN, CLIP_STD, Tiling, VisionFamily, normalised
 
-# It cuts no tiles, so a tile is a budget of tokens. Four then cost about what they do with Phi.
+# Qwen cuts no tiles, so each of max_image_tiles is a budget of tokens. Four cost about as much as four of Phi's tiles.
 TILE_TOKENS = 14 * 14
 
 
 @dataclass(frozen=True)
 class _Grid(Tiling):
-    """`height` and `width` count tokens."""
+    """The tiling of an uncut picture, with its `height` and `width` in tokens."""
 
     height: int
     width: int
 
 
 class Qwen2Vision(VisionFamily):
+    """Encodes a picture whole, in its own aspect ratio, and gives its tokens positions on three axes (M-RoPE)."""
+
     _patch_size = 14
-    _mean, _deviation = CLIP_MEAN, CLIP_DEVIATION
-    _least_tokens = 4
-    in_genai = "It gives a picture as many tokens as its processor_config.json allows, whatever max_image_tiles says."
+    _mean, _std = CLIP_MEAN, CLIP_STD
+    _min_tokens = 4
+    in_genai = "onnxruntime-genai ignores max_image_tiles, and sizes a picture by the model's processor_config.json."
 
     def __init__(self, folder: Path) -> None:
         config = read_picture_settings(folder)
         self._patch_size = config.patch_size or self._patch_size
-        self._mean, self._deviation = config.image_mean or self._mean, config.image_std or self._deviation
+        self._mean, self._std = config.image_mean or self._mean, config.image_std or self._std
         self._merge, self._frames = config.merge_size, config.temporal_patch_size
         self._cell = self._patch_size * self._merge
-        self._least_pixels = config.min_pixels or config.size.shortest_edge or self._least_tokens * self._cell**2
-        self._most_pixels = config.max_pixels or config.size.longest_edge or math.inf
+        self._min_pixels = config.min_pixels or config.size.shortest_edge or self._min_tokens * self._cell**2
+        self._max_pixels = config.max_pixels or config.size.longest_edge or math.inf
 
     def tiling(self, size: tuple[int, int], params: GeneratorParams) -> Tiling:
         return self.tiling_within(size, params.max_image_tiles)
 
     def tiling_within(self, size: tuple[int, int], budget: int) -> Tiling:
         cell, area = self._cell, math.prod(size)
-        most = min(self._most_pixels, budget * TILE_TOKENS * cell**2)
+        max_pixels = min(self._max_pixels, budget * TILE_TOKENS * cell**2)
         cells = [round(side / cell) for side in size]
-        if math.prod(cells) * cell**2 > most:
-            cells = [max(1, math.floor(side / math.sqrt(area / most) / cell)) for side in size]
-        elif math.prod(cells) * cell**2 < self._least_pixels:
-            cells = [math.ceil(side * math.sqrt(self._least_pixels / area) / cell) for side in size]
-        # A thin strip stays one token high however far it shrinks. The reference refuses it, and here it is squeezed.
+        if math.prod(cells) * cell**2 > max_pixels:
+            cells = [max(1, math.floor(side / math.sqrt(area / max_pixels) / cell)) for side in size]
+        elif math.prod(cells) * cell**2 < self._min_pixels:
+            cells = [math.ceil(side * math.sqrt(self._min_pixels / area) / cell) for side in size]
+        # A thin strip stays one token high however far it shrinks. transformers refuses it; we squeeze it to fit.
         width, height = (min(count, budget * TILE_TOKENS) for count in cells)
         return _Grid(1, 1, 1, width * height, height, width)
 
@@ -64,8 +66,8 @@ class Qwen2Vision(VisionFamily):
     def graph_inputs(self, image: Image.Image, tiling: Tiling) -> list[dict[str, NDArray[Any]]]:
         assert isinstance(tiling, _Grid)
         merge, patch = self._merge, self._patch_size
-        pixels = normalised(self.canvas(image, tiling), self._mean, self._deviation)
-        # The patches of one token lie together, and a still picture fills every frame.
+        pixels = normalised(self.canvas(image, tiling), self._mean, self._std)
+        # The patches of one token are adjacent, and a still picture is repeated for every video frame.
         cut = pixels.reshape(3, 1, tiling.height, merge, patch, tiling.width, merge, patch)
         patches = cut.repeat(self._frames, axis=1).transpose(2, 5, 3, 6, 0, 1, 4, 7)
         return [
@@ -81,21 +83,27 @@ class Qwen2Vision(VisionFamily):
     def placeholder(self, tiling: Tiling, row_mark: str) -> str:
         return f"<|vision_start|>{row_mark * tiling.tokens}<|vision_end|>"
 
-    def content(self, text: str, placeholders: Sequence[str]) -> Any:
+    def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
         return "".join(placeholders) + text
 
     def position_shifts(self, ids: Ids, tilings: Sequence[Tiling]) -> Ids:
-        """A picture's tokens share one time, and have their row and column. It takes as long as its longer side."""
-        shifts, places = np.zeros((3, len(ids) + 1), np.int64), np.flatnonzero(ids < 0)
+        """Returns M-RoPE shifts: a picture's tokens share one time position, and also have a row and a column.
+
+        The text after a picture continues as if the picture had as many tokens as its longer side has.
+        """
+        shifts, picture_indices = np.zeros((3, len(ids) + 1), np.int64), np.flatnonzero(ids < 0)
         for tiling in tilings:
             assert isinstance(tiling, _Grid)
-            start, end, places = places[0], places[0] + tiling.tokens, places[tiling.tokens :]
+            start, end = picture_indices[0], picture_indices[0] + tiling.tokens
+            picture_indices = picture_indices[tiling.tokens :]
             shifts[:, start:end] += np.indices((1, tiling.height, tiling.width)).reshape(3, -1) - np.arange(end - start)
             shifts[:, end:] += max(tiling.height, tiling.width) - tiling.tokens
         return shifts
 
 
 class Qwen3Vision(Qwen2Vision):
+    """Qwen2.5-VL's picture preprocessing, with the defaults of Qwen3-VL and Qwen3.5."""
+
     _patch_size = 16
-    _mean = _deviation = (0.5, 0.5, 0.5)
-    _least_tokens = 64
+    _mean = _std = (0.5, 0.5, 0.5)
+    _min_tokens = 64

@@ -1,4 +1,4 @@
-"""The families that differ from the plain one, by the type in a model's config."""
+"""Maps the model type in a config to its family. A type that is not listed uses the plain `Family`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,14 +22,11 @@ FAMILIES: Mapping[str, type[Family]] = MappingProxyType(
 )
 
 
-def can_see(model_type: str) -> bool:
-    return issubclass(_class_of(model_type), VisionFamily)
+def has_vision_family(model_type: str) -> bool:
+    return issubclass(FAMILIES.get(model_type, Family), VisionFamily)
 
 
 def family_of(model_type: str, folder: Path, has_vision_graph: bool) -> Family:
-    is_blind = can_see(model_type) and not has_vision_graph
-    return (Family if is_blind else _class_of(model_type))(folder)
-
-
-def _class_of(model_type: str) -> type[Family]:
-    return FAMILIES.get(model_type, Family)
+    if has_vision_family(model_type) and not has_vision_graph:
+        return Family(folder)
+    return FAMILIES.get(model_type, Family)(folder)

@@ -1,4 +1,4 @@
-"""What a decoder carries from step to step, found by the names that the exporters give it."""
+"""Finds the state that a decoder carries between steps (KV cache and recurrent state) by its tensors' names."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from engine.families.graph import GraphFacts
 
 @dataclass(frozen=True)
 class Decoder:
-    """A decoder graph, with the config's word on its names and on any size that the graph leaves open."""
+    """A decoder graph, with the config's tensor names and the config's sizes for dimensions that are dynamic."""
 
     graph: GraphFacts
     names: Mapping[str, str]
@@ -27,7 +27,7 @@ class Decoder:
 
 @dataclass(frozen=True)
 class KVTensor:
-    """One layer's keys, or its values. Those of a shorter text are a part of them."""
+    """One layer's cached keys or cached values, which can be truncated to any shorter prefix of the text."""
 
     past: str
     present: str
@@ -45,7 +45,7 @@ class KVTensor:
 
 @dataclass(frozen=True)
 class RecurrentTensor:
-    """A convolution's or a recurrence's state. It has one size at any length, and cannot be cut back."""
+    """A convolution or recurrent layer's state, which has a fixed size and cannot be truncated to a prefix."""
 
     past: str
     present: str
@@ -55,6 +55,8 @@ class RecurrentTensor:
 
 @dataclass(frozen=True)
 class State:
+    """All the tensors that a decoder carries from one step to the next."""
+
     kv: tuple[KVTensor, ...]
     recurrent: tuple[RecurrentTensor, ...]
 
@@ -77,7 +79,7 @@ def find_state(decoder: Decoder) -> State:
         if len((spec := graph.inputs[past]).shape) == 4:
             heads, head_size = spec.shape[1] or decoder.kv_heads, spec.shape[3] or decoder.head_size
             kv.append(KVTensor(past, present, heads, head_size, spec.dtype))
-    # past.0.conv, past_conv.0 and past_key_values.0.ssm_state are all in use.
+    # Exporters name recurrent state in several ways: past.0.conv, past_conv.0, past_key_values.0.ssm_state.
     others = {name: re.sub(r"^past(_key_values)?", "present", name) for name in graph.inputs if name.startswith("past")}
     for past, present in (others | _named_pairs(decoder, "conv", "recurrent")).items():
         spec = graph.inputs[past]
@@ -89,7 +91,7 @@ def find_state(decoder: Decoder) -> State:
 
 
 def _named_pairs(decoder: Decoder, *parts: str) -> dict[str, str]:
-    """From past to present, by the config's patterns."""
+    """Maps the name of each past input to the name of its present output, using the config's name patterns."""
     graph, pairs = decoder.graph, {}
     for layer, part in itertools.product(range(len(graph.inputs)), parts):
         past = decoder.names.get(f"past_{part}_names", f"past_key_values.%d.{part}").replace("%d", str(layer))

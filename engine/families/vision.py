@@ -1,4 +1,4 @@
-"""What a vision family must supply, and the arithmetic that the families share."""
+"""The base class of the vision families, and the picture arithmetic that they share."""
 
 import hashlib
 import math
@@ -17,12 +17,12 @@ from engine.core.tokens import Ids
 from engine.families.family import Family
 
 CLIP_MEAN: tuple[float, float, float] = (0.48145466, 0.4578275, 0.40821073)
-CLIP_DEVIATION: tuple[float, float, float] = (0.26862954, 0.26130258, 0.27577711)
+CLIP_STD: tuple[float, float, float] = (0.26862954, 0.26130258, 0.27577711)
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """How one picture is cut up: its grid, the crops that are encoded (with any overview) and their tokens."""
+    """How one picture is cut up: its grid of tiles, the number of crops encoded (with any overview), and of tokens."""
 
     rows: int
     columns: int
@@ -31,9 +31,11 @@ class Tiling:
 
 
 class VisionFamily(Family, ABC):
+    """A family that accepts pictures: it tiles them, feeds the vision graph and writes their place in the prompt."""
+
     tile_size: int
     patches: int
-    # How onnxruntime-genai treats a picture otherwise, for the notes of an export.
+    # A note for exports, on how onnxruntime-genai preprocesses pictures differently.
     in_genai = ""
 
     def tiling(self, size: tuple[int, int], params: GeneratorParams) -> Tiling:
@@ -44,54 +46,57 @@ class VisionFamily(Family, ABC):
 
     @abstractmethod
     def tiling_within(self, size: tuple[int, int], budget: int) -> Tiling:
-        """The family's own grid for a picture of this width and height, in at most `budget` tiles."""
+        """Returns the tiling for a picture of this width and height, using at most `budget` tiles."""
 
     @abstractmethod
     def canvas(self, image: Image.Image, tiling: Tiling) -> Image.Image:
-        """The picture as the model sees it, before it is cut."""
+        """Returns the picture resized as the model sees it, before it is cut into tiles."""
 
     @abstractmethod
     def graph_inputs(self, image: Image.Image, tiling: Tiling) -> list[dict[str, NDArray[Any]]]:
-        """Inputs by role for each run of the vision graph."""
+        """Returns the vision graph's inputs by role, one dict for each run of the graph that the picture needs."""
 
     def largest_run(self, tiling: Tiling) -> tuple[int, int]:
-        """The patches of a crop, and the most crops in one of those runs."""
+        """Returns the patches per crop and the most crops in one run of the vision graph, for memory estimates."""
         return self.patches, 1
 
     def assemble(self, outputs: Sequence[NDArray[Any]], tiling: Tiling) -> NDArray[Any]:
-        """The picture's embeddings, from the outputs of those runs."""
+        """Joins the outputs of the vision graph's runs into the picture's embeddings."""
         return np.concatenate(outputs)
 
     @abstractmethod
     def placeholder(self, tiling: Tiling, row_mark: str) -> str:
-        """The prompt text for a picture, holding `row_mark` once for each of its tokens."""
+        """Returns the prompt text that stands for a picture, with `row_mark` once for each of its tokens."""
 
-    def content(self, text: str, placeholders: Sequence[str]) -> Any:
-        """A message's content, in the form that the family's chat template takes."""
+    def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
+        """Returns a message's text and pictures in the form that the family's chat template expects."""
         return "".join(f"{placeholder}\n" for placeholder in placeholders) + text
 
-    def complete(self, rendered: str, placeholders: Sequence[str]) -> str:
-        """Puts in the placeholders, if the template writes marks of its own for them."""
+    def insert_placeholders(self, rendered: str, placeholders: Sequence[str]) -> str:
+        """Replaces the template's own picture marks, if it writes any, with the pictures' placeholders."""
         return rendered
 
     def position_shifts(self, ids: Ids, tilings: Sequence[Tiling]) -> Ids | None:
-        """[axes, tokens + 1]: how far each position lies from the token's place. The last is for all that follow."""
+        """Returns each token's position id minus its index, or None if pictures do not change positions.
+
+        The shape is [axes, tokens + 1]. The last column applies to every token after the prompt.
+        """
         return None
 
 
-def normalised(image: Image.Image, mean: Sequence[float], deviation: Sequence[float]) -> NDArray[np.float32]:
-    """Channels first."""
-    pixels = (np.asarray(image, np.float32) / 255 - np.array(mean, np.float32)) / np.array(deviation, np.float32)
+def normalised(image: Image.Image, mean: Sequence[float], std: Sequence[float]) -> NDArray[np.float32]:
+    """Returns a picture's pixels as [3, H, W], scaled to 0..1 and then normalised by `mean` and `std`."""
+    pixels = (np.asarray(image, np.float32) / 255 - np.array(mean, np.float32)) / np.array(std, np.float32)
     return np.ascontiguousarray(pixels.transpose(2, 0, 1), dtype=np.float32)
 
 
 def cut_tiles(pixels: NDArray[np.float32], tiling: Tiling) -> NDArray[np.float32]:
-    """[3, H, W] to [tiles, 3, side, side], row by row."""
+    """Cuts pixels of shape [3, H, W] into [tiles, 3, side, side], row by row."""
     side = pixels.shape[1] // tiling.rows
     grid = pixels.reshape(3, tiling.rows, side, tiling.columns, side)
     return grid.transpose(1, 3, 0, 2, 4).reshape(-1, 3, side, side)
 
 
 def picture_key(picture: Picture, tiling: Tiling) -> int:
-    """A negative number that stands for this picture, cut this way, among token ids."""
+    """Returns a negative number that identifies this picture and tiling among token ids, for prefix matching."""
     return -2 - int.from_bytes(hashlib.sha256(f"{picture.digest}{tiling}".encode()).digest()[:7])

@@ -1,1 +1,1 @@
-"""Between text and token ids: tokenizer, chat template and streaming decode."""
+"""Turns chats into token ids and token ids into text: the tokenizer, the chat template and streaming decoding."""

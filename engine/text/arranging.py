@@ -1,4 +1,4 @@
-"""Gets every message of a chat through a template, or says which did not. It goes by what the template wrote."""
+"""Renders a chat through its template, and checks the output for messages that the template dropped or changed."""
 
 import re
 import secrets
@@ -14,12 +14,12 @@ _MARK = f"{secrets.randbelow(10**18):018}"
 _MARKS = re.compile(rf"{_MARK}[bc]\d+z")
 _BETWEEN_MARKS = re.compile(rf"{_MARK}b(\d+)z((?:(?!{_MARK}).)*+){_MARK}c\1z", re.DOTALL)
 _NO_SYSTEM_ROLE = "This model has no system role, so the system prompt was put before the first message."
-_JOINED = "The chat template takes one system message, so those at the start were joined."
+_JOINED = "The chat template takes only one system message, so the system messages at the start were joined."
 _MOVED = "The chat template has no place for a system message within the chat, so it was put into a user message."
 
 
-class Rendered(NamedTuple):
-    """Indices of turns: in the `order` that the template got them, and those that it `lost` or `changed`."""
+class RenderedChat(NamedTuple):
+    """A rendered prompt, with the indices of its messages: in final `order`, `lost` by the template, or `changed`."""
 
     text: str
     order: list[int]
@@ -28,19 +28,20 @@ class Rendered(NamedTuple):
     notes: list[str]
 
 
-def render_whole(turns: Sequence[TemplateMessage], render: Render) -> Rendered:
-    """System messages are rearranged only if the template refuses or loses one as they stand."""
-    best: Rendered | None = None
+def render_whole(turns: Sequence[TemplateMessage], render: Render) -> RenderedChat:
+    """Renders a chat, and merges system messages into others only if the template refuses or drops one."""
+    best: RenderedChat | None = None
     refusal: InputError | None = None
     for groups, notes in _arrangements([turn.role for turn in turns]):
         try:
-            result = _verified(turns, groups, render)._replace(notes=notes)
+            result = _render_and_check(turns, groups, render)._replace(notes=notes)
         except RunawayTemplateError:
             raise
         except InputError as error:
             refusal = refusal or error
             continue
-        best = result if best is None or len(result.lost) < len(best.lost) else best
+        if best is None or len(result.lost) < len(best.lost):
+            best = result
         if not any(turns[index].role == "system" for index in result.lost):
             break
     if best is None:
@@ -49,65 +50,76 @@ def render_whole(turns: Sequence[TemplateMessage], render: Render) -> Rendered:
     return best
 
 
-class _Group(NamedTuple):
-    """Turns that are sent as one message."""
+class _MessageGroup(NamedTuple):
+    """Chat messages, by index, that the template receives as a single message."""
 
     role: str
     indices: list[int]
 
 
-def _arrangements(roles: Sequence[str]) -> Iterator[tuple[list[_Group], list[str]]]:
-    yield [_Group(role, [index]) for index, role in enumerate(roles)], []
+def _arrangements(roles: Sequence[str]) -> Iterator[tuple[list[_MessageGroup], list[str]]]:
+    """Yields the groupings of a chat's messages to try, the least changed first, each with its notes for the user."""
+    yield [_MessageGroup(role, [index]) for index, role in enumerate(roles)], []
     leading = next((index for index, role in enumerate(roles) if role != "system"), len(roles))
-    moved = [_MOVED] * ("system" in roles[leading:])
-    if leading > 1 or moved:
-        system = [_Group("system", list(range(leading)))] * bool(leading)
-        yield system + _folded(roles, leading), [_JOINED] * (leading > 1) + moved
+    joined = [_JOINED] if leading > 1 else []
+    moved = [_MOVED] if "system" in roles[leading:] else []
+    if joined or moved:
+        system = [_MessageGroup("system", list(range(leading)))] if leading else []
+        yield system + _fold_system_messages(roles, leading), joined + moved
     if leading:
-        yield _folded(roles, 0), [_NO_SYSTEM_ROLE, *moved]
+        yield _fold_system_messages(roles, 0), [_NO_SYSTEM_ROLE, *moved]
 
 
-def _folded(roles: Sequence[str], first: int) -> list[_Group]:
-    """Each system message goes before the next user message, or else after the last."""
-    groups, waiting = list[_Group](), list[int]()
+def _fold_system_messages(roles: Sequence[str], first: int) -> list[_MessageGroup]:
+    """Groups each system message with the next user message, or puts it at the end of the chat if none follows."""
+    groups, waiting = list[_MessageGroup](), list[int]()
     for index, role in enumerate(roles[first:], first):
         if role == "system":
             waiting.append(index)
         elif role == "user" or not groups:
-            groups.append(_Group(role, [*waiting, index]))
+            groups.append(_MessageGroup(role, [*waiting, index]))
             waiting = []
         else:
-            groups.append(_Group(role, [index]))
+            groups.append(_MessageGroup(role, [index]))
     if waiting and groups and groups[-1].role == "user":
         groups[-1].indices.extend(waiting)
     elif waiting:
-        groups.append(_Group("user", waiting))
+        groups.append(_MessageGroup("user", waiting))
     return groups
 
 
-def _verified(turns: Sequence[TemplateMessage], groups: Sequence[_Group], render: Render) -> Rendered:
-    """Renders once more with marks around each text, since a short one may stand in the prompt by chance."""
-    texts = {index: _squeezed(turn.text) for index, turn in enumerate(turns) if turn.text.strip() or turn.placeholders}
+def _render_and_check(
+    turns: Sequence[TemplateMessage], groups: Sequence[_MessageGroup], render: Render
+) -> RenderedChat:
+    """Renders the grouped messages, and finds out which of them the template dropped or changed.
+
+    The check renders a second time with marks around each text, since a short text may be in the prompt by chance.
+    """
+    texts = {
+        index: _without_whitespace(turn.text)
+        for index, turn in enumerate(turns)
+        if turn.text.strip() or turn.placeholders
+    }
     marked = [
         turn._replace(text=f"{_MARK}b{index}z{turn.text}{_MARK}c{index}z") if index in texts else turn
         for index, turn in enumerate(turns)
     ]
-    text = render(_merged(turns, groups))
-    real = _squeezed(text)
+    text = render(_merge_groups(turns, groups))
+    real = _without_whitespace(text)
     try:
-        probe = _squeezed(render(_merged(marked, groups)))
+        probe = _without_whitespace(render(_merge_groups(marked, groups)))
         seen = {int(mark[len(_MARK) + 1 : -1]) for mark in _MARKS.findall(probe)}
     except InputError:
         probe, seen = "", set(texts)
-    whole = {int(found[1]) for found in _BETWEEN_MARKS.finditer(probe) if texts.get(int(found[1])) == found[2]}
+    intact = {int(found[1]) for found in _BETWEEN_MARKS.finditer(probe) if texts.get(int(found[1])) == found[2]}
     if _MARKS.sub("", probe) != real:
-        # The marks changed what the template does, so the real text has the last word.
-        whole = {index for index in seen if index in texts and texts[index] in real}
+        # The marks changed what the template does, so look for the messages in the real prompt instead.
+        intact = {index for index in seen if index in texts and texts[index] in real}
     order = [index for group in groups for index in group.indices]
-    return Rendered(text, order, sorted(texts.keys() - seen), sorted((texts.keys() & seen) - whole), [])
+    return RenderedChat(text, order, sorted(texts.keys() - seen), sorted((texts.keys() & seen) - intact), [])
 
 
-def _merged(turns: Sequence[TemplateMessage], groups: Sequence[_Group]) -> list[TemplateMessage]:
+def _merge_groups(turns: Sequence[TemplateMessage], groups: Sequence[_MessageGroup]) -> list[TemplateMessage]:
     return [
         TemplateMessage(
             role,
@@ -119,6 +131,6 @@ def _merged(turns: Sequence[TemplateMessage], groups: Sequence[_Group]) -> list[
     ]
 
 
-def _squeezed(text: str) -> str:
-    """Templates trim and indent freely."""
+def _without_whitespace(text: str) -> str:
+    """Removes all whitespace before texts are compared, since templates trim and indent freely."""
     return "".join(text.split())

@@ -1,4 +1,4 @@
-"""The options prompt_template and examples, applied to a chat."""
+"""Applies the options prompt_template and examples to a chat."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,26 +10,27 @@ from engine.core.options.params import GeneratorParams
 
 
 def framed(message: Message, template: str, column: Callable[[str], str] | None = None) -> Message:
-    """A user's message within the template. Only a case has a `column` to give."""
+    """Returns a user message with its text put into `template`. `column` looks up a column of an experiment's case."""
     if not template or message.role != "user":
         return message
     columns = columns_in(template)
     if columns and not column:
         raise InputError(
-            f"prompt_template names {{{{{columns[0]}}}}}, and only the cases of an experiment have columns. "
-            "Here it can use {{prompt}} alone."
+            f"prompt_template names {{{{{columns[0]}}}}}, but only the cases of an experiment have columns. "
+            "Outside an experiment, use only {{prompt}}."
         )
     text = fill(template, lambda name: column(name) if column and name in columns else message.text)
     return replace(message, parts=(*(part for part in message.parts if not isinstance(part, Text)), Text(text)))
 
 
 def example_messages(params: GeneratorParams) -> list[Message]:
-    """In the form of the real turn, but that a template with columns cannot be filled for them."""
-    template, start = "" if columns_in(params.prompt_template) else params.prompt_template, params.reply_start
+    """Returns the option `examples` as messages, with prompt_template (unless it names columns) and reply_start."""
+    template = "" if columns_in(params.prompt_template) else params.prompt_template
+    start = params.reply_start
     messages = []
     for example in params.examples:
         question, answer = framed(Message.of("user", example["user"]), template), example["assistant"]
         if not (start and answer.startswith(start)):
-            answer = start + go_on(start or question.text * params.raw, answer)
+            answer = start + go_on(start or (question.text if params.raw else ""), answer)
         messages += [question, Message.of("assistant", answer)]
     return messages

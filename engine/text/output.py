@@ -1,4 +1,4 @@
-"""Token ids to text, piece by piece and up to a stop string."""
+"""Decodes a reply's token ids into text as they arrive, and ends the text at a stop string."""
 
 from collections.abc import Sequence
 
@@ -9,11 +9,11 @@ _INCOMPLETE = "\ufffd"
 
 
 class TextStream:
-    """The pieces join to the decoding of all the ids, and a character is sent only once it is whole."""
+    """Decodes token ids one at a time, holding back a character until all of its bytes have arrived."""
 
     def __init__(self, tokenizer: Tokenizer, context: Sequence[int] = ()) -> None:
         self._tokenizer = tokenizer
-        # A token's text depends on what stands before it: some decoders strip a leading space.
+        # A token's text depends on the tokens before it: some decoders strip a leading space.
         self._context = list(context)
         self._pending: list[int] = []
 
@@ -33,12 +33,12 @@ class TextStream:
     def _pending_text(self) -> str:
         before = self._tokenizer.decode(self._context)
         after = self._tokenizer.decode(self._context + self._pending)
-        # With byte fallback, a cut character spoils the bytes before it too. Those are sent, and were right.
+        # With byte fallback, an incomplete character also garbles the bytes before it, which were already sent intact.
         return after[len(before) :] if after.startswith(before) else self._tokenizer.decode(self._pending)
 
 
 class StopFilter:
-    """Passes text on, holding back whatever may yet turn out to be the start of a stop string."""
+    """Passes streamed text on up to the first stop string, holding back text that may be the start of one."""
 
     def __init__(self, stops: Sequence[str]) -> None:
         self._stops = stops
@@ -49,7 +49,7 @@ class StopFilter:
         if self.stopped:
             return ""
         text, self._held = self._held + text, ""
-        # The match that is complete first wins, so the result does not depend on how the text was cut up.
+        # The match that is complete first wins, so the result does not depend on how the text was split.
         matches = [(start + len(stop), start) for stop in self._stops if (start := text.find(stop)) >= 0]
         if matches:
             self.stopped = True
@@ -64,24 +64,26 @@ class StopFilter:
 
 
 class ReplyText:
-    """A reply's text up to a stop in its answer.
+    """Streams a reply's text from its token ids, up to the first stop string in the answer (not in the thought).
 
-    A special token has no text, unless it is part of a marker. One that a stop names passes through as a mark.
+    Special tokens produce no text unless they are part of a thought or tool call marker, but a stop string can still
+    match them.
     """
 
     def __init__(
         self, tokenizer: Tokenizer, stops: Sequence[str], context: Sequence[int] = (), reply_format: ReplyFormat = PLAIN
     ) -> None:
-        written = tokenizer.specials_in(" ".join(reply_format.markers))
+        marker_tokens = tokenizer.specials_in(" ".join(reply_format.markers))
         specials = {index: text for stop in stops for index, text in tokenizer.specials_in(stop).items()}
-        # No decoded text holds a lone surrogate.
-        marks = {index: chr(0xD800 + number) for number, index in enumerate(specials.keys() - written)}
-        self._marks, self._unmark = marks | written, dict.fromkeys(map(ord, marks.values()))
+        # Each special token in a stop string is replaced by a lone surrogate, which decoded text never contains.
+        marks = {index: chr(0xD800 + number) for number, index in enumerate(specials.keys() - marker_tokens)}
+        self._marks, self._unmark = marks | marker_tokens, dict.fromkeys(map(ord, marks.values()))
         marked = list(stops)
         for index in sorted(marks, key=lambda index: -len(specials[index])):
             marked = [stop.replace(specials[index], marks[index]) for stop in marked]
         self._stream, self._stops = TextStream(tokenizer, context), StopFilter(list(dict.fromkeys([*stops, *marked])))
-        self._format, self._text, self._passed = reply_format if stops else None, "", 0
+        self._format = reply_format if stops else None
+        self._text, self._sent = "", 0
 
     @property
     def stopped(self) -> bool:
@@ -89,34 +91,37 @@ class ReplyText:
 
     def push(self, token_id: int) -> str:
         mark = self._marks.get(token_id)
-        return self._pass_on(self._stream.flush() + mark if mark else self._stream.push(token_id), is_whole=False)
+        return self._release(self._stream.flush() + mark if mark else self._stream.push(token_id), is_final=False)
 
     def flush(self) -> str:
-        return self._pass_on(self._stream.flush(), is_whole=True)
+        return self._release(self._stream.flush(), is_final=True)
 
-    def _pass_on(self, more: str, *, is_whole: bool) -> str:
+    def _release(self, new_text: str, *, is_final: bool) -> str:
+        """Adds newly decoded text, and returns the text that is now safe to send. Stops apply only to the answer."""
         if self._format is None:
-            return more
-        text = self._text = self._text + more
-        parts = self._format.read(text, is_whole)
+            return new_text
+        text = self._text = self._text + new_text
+        parts = self._format.read(text, is_final)
         if parts.answer_start is None:
-            # A thought passes as it comes. What may be the start of a marker waits.
-            return self._up_to(len(text) if parts.is_thinking or is_whole else 0).translate(self._unmark)
-        before = self._up_to(parts.answer_start)
-        # White space that a call may yet follow is no part of the answer so far, but a stop may lie in it.
+            # A thought is passed on at once. Text that may be the start of a marker is held back.
+            return self._take_up_to(len(text) if parts.is_thinking or is_final else 0).translate(self._unmark)
+        before = self._take_up_to(parts.answer_start)
+        # Trailing whitespace is not yet part of the answer, since a tool call may follow, but may contain a stop.
         end = parts.answer_start + len(parts.answer)
         end += len(text[end:]) - len(text[end:].lstrip())
-        passed = before + self._stops.push(self._up_to(end))
-        if not self.stopped and (is_whole or parts.calls_start is not None):
-            passed += self._stops.flush() + self._up_to(len(text))
+        passed = before + self._stops.push(self._take_up_to(end))
+        if not self.stopped and (is_final or parts.calls_start is not None):
+            passed += self._stops.flush() + self._take_up_to(len(text))
         return passed.translate(self._unmark)
 
-    def _up_to(self, end: int) -> str:
-        piece, self._passed = self._text[self._passed : end], max(self._passed, end)
+    def _take_up_to(self, end: int) -> str:
+        """Returns the unsent text before offset `end`, and marks it as sent."""
+        piece, self._sent = self._text[self._sent : end], max(self._sent, end)
         return piece
 
 
 def holds_stop(tokenizer: Tokenizer, stops: Sequence[str], reply_format: ReplyFormat, token_ids: Sequence[int]) -> bool:
+    """Returns whether a stop string would end the reply that these tokens spell."""
     if not any(tokenizer.specials_in(stop) or stop in tokenizer.decode(token_ids) for stop in stops):
         return False
     text = ReplyText(tokenizer, stops, (), reply_format)

@@ -1,4 +1,4 @@
-"""A model's chat template. It comes with a download, so it is rendered in a sandbox."""
+"""Loads and renders a model's chat template. A template is downloaded code, so it runs in a sandbox."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -18,25 +18,29 @@ from engine.core.parsing.text_files import MAX_CONFIG_BYTES, read_text
 from engine.core.parsing.validation import Section
 from engine.text.sandbox import BoundedSandbox, require_small, time_limit
 
-_AS_IN_TRANSFORMERS = MappingProxyType({"add_generation_prompt": True, "tools": None, "documents": None})
-_NONE: Mapping[str, Any] = MappingProxyType({})
+_TRANSFORMERS_DEFAULTS = MappingProxyType({"add_generation_prompt": True, "tools": None, "documents": None})
+_NO_ARGUMENTS: Mapping[str, Any] = MappingProxyType({})
 
 
 class RunawayTemplateError(InputError):
-    """The sandbox stopped it, so that another arrangement of the chat is not worth a try."""
+    """The sandbox stopped a chat template, so retrying with the messages rearranged is pointless."""
 
 
-class _Named(Section):
+class _NamedTemplate(Section):
+    """One entry of a `chat_template` list, in a config that has several templates."""
+
     name: str = ""
     template: str = ""
 
 
 class _TokenizerConfig(Section):
-    chat_template: str | list[_Named] = ""
+    """The chat templates and special tokens in tokenizer_config.json, or in a similar file beside it."""
+
+    chat_template: str | list[_NamedTemplate] = ""
 
     def source(self, name: str) -> str:
         if isinstance(self.chat_template, str):
-            return self.chat_template * (name == "default")
+            return self.chat_template if name == "default" else ""
         return next((named.template for named in self.chat_template if named.name == name), "")
 
     @property
@@ -47,58 +51,60 @@ class _TokenizerConfig(Section):
 
 
 class ChatTemplate:
-    """One that is broken has a `fault`, which it raises when it is used. `variables` are the names that it uses."""
+    """A compiled chat template, with the `variables` that it uses. If it is broken, `render` raises its `error`."""
 
     def __init__(self, source: str, named_tokens: Mapping[str, str], is_option: bool = False) -> None:
         self.title = "The option chat_template" if is_option else "The model's chat template"
-        self.source, self.fault, self.variables = source, "", set[str]()
-        remedy = (
-            "Correct it, or clear it." if is_option else "Restore it from the model's source, or set chat_template."
-        )
+        self.source, self.error, self.variables = source, "", set[str]()
+        remedy = "Correct or clear it." if is_option else "Restore it from the model's source, or set chat_template."
         sandbox = BoundedSandbox(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
         sandbox.filters["tojson"] = lambda value, **style: json.dumps(value, **{"ensure_ascii": False, **style})
         sandbox.globals.update(named_tokens, raise_exception=_refuse, strftime_now=_format_now)
         try:
-            tree = sandbox.bounded(source)
+            tree = sandbox.parse_with_limits(source)
             self.variables = {name.name for name in tree.find_all(Name)}
             self._template = sandbox.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
-            self.fault = f"{self.title} is broken at line {error.lineno}: {str(error.message).rstrip('.')}. {remedy}"
+            self.error = f"{self.title} is broken at line {error.lineno}: {str(error.message).rstrip('.')}. {remedy}"
         except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError, MemoryError) as error:
-            self.fault = f"{self.title} is unusable: {error}. {remedy}"
+            self.error = f"{self.title} is unusable: {error}. {remedy}"
 
-    def render(self, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any] = _NONE) -> str:
-        if self.fault:
-            raise InputError(self.fault)
+    def render(self, messages: Sequence[Mapping[str, Any]], arguments: Mapping[str, Any] = _NO_ARGUMENTS) -> str:
+        if self.error:
+            raise InputError(self.error)
         parts, size = [], 0
         try:
             with time_limit(len(messages)):
-                for part in self._template.generate({**_AS_IN_TRANSFORMERS, **arguments, "messages": messages}):
+                for part in self._template.generate({**_TRANSFORMERS_DEFAULTS, **arguments, "messages": messages}):
                     parts.append(part)
-                    require_small(size := size + len(part))
+                    size += len(part)
+                    require_small(size)
             return "".join(parts)
         except Exception as error:  # A template is a program, and can fail in any way.
             kind = RunawayTemplateError if isinstance(error, SecurityError) else InputError
             raise kind(f"{self.title} refused this chat: {error}. Start a new chat, or use raw mode.") from None
 
 
-def load_template(folder: Path, own: str = "", name: str = "default") -> ChatTemplate | None:
-    """The folder's of that name, unless the user has given their `own`."""
-    special, config, beside = (
+def load_template(folder: Path, custom: str = "", name: str = "default") -> ChatTemplate | None:
+    """Returns the user's `custom` template if there is one, else the folder's template called `name`, else None."""
+    special, config, template_json = (
         _TokenizerConfig.from_file(folder / name, optional=True)
         for name in ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json")
     )
     file = folder / ("chat_template.jinja" if name == "default" else f"additional_chat_templates/{name}.jinja")
-    source = own or (
-        read_text(file, MAX_CONFIG_BYTES) if file.is_file() else beside.source(name) or config.source(name)
-    )
-    return ChatTemplate(source, special.named_tokens | config.named_tokens, bool(own)) if source else None
+    if custom:
+        source = custom
+    elif file.is_file():
+        source = read_text(file, MAX_CONFIG_BYTES)
+    else:
+        source = template_json.source(name) or config.source(name)
+    return ChatTemplate(source, special.named_tokens | config.named_tokens, bool(custom)) if source else None
 
 
 class _GenerationTag(Extension):
-    """`{% generation %}` marks text for training, and changes nothing in a prompt."""
+    """Accepts the `{% generation %}` tag, which marks text for training and changes nothing in a prompt."""
 
     tags = {"generation"}  # noqa: RUF012 - Jinja's own declaration
 

@@ -1,4 +1,4 @@
-"""How a template is told of tools, of earlier calls and of their results. Where it has no way, they are written out."""
+"""Passes tools, earlier calls and their results to a chat template, or writes them as text if it cannot take them."""
 
 import json
 import re
@@ -15,55 +15,62 @@ from engine.text.template import ChatTemplate
 
 Escape = Callable[[str], str]
 Numbered = tuple[int, Message]
-# For a required call from a model that has no style of its own.
-_STAND_IN = "smollm2"
+# The call style used when a call is required of a model that has no style of its own.
+_FALLBACK_STYLE = "smollm2"
 _LISTED_IN_SYSTEM = ("phi4", "smollm2")
-_INSTRUCTION = """\
+_CALL_INSTRUCTION = """\
 You can call these functions:
 <tools>{}</tools>
 
 To call functions, reply with a JSON list in exactly this form, and with nothing else:
 <tool_call>[{{"name": "function_name", "arguments": {{"argument": "value"}}}}]</tool_call>"""
-_OTHERWISE = "\nOnce you have a function's result, or if no function is needed, answer the user in plain words."
+_ANSWER_INSTRUCTION = (
+    "\nOnce you have a function's result, or if no function is needed, answer the user in plain words."
+)
 _ANNOTATIONS = frozenset({"type", "description", "title", "default", "examples"})
 _ONLY_PROPERTIES = _ANNOTATIONS | {"properties", "required", "additionalProperties", "$defs", "$schema", "x-guidance"}
 
 
 @dataclass(frozen=True)
 class ToolUse:
-    """`own_style` is the one that the model was trained on, if that is known here."""
+    """How one model's prompts carry tools. `native_style` is the call style it was trained on, or "" if unknown."""
 
-    own_style: str = ""
+    native_style: str = ""
     template_writes_calls: bool = False
     result_role: str = "user"
 
     @classmethod
     def of(cls, template: ChatTemplate | None, kv_heads: int) -> "ToolUse":
+        """Detects a model's tool call format from the source of its chat template."""
         source = template.source if template else ""
         if "<|/tool|>" in source:
             return cls("phi4", result_role="tool_response")
-        # The three sizes share one template, and only the 1.7B was trained to call.
+        # SmolLM2's three sizes share one template, but only the 1.7B (32 KV heads) was trained to call tools.
         if "named SmolLM," in source and kv_heads == 32:
             return cls("smollm2")
         signs = {"qwen-xml": "<parameter=", "hermes": "<tool_call>", "llama3": "ipython"}
         style = next((style for style, sign in signs.items() if sign in source), "")
-        # GLM has Hermes' marker around a form of its own.
+        # GLM uses Hermes' <tool_call> marker, but with an unsupported format (<arg_key>) inside.
         if not (style and template and "tools" in template.variables) or "<arg_key>" in source:
             return cls()
-        return cls(style, "tool_calls" in source, "tool" if re.search(r"""['"]tool['"]""", source) else "user")
+        result_role = "tool" if re.search(r"""['"]tool['"]""", source) else "user"
+        return cls(style, "tool_calls" in source, result_role)
 
     def style_for(self, params: GeneratorParams) -> str:
-        """Empty where the reply can hold no call."""
-        return (self.own_style or _STAND_IN * must_call(params)) if callable_tools(params) else ""
+        """Returns the call style (a key of CALL_STYLES) for a request, or "" if the reply cannot contain a call."""
+        if not callable_tools(params):
+            return ""
+        return self.native_style or (_FALLBACK_STYLE if must_call(params) else "")
 
     def arguments(self, params: GeneratorParams, escape: Escape) -> dict[str, Any]:
-        is_templates_job = self.style_for(params) in ("hermes", "qwen-xml", "llama3")
-        return {"tools": json.loads(escape(params.tools))} if is_templates_job else {}
+        """Returns the template variable `tools` if the template lists the tools itself, or else an empty dict."""
+        template_lists_tools = self.style_for(params) in ("hermes", "qwen-xml", "llama3")
+        return {"tools": json.loads(escape(params.tools))} if template_lists_tools else {}
 
     def arranged(self, numbered: Sequence[Numbered], params: GeneratorParams) -> list[Numbered]:
-        """With a system message to list the tools in, and with results split or joined as the template wants."""
+        """Adds a system message if the tool list needs one, and splits or joins tool results to suit the template."""
         needs_system = self.style_for(params) in _LISTED_IN_SYSTEM and numbered[0][1].role != "system"
-        arranged = [(0, Message.of("system", ""))] * needs_system
+        arranged = [(0, Message.of("system", ""))] if needs_system else []
         for number, message in numbered:
             if message.results and self.result_role != "user":
                 arranged += [(number, replace(message, parts=(result,))) for result in message.results]
@@ -74,35 +81,32 @@ class ToolUse:
         return arranged
 
     def listing(self, text: str, params: GeneratorParams, escape: Escape) -> tuple[str, dict[str, Any]]:
-        """The text and further fields of the first message."""
+        """Returns the system message's text and extra fields, with the tool list added if the call style needs that."""
         if (style := self.style_for(params)) not in _LISTED_IN_SYSTEM:
             return text, {}
         functions = [tool.definition["function"] for tool in callable_tools(params)]
         listed = escape(json.dumps(functions, ensure_ascii=False))
         if style == "phi4":
             return text or "You can call tools.", {"tools": listed}
-        instruction = _INSTRUCTION.format(listed) + _OTHERWISE * (not must_call(params))
+        instruction = _CALL_INSTRUCTION.format(listed) + ("" if must_call(params) else _ANSWER_INSTRUCTION)
         return "\n\n".join(filter(None, [text, instruction])), {}
 
     def turn(self, message: Message, names: Mapping[str, str], escape: Escape) -> tuple[str, str, dict[str, Any]]:
-        """Its role, text and further fields. `names` has the tool for each call's id."""
+        """Returns a message's role, text and extra fields for the template. `names` maps call ids to tool names."""
         text = escape(message.content)
         if results := message.results:
             if self.result_role == "user":
-                return (
-                    "user",
-                    "\n".join(f"<tool_response>\n{escape(one.text)}\n</tool_response>" for one in results),
-                    {},
-                )
+                responses = (f"<tool_response>\n{escape(result.text)}\n</tool_response>" for result in results)
+                return "user", "\n".join(responses), {}
             call_id = results[0].call_id
             return self.result_role, text, {"tool_call_id": escape(call_id), "name": escape(names.get(call_id, ""))}
         if message.calls and self.template_writes_calls:
-            return message.role, text, {"tool_calls": [_for_template(call, escape) for call in message.calls]}
-        written = self._written(message.calls, escape) if message.calls else ""
+            return message.role, text, {"tool_calls": [_call_for_template(call, escape) for call in message.calls]}
+        written = self._calls_as_text(message.calls, escape) if message.calls else ""
         return message.role, "\n".join(filter(None, [text, written])), {}
 
-    def _written(self, calls: Sequence[ToolCall], escape: Escape) -> str:
-        style = CALL_STYLES[self.own_style or _STAND_IN]
+    def _calls_as_text(self, calls: Sequence[ToolCall], escape: Escape) -> str:
+        style = CALL_STYLES[self.native_style or _FALLBACK_STYLE]
         objects = [escape(f"{call_head(style, call.name)} {call.arguments}}}") for call in calls]
         if style.is_list:
             return f"{style.opener}[{', '.join(objects)}]{style.closer}"
@@ -110,27 +114,31 @@ class ToolUse:
 
 
 def takes_xml(tool: Tool) -> bool:
-    """A schema that says more than what its properties are can only be held to in JSON."""
+    """Returns whether a tool's schema only lists properties, as XML calls need. Other schemas need JSON calls."""
     schema = tool.schema
     is_closed = schema.get("additionalProperties") is False and schema.keys() <= _ONLY_PROPERTIES
     return is_closed and "properties" in schema and all(re.fullmatch(r"[^>\n]+", key) for key in schema["properties"])
 
 
 def verbatim_parameters(tools: Sequence[Tool]) -> tuple[tuple[str, str], ...]:
-    """The texts that may be anything, or one of a list."""
+    """Returns (tool, parameter) for each string that XML calls write unquoted: free text, or a one-line enum."""
     return tuple(
         (tool.name, key)
         for tool in filter(takes_xml, tools)
         for key, schema in tool.schema["properties"].items()
-        if isinstance(schema, dict)
-        and schema.get("type") == "string"
-        and schema.keys() <= {*_ANNOTATIONS, "enum"}
-        and all(isinstance(choice, str) and "\n" not in choice for choice in schema.get("enum", [""]) or [None])
+        if isinstance(schema, dict) and _is_plain_string(schema)
     )
 
 
-def _for_template(call: ToolCall, escape: Escape) -> dict[str, Any]:
-    """Templates want the arguments as an object, where OpenAI has them as text."""
+def _is_plain_string(schema: Mapping[str, Any]) -> bool:
+    if schema.get("type") != "string" or not schema.keys() <= {*_ANNOTATIONS, "enum"}:
+        return False
+    choices = schema.get("enum", [""])
+    return bool(choices) and all(isinstance(choice, str) and "\n" not in choice for choice in choices)
+
+
+def _call_for_template(call: ToolCall, escape: Escape) -> dict[str, Any]:
+    """Returns a call in OpenAI's form, except that the arguments are an object, as templates expect, not JSON text."""
     arguments: object = escape(call.arguments)
     with suppress(ValueError, RecursionError):
         arguments = json.loads(escape(json.dumps(json.loads(call.arguments or "{}"), ensure_ascii=False)))
