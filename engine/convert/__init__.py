@@ -1,1 +1,1 @@
-"""Safetensors to an onnxruntime-genai folder, without torch."""
+"""Converts a safetensors checkpoint to an onnxruntime-genai model folder, without torch."""

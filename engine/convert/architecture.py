@@ -1,4 +1,4 @@
-"""The shape of a Llama-like decoder, read from a transformers config."""
+"""Reads the dimensions of a Llama-like decoder from a transformers config."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from engine.convert.rotary import Rotary, read_rotary
 
 @dataclass(frozen=True)
 class Architecture:
+    """A decoder's dimensions, with the config's defaults filled in. `window` is the sliding attention window."""
+
     layers: int
     hidden_size: int
     heads: int
@@ -22,7 +24,7 @@ class Architecture:
 
 def read_architecture(config: DecoderConfig) -> Architecture:
     head_size = config.head_dim or config.hidden_size // config.num_attention_heads
-    # Qwen's configs name a window that they do not use.
+    # Qwen's configs also set sliding_window, but those models do not use it.
     has_window = config.model_type == "phi3" and 0 < config.sliding_window < config.max_position_embeddings
     return Architecture(
         layers=config.num_hidden_layers,

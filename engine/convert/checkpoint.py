@@ -1,4 +1,4 @@
-"""Weights in safetensors files, read one tensor at a time."""
+"""Reads the weights in safetensors files."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,11 +12,13 @@ from safetensors import SafetensorError, safe_open
 
 from engine.core.errors import InputError
 from engine.core.requests.events import Progress, Report
-from engine.sources.description import inside, require_file
+from engine.sources.description import path_inside, require_file
 from engine.sources.shards import INDEX_NAME, weight_files
 
 
 class Checkpoint:
+    """A model's weights by name. Each tensor is read from disk on demand, which is reported as progress."""
+
     def __init__(self, folder: Path, report: Report, files: Sequence[str] = ()) -> None:
         self._folder = folder
         self._report = report
@@ -24,8 +26,8 @@ class Checkpoint:
         self.shapes: dict[str, tuple[int, ...]] = {}
         self._read: set[str] = set()
         for name in files or weight_files(folder):
-            path = inside(folder, name, folder / INDEX_NAME)
-            with _opened(path) as file:
+            path = path_inside(folder, name, folder / INDEX_NAME)
+            with _open_safetensors(path) as file:
                 for key in file.keys():  # noqa: SIM118 - not a dict
                     self._files[key] = path
                     self.shapes[key] = tuple(file.get_slice(key).get_shape())
@@ -39,21 +41,20 @@ class Checkpoint:
         return self[name] if name in self.shapes else None
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """In the type that it is stored in."""
+        """Reads a tensor in its stored dtype. Raises InputError if the checkpoint has no such tensor."""
         if name not in self._files:
             raise InputError(f"The weights in {self._folder} lack {name}. Check that they belong to its config.json.")
         self._read.add(name)
-        self._report(
-            Progress(phase="converting", done=sum(map(self._sizes.__getitem__, self._read)), total=self.parameters)
-        )
-        # Opened each time, so that the file's pages do not pile up in our memory.
-        with _opened(self._files[name]) as file:
+        done = sum(self._sizes[key] for key in self._read)
+        self._report(Progress(phase="converting", done=done, total=self.parameters))
+        # The file is reopened for each tensor, so that its mapped pages do not pile up in memory.
+        with _open_safetensors(self._files[name]) as file:
             tensor: NDArray[Any] = file.get_tensor(name)
         return tensor
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _open_safetensors(path: Path) -> Iterator[Any]:
     require_file(path)
     try:
         with safe_open(path, framework="numpy") as file:

@@ -1,4 +1,4 @@
-"""What the converter reads of a transformers `config.json`."""
+"""The parts of a transformers `config.json` that the converter reads."""
 
 from pathlib import Path
 
@@ -12,7 +12,9 @@ VISION_TYPES = ("idefics3", "smolvlm")
 _ROPE_TYPES = ("default", "linear", "llama3", "longrope")
 
 
-class _Rope(Section):
+class _RopeConfig(Section):
+    """The rotary embedding block of a config: `rope_scaling` or `rope_parameters`."""
+
     rope_type: Name = ""
     type: Name = "default"
     rope_theta: Number = 0
@@ -20,10 +22,11 @@ class _Rope(Section):
 
     @property
     def kind(self) -> str:
-        # The first Phi-3 configs called it su.
-        return "longrope" if (kind := self.rope_type or self.type) == "su" else kind
+        kind = self.rope_type or self.type
+        return "longrope" if kind == "su" else kind  # The first Phi-3 configs call LongRoPE "su".
 
 
+# The next three classes are the extra keys that each type of rotary scaling has.
 class LinearRope(Section):
     factor: Number
 
@@ -43,19 +46,19 @@ class LongRope(Section):
 
 
 class CheckpointFeatures(Section):
-    """Enough of a decoder's config to tell whether it can be converted."""
+    """The keys of a decoder's config that decide whether it can be converted."""
 
     model_type: Name = "llama"
     hidden_act: Name = "silu"
     quantization_config: object = None
     quantization: object = None
     use_sliding_window: Flag = False
-    rope_parameters: _Rope = Field(default_factory=_Rope)
-    rope_scaling: _Rope = Field(default_factory=_Rope)
+    rope_parameters: _RopeConfig = Field(default_factory=_RopeConfig)
+    rope_scaling: _RopeConfig = Field(default_factory=_RopeConfig)
 
     @property
-    def rope(self) -> _Rope:
-        """transformers 5 renamed the block, and moved the base into it."""
+    def rope(self) -> _RopeConfig:
+        """The rotary block in use. transformers 5 renamed it to rope_parameters, and moved rope_theta into it."""
         return self.rope_scaling if self.rope_parameters.is_empty else self.rope_parameters
 
     @property
@@ -63,17 +66,21 @@ class CheckpointFeatures(Section):
         return bool(self.quantization_config or self.quantization)
 
     def unsupported(self) -> str | None:
-        obstacles = {
-            f"the {self.model_type} architecture": self.model_type not in DECODER_TYPES,
-            "weights that are quantised already": self.is_quantised,
-            f"{self.rope.kind} rotary scaling": self.rope.kind not in _ROPE_TYPES,
-            f"the {self.hidden_act} activation": self.hidden_act != "silu",
-            "sliding-window attention": self.use_sliding_window,
-        }
-        return next((feature for feature, present in obstacles.items() if present), None)
+        """Returns the first feature of the checkpoint that the converter cannot handle, or None."""
+        if self.model_type not in DECODER_TYPES:
+            return f"the {self.model_type} architecture"
+        if self.is_quantised:
+            return "weights that are quantised already"
+        if self.rope.kind not in _ROPE_TYPES:
+            return f"{self.rope.kind} rotary scaling"
+        if self.hidden_act != "silu":
+            return f"the {self.hidden_act} activation"
+        return "sliding-window attention" if self.use_sliding_window else None
 
 
 class DecoderConfig(CheckpointFeatures):
+    """All the keys of a decoder's config that a conversion needs."""
+
     hidden_size: Count
     num_attention_heads: Count
     num_hidden_layers: Count
@@ -90,7 +97,9 @@ class DecoderConfig(CheckpointFeatures):
     eos_token_id: TokenIds = ()
 
 
-class _Tower(Section):
+class _TowerConfig(Section):
+    """The dimensions of SmolVLM's vision encoder."""
+
     hidden_size: Count
     image_size: Count
     patch_size: Count
@@ -99,16 +108,17 @@ class _Tower(Section):
 
 
 class VisionConfig(Section):
+    """The config of a SmolVLM checkpoint: its decoder, its vision encoder, and how many patches merge per side."""
+
     text_config: DecoderConfig
-    vision_config: _Tower
+    vision_config: _TowerConfig
     scale_factor: Count = 2
 
 
 def read_features(folder: Path) -> CheckpointFeatures:
-    """Of the decoder, in a vision model that can be converted."""
-    kind = ModelKind.from_file(path := folder / "config.json")
-    return (
-        CheckpointFeatures.checked(kind.text_config, path)
-        if kind.model_type in VISION_TYPES
-        else CheckpointFeatures.from_file(path)
-    )
+    """Reads the features of a checkpoint's decoder. For SmolVLM they are in the config's `text_config`."""
+    path = folder / "config.json"
+    kind = ModelKind.from_file(path)
+    if kind.model_type in VISION_TYPES:
+        return CheckpointFeatures.checked(kind.text_config, path)
+    return CheckpointFeatures.from_file(path)

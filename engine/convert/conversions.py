@@ -1,4 +1,4 @@
-"""The conversions in the data folder: each is made once, from files that are fetched for it."""
+"""Converts a checkpoint when it is first opened, and keeps the conversion in the data folder."""
 
 import re
 from dataclasses import replace
@@ -10,38 +10,44 @@ from engine.core.requests.events import Report
 from engine.core.storage import exclusive
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME, read_genai_folder
-from engine.sources.locate import Found, base_of
+from engine.sources.locate import Found, base_checkpoint
 from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME, SIDE_FILES, join
 
-# Those of an earlier converter give the same tokens, and stored chats name them by fingerprint, so they stay in use.
-_OLDEST_IN_USE = 2
-_CANNOT_BE_CAPTURED = (
-    "An earlier version made this conversion, and DirectML cannot capture its graph. "
-    "Unload and delete it on the Models tab, and it is converted again."
+# Serves a stored format: conversions that converter version 2 left on users' disks, in folders that end in "-v2".
+# They give the same tokens as new conversions, and saved chats refer to them by fingerprint, so they stay in use.
+_OLDEST_USABLE_VERSION = 2
+_VERSION_2_DIRECTML_NOTE = (
+    "An earlier version of this app made this conversion, and DirectML cannot capture its graph. "
+    "Unload and delete it on the Models tab, then open the model to convert it again."
 )
 
 
 def converted_model(found: Found, target: Target, report: Report) -> ModelFolder:
-    revision = "".join(map(_revision, {found: None, base_of(found, report): None}))
+    """Returns the stored conversion of a checkpoint for `target`, converting first if there is none."""
+    base = base_checkpoint(found, report)
+    revision = _revision(found) if base is found else _revision(found) + _revision(base)
     key = (re.sub(r"\W", "_", found.variant.folder), target.precision, target.provider, revision)
     newest_first = [
         found.source.store / "-".join(filter(None, (*key, f"v{version}")))
-        for version in range(CONVERTER_VERSION, _OLDEST_IN_USE - 1, -1)
+        for version in range(CONVERTER_VERSION, _OLDEST_USABLE_VERSION - 1, -1)
     ]
     out = next((path for path in newest_first if (path / CONFIG_NAME).is_file()), None)
     if out is None:
-        with exclusive(out := newest_first[0]):
+        out = newest_first[0]
+        with exclusive(out):
             if not (out / CONFIG_NAME).is_file():
                 fetch_and_convert(found, out, target, report)
     folder = replace(read_genai_folder(out, found.name), is_converted=True)
-    if target.provider == "dml" and out.name.endswith("-v2"):
-        return replace(folder, notes=(*folder.notes, _CANNOT_BE_CAPTURED))
+    if target.provider == "dml" and out.name.endswith("-v2"):  # A stored conversion of converter version 2.
+        return replace(folder, notes=(*folder.notes, _VERSION_2_DIRECTML_NOTE))
     return folder
 
 
 def fetch_and_convert(found: Found, out: Path, target: Target, report: Report) -> None:
-    base, adapter = base_of(found, report), found.folder if found.variant.is_adapter else None
+    """Downloads the files of a checkpoint, or of an adapter and its base, and converts them into `out`."""
+    base = base_checkpoint(found, report)
+    adapter = found.folder if found.variant.is_adapter else None
     base.source.fetch(base.present("config.json", INDEX_NAME), report)
     check_convertible(base.folder, join(base.source.name, base.variant.folder), target, adapter)
     names = base.present(*SIDE_FILES, *weight_files(base.folder))
@@ -49,12 +55,14 @@ def fetch_and_convert(found: Found, out: Path, target: Target, report: Report) -
     base.source.fetch(names, report, spare_bytes=converted_size(base.variant.size // 2, target))
     origin = {"source": found.name, "revision": base.source.revision(names)}
     if adapter:
-        found.source.fetch(names := found.present(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME), report)
+        names = found.present(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME)
+        found.source.fetch(names, report)
         origin |= {"revision": found.source.revision(names), "base": base.name, "base_revision": origin["revision"]}
     convert_folder(base.folder, out, target, origin, report, adapter)
 
 
 def _revision(found: Found) -> str:
+    """Returns a short id that changes whenever the checkpoint's weights, configs or tokenizer change."""
     known = (*SIDE_FILES, ADAPTER_CONFIG_NAME)
     siblings = [name for name in found.source.files if Path(name).parent == Path(found.variant.folder)]
     return found.source.revision(

@@ -1,4 +1,4 @@
-"""The decoder graph of Llama and its kin. Qwen2 adds biases, and Qwen3 norms on Q and K: the weights tell."""
+"""Builds the ONNX graph of a Llama-like decoder. Qwen2's biases and Qwen3's QK norms are detected from the weights."""
 
 from typing import Any
 
@@ -7,63 +7,65 @@ from numpy.typing import NDArray
 
 from engine.convert.architecture import Architecture
 from engine.convert.checkpoint import Checkpoint
-from engine.convert.layer import Array, Layer, Projection, hadamard, rotated, rotation_size
+from engine.convert.layer import FloatArray, Layer, Projection, hadamard, rotated, rotation_size
 from engine.convert.quantize import Rounding
-from engine.convert.rotary import positions_in_tables, rows_in_use, write_tables
+from engine.convert.rotary import offset_positions, slice_tables, write_tables
 from engine.convert.writer import GraphWriter, Quantised, onnx_type
 
 _BATCH, _NEW = "batch_size", "sequence_length"
 _HEAD_ROWS_AT_ONCE = 4096
 _TO_THE_END = 2**31 - 1
-_SHARED_TABLE = Rounding(8, 64)
-# In an int4 build this share of the layers, the last ones, keeps 8 bits. Nowhere else did the bytes buy as much.
+_TIED_TABLE_ROUNDING = Rounding(8, 64)
+# In an int4 build, this last fraction of the layers keeps 8 bits. The extra bytes gain the most quality there.
 _SENSITIVE_SHARE = 1 / 16
 
 
 def embed_tokens(graph: GraphWriter, weights: Checkpoint, prefix: str) -> str:
+    """Adds the `input_ids` input and the embedding lookup to a graph, and returns the name of the embeddings."""
     table = weights[f"{prefix}.embed_tokens.weight"]
     ids = graph.input("input_ids", np.int64, [_BATCH, _NEW])
     if graph.target.provider != "cpu" or table.dtype.itemsize >= graph.target.dtype.itemsize:
         return graph.op("Gather", graph.weight("embed_tokens", table), ids)
-    # Left in its 16 bits, the table is exact and half the size.
+    # Kept in its original 16 bits, the table is exact and half the size.
     rows = graph.op("Gather", graph.weight("embed_tokens", table, table.dtype), ids)
     return graph.op("Cast", rows, to=onnx_type(graph.target.dtype))
 
 
 class DecoderBuilder:
+    """Adds a decoder's nodes and weights to a graph. Methods take and return tensor names."""
+
     def __init__(self, graph: GraphWriter, weights: Checkpoint, shape: Architecture, prefix: str) -> None:
         self._graph, self._weights, self._shape, self._prefix = graph, weights, shape, prefix
-        self._shared_head: Quantised | None = None
+        self._tied_head: Quantised | None = None
         self._rounding: Rounding | None = None
         mask = graph.input("attention_mask", np.int64, [_BATCH, "total_sequence_length"])
         self._positions = "" if graph.target.fuses_rotary else graph.input("position_ids", np.int64, [_BATCH, _NEW])
-        # DirectML reads no chunks on top of a past, so it could not score in bounded memory anyway.
-        self._logit_offsets = "" if graph.target.provider == "dml" else graph.optional_integers("logit_offsets", [0])
+        # DirectML cannot prefill a chunk on top of a KV cache, so it could not score in bounded memory anyway.
+        self._logit_offsets = "" if graph.target.provider == "dml" else graph.optional_input("logit_offsets", [0])
         lengths = graph.op("ReduceSum", mask, graph.integers([1]), keepdims=0)
         self._last_position = graph.op("Sub", lengths, graph.integers([1]))
         width = graph.op("Gather", graph.op("Shape", mask), graph.integers(1))
         self._lengths = [graph.op("Cast", value, to=onnx_type(np.int32)) for value in (self._last_position, width)]
         self._rotary_tables = write_tables(graph, shape.rotary, shape.context_length)
         if graph.target.fuses_rotary:
-            self._rotary_tables = rows_in_use(graph, shape.rotary, self._rotary_tables, width)
+            self._rotary_tables = slice_tables(graph, shape.rotary, self._rotary_tables, width)
         else:
-            self._positions = positions_in_tables(graph, shape.rotary, self._positions)
+            self._positions = offset_positions(graph, shape.rotary, self._positions)
 
     def embed(self) -> str:
-        """An int4 build is for being small, so there a table that is also the head is stored once."""
+        """Adds the embedding lookup. To stay small, an int4 CPU build stores a tied table and LM head only once."""
         graph, target = self._graph, self._graph.target
         is_tied = "lm_head.weight" not in self._weights
-        if (
-            not (is_tied and target.bits == 4 and target.provider == "cpu")
-            or self._shape.hidden_size % _SHARED_TABLE.block_size
-        ):
+        fits_blocks = self._shape.hidden_size % _TIED_TABLE_ROUNDING.block_size == 0
+        if not (is_tied and fits_blocks and target.bits == 4 and target.provider == "cpu"):
             return embed_tokens(graph, self._weights, self._prefix)
-        self._shared_head = graph.quantised("lm_head", self._head_weight(rotate=True), _SHARED_TABLE)
-        return self._rotate(graph.quantised_rows(graph.input("input_ids", np.int64, [_BATCH, _NEW]), self._shared_head))
+        self._tied_head = graph.quantised("lm_head", self._head_weight(rotate=True), _TIED_TABLE_ROUNDING)
+        return self._rotate(graph.quantised_lookup(graph.input("input_ids", np.int64, [_BATCH, _NEW]), self._tied_head))
 
     def build(self, embeddings: str) -> None:
         graph, shape, target = self._graph, self._shape, self._graph.target
-        residual, update = self._rotate(embeddings) if target.rotates else embeddings, None
+        residual = self._rotate(embeddings) if target.rotates else embeddings
+        update = None
         for index in range(shape.layers):
             name = f"{self._prefix}.layers.{index}"
             layer = Layer(self._weights, name, shape.heads * shape.head_size)
@@ -92,18 +94,17 @@ class DecoderBuilder:
             normed = self._rotate(self._norm(scale, self._rotate(graph.op("Add", residual, update))))
         else:
             normed, _ = self._add_and_norm(scale, residual, update)
-        if self._shared_head:
-            return graph.quantised_product(self._rotate(normed), self._shared_head)
+        if self._tied_head:
+            return graph.quantised_matmul(self._rotate(normed), self._tied_head)
         rounding = target.rounding(sensitive=True, rotated=target.rotates)
         return graph.linear("lm_head", normed, self._head_weight(rotate=target.rotates), None, rounding)
 
     def _head_weight(self, *, rotate: bool) -> NDArray[Any]:
-        weight = self._weights[
-            "lm_head.weight" if "lm_head.weight" in self._weights else f"{self._prefix}.embed_tokens.weight"
-        ]
+        name = "lm_head.weight" if "lm_head.weight" in self._weights else f"{self._prefix}.embed_tokens.weight"
+        weight = self._weights[name]
         if not rotate:
             return weight
-        # In float16, which is exact enough before rounding to 8 bits, since this is by far the largest matrix.
+        # float16 saves memory on by far the largest matrix, and is exact enough before quantising to 8 bits.
         result = np.empty(weight.shape, np.float16)
         for start in range(0, len(weight), _HEAD_ROWS_AT_ONCE):
             rows = slice(start, start + _HEAD_ROWS_AT_ONCE)
@@ -111,10 +112,10 @@ class DecoderBuilder:
         return result
 
     def _wanted_tokens(self, hidden: str, width: int) -> str:
-        """Usually only the last token needs logits. In a batch padded on the right, that is each row's last real one.
+        """Selects the hidden states that need logits: by default the last real token of each right-padded row.
 
-        Scoring asks for more by their offsets from it. They come as further rows, since onnxruntime-genai knows a
-        graph of this kind by the 1 on the second axis of its logits.
+        Scoring asks for more tokens through `logit_offsets`, which count from that last token. They come out as extra
+        rows, since onnxruntime-genai recognises a last-token-only graph by the 1 on the second axis of its logits.
         """
         graph = self._graph
         if not self._logit_offsets:
@@ -126,49 +127,51 @@ class DecoderBuilder:
         return graph.reshape(graph.op("GatherND", hidden, index, batch_dims=1), -1, 1, width)
 
     def _rotate(self, hidden: str) -> str:
+        """Applies the Hadamard rotation to hidden states. Applying it a second time undoes it."""
         graph, size = self._graph, rotation_size(self._shape.hidden_size)
-        runs = graph.op(
-            "MatMul", graph.reshape(hidden, -1, size), graph.weight(graph.fresh("hadamard"), hadamard(size))
+        blocks = graph.op(
+            "MatMul", graph.reshape(hidden, -1, size), graph.weight(graph.unique_name("hadamard"), hadamard(size))
         )
-        return graph.op("Reshape", runs, graph.op("Shape", hidden))
+        return graph.op("Reshape", blocks, graph.op("Shape", hidden))
 
-    def _add_and_norm(self, scale: Array, residual: str, update: str | None) -> tuple[str, str]:
-        """The fused operators square in float32. Plain ones would overflow float16 on real activations."""
+    def _add_and_norm(self, scale: FloatArray, residual: str, update: str | None) -> tuple[str, str]:
+        """Adds `update` to the residual stream, and returns the sum's RMSNorm and the sum.
+
+        The fused operators square in float32. Plain operators would overflow float16 on real activations.
+        """
         if update is None:
             return self._norm(scale, residual), residual
         graph = self._graph
-        normed, total = graph.fresh("normed"), graph.fresh("residual")
-        inputs = [residual, update, graph.weight(graph.fresh("scale"), scale)]
+        normed, total = graph.unique_name("normed"), graph.unique_name("residual")
+        inputs = [residual, update, graph.weight(graph.unique_name("scale"), scale)]
         graph.node(
             "SkipSimplifiedLayerNormalization", inputs, [normed, "", "", total], epsilon=self._shape.norm_epsilon
         )
         return normed, total
 
-    def _norm(self, scale: Array, value: str) -> str:
+    def _norm(self, scale: FloatArray, value: str) -> str:
         graph, epsilon = self._graph, self._shape.norm_epsilon
-        stored = graph.weight(graph.fresh("scale"), scale)
+        stored = graph.weight(graph.unique_name("scale"), scale)
         return graph.op("SimplifiedLayerNormalization", value, stored, axis=-1, epsilon=epsilon, stash_type=1)
 
     def _linear(self, value: str, *parts: Projection) -> str:
-        """Several projections of one input are stacked into a single product."""
-        graph, biases = self._graph, [part.bias for part in parts if part.bias is not None]
-        weight = np.concatenate([part.weight for part in parts]) if parts[1:] else parts[0].weight
-        return graph.linear(
-            graph.fresh("linear"), value, weight, np.concatenate(biases) if biases else None, self._rounding
-        )
+        """Applies one or more projections to `value`, stacked into a single matrix multiplication."""
+        biases = [part.bias for part in parts if part.bias is not None]
+        bias = np.concatenate(biases) if biases else None
+        weight = np.concatenate([part.weight for part in parts]) if len(parts) > 1 else parts[0].weight
+        return self._graph.linear(self._graph.unique_name("linear"), value, weight, bias, self._rounding)
 
     def _attention(self, name: str, index: int, layer: Layer, value: str) -> str:
         graph, shape = self._graph, self._shape
+        past_shape = (_BATCH, shape.kv_heads, "past_sequence_length", shape.head_size)
+        present_shape = (_BATCH, shape.kv_heads, "total_sequence_length", shape.head_size)
         past, present = [], []
         for part in ("key", "value"):
-            past_shape, present_shape = (
-                (_BATCH, shape.kv_heads, f"{when}_sequence_length", shape.head_size) for when in ("past", "total")
-            )
             past.append(graph.input(f"past_key_values.{index}.{part}", graph.target.dtype, past_shape))
             present.append(graph.output(f"present.{index}.{part}", present_shape))
         fused = graph.target.fuses_rotary
         projected = self._query_key_value(name, layer, value)
-        attended = graph.fresh("attended")
+        attended = graph.unique_name("attended")
         graph.node(
             "GroupQueryAttention",
             [*projected, *past, *self._lengths, *(self._rotary_tables if fused else [])],
@@ -203,6 +206,6 @@ class DecoderBuilder:
     def _feed_forward(self, layer: Layer, value: str) -> str:
         graph = self._graph
         gate = self._linear(value, layer.gate)
-        opened = graph.op("Mul", gate, graph.op("Sigmoid", gate))
+        activated = graph.op("Mul", gate, graph.op("Sigmoid", gate))
         up = self._linear(value, layer.up)
-        return self._linear(graph.op("Mul", opened, up), layer.down)
+        return self._linear(graph.op("Mul", activated, up), layer.down)

@@ -1,4 +1,4 @@
-"""Writes the whole converted folder: graphs, genai config, tokenizer files and a record of its origin."""
+"""Writes a converted model's folder: its graphs, genai config, tokenizer files and a record of its origin."""
 
 import json
 import shutil
@@ -28,26 +28,27 @@ from engine.sources.optimum import ModelKind
 from engine.sources.source import MANIFEST_NAME
 from engine.sources.variants import ADAPTER_CONFIG_NAME, SIDE_FILES
 
-# Raise this when the graphs change.
+# Increase this when the converted graphs change.
 CONVERTER_VERSION = 3
 
 
 def converted_size(parameters: int, target: Target) -> int:
-    """Bytes, on the high side."""
+    """Returns a generous estimate of a conversion's size in bytes."""
     return int(parameters * {"int4": 1.3, "int8": 1.7, "fp16": 2.6, "fp32": 4.6}[target.precision])
 
 
 def check_convertible(source: Path, name: str, target: Target, adapter: Path | None = None) -> None:
-    """Needs `config.json` only, so that nothing large is downloaded in vain."""
+    """Raises InputError if a checkpoint cannot be converted. Reads only `config.json`, so needs no weights."""
     features = read_features(source)
-    if not (feature := features.unsupported()):
+    feature = features.unsupported()
+    if not feature:
         return
     if features.is_quantised and features.model_type in DECODER_TYPES:
         place = f" under base_model_name_or_path in {adapter / ADAPTER_CONFIG_NAME}" if adapter else ""
-        raise InputError(f"{name} has {feature}. Name the model that it was made from{place}.")
+        raise InputError(f"{name} has {feature}. Name the original, unquantised model{place}.")
     advice = MERGE_IT_YOURSELF if adapter else export_advice(features.model_type, name, target.provider)
     raise InputError(
-        f"{name} uses {feature}. Only plain Llama, Phi-3, Phi-4, Qwen2, Qwen3 and SmolVLM convert here. {advice}"
+        f"{name} uses {feature}. This app converts only plain Llama, Phi-3, Phi-4, Qwen2, Qwen3 and SmolVLM. {advice}"
     )
 
 
@@ -59,38 +60,41 @@ def require_vacant(out: Path) -> None:
 def convert_folder(
     source: Path, out: Path, target: Target, origin: Mapping[str, str], report: Report, adapter: Path | None = None
 ) -> None:
-    """`out` appears only when it is whole."""
+    """Converts the checkpoint in `source`, merged with any `adapter`. `out` appears only once it is complete."""
     require_vacant(out)
     side_files = _side_files(source, adapter)
     require_file(side_files.get("tokenizer.json", source / "tokenizer.json"))
-    sees_images = ModelKind.from_file(path := source / "config.json").model_type in VISION_TYPES
+    path = source / "config.json"
+    sees_images = ModelKind.from_file(path).model_type in VISION_TYPES
     vision = VisionConfig.from_file(path) if sees_images else None
     config = vision.text_config if vision else DecoderConfig.from_file(path)
     manifest = {"converter": CONVERTER_VERSION, **origin, **asdict(target)}
     weights = MergedCheckpoint(source, adapter, report) if adapter else Checkpoint(source, report)
     if isinstance(weights, MergedCheckpoint):
         config = config.model_copy(update={"vocab_size": weights.vocab_size})
-    described = genai_config(
-        config, side_files.get(GENERATION_CONFIG_NAME, source / "config.json").parent, target, sees_images
-    )
+    generation_folder = side_files.get(GENERATION_CONFIG_NAME, path).parent
+    genai_json = genai_config(config, generation_folder, target, sees_images)
     require_space(out, converted_size(weights.parameters, target), "The converted model")
-    with writing(out), whole_folder(out) as draft:
-        _write_graphs(draft, read_architecture(config), vision, weights, target)
+    with writing(out), whole_folder(out) as staging:
+        _write_graphs(staging, read_architecture(config), vision, weights, target)
         for name, path in side_files.items():
-            shutil.copyfile(path, draft / name)
-        for name, content in ((MANIFEST_NAME, manifest), (CONFIG_NAME, described)):
-            (draft / name).write_text(json.dumps(content, indent=4), encoding="utf-8")
+            shutil.copyfile(path, staging / name)
+        for name, content in ((MANIFEST_NAME, manifest), (CONFIG_NAME, genai_json)):
+            (staging / name).write_text(json.dumps(content, indent=4), encoding="utf-8")
 
 
 def _side_files(source: Path, adapter: Path | None) -> dict[str, Path]:
-    """A fine-tune's own come first. With its own tokenizer config, it has no use for the base's chat template."""
-    base, own = (
+    """Returns the config and tokenizer files to copy, by name, preferring an adapter's to its base's.
+
+    An adapter with its own tokenizer config does not inherit the base's chat template.
+    """
+    base, from_adapter = (
         {name: folder / name for name in SIDE_FILES if folder and (folder / name).is_file()}
         for folder in (source, adapter)
     )
-    if "tokenizer_config.json" in own:
+    if "tokenizer_config.json" in from_adapter:
         base = {name: path for name, path in base.items() if not name.startswith("chat_template")}
-    return base | own
+    return base | from_adapter
 
 
 def _write_graphs(
@@ -112,8 +116,11 @@ def _write_graphs(
 
 
 def genai_config(config: DecoderConfig, source: Path, target: Target, sees_images: bool = False) -> dict[str, Any]:
-    shape, (generation, options) = read_architecture(config), read_generation_config(source, [])
-    if not (end_ids := generation.eos_token_id or config.eos_token_id):
+    """Returns the contents of genai_config.json for a converted model. `source` has its generation_config.json."""
+    shape = read_architecture(config)
+    generation, options = read_generation_config(source, [])
+    end_ids = generation.eos_token_id or config.eos_token_id
+    if not end_ids:
         raise InputError(f"{source / 'config.json'}: eos_token_id is missing. Restore it from the model's source.")
     inputs = ["inputs_embeds" if sees_images else "input_ids", "attention_mask"]
     inputs += [] if target.fuses_rotary else ["position_ids"]

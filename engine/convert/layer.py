@@ -1,4 +1,4 @@
-"""One decoder layer's weights, and two rewritings of them that change no result but survive rounding better."""
+"""One decoder layer's weights, and two transformations that keep its output but reduce quantisation error."""
 
 import math
 from dataclasses import dataclass
@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from engine.convert.checkpoint import Checkpoint
 
-Array = NDArray[np.float32]
-_LONGEST_ROTATION = 64
+FloatArray = NDArray[np.float32]
+_MAX_ROTATION_SIZE = 64
 
 
 @dataclass
 class Projection:
-    """`weight` is [out, in], as torch keeps it."""
+    """A linear layer's weight, of shape [out, in] as in torch, and its bias."""
 
-    weight: Array
-    bias: Array | None
+    weight: FloatArray
+    bias: FloatArray | None
 
     def split(self, *starts: int) -> list["Projection"]:
         biases = [None] * (len(starts) + 1) if self.bias is None else np.split(self.bias, starts)
@@ -30,13 +30,15 @@ class Projection:
 
 
 class Layer:
+    """One decoder layer's projections and norm scales, in float32."""
+
     def __init__(self, weights: Checkpoint, name: str, query_width: int) -> None:
         def projection(part: str) -> Projection:
             bias = weights.get(f"{name}.{part}_proj.bias")
             weight = weights[f"{name}.{part}_proj.weight"].astype(np.float32)
             return Projection(weight, None if bias is None else bias.astype(np.float32))
 
-        # Phi stores the projections of one input stacked.
+        # Phi stores Q, K and V stacked in one matrix, and likewise gate and up.
         if f"{name}.self_attn.qkv_proj.weight" in weights:
             attention, mlp = projection("self_attn.qkv"), projection("mlp.gate_up")
             self.query, self.key, self.value = attention.split(query_width, (query_width + len(attention.weight)) // 2)
@@ -49,7 +51,7 @@ class Layer:
         self.mlp_norm = weights[f"{name}.post_attention_layernorm.weight"].astype(np.float32)
 
     def balance(self) -> None:
-        """Evens out the feed-forward channels: what `up` is scaled by, `down` is divided by."""
+        """Evens out the feed-forward channels by multiplying `up` and dividing `down` by the same factors."""
         gate, up = (np.linalg.norm(part.weight * self.mlp_norm, axis=1) for part in (self.gate, self.up))
         tiny = np.float32(1e-12)
         scales = np.sqrt((np.linalg.norm(self.down.weight, axis=0) + tiny) / (gate * up + tiny))
@@ -59,10 +61,10 @@ class Layer:
         self.down.weight /= scales
 
     def rotate(self, head_size: int) -> None:
-        """For a residual stream that is `rotated`, in which a few huge channels are spread over their neighbours.
+        """Adapts the weights to a Hadamard-rotated residual stream, which spreads outlier channels over the others.
 
-        The CPU rounds activations to 8 bits by the block, where a huge one would drown the rest.
-        A norm without its scale commutes with a rotation, so the scales move into the projections after them.
+        The CPU quantises activations to 8 bits per block, where one outlier would drown the rest. A norm without its
+        scale commutes with a rotation, so each norm's scale is folded into the projections that follow it.
         """
         size = rotation_size(len(self.mlp_norm))
         for norm, readers in (
@@ -79,16 +81,16 @@ class Layer:
 
 
 def rotation_size(width: int) -> int:
-    return math.gcd(width, _LONGEST_ROTATION)
+    return math.gcd(width, _MAX_ROTATION_SIZE)
 
 
-def rotated(values: NDArray[Any], size: int) -> Array:
-    """Each run of `size` values along the last axis. Doing it twice undoes it."""
-    result: Array = values.astype(np.float32, copy=False).reshape(-1, size) @ hadamard(size)
+def rotated(values: NDArray[Any], size: int) -> FloatArray:
+    """Applies a Hadamard rotation to each block of `size` values on the last axis. A second call undoes the first."""
+    result: FloatArray = values.astype(np.float32, copy=False).reshape(-1, size) @ hadamard(size)
     return result.reshape(values.shape)
 
 
-def hadamard(size: int) -> Array:
+def hadamard(size: int) -> FloatArray:
     signs = np.ones((1, 1), np.float32)
     while len(signs) < size:
         signs = np.block([[signs, signs], [signs, -signs]])

@@ -1,4 +1,4 @@
-"""Block quantisation in the layout of onnxruntime's MatMulNBits."""
+"""Quantises weights block by block, in the layout of onnxruntime's MatMulNBits."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -12,12 +12,14 @@ _THREADS = 4
 
 
 class Rounding(NamedTuple):
+    """A quantisation format: the bits per weight, and how many weights share one scale."""
+
     bits: int
     block_size: int
 
 
 def quantize(weight: NDArray[Any], rounding: Rounding) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """[out, in] to codes [out, blocks, bytes] and scales [out, blocks]. The zero point is the default, mid-range."""
+    """Quantises [out, in] to codes [out, blocks, bytes] and scales [out, blocks], with a mid-range zero point."""
     blocks = -(-weight.shape[1] // rounding.block_size)
     codes = np.empty((len(weight), blocks, rounding.block_size * rounding.bits // 8), np.uint8)
     scales, step = np.empty((len(weight), blocks), np.float32), max(1, _VALUES_AT_ONCE // weight.shape[1])
@@ -35,10 +37,12 @@ def _quantize_rows(rows: NDArray[Any], bits: int, block_size: int) -> tuple[NDAr
     padded = np.zeros((len(rows), rows.shape[1] + -rows.shape[1] % block_size), np.float32)
     padded[:, : rows.shape[1]] = rows
     blocks, middle = padded.reshape(len(rows), -1, block_size), 2 ** (bits - 1)
-    # The range has one more step below zero than above, so the largest weight is put there, whatever its sign.
+    # The range has one more step below zero than above, so the largest magnitude is mapped to the negative end.
     scales = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=-1, keepdims=True), axis=-1) / -middle
     blocks /= np.where(scales == 0, 1, scales)
     np.rint(blocks, out=blocks)
     blocks += middle
     codes = np.minimum(blocks, 2 * middle - 1, out=blocks).astype(np.uint8)
-    return codes[..., 0::2] | (codes[..., 1::2] << 4) if bits == 4 else codes, scales[..., 0]
+    if bits == 4:
+        codes = codes[..., 0::2] | (codes[..., 1::2] << 4)
+    return codes, scales[..., 0]

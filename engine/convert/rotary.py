@@ -1,4 +1,4 @@
-"""Rotary embeddings: their frequencies from a config, and their tables in a graph."""
+"""Computes rotary embedding (RoPE) frequencies from a config, and writes their tables into a graph."""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _SOURCE = "The rotary scaling in config.json"
 
 @dataclass(frozen=True)
 class Rotary:
-    """With LongRoPE, a text of up to `switch` tokens turns by the `short_frequencies` instead."""
+    """A model's RoPE frequencies. With LongRoPE, texts of up to `switch` tokens use `short_frequencies` instead."""
 
     frequencies: NDArray[np.float64]
     short_frequencies: NDArray[np.float64] | None = None
@@ -25,7 +25,7 @@ class Rotary:
 
     @property
     def width(self) -> int:
-        """How much of a head is turned."""
+        """The number of channels in each attention head that are rotated."""
         return 2 * len(self.frequencies)
 
 
@@ -36,7 +36,7 @@ def read_rotary(config: DecoderConfig, head_size: int) -> Rotary:
     if rope.kind == "linear":
         frequencies /= LinearRope.checked(rope.others, _SOURCE).factor
     elif rope.kind == "llama3":
-        # Slow waves are stretched by the whole factor and fast ones not at all, with a ramp between.
+        # Low frequencies are divided by the full factor and high ones are kept, with a ramp in between.
         ramp = Llama3Rope.checked(rope.others, _SOURCE)
         turns = frequencies * ramp.original_max_position_embeddings / (2 * np.pi)
         kept = np.clip((turns - ramp.low_freq_factor) / (ramp.high_freq_factor - ramp.low_freq_factor), 0, 1)
@@ -45,8 +45,8 @@ def read_rotary(config: DecoderConfig, head_size: int) -> Rotary:
 
 
 def _long_rope(config: DecoderConfig, frequencies: NDArray[np.float64]) -> Rotary:
-    beside = config.model_dump(include={"original_max_position_embeddings"}, exclude_unset=True)
-    rope = LongRope.checked(config.rope.others | beside, _SOURCE)
+    top_level = config.model_dump(include={"original_max_position_embeddings"}, exclude_unset=True)
+    rope = LongRope.checked(config.rope.others | top_level, _SOURCE)
     if {len(rope.short_factor), len(rope.long_factor)} != {len(frequencies)}:
         raise InputError(
             f"{_SOURCE} needs {len(frequencies)} numbers each in short_factor and long_factor. "
@@ -59,20 +59,22 @@ def _long_rope(config: DecoderConfig, frequencies: NDArray[np.float64]) -> Rotar
 
 
 def write_tables(graph: GraphWriter, rotary: Rotary, context_length: int) -> list[str]:
-    """Of cosines and of sines. With LongRoPE the short table comes first, and the long one follows it."""
+    """Writes the cosine and sine tables and returns their names. With LongRoPE, the short table's rows come first."""
     parts = ((rotary.switch, rotary.short_frequencies), (context_length, rotary.frequencies))
-    angles = np.concatenate(
-        [
-            np.outer(np.arange(rows, dtype=np.float32), each.astype(np.float32))
-            for rows, each in parts
-            if each is not None
-        ]
-    )
+    tables = [
+        np.outer(np.arange(rows, dtype=np.float32), frequencies.astype(np.float32))
+        for rows, frequencies in parts
+        if frequencies is not None
+    ]
+    angles = np.concatenate(tables)
     return [graph.weight(f"{wave.__name__}_cache", wave(angles) * rotary.magnitude) for wave in (np.cos, np.sin)]
 
 
-def rows_in_use(graph: GraphWriter, rotary: Rotary, tables: list[str], mask_width: str) -> list[str]:
-    """For fused attention. It picks by the mask's width, as genai's builder does, but copies no whole table."""
+def slice_tables(graph: GraphWriter, rotary: Rotary, tables: list[str], mask_width: str) -> list[str]:
+    """Slices LongRoPE's short or long rows out of the tables, for attention that applies RoPE itself.
+
+    The choice goes by the mask's width, as in genai's builder, but no whole table is copied.
+    """
     if not rotary.switch:
         return tables
     branches = {}
@@ -85,8 +87,8 @@ def rows_in_use(graph: GraphWriter, rotary: Rotary, tables: list[str], mask_widt
     return [graph.op("Slice", table, start, end) for table in tables]
 
 
-def positions_in_tables(graph: GraphWriter, rotary: Rotary, positions: str) -> str:
-    """For DirectML, which can capture no branch."""
+def offset_positions(graph: GraphWriter, rotary: Rotary, positions: str) -> str:
+    """Shifts positions to LongRoPE's long rows when the text is long. For DirectML, which cannot capture an If node."""
     if not rotary.switch:
         return positions
     switch = graph.integers(rotary.switch)

@@ -1,4 +1,4 @@
-"""What a conversion is made for."""
+"""The precision and provider that a conversion is made for."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +12,8 @@ from engine.core.requests.load_options import PRECISIONS
 
 @dataclass(frozen=True)
 class Target:
+    """A precision and a provider, and the choices about a converted graph that follow from them."""
+
     precision: str = "int8"
     provider: str = "cpu"
 
@@ -23,26 +25,26 @@ class Target:
 
     @property
     def bits(self) -> int | None:
-        """Of a quantised weight."""
+        """The bits per quantised weight, or None if the weights stay in floating point."""
         return {"int8": 8, "int4": 4}.get(self.precision)
 
     @property
     def rotates(self) -> bool:
-        """Whether the residual stream is rotated. That harms 4-bit weights, and a GPU does not round activations."""
+        """Whether to rotate the residual stream. That harms 4-bit weights, and GPUs do not quantise activations."""
         return self.bits == 8 and self.provider == "cpu"
 
     def rounding(self, *, sensitive: bool = False, rotated: bool = False) -> Rounding | None:
-        """A `sensitive` weight keeps 8 bits in an int4 build. A `rotated` one takes long, quicker blocks."""
-        # Blocks of 128 are quicker still, but their kernel gives other numbers for an odd count of rows.
+        """Returns how to quantise a weight, or None. A `sensitive` weight keeps 8 bits even in an int4 build."""
+        # Rotated weights can take longer, faster blocks. Not 128: that kernel's results differ for an odd row count.
         return Rounding(8 if sensitive else self.bits, 64 if rotated else 32) if self.bits else None
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of activations and cache. WebGPU gets float32, since not every adapter has float16 shaders."""
+        """The type of activations and KV cache. WebGPU gets float32, since not every GPU has float16 shaders."""
         half = self.precision == "fp16" or (self.bits and self.provider in ("dml", "cuda"))
         return np.dtype(np.float16 if half else np.float32)
 
     @property
     def fuses_rotary(self) -> bool:
-        """DirectML's attention takes only separate, already rotated Q, K and V."""
+        """Whether the attention node applies RoPE itself. DirectML takes only separate, already rotated Q, K and V."""
         return self.provider != "dml"

@@ -1,4 +1,4 @@
-"""SmolVLM's vision graph: a SigLIP encoder, and the connector that turns its patches into token embeddings."""
+"""Builds SmolVLM's vision graph: a SigLIP encoder, and the connector that turns patches into token embeddings."""
 
 from engine.convert.checkpoint import Checkpoint
 from engine.convert.config import VisionConfig
@@ -8,7 +8,7 @@ _TOWER = "model.vision_model"
 
 
 class VisionBuilder:
-    """Takes whole tiles only, so it needs no pixel mask."""
+    """Adds SmolVLM's vision encoder to a graph. The graph takes only full tiles, so it needs no pixel mask."""
 
     def __init__(self, graph: GraphWriter, weights: Checkpoint, config: VisionConfig) -> None:
         self._graph, self._weights = graph, weights
@@ -29,10 +29,10 @@ class VisionBuilder:
 
     def _patches(self, pixels: str) -> str:
         graph, name = self._graph, f"{_TOWER}.embeddings"
-        kernel = self._stored(f"{name}.patch_embedding.weight"), self._stored(f"{name}.patch_embedding.bias")
+        kernel = self._copy_weight(f"{name}.patch_embedding.weight"), self._copy_weight(f"{name}.patch_embedding.bias")
         grid = graph.op("Conv", pixels, *kernel, strides=[self._patch] * 2)
         rows = graph.op("Transpose", graph.reshape(grid, 0, self._width, -1), perm=[0, 2, 1])
-        return graph.op("Add", rows, self._stored(f"{name}.position_embedding.weight"))
+        return graph.op("Add", rows, self._copy_weight(f"{name}.position_embedding.weight"))
 
     def _layer(self, name: str, hidden: str) -> str:
         graph = self._graph
@@ -44,7 +44,7 @@ class VisionBuilder:
         return graph.op("Add", hidden, self._linear(f"{name}.mlp.fc2", graph.op("FastGelu", widened)))
 
     def _merge_patches(self, hidden: str) -> str:
-        """Each square of neighbouring patches becomes one long row."""
+        """Concatenates each square of neighbouring patches into one row (pixel shuffle)."""
         graph, merge = self._graph, self._merge
         squares = self._side // self._patch // merge
         grid = graph.reshape(hidden, -1, merge, squares, merge * self._width)
@@ -52,12 +52,12 @@ class VisionBuilder:
         return graph.reshape(by_square, -1, squares * squares, merge * merge * self._width)
 
     def _norm(self, name: str, value: str) -> str:
-        scale, bias = self._stored(f"{name}.weight"), self._stored(f"{name}.bias")
+        scale, bias = self._copy_weight(f"{name}.weight"), self._copy_weight(f"{name}.bias")
         return self._graph.op("LayerNormalization", value, scale, bias, epsilon=self._vision.layer_norm_eps)
 
     def _linear(self, name: str, value: str) -> str:
         weight, bias = self._weights[f"{name}.weight"], self._weights.get(f"{name}.bias")
         return self._graph.linear(name, value, weight, bias, self._graph.target.rounding(sensitive=True))
 
-    def _stored(self, name: str) -> str:
+    def _copy_weight(self, name: str) -> str:
         return self._graph.weight(name, self._weights[name])

@@ -1,4 +1,4 @@
-"""Builds one ONNX graph, sending its weights straight to disk."""
+"""Builds an ONNX graph, writing its weights straight to disk."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from engine.convert.quantize import Rounding, quantize
 from engine.convert.target import Target
 
-# The newest that DirectML has kernels for.
+# The newest opset that DirectML has kernels for.
 _OPSET = 21
 _IR_VERSION = 10
 _MICROSOFT = "com.microsoft"
@@ -34,7 +34,7 @@ Shape = Sequence[int | str]
 
 
 class Quantised(NamedTuple):
-    """The names of a weight's two tensors, and its shape as [out, in]."""
+    """A quantised weight in a graph: the names of its two tensors, and its original shape as [out, in]."""
 
     codes: str
     scales: str
@@ -43,7 +43,7 @@ class Quantised(NamedTuple):
 
 
 class GraphWriter:
-    """Methods take and return tensor names."""
+    """Adds inputs, nodes and weights to an ONNX graph. Methods take and return tensor names."""
 
     def __init__(self, data: BinaryIO, data_name: str, target: Target) -> None:
         self.target = target
@@ -55,30 +55,30 @@ class GraphWriter:
         self.graph.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
         return name
 
-    def optional_integers(self, name: str, default: Sequence[int]) -> str:
-        """An input of any length that a caller need not know of."""
+    def optional_input(self, name: str, default: Sequence[int]) -> str:
+        """Declares a one-dimensional int64 input with a default value, so that callers may leave it out."""
         self.graph.initializer.append(numpy_helper.from_array(np.array(default, dtype=np.int64), name))
         return self.input(name, np.int64, [f"{name}_count"])
 
     def output(self, name: str, shape: Shape, value: str | None = None) -> str:
-        """Declares an output. `value`, which the last node must have made, is renamed to it."""
+        """Declares a graph output. `value`, which must be an output of the last node, is renamed to `name`."""
         if value is not None:
             outputs = self.graph.node[-1].output
             outputs[list(outputs).index(value)] = name
         self.graph.output.append(helper.make_tensor_value_info(name, onnx_type(self.target.dtype), shape))
         return name
 
-    def fresh(self, hint: str) -> str:
-        """A name for an output of the next node."""
+    def unique_name(self, hint: str) -> str:
+        """Returns a tensor name made from `hint` and the number of the next node."""
         return f"{hint}_{len(self.graph.node)}"
 
     def node(self, operator: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:
         domain = _MICROSOFT if operator in _MICROSOFT_OPERATORS else ""
-        name = f"/{self.fresh(operator)}"
+        name = f"/{self.unique_name(operator)}"
         self.graph.node.append(helper.make_node(operator, inputs, outputs, name, domain=domain, **attributes))
 
     def op(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        output = self.fresh(operator)
+        output = self.unique_name(operator)
         self.node(operator, inputs, [output], **attributes)
         return output
 
@@ -104,9 +104,9 @@ class GraphWriter:
     def linear(
         self, name: str, value: str, weight: NDArray[Any], bias: NDArray[Any] | None, rounding: Rounding | None
     ) -> str:
-        """`weight` is [out, in], as torch keeps it. The bias is a node of its own, as DirectML needs."""
+        """Adds a linear layer whose `weight` is [out, in]. The bias is a separate node, as DirectML requires."""
         if rounding:
-            product = self.quantised_product(value, self.quantised(name, weight, rounding))
+            product = self.quantised_matmul(value, self.quantised(name, weight, rounding))
         else:
             product = self.op("MatMul", value, self.weight(f"{name}.weight", weight.T))
         return product if bias is None else self.op("Add", product, self.weight(f"{name}.bias", bias))
@@ -116,7 +116,7 @@ class GraphWriter:
         stored = self.weight(f"{name}.codes", codes, np.uint8), self.weight(f"{name}.scales", scales)
         return Quantised(*stored, weight.shape, rounding)
 
-    def quantised_product(self, value: str, weight: Quantised) -> str:
+    def quantised_matmul(self, value: str, weight: Quantised) -> str:
         return self.op(
             "MatMulNBits",
             value,
@@ -129,10 +129,10 @@ class GraphWriter:
             accuracy_level=_INT8_ARITHMETIC if self.target.provider == "cpu" else 0,
         )
 
-    def quantised_rows(self, ids: str, table: Quantised) -> str:
-        """A lookup in an 8-bit weight whose rows are whole blocks."""
+    def quantised_lookup(self, ids: str, table: Quantised) -> str:
+        """Looks up `ids` in an 8-bit table and dequantises the rows, whose width must be a whole number of blocks."""
         codes = self.op("Cast", self.op("Gather", table.codes, ids), to=onnx_type(self.target.dtype))
-        steps = self.op("Sub", codes, self.weight(self.fresh("middle"), np.array([128])))
+        steps = self.op("Sub", codes, self.weight(self.unique_name("middle"), np.array([128])))
         scales = self.op("Unsqueeze", self.op("Gather", table.scales, ids), self.integers([-1]))
         return self.reshape(self.op("Mul", steps, scales), 0, 0, table.shape[1])
 
@@ -143,6 +143,7 @@ def onnx_type(dtype: DTypeLike) -> int:
 
 @contextmanager
 def write_graph(path: Path, target: Target) -> Iterator[GraphWriter]:
+    """Yields a GraphWriter, and saves its graph to `path` when the block ends. Weights go to `path` plus ".data"."""
     data_path = path.with_name(f"{path.name}.data")
     with data_path.open("wb") as data:
         writer = GraphWriter(data, data_path.name, target)

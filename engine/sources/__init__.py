@@ -1,1 +1,1 @@
-"""Finds a model from a folder or a Hub id, downloads it if need be, and describes its files."""
+"""Finds a model by folder or Hub id, downloads it if necessary, and describes its files."""

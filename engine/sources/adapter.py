@@ -1,4 +1,4 @@
-"""What a PEFT adapter's config says, and whether it can be merged here."""
+"""Reads a PEFT adapter's config, and checks whether this app can merge the adapter."""
 
 import re
 
@@ -6,12 +6,14 @@ from pydantic import Field
 
 from engine.core.parsing.validation import Flag, Name, Number, Section
 
-MERGE_IT_YOURSELF = "Merge it with PEFT's merge_and_unload(), save the model, and open that folder."
-# These change the base's weights before training, and the adapter alone does not say how.
-_REWRITING_STARTS = ("pissa", "olora", "corda", "loftq", "lora_ga")
+MERGE_IT_YOURSELF = "Merge the adapter with PEFT's merge_and_unload(), save the model, and open that folder."
+# These initialisations change the base's weights before training, and the adapter does not record how.
+_BASE_CHANGING_INITS = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 class AdapterConfig(Section):
+    """The keys of adapter_config.json that merging needs."""
+
     base_model_name_or_path: Name
     peft_type: Name = "LORA"
     lora_alpha: Number = 8
@@ -21,11 +23,11 @@ class AdapterConfig(Section):
     init_lora_weights: object = True
 
     def unsupported(self) -> str | None:
-        start = str(self.init_lora_weights).lower()
-        others = ("alora_invocation_tokens", "layer_replication", "use_qalora", "target_parameters", "arrow_config")
-        obstacles = {
-            f"the method {self.peft_type}": self.peft_type.upper() != "LORA",
-            f"the {start} initialisation": start.startswith(_REWRITING_STARTS),
-            **{name: self.others.get(name) for name in others},
-        }
-        return next((feature for feature, present in obstacles.items() if present), None)
+        """Returns the first feature of the adapter that this app cannot merge, or None."""
+        if self.peft_type.upper() != "LORA":
+            return f"the method {self.peft_type}"
+        initialisation = str(self.init_lora_weights).lower()
+        if initialisation.startswith(_BASE_CHANGING_INITS):
+            return f"the {initialisation} initialisation"
+        keys = ("alora_invocation_tokens", "layer_replication", "use_qalora", "target_parameters", "arrow_config")
+        return next((key for key in keys if self.others.get(key)), None)

@@ -1,4 +1,4 @@
-"""The models that other programs have downloaded to this computer. They are opened where they lie."""
+"""Finds the models that other programs have downloaded to this computer, so that they can be opened in place."""
 
 import os
 import re
@@ -13,27 +13,33 @@ from engine.core.errors import InputError
 from engine.core.parsing.validation import Name, Section
 from engine.sources.genai import CONFIG_NAME
 
-# publisher/model/runtime/name at the most.
+# The deepest layout in a cache is publisher/model/runtime/name.
 _MAX_DEPTH = 4
 _UNFINISHED = "download.tmp"
 
 
 @dataclass(frozen=True)
 class Cached:
+    """A folder in another program's model cache, with the name of that program."""
+
     folder: Path
     keeper: str
 
 
-class _Service(Section):
+class _FoundryService(Section):
+    """The `serviceSettings` block of Foundry Local's config."""
+
     cache_directory_path: Name = ""
 
 
 class _FoundryConfig(Section):
-    service_settings: _Service = Field(default_factory=_Service)
+    """Foundry Local's foundry.config.json, which says where its cache has been moved to."""
+
+    service_settings: _FoundryService = Field(default_factory=_FoundryService)
 
 
 def cached_folders() -> list[Cached]:
-    """Folders that may hold a model. Whether it can chat is not looked at."""
+    """Returns the folders in other programs' caches that may contain a model, whether or not it is a chat model."""
     home, found = Path.home(), [Cached(folder, "Hugging Face") for folder in _snapshots()]
     roots = [*((root, "Foundry Local") for root in _foundry_roots(home)), (home / ".aitk/models", "Foundry Toolkit")]
     found += (Cached(folder, keeper) for root, keeper in roots for folder in _genai_folders(root, _MAX_DEPTH))
@@ -41,20 +47,24 @@ def cached_folders() -> list[Cached]:
 
 
 def folder_name(folder: Path) -> str:
-    """A cache's last folder often names only a revision or a build."""
+    """Returns a model's display name. In a cache, the last folder often names only a revision or a build."""
     if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
         return folder.parent.parent.name.removeprefix("models--").replace("--", "/", 1)
-    is_foundrys = (folder / "inference_model.json").exists()
-    is_bare = re.fullmatch(r"v\d+|(cpu|cuda|directml|gpu|webgpu)-(int|fp)\d+.*", folder.name)
-    return folder.parent.name if is_foundrys and is_bare else folder.name
+    is_from_foundry = (folder / "inference_model.json").exists()
+    names_only_build = re.fullmatch(r"v\d+|(cpu|cuda|directml|gpu|webgpu)-(int|fp)\d+.*", folder.name)
+    return folder.parent.name if is_from_foundry and names_only_build else folder.name
 
 
 def hub_snapshot(repo: str) -> Path | None:
+    """Returns a repo's folder in the Hugging Face cache, or None if it is not cached."""
     return next((folder for folder in _snapshots() if folder_name(folder) == repo), None)
 
 
 def _snapshots() -> Iterator[Path]:
-    """Each repo's main revision, or else its newest. The Hub client is slow to import, and scans every file."""
+    """Yields the folder of each repo in the Hugging Face cache: its main revision, or else its newest.
+
+    The Hub client is not used, because it is slow to import and scans every file.
+    """
     caches = os.environ.get("XDG_CACHE_HOME", "~/.cache")
     hub = os.environ.get("HF_HUB_CACHE") or Path(os.environ.get("HF_HOME") or Path(caches, "huggingface"), "hub")
     for repo in sorted(Path(hub).expanduser().glob("models--*")):
@@ -64,7 +74,7 @@ def _snapshots() -> Iterator[Path]:
 
 
 def _foundry_roots(home: Path) -> Iterator[Path]:
-    """Its own cache, wherever that was moved, and that of each app that is built on its SDK."""
+    """Yields Foundry Local's cache folder, even if it was moved, and the cache of each app built on its SDK."""
     yield from sorted(home.glob(".*/cache/models"))
     with suppress(InputError):
         config = _FoundryConfig.from_file(home / ".foundry/foundry.config.json", optional=True)

@@ -1,4 +1,4 @@
-"""What the rest of the engine knows about a model, whatever the layout of its folder."""
+"""Describes a model to the rest of the engine, in the same way for every folder layout."""
 
 import hashlib
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from engine.families.vision import VisionFamily
 
 @dataclass(frozen=True)
 class SessionSettings:
-    """A config's `session_options`, checked. None leaves the choice to us."""
+    """The validated `session_options` of a genai config. None means that the engine chooses the value."""
 
     threads: int | None = None
     inter_op_threads: int | None = None
@@ -34,20 +34,23 @@ class SessionSettings:
 
 @dataclass(frozen=True)
 class GraphFile:
+    """One ONNX file of a model, with the tensor names and session settings that the config gives it."""
+
     path: Path
     names: Mapping[str, str] = field(default_factory=dict)
     settings: SessionSettings = field(default_factory=SessionSettings)
 
     def name(self, role: str) -> str:
-        """The graph's own name for an input or output."""
+        """Returns this graph's name for a standard input or output, such as "input_ids"."""
         return self.names.get(role, role)
 
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """`vocab_size`, `kv_heads` and `head_size` are the config's word, used only where the graph leaves them open.
+    """A model's files and what its configs say about it.
 
-    One that `is_converted` was made from a checkpoint as it was opened, in the precision that was asked for.
+    `vocab_size`, `kv_heads` and `head_size` come from the config, and are used only where the graph leaves them open.
+    `is_converted` is true if the model was converted from a checkpoint on opening, in the requested precision.
     """
 
     name: str
@@ -73,16 +76,17 @@ class ModelFolder:
 
     @property
     def graph_files(self) -> list[Path]:
-        """With their weights."""
+        """The paths of the model's ONNX files and of their external weight files."""
         return [path for one in self.graphs for path in sorted(one.path.parent.glob(f"{escape(one.path.name)}*"))]
 
     @cached_property
     def fingerprint(self) -> str:
-        """Tells one build from another, wherever it lies, from samples of its graphs, weights and tokenizer."""
+        """A hash that identifies this build wherever it is stored, sampled from its graphs, weights and tokenizer."""
         digest = hashlib.sha256()
         for path in filter(Path.is_file, [*self.graph_files, self.tokenizer_file]):
+            size = path.stat().st_size
             with path.open("rb") as file:
-                for offset in range(0, size := path.stat().st_size, max(size // 32, 1 << 16)):
+                for offset in range(0, size, max(size // 32, 1 << 16)):
                     file.seek(offset)
                     digest.update(file.read(1 << 16))
         return digest.hexdigest()[:16]
@@ -95,10 +99,11 @@ class ModelFolder:
         return family_of(self.model_type, self.path, self.vision is not None)
 
     def vision_family(self) -> VisionFamily | None:
-        return family if isinstance(family := self.family(), VisionFamily) else None
+        family = self.family()
+        return family if isinstance(family, VisionFamily) else None
 
     def with_model_defaults(self, params: GeneratorParams) -> GeneratorParams:
-        """The params with this model's config as their second layer."""
+        """Returns `params` with this model's config applied over the built-in defaults and under the user's values."""
         return with_model_layer(params, self.search, sees_images=self.vision is not None)
 
     def check_files(self) -> None:
@@ -106,12 +111,12 @@ class ModelFolder:
             require_file(path)
 
 
-def parts_left_out(model_type: str, *, vision: bool, audio: bool) -> list[str]:
-    """A note, if the model has parts that cannot run here."""
-    parts = ["vision"] * vision + ["audio"] * audio
-    named = f"{' and '.join(parts)} {'parts' if parts[1:] else 'part'}"
-    outcome = ", so it opens for text only" if vision else ""
-    return [f"The {named} of {model_type} models cannot run here{outcome}."] if parts else []
+def unsupported_parts_notes(model_type: str, *, vision: bool, audio: bool) -> list[str]:
+    """Returns a note that a model's vision or audio part cannot run, or an empty list if neither flag is set."""
+    if vision:
+        parts = "vision and audio parts" if audio else "vision part"
+        return [f"The {parts} of {model_type} models cannot run in this app, so the model opens for text only."]
+    return [f"The audio part of {model_type} models cannot run in this app."] if audio else []
 
 
 def require_file(path: Path) -> None:
@@ -121,8 +126,11 @@ def require_file(path: Path) -> None:
         raise InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
 
 
-def inside(folder: Path, relative: str, named_by: object) -> Path:
-    """A file that a config names. Links are allowed, since the Hub's cache is made of them."""
+def path_inside(folder: Path, relative: str, named_by: object) -> Path:
+    """Returns the path of a file that a config names, or raises InputError if the name leads outside `folder`.
+
+    Symbolic links are allowed, since the Hugging Face cache is made of them.
+    """
     parts = relative.replace("\\", "/").split("/")
     if ".." in parts or not parts[0] or ":" in relative:
         raise InputError(f"{named_by} names {relative}, which is outside the model's folder. Move that file inside.")

@@ -1,4 +1,4 @@
-"""Folders in onnxruntime-genai's layout, described by `genai_config.json`."""
+"""Reads model folders in onnxruntime-genai's layout, which `genai_config.json` describes."""
 
 from pathlib import Path
 from typing import Any
@@ -10,82 +10,85 @@ from engine.core.options.foreign import read_search
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.typed_values import normalise_name, suggest
 from engine.core.parsing.validation import Count, Flag, Name, Section, TokenIds
-from engine.families.registry import can_see
-from engine.sources.description import GraphFile, ModelFolder, SessionSettings, inside, parts_left_out
+from engine.families.registry import has_vision_family
+from engine.sources.description import GraphFile, ModelFolder, SessionSettings, path_inside, unsupported_parts_notes
 from engine.sources.generation_config import read_generation_config
 from engine.sources.session_options import SessionOptions
 
 CONFIG_NAME = "genai_config.json"
 
 
-class _Graph(Section):
+# The classes below mirror the nested blocks of genai_config.json.
+class _GenaiGraph(Section):
     filename: Name = ""
     inputs: dict[str, Any] = Field(default_factory=dict)
     outputs: dict[str, Any] = Field(default_factory=dict)
     session_options: SessionOptions = Field(default_factory=SessionOptions)
 
 
-class _Window(Section):
+class _GenaiWindow(Section):
     slide_inputs: Flag = False
 
 
-class _Decoder(_Graph):
+class _GenaiDecoder(_GenaiGraph):
     head_size: Count = 0
     num_key_value_heads: Count = 0
-    sliding_window: _Window = Field(default_factory=_Window)
+    sliding_window: _GenaiWindow = Field(default_factory=_GenaiWindow)
     pipeline: object = None
 
 
-class _Model(Section):
+class _GenaiModel(Section):
     type: Name
     context_length: Count = 0
     vocab_size: Count = 0
     eos_token_id: TokenIds = ()
     pad_token_id: TokenIds = ()
     tokenizer_dir: Name = ""
-    decoder: _Decoder = Field(default_factory=_Decoder)
-    embedding: _Graph = Field(default_factory=_Graph)
-    vision: _Graph = Field(default_factory=_Graph)
+    decoder: _GenaiDecoder = Field(default_factory=_GenaiDecoder)
+    embedding: _GenaiGraph = Field(default_factory=_GenaiGraph)
+    vision: _GenaiGraph = Field(default_factory=_GenaiGraph)
     encoder: object = None
     speech: object = None
 
 
-class _Search(Section):
+class _GenaiSearch(Section):
     past_present_share_buffer: Flag = True
 
 
-class _Config(Section):
-    model: _Model
-    search: _Search = Field(default_factory=_Search)
+class _GenaiConfig(Section):
+    model: _GenaiModel
+    search: _GenaiSearch = Field(default_factory=_GenaiSearch)
     engine: object = None
     speculative: object = None
 
 
 def read_genai_folder(path: Path, name: str) -> ModelFolder:
-    """Reads the configs alone: no graph needs to be there yet."""
+    """Describes an onnxruntime-genai folder from its configs alone, so the graphs need not be downloaded yet."""
     notes: list[str] = []
     source = path / CONFIG_NAME
-    config = _Config.from_file(source, notes)
+    config = _GenaiConfig.from_file(source, notes)
     model, decoder = config.model, config.model.decoder
     _refuse_unsupported(model, name)
     if not model.context_length:
-        raise _missing(source, "context_length")
-    notes += (f"{source}: {slip}" for slip in _stray_keys(config))
+        raise _missing_key_error(source, "context_length")
+    notes += (f"{source}: {note}" for note in _stray_key_notes(config))
 
     def graph(role: str, inherited: SessionSettings) -> GraphFile:
-        block: _Graph = getattr(model, role)
+        block: _GenaiGraph = getattr(model, role)
         if not block.filename:
-            raise _missing(source, f"{role}.filename")
+            raise _missing_key_error(source, f"{role}.filename")
         names = {key.lower(): name for key, name in (block.inputs | block.outputs).items() if isinstance(name, str)}
-        own = block.session_options
-        notes.extend(f"{source}: {slip}" for slip in own.slips())
-        return GraphFile(inside(path, block.filename, source), names, inherited if own.is_empty else own.settings())
+        options = block.session_options
+        notes.extend(f"{source}: {note}" for note in options.notes())
+        settings = inherited if options.is_empty else options.settings()
+        return GraphFile(path_inside(path, block.filename, source), names, settings)
 
     decoder_file = graph("decoder", SessionSettings())
-    # mobius names a whole vision model after its text part.
-    model_type = model.type.lower().removesuffix("" if model.vision.is_empty else "_text")
-    sees = not model.vision.is_empty and can_see(model_type)
-    notes += parts_left_out(model_type, vision=not (sees or model.vision.is_empty), audio=bool(model.speech))
+    model_type, has_vision = model.type.lower(), not model.vision.is_empty
+    if has_vision:
+        model_type = model_type.removesuffix("_text")  # mobius names a whole vision model after its text part.
+    sees_images = has_vision and has_vision_family(model_type)
+    notes += unsupported_parts_notes(model_type, vision=has_vision and not sees_images, audio=bool(model.speech))
     return ModelFolder(
         name=name,
         path=path,
@@ -96,41 +99,42 @@ def read_genai_folder(path: Path, name: str) -> ModelFolder:
         kv_heads=decoder.num_key_value_heads,
         head_size=decoder.head_size,
         decoder=decoder_file,
-        tokenizer_folder=inside(path, model.tokenizer_dir, source) if model.tokenizer_dir else path,
+        tokenizer_folder=path_inside(path, model.tokenizer_dir, source) if model.tokenizer_dir else path,
         embedding=None if model.embedding.is_empty else graph("embedding", decoder_file.settings),
-        vision=graph("vision", decoder_file.settings) if sees else None,
+        vision=graph("vision", decoder_file.settings) if sees_images else None,
         shares_buffer=config.search.past_present_share_buffer,
         search=_options_beyond_genai(path, notes) | read_search(config.search.others, source, notes),
         notes=tuple(dict.fromkeys(notes)),
     )
 
 
-def _missing(source: Path, key: str) -> InputError:
-    """For what a build that is refused anyway need not have."""
+def _missing_key_error(source: Path, key: str) -> InputError:
+    """Returns the error for a missing key that the schema leaves optional, because unsupported builds lack it."""
     return InputError(f"{source}: model.{key} is missing. Restore it from the model's source.")
 
 
-def _refuse_unsupported(model: _Model, name: str) -> None:
+def _refuse_unsupported(model: _GenaiModel, name: str) -> None:
     model_type = model.type.lower()
     if model_type == "decoder-pipeline" or model.decoder.pipeline or model.decoder.sliding_window.slide_inputs:
-        raise InputError(f"{name} is an NPU pipeline build, which cannot run here. Get its CPU or GPU build.")
+        raise InputError(f"{name} is an NPU pipeline build, which this app cannot run. Get its CPU or GPU build.")
     if model.encoder:
         raise InputError(f"{name} is an encoder-decoder model ({model_type}). Choose a decoder-only model.")
 
 
-def _stray_keys(config: _Config) -> list[str]:
-    slips = [f"the unknown key {key} is ignored.{suggest(key, _Config.model_fields)}" for key in config.others]
-    # These blocks gain keys with each genai release, so only known slips and near misses are reported.
+def _stray_key_notes(config: _GenaiConfig) -> list[str]:
+    """Returns a note for each unknown or misplaced key in the config."""
+    notes = [f"the unknown key {key} is ignored.{suggest(key, _GenaiConfig.model_fields)}" for key in config.others]
+    # These blocks gain keys with each genai release, so only known mistakes and likely typos are reported.
     for key in [*config.model.others, *config.model.decoder.others]:
         if normalise_name(key) in ("enablecpumemarena", "intraopnumthreads", "provideroptions", "enablemempattern"):
-            slips.append(f"{key} is ignored there. It belongs in model.decoder.session_options.")
-        elif "session_options" in (advice := suggest(key, _Decoder.model_fields)):
-            slips.append(f"the unknown key {key} is ignored.{advice}")
-    return slips
+            notes.append(f"{key} is in the wrong block and is ignored. It belongs in model.decoder.session_options.")
+        elif "session_options" in (advice := suggest(key, _GenaiDecoder.model_fields)):
+            notes.append(f"the unknown key {key} is ignored.{advice}")
+    return notes
 
 
 def _options_beyond_genai(path: Path, notes: list[str]) -> dict[str, Any]:
-    """Those of the original model's config that a `search` block cannot hold."""
+    """Returns the options in generation_config.json that genai's `search` block does not have, such as min_p."""
     try:
         _, options = read_generation_config(path, notes)
     except InputError as error:

@@ -1,4 +1,4 @@
-"""transformers' `generation_config.json`: a model's end tokens, and the options that its makers chose."""
+"""Reads transformers' `generation_config.json`: a model's end tokens, and the options that its authors chose."""
 
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,16 @@ GENERATION_CONFIG_NAME = "generation_config.json"
 
 
 class GenerationConfig(Section):
+    """The end and padding token ids in generation_config.json."""
+
     eos_token_id: TokenIds = ()
     pad_token_id: TokenIds = ()
 
 
 def read_generation_config(folder: Path, notes: list[str]) -> tuple[GenerationConfig, dict[str, Any]]:
-    """The file, which may be absent, and its options."""
+    """Returns the token ids and the generation options in a folder's generation_config.json, which may be absent."""
     path = folder / GENERATION_CONFIG_NAME
     config = GenerationConfig.from_file(path, notes, optional=True)
     entries = from_generation_config(config.others, path, notes)
-    entries.pop("max_length", None)  # It is no real limit: transformers' own default is 20.
+    entries.pop("max_length", None)  # Not a real limit: transformers' own default is 20.
     return config, read_search(entries, path, notes)

@@ -1,4 +1,4 @@
-"""Reads an ONNX file's structure, without loading it into onnxruntime."""
+"""Reads the structure of an ONNX file without loading it into onnxruntime."""
 
 import math
 import os
@@ -11,10 +11,10 @@ import onnx
 
 from engine.core.errors import InputError
 from engine.families.graph import WINDOWED_CACHE, Attention, GraphFacts, Operators, RopeSwitch, TensorSpec
-from engine.sources.description import inside, require_file
+from engine.sources.description import path_inside, require_file
 
-_PRODUCTS = ("MatMul", "MatMulNBits", "Gemm")
-# GroupQueryAttention takes a bias, sinks and more from this input on.
+_MATMULS = ("MatMul", "MatMulNBits", "Gemm")
+# From this index on, GroupQueryAttention's inputs are optional extras such as a bias and sinks.
 _FIRST_EXTRA_INPUT = 10
 
 
@@ -22,15 +22,15 @@ def inspect_graph(path: Path) -> GraphFacts:
     model = _load(path)
     graph = model.graph
     if not graph.output:
-        raise InputError(f"{path} is not a whole ONNX graph: it has no outputs. Copy or download it again.")
+        raise InputError(f"{path} is not a complete ONNX graph: it has no outputs. Copy or download it again.")
     _check_weights(path, graph)
     constants = {tensor.name: tensor for tensor in graph.initializer}
     sizes = {name: _byte_count(tensor) for name, tensor in constants.items()}
     quantised = [node for node in graph.node if node.op_type == "MatMulNBits"]
-    computed = {name for node in graph.node if node.op_type in (*_PRODUCTS, "Conv", "Transpose") for name in node.input}
+    computed = {name for node in graph.node if node.op_type in (*_MATMULS, "Conv", "Transpose") for name in node.input}
     tables = [name for name, tensor in constants.items() if tensor.external_data and name not in computed]
-    products = [node for node in graph.node if node.op_type in _PRODUCTS and node.input[1] in constants]
-    widths = [_attributes(node).get("N") or constants[node.input[1]].dims[-1] for node in products]
+    matmuls = [node for node in graph.node if node.op_type in _MATMULS and node.input[1] in constants]
+    widths = [_attributes(node).get("N") or constants[node.input[1]].dims[-1] for node in matmuls]
     return GraphFacts(
         inputs=_specs(value for value in graph.input if value.name not in constants),
         optional_inputs=_specs(value for value in graph.input if value.name in constants),
@@ -51,32 +51,35 @@ def inspect_graph(path: Path) -> GraphFacts:
         weight_bytes=path.stat().st_size + sum(sizes[name] for name in constants if constants[name].external_data),
         quantised_bytes=sum(sizes.get(name, 0) for name in {name for node in quantised for name in node.input}),
         table_bytes=sum(sizes[name] for name in tables),
-        # The last product is the head, which is counted with the logits.
+        # The last matrix multiplication is the LM head, whose memory is counted with the logits.
         widest_layer=max(widths[:-1], default=0),
         operators=_operators(model),
     )
 
 
 def keeping_all_tokens(path: Path) -> tuple[bytes, str]:
-    """The graph with windowed layers that attend as before but drop nothing, and the folder of its weights.
+    """Returns the serialised graph, changed to cache every token in sliding-window layers, and its weights' folder.
 
-    Such a cache can be cut anywhere, and runs on every provider and on an onnxruntime that cannot drop tokens.
+    Attention is unchanged. A full cache can be truncated anywhere, and runs on every provider and on versions of
+    onnxruntime that cannot drop tokens.
     """
     model = _load(path)
     for node in model.graph.node:
         for attribute in [attribute for attribute in node.attribute if attribute.name == WINDOWED_CACHE]:
             node.attribute.remove(attribute)
-    # For a graph in memory onnxruntime follows no link out of that folder, and the Hub's cache is made of links.
-    places = [entry for tensor in model.graph.initializer for entry in tensor.external_data if entry.key == "location"]
-    files = {entry.value: (path.parent / entry.value).resolve() for entry in places}
+    # Resolve links, which fill the Hub's cache: for a graph in memory, onnxruntime follows none out of the folder.
+    locations = [
+        entry for tensor in model.graph.initializer for entry in tensor.external_data if entry.key == "location"
+    ]
+    files = {entry.value: (path.parent / entry.value).resolve() for entry in locations}
     folder = os.path.commonpath([file.parent for file in files.values()] or [path.parent])
-    for entry in places:
+    for entry in locations:
         entry.value = files[entry.value].relative_to(folder).as_posix()
     return bytes(model.SerializeToString()), folder
 
 
 def operators_of(path: Path) -> Operators:
-    """Its weights need not be there yet."""
+    """Returns the operators that an ONNX file uses. Its external weights need not be downloaded yet."""
     return _operators(_load(path))
 
 
@@ -85,15 +88,15 @@ def _load(path: Path) -> onnx.ModelProto:
     try:
         return onnx.load(path, format="protobuf", load_external_data=False)
     except Exception as error:  # protobuf's DecodeError, whichever backend it uses.
-        raise InputError(f"{path} is not a whole ONNX graph ({error}). Copy or download it again.") from None
+        raise InputError(f"{path} is not a complete ONNX graph ({error}). Copy or download it again.") from None
 
 
 def _operators(model: onnx.ModelProto) -> Operators:
-    """Those that the model does not define for itself."""
-    own = {(function.domain, function.name) for function in model.functions}
+    """Returns the operators that the runtime must supply: those that the model does not define as functions."""
+    defined = {(function.domain, function.name) for function in model.functions}
     used: dict[tuple[str, str], frozenset[str]] = {}
     for node in model.graph.node:
-        if (operator := (node.domain, node.op_type)) not in own:
+        if (operator := (node.domain, node.op_type)) not in defined:
             names = {attribute.name for attribute in node.attribute} - {WINDOWED_CACHE}
             used[operator] = used.get(operator, frozenset()) | names
     return used
@@ -119,41 +122,42 @@ def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def _check_weights(path: Path, graph: onnx.GraphProto) -> None:
-    """A short weights file would otherwise end in an obscure error, or a crash."""
+    """Raises InputError if a weight file is missing or truncated, which would cause an obscure error or a crash."""
     sizes: dict[str, int] = {}
     for tensor in graph.initializer:
-        if place := {entry.key: entry.value for entry in tensor.external_data}:
-            end = int(place.get("offset", 0)) + int(place.get("length", 0))
-            sizes[place["location"]] = max(end, sizes.get(place["location"], 0))
+        if entries := {entry.key: entry.value for entry in tensor.external_data}:
+            end = int(entries.get("offset", 0)) + int(entries.get("length", 0))
+            sizes[entries["location"]] = max(end, sizes.get(entries["location"], 0))
     for location, size in sizes.items():
-        file = inside(path.parent, location, path)
+        file = path_inside(path.parent, location, path)
         require_file(file)
         if file.stat().st_size < size:
             raise InputError(f"{file} is cut short: it should have {size:,} bytes. Copy or download it again.")
 
 
 def _find_rope_switch(path: Path, graph: onnx.GraphProto) -> RopeSwitch | None:
-    """Looks for the comparison with a constant by which genai's builder picks a table."""
-    makers = {output: node for node in graph.node for output in node.output}
+    """Finds the comparison with a constant by which a LongRoPE graph picks its rotary table, or returns None."""
+    producers = {output: node for node in graph.node for output in node.output}
     conditions = {node.input[0] for node in graph.node if node.op_type == "If"}
     for node in graph.node:
-        if node.op_type not in ("Greater", "GreaterOrEqual") or node.input[0] not in makers:
+        if node.op_type not in ("Greater", "GreaterOrEqual") or node.input[0] not in producers:
             continue
-        measured = makers[node.input[0]]
+        measured = producers[node.input[0]]
         by_position = measured.op_type == "ReduceMax" and "position" in measured.input[0]
         if by_position or (node.output[0] in conditions and measured.op_type == "Gather"):
-            limit = _scalar(path, graph, makers, node.input[1])
+            limit = _scalar(path, graph, producers, node.input[1])
             if limit is not None and limit > 1:
-                # The last position is one less than the length.
-                length = limit + by_position - (node.op_type == "GreaterOrEqual")
+                length = limit - 1 if node.op_type == "GreaterOrEqual" else limit
+                if by_position:
+                    length += 1  # The last position is one less than the length.
                 return RopeSwitch(length, by_mask=not by_position)
     return None
 
 
-def _scalar(path: Path, graph: onnx.GraphProto, makers: Mapping[str, onnx.NodeProto], name: str) -> int | None:
+def _scalar(path: Path, graph: onnx.GraphProto, producers: Mapping[str, onnx.NodeProto], name: str) -> int | None:
     tensor = next((tensor for tensor in graph.initializer if tensor.name == name), None)
-    if name in makers and makers[name].op_type == "Constant":
-        tensor = _attributes(makers[name]).get("value")
+    if name in producers and producers[name].op_type == "Constant":
+        tensor = _attributes(producers[name]).get("value")
     if tensor is None or np.prod(tensor.dims) != 1:
         return None
     return int(onnx.numpy_helper.to_array(tensor, str(path.parent)).item())

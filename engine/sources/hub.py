@@ -1,4 +1,4 @@
-"""A Hugging Face repo, of which only named files are downloaded."""
+"""Lists a Hugging Face repo and downloads only the files that are needed."""
 
 import errno
 import io
@@ -19,7 +19,7 @@ from tqdm import tqdm
 from engine.core.errors import EngineError, InputError
 from engine.core.requests.events import Progress, Report
 from engine.core.storage import exclusive, require_space, unlimited, write_whole, writing
-from engine.sources.catalogue import CATALOGUE
+from engine.sources.catalogue import catalogue_path
 from engine.sources.source import (
     DOWNLOAD_NAME,
     LISTING_NAME,
@@ -39,7 +39,7 @@ TIMEOUT_SECONDS = 20
 
 
 class HubSource(Source):
-    """The repo is listed once. The saved listing pins its revision, and is why later starts need no network."""
+    """A Hugging Face repo. Its file listing is saved once, which pins the revision and lets later starts be offline."""
 
     def __init__(self, repo: str) -> None:
         self.name = repo
@@ -48,7 +48,7 @@ class HubSource(Source):
         try:
             listing = Listing.from_file(self.store / LISTING_NAME)
         except InputError:
-            listing = self._list()
+            listing = self._fetch_listing()
             write_whole(self.store / LISTING_NAME, listing.model_dump_json())
         self._revision, self.files = listing.revision, listing.files
 
@@ -56,38 +56,38 @@ class HubSource(Source):
         return self._revision[:8]
 
     def fetch(self, names: Iterable[str], report: Report, spare_bytes: int = 0) -> None:
-        missing = [name for name in names if not self._is_whole(name)]
+        missing = [name for name in names if not self._is_downloaded(name)]
         if not missing:
             return
         total = sum(self.files[name] for name in missing)
         with exclusive(self.root):
             self._remove_leftovers()
-            require_space(self.root, total + spare_bytes, f"Getting {self.name}")
+            require_space(self.root, total + spare_bytes, f"Downloading {self.name}")
             done, marker = 0, self.root / UNFINISHED_NAME
-            # What an earlier try left undone stays so until it is fetched, whatever else is.
+            # The marker also keeps the files that an earlier attempt did not finish, until they too are fetched.
             wanted = {*missing, *(marker.read_text("utf-8").splitlines() if marker.is_file() else ())}
             write_whole(marker, "\n".join(sorted(wanted)))
             for name in missing:
                 self._download(name, report, done, total)
                 done += self.files[name]
-            if all(map(self._is_whole, wanted & self.files.keys())):
+            if all(map(self._is_downloaded, wanted & self.files.keys())):
                 marker.unlink()
 
     def _remove_leftovers(self) -> None:
-        """Of a cancelled download. One that stays costs only its space."""
+        """Deletes the partial files of cancelled downloads. A failure is ignored, since it costs only disk space."""
         with suppress(OSError):
             for leftover in unlimited(self.root).glob(".cache/**/*.incomplete"):
                 with suppress(OSError):
                     leftover.unlink()
 
-    def _is_whole(self, name: str) -> bool:
+    def _is_downloaded(self, name: str) -> bool:
         path = unlimited(self.root) / name
         return path.is_file() and path.stat().st_size == self.files[name]
 
-    def _list(self) -> Listing:
+    def _fetch_listing(self) -> Listing:
         api, answer = huggingface_hub.HfApi(endpoint=_endpoint()), Future[Listing]()
 
-        def ask() -> None:
+        def request_listing() -> None:
             try:
                 revision = api.model_info(self.name, timeout=TIMEOUT_SECONDS).sha or "main"
                 files = {
@@ -99,45 +99,46 @@ class HubSource(Source):
             except Exception as error:
                 answer.set_exception(error)
 
-        # The client waits for a repo's tree without any time-out, and takes none.
-        asking = threading.Thread(target=ask, daemon=True, name="listing")
-        asking.start()
-        asking.join(TIMEOUT_SECONDS)
-        with self._explained():
+        # list_repo_tree has no timeout parameter and may wait for ever, so it runs in a thread.
+        thread = threading.Thread(target=request_listing, daemon=True, name="listing")
+        thread.start()
+        thread.join(TIMEOUT_SECONDS)
+        with self._translate_errors():
             if not answer.done():
                 raise TimeoutError(f"no answer in {TIMEOUT_SECONDS} s")
             return answer.result()
 
     def _download(self, name: str, report: Report, done: int, total: int) -> None:
-        size, most = self.files[name], 0
+        size, furthest = self.files[name], 0
 
-        def tell(received: float) -> None:
-            # Xet has one bar for what has come and another for what is written, and a retry starts again.
-            nonlocal most
-            most = max(most, min(int(received), size))
-            report(Progress(phase="downloading", done=done + most, total=total, detail=name))
+        def report_bytes(received: float) -> None:
+            # Keep the maximum: Xet has separate bars for received and written bytes, and a retry starts from zero.
+            nonlocal furthest
+            furthest = max(furthest, min(int(received), size))
+            report(Progress(phase="downloading", done=done + furthest, total=total, detail=name))
 
         class Bar(tqdm):  # type: ignore[type-arg]
-            """The Hub client reports progress only through a tqdm class."""
+            """Forwards download progress, which the Hub client reports only through a tqdm class."""
 
             def __init__(self, *args: Any, **kwargs: Any) -> None:
                 super().__init__(total=size, initial=kwargs.get("initial", 0), file=io.StringIO(), miniters=1)
 
             def display(self, msg: str | None = None, pos: int | None = None) -> None:
-                tell(self.n)
+                report_bytes(self.n)
 
-        tell(0)
-        if not self._is_whole(name):
-            with self._explained():
+        report_bytes(0)
+        if not self._is_downloaded(name):
+            with self._translate_errors():
                 (unlimited(self.root) / name).unlink(missing_ok=True)
                 huggingface_hub.hf_hub_download(
                     self.name, name, revision=self._revision, local_dir=self.root, tqdm_class=Bar, endpoint=_endpoint()
                 )
-        if not self._is_whole(name):
-            raise EngineError(f"{name} of {self.name} did not arrive whole. Try again.")
+        if not self._is_downloaded(name):
+            raise EngineError(f"The download of {name} from {self.name} is incomplete. Try again.")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
+        """Turns the Hub client's exceptions into errors that tell the user what to do."""
         try:
             yield
         except hub_errors.GatedRepoError:
@@ -145,13 +146,16 @@ class HubSource(Source):
                 f"{self.name} is a gated model. Accept its terms on huggingface.co, then set HF_TOKEN to your token."
             ) from None
         except hub_errors.HFValidationError:
-            raise self._not_found() from None
+            raise self._not_found_error() from None
         except Exception as error:  # The client passes on errors of its HTTP and storage layers as they are.
             status = error.response.status_code if isinstance(error, hub_errors.HfHubHTTPError) else 0
             if status == 403:
-                raise self._refused() from None
+                raise InputError(
+                    f"The download of {self.name} was refused (HTTP 403). A proxy, mirror or firewall may block it, or "
+                    "HF_TOKEN may lack permission. Try another network, or choose a model folder on this computer."
+                ) from None
             if status in (401, 404):
-                raise self._not_found() from None
+                raise self._not_found_error() from None
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS, errno.EACCES):
                 with writing(self.root):
                     raise
@@ -161,39 +165,27 @@ class HubSource(Source):
                 "or choose a model folder on this computer."
             ) from error
 
-    def _refused(self) -> InputError:
-        return InputError(
-            f"The download of {self.name} was refused (HTTP 403). A proxy, mirror or firewall may block it, or "
-            "HF_TOKEN may lack the right. Try another network, or choose a model folder on this computer."
-        )
-
-    def _not_found(self) -> InputError:
-        if _is_listed(self.name):
+    def _not_found_error(self) -> InputError:
+        if catalogue_path(self.name, "cpu"):
             return InputError(
-                f"{self.name} exists, but {_endpoint() or 'the Hub'} does not give it. "
+                f"{self.name} exists, but {_endpoint() or 'the Hub'} does not serve it. "
                 "Check HF_ENDPOINT and HF_TOKEN, or choose a model folder on this computer."
             )
         return InputError(
-            f"{self.name} is neither a folder here nor a model that the Hugging Face Hub will give. "
+            f"{self.name} is neither a folder on this computer nor an accessible model on the Hugging Face Hub. "
             "Check the spelling; for a private model, set HF_TOKEN."
         )
 
 
-class CachedSource(LocalSource):
-    """A repo as other programs have left it in the Hub client's own cache."""
-
-    def __init__(self, repo: str, snapshot: Path) -> None:
-        super().__init__(snapshot)
-        self.name = repo
-
-
 def open_repo(repo: str) -> Source:
+    """Opens a Hub repo. If the Hub cannot list it, falls back to a copy in the Hugging Face cache."""
     try:
         return HubSource(repo)
     except EngineError:
         with suppress(OSError, ValueError):
             snapshot = huggingface_hub.snapshot_download(repo, local_files_only=True, allow_patterns=["config.json"])
-            if find_variants((cached := CachedSource(repo, Path(snapshot))).files):
+            cached = LocalSource(Path(snapshot), name=repo)
+            if find_variants(cached.files):
                 return cached
         raise
 
@@ -202,10 +194,6 @@ def has_token() -> bool:
     return huggingface_hub.get_token() is not None
 
 
-def _is_listed(repo: str) -> bool:
-    return any(entry.repo.lower() == repo.lower() for entry in CATALOGUE)
-
-
 def _endpoint() -> str | None:
-    """The client reads this only on import."""
+    """Returns HF_ENDPOINT's current value. The Hub client itself reads that variable only on import."""
     return os.environ.get("HF_ENDPOINT")

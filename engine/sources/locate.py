@@ -1,4 +1,4 @@
-"""From a folder or Hub id to one model of it, and that model's files on disk."""
+"""Resolves a folder or Hub id to one model, and fetches that model's files."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from engine.core.requests.events import Report
 from engine.core.storage import user_path
 from engine.sources.adapter import MERGE_IT_YOURSELF, AdapterConfig
 from engine.sources.caches import folder_name, hub_snapshot
-from engine.sources.catalogue import listed_variant
+from engine.sources.catalogue import catalogue_path
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME, read_genai_folder
 from engine.sources.generation_config import GENERATION_CONFIG_NAME, read_generation_config
@@ -24,9 +24,9 @@ from engine.sources.variants import (
     ModelVariant,
     choose_variant,
     find_variants,
-    graphs_with,
+    graph_and_weights,
+    graphs_by_role,
     join,
-    weights_beside,
 )
 
 _HUB_ID = re.compile(
@@ -37,7 +37,7 @@ _HUB_ID = re.compile(
 
 @dataclass(frozen=True)
 class Found:
-    """One model of a source. Its files may not be downloaded yet."""
+    """One model variant in a folder or Hub repo. Its files may not be downloaded yet."""
 
     source: Source
     variant: ModelVariant
@@ -52,53 +52,56 @@ class Found:
         return join(base, self.variant.folder if self.variant.layout == "safetensors" else self.variant.path)
 
     def present(self, *names: str) -> list[str]:
+        """Returns the source-relative paths of those `names` that exist in the model's folder."""
         return [path for name in names if (path := join(self.variant.folder, name)) in self.source.files]
 
 
-def find_model(given: str, provider: str, *, only_safetensors: bool = False) -> Found:
-    source, wanted = open_source(given)
+def find_model(model: str, provider: str, *, only_safetensors: bool = False) -> Found:
+    """Returns the model that a folder or Hub id names. If there are several builds, picks the best for `provider`."""
+    source, wanted = open_source(model)
     variants = find_variants(source.files)
     if only_safetensors:
         variants = [variant for variant in variants if variant.layout == "safetensors"]
         if not variants:
-            raise InputError(f"{source.name} has no config.json with model.safetensors. Name the original model.")
-    listed = listed_variant(source.name, provider)
+            raise InputError(f"{source.name} has no config.json with model.safetensors. Name the original checkpoint.")
+    listed = catalogue_path(source.name, provider)
     wanted = wanted or next((variant.path for variant in variants if variant.path == listed), "")
     return Found(source, choose_variant(variants, wanted, provider, source.name))
 
 
-def base_of(found: Found, report: Report) -> Found:
-    """The checkpoint that an adapter was trained on. Any other is its own base."""
+def base_checkpoint(found: Found, report: Report) -> Found:
+    """Returns the checkpoint that an adapter was trained on, or `found` itself if it is not an adapter."""
     if not found.variant.is_adapter:
         return found
     found.source.fetch(found.present(ADAPTER_CONFIG_NAME), report)
-    config = AdapterConfig.from_file(path := found.folder / ADAPTER_CONFIG_NAME)
+    path = found.folder / ADAPTER_CONFIG_NAME
+    config = AdapterConfig.from_file(path)
     if feature := config.unsupported():
-        raise InputError(f"{found.name} uses {feature}, and only plain LoRA and DoRA merge here. {MERGE_IT_YOURSELF}")
-    named = config.base_model_name_or_path
+        raise InputError(f"{found.name} uses {feature}, but this app merges only LoRA and DoRA. {MERGE_IT_YOURSELF}")
+    base_name = config.base_model_name_or_path
     try:
-        # Whoever trained the adapter here has its base already.
-        source, wanted = open_source(str(_cached_checkpoint(named) or named))
+        # An adapter that was trained on this computer has its base in the Hugging Face cache.
+        source, wanted = open_source(str(_cached_checkpoint(base_name) or base_name))
         checkpoints = [v for v in find_variants(source.files) if v.layout == "safetensors" and not v.is_adapter]
         if not checkpoints:
-            raise InputError("It has no config.json with model.safetensors.")
+            raise InputError("The base model has no config.json with model.safetensors.")
         return Found(source, choose_variant(checkpoints, wanted, "cpu", source.name))
     except InputError as error:
         raise InputError(
-            f"{found.name} is an adapter for {named}, which cannot be opened. {error} "
-            f"The base's folder or Hub id belongs under base_model_name_or_path in {path}."
+            f"{found.name} is an adapter for {base_name}, which cannot be opened. {error} "
+            f"Put the base model's folder or Hub id under base_model_name_or_path in {path}."
         ) from None
 
 
 def _cached_checkpoint(repo: str) -> Path | None:
     snapshot = hub_snapshot(repo)
-    is_whole = snapshot and all((snapshot / name).is_file() for name in ("tokenizer.json", *weight_files(snapshot)))
-    return snapshot if is_whole else None
+    is_complete = snapshot and all((snapshot / name).is_file() for name in ("tokenizer.json", *weight_files(snapshot)))
+    return snapshot if is_complete else None
 
 
-def parse_source(given: str) -> tuple[Path | str, str]:
-    """A local folder or a Hub repo's id, and the path inside it that `given` names. Uses no network."""
-    text = given.strip().strip("\"'")
+def parse_source(model: str) -> tuple[Path | str, str]:
+    """Splits a model name into a local folder or a Hub repo id, and a path inside it. Uses no network."""
+    text = model.strip().strip("\"'")
     if not text:
         raise InputError("No model is named. Give a model folder or a Hub id such as owner/name.")
     path = user_path(text)
@@ -109,20 +112,20 @@ def parse_source(given: str) -> tuple[Path | str, str]:
         names_a_variant = path.suffix in (".onnx", ".safetensors") and not (path.parent / CONFIG_NAME).exists()
         return root, path.relative_to(root).as_posix() if names_a_variant else ""
     hub_id = _HUB_ID.fullmatch(text)
-    # A folder named after the owner often holds a user's downloads, so only the longer path proves a typing slip.
+    # A local folder "owner" may just contain downloads. Only a local "owner/name" shows that this is a mistyped path.
     if not hub_id or os.path.isdir(hub_id["repo"]):  # noqa: PTH112
         raise InputError(f"There is no folder {text}. Check the path, or give a Hub id such as owner/name.")
     return hub_id["repo"], hub_id["inner"].strip("/")
 
 
-def full_name(given: str) -> str:
-    """A Hub id, or an absolute path."""
-    place, inner = parse_source(given)
+def full_name(model: str) -> str:
+    """Returns a model name in its canonical form: a Hub id, or an absolute path."""
+    place, inner = parse_source(model)
     return str(place.resolve() / inner) if isinstance(place, Path) else join(place, inner)
 
 
-def open_source(given: str) -> tuple[Source, str]:
-    place, wanted = parse_source(given)
+def open_source(model: str) -> tuple[Source, str]:
+    place, wanted = parse_source(model)
     if isinstance(place, Path):
         return LocalSource(place), wanted
     from engine.sources.hub import open_repo
@@ -135,18 +138,17 @@ def _is_graph_folder(path: Path) -> bool:
 
 
 def fetch_graphs(found: Found, report: Report) -> list[Path]:
-    """Only those whose weights lie in other files, which makes them quick to get and to look at."""
-    graphs = [
-        name for name in _graph_names(found, describe(found, report)) if weights_beside(name, found.source.files)[1:]
-    ]
-    found.source.fetch(graphs := [name for name in graphs if name in found.source.files], report)
+    """Fetches and returns the ONNX files whose weights are external, and which are therefore quick to inspect."""
+    files, names = found.source.files, _graph_names(found, describe(found, report))
+    graphs = [name for name in names if name in files and len(graph_and_weights(name, files)) > 1]
+    found.source.fetch(graphs, report)
     return [found.source.root / name for name in graphs]
 
 
 def fetch_model(found: Found, report: Report) -> ModelFolder:
-    """For a model that is ONNX already."""
+    """Fetches the graphs, weights, configs and tokenizer of a model that is already in ONNX format."""
     folder = describe(found, report)
-    weights = [name for graph in _graph_names(found, folder) for name in weights_beside(graph, found.source.files)]
+    weights = [name for graph in _graph_names(found, folder) for name in graph_and_weights(graph, found.source.files)]
     tokenizer = folder.tokenizer_folder.relative_to(found.folder).as_posix()
     side_files = found.present(*SIDE_FILES, *(join(tokenizer, name) for name in SIDE_FILES))
     found.source.fetch(dict.fromkeys([*side_files, *weights]), report)
@@ -154,12 +156,12 @@ def fetch_model(found: Found, report: Report) -> ModelFolder:
 
 
 def params_for(found: Found, params: GeneratorParams, report: Report) -> tuple[GeneratorParams, tuple[str, ...]]:
-    """The params over this model's config, with the notes on that config. Fetches no weights."""
+    """Returns `params` with the model's defaults applied, and any notes on its config. Fetches no weights."""
     if found.variant.layout != "safetensors":
         folder = describe(found, report)
         return folder.with_model_defaults(params), folder.notes
     notes: list[str] = []
-    found = base_of(found, report)
+    found = base_checkpoint(found, report)
     found.source.fetch(found.present("config.json", GENERATION_CONFIG_NAME), report)
     sees_images = ModelKind.from_file(found.folder / "config.json", notes).vision_config is not None
     _, options = read_generation_config(found.folder, notes)
@@ -171,11 +173,11 @@ def _graph_names(found: Found, folder: ModelFolder) -> list[str]:
 
 
 def describe(found: Found, report: Report) -> ModelFolder:
-    """An ONNX model, from its configs alone."""
+    """Fetches only the configs of an ONNX model, and describes the model from them."""
     if found.variant.layout == "genai":
         found.source.fetch(found.present(CONFIG_NAME, GENERATION_CONFIG_NAME), report)
         return read_genai_folder(found.folder, found.name)
     found.source.fetch(found.present("config.json", GENERATION_CONFIG_NAME), report)
-    graphs = graphs_with(found.variant.path, found.source.files)
+    graphs = graphs_by_role(found.variant.path, found.source.files)
     paths = {role: found.source.root / name for role, name in graphs.items()}
     return read_optimum_folder(found.folder, paths, found.name)

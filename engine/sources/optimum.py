@@ -1,4 +1,4 @@
-"""Models as Optimum and transformers.js lay them out: a `config.json`, and graphs beside it or in `onnx/`."""
+"""Reads models in the layout of Optimum and transformers.js: a `config.json`, with graphs beside it or in `onnx/`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,15 +8,15 @@ from pydantic import Field
 
 from engine.core.errors import InputError
 from engine.core.parsing.validation import Count, Flag, Name, Section, TokenIds
-from engine.families.registry import can_see
-from engine.sources.description import GraphFile, ModelFolder, parts_left_out
+from engine.families.registry import has_vision_family
+from engine.sources.description import GraphFile, ModelFolder, unsupported_parts_notes
 from engine.sources.generation_config import read_generation_config
 
-_CONTEXT_IF_UNSTATED = 2048
+_DEFAULT_CONTEXT = 2048
 
 
 class ModelKind(Section):
-    """What every transformers `config.json` has. Its other keys mean something only for a known kind."""
+    """The keys of a transformers `config.json` that say what kind of model it is. The rest depend on the kind."""
 
     model_type: Name
     is_encoder_decoder: Flag = False
@@ -25,8 +25,8 @@ class ModelKind(Section):
     text_config: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Config(Section):
-    """Architectures have names of their own for one thing."""
+class _OptimumConfig(Section):
+    """A model's dimensions in `config.json`, under each of the names that different architectures use for them."""
 
     eos_token_id: TokenIds = ()
     vocab_size: Count = 0
@@ -43,22 +43,22 @@ class _Config(Section):
 
 
 def read_optimum_folder(path: Path, graphs: Mapping[str, Path], name: str) -> ModelFolder:
-    """Reads the configs alone: the graphs, which are given by role, need not be there yet."""
+    """Describes an Optimum folder from its configs alone, so `graphs` (keyed by role) need not be downloaded yet."""
     notes: list[str] = []
     kind = ModelKind.from_file(path / "config.json", notes)
     if kind.is_encoder_decoder:
         raise InputError(f"{name} is an encoder-decoder model ({kind.model_type}). Choose a decoder-only model.")
-    sees = {"vision", "embedding"} <= graphs.keys() and can_see(kind.model_type)
+    sees_images = {"vision", "embedding"} <= graphs.keys() and has_vision_family(kind.model_type)
     if "vision" in graphs:
-        notes += parts_left_out(kind.model_type, vision=not sees, audio=bool(kind.audio_config))
-    config = _Config.checked(kind.others | kind.text_config, path / "config.json")
+        notes += unsupported_parts_notes(kind.model_type, vision=not sees_images, audio=bool(kind.audio_config))
+    config = _OptimumConfig.checked(kind.others | kind.text_config, path / "config.json")
     generation, search = read_generation_config(path, notes)
     heads = config.num_attention_heads or config.n_head or config.num_heads
     return ModelFolder(
         name=name,
         path=path,
         model_type=kind.model_type,
-        context_length=config.max_position_embeddings or config.n_positions or config.n_ctx or _CONTEXT_IF_UNSTATED,
+        context_length=config.max_position_embeddings or config.n_positions or config.n_ctx or _DEFAULT_CONTEXT,
         end_ids=generation.eos_token_id or config.eos_token_id,
         vocab_size=config.vocab_size,
         kv_heads=config.num_key_value_heads or heads,
@@ -66,7 +66,7 @@ def read_optimum_folder(path: Path, graphs: Mapping[str, Path], name: str) -> Mo
         decoder=GraphFile(graphs["decoder"]),
         tokenizer_folder=path,
         embedding=GraphFile(graphs["embedding"]) if "embedding" in graphs else None,
-        vision=GraphFile(graphs["vision"]) if sees else None,
+        vision=GraphFile(graphs["vision"]) if sees_images else None,
         search=search,
         notes=tuple(notes),
     )

@@ -1,4 +1,4 @@
-"""The `session_options` block of a genai config."""
+"""Reads and validates the `session_options` block of a genai config."""
 
 from typing import Annotated, Any, Self
 
@@ -9,7 +9,7 @@ from engine.core.parsing.validation import Flag, Name, Section, Whole
 from engine.sources.description import SessionSettings
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
-# Dedicated keys of early genai releases, each of which stood for the session entry of its name.
+# Configs published for early onnxruntime-genai versions have these keys. Each means the entry "session.KEY".
 _EARLY_KEYS = ("disable_cpu_ep_fallback", "disable_quant_qdq", "enable_quant_qdq_cleanup", "use_env_allocators")
 # A config may not make the runtime load code, or read and write files of its choosing.
 _UNSAFE_WORDS = ("library", "path", "file", "folder", "dir", "context", "save")
@@ -39,6 +39,7 @@ def _read_providers(value: Any) -> dict[str, dict[str, str]]:
 
 
 def _as_entries(values: dict[str, Any]) -> dict[str, str]:
+    """Returns the scalar values as the strings that onnxruntime takes, with booleans as "0" and "1"."""
     return {
         key: str(int(value) if isinstance(value, bool) else value)
         for key, value in values.items()
@@ -47,6 +48,8 @@ def _as_entries(values: dict[str, Any]) -> dict[str, str]:
 
 
 class SessionOptions(Section):
+    """The `session_options` block of genai_config.json, as it is written. `settings` gives the engine's form."""
+
     intra_op_num_threads: Annotated[int | None, BeforeValidator(_read_threads)] = None
     inter_op_num_threads: Annotated[int | None, BeforeValidator(_read_threads)] = None
     enable_cpu_mem_arena: Flag | None = None
@@ -64,14 +67,15 @@ class SessionOptions(Section):
     disable_quant_qdq: Flag | None = None
     enable_quant_qdq_cleanup: Flag | None = None
     use_env_allocators: Flag | None = None
-    _in_quotes: tuple[str, ...] = ()
+    _quoted_keys: tuple[str, ...] = ()
 
     @model_validator(mode="wrap")
     @classmethod
-    def _noting_quotes(cls, given: Any, read: ModelWrapValidatorHandler[Self]) -> Self:
-        options = read(given)
-        texts = {normalise_name(key) for key, value in dict(given).items() if isinstance(value, str)}
-        options._in_quotes = tuple(
+    def _record_quoted_keys(cls, raw: Any, read: ModelWrapValidatorHandler[Self]) -> Self:
+        """Records which numbers and booleans were written as strings, so that `notes` can warn about them."""
+        options = read(raw)
+        texts = {normalise_name(key) for key, value in dict(raw).items() if isinstance(value, str)}
+        options._quoted_keys = tuple(
             key for key, value in options if normalise_name(key) in texts and isinstance(value, int)
         )
         return options
@@ -93,17 +97,18 @@ class SessionOptions(Section):
             provider_options=self.provider_options,
         )
 
-    def slips(self) -> list[str]:
-        slips = [
-            f"{key} is in quotes. It was read all the same, but onnxruntime-genai would refuse it."
-            for key in self._in_quotes
+    def notes(self) -> list[str]:
+        """Returns a warning for each option that is in quotes, unsafe or unknown."""
+        notes = [
+            f"the value of {key} is in quotes. This app accepts that, but onnxruntime-genai would refuse it."
+            for key in self._quoted_keys
         ]
         for key in self._entries():
             if _is_unsafe(key):
-                slips.append(f"{key} is ignored, since it would load code or touch other files.")
+                notes.append(f"{key} is ignored, since a model's config may not load code or access other files.")
             elif "." not in key:
-                slips.append(f"the unknown session option {key} is ignored.{suggest(key, SessionOptions.model_fields)}")
-        return slips
+                notes.append(f"the unknown session option {key} is ignored.{suggest(key, SessionOptions.model_fields)}")
+        return notes
 
     def _entries(self) -> dict[str, str]:
         return _as_entries(self.config_entries | self.others)

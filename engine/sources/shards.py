@@ -1,4 +1,4 @@
-"""Which files hold a checkpoint's weights."""
+"""Finds the safetensors files that contain a checkpoint's weights."""
 
 from pathlib import Path
 
@@ -9,10 +9,12 @@ from engine.core.parsing.validation import Name, Section
 INDEX_NAME = "model.safetensors.index.json"
 
 
-class _Index(Section):
+class _ShardIndex(Section):
+    """The index of a sharded checkpoint, which maps each tensor to its file."""
+
     weight_map: dict[str, Name] = Field(default_factory=dict)
 
 
 def weight_files(folder: Path) -> list[str]:
-    shards = _Index.from_file(folder / INDEX_NAME, optional=True).weight_map.values()
+    shards = _ShardIndex.from_file(folder / INDEX_NAME, optional=True).weight_map.values()
     return sorted(set(shards)) or ["model.safetensors"]

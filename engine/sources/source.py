@@ -1,4 +1,4 @@
-"""Where a model's files come from."""
+"""The places that a model's files come from, and the layout of their downloads and conversions in the data folder."""
 
 import hashlib
 import os
@@ -10,13 +10,12 @@ from pathlib import Path
 from engine.core.parsing.validation import Section
 from engine.core.requests.events import Report
 from engine.core.storage import home
-from engine.sources.genai import CONFIG_NAME
 
-# What a Source's own folder holds: the repo's file list, the download, and conversions that each have a manifest.
+# A source's `store` folder contains the repo's file listing, the download, and conversions that each have a manifest.
 LISTING_NAME = "listing.json"
 DOWNLOAD_NAME = "download"
 MANIFEST_NAME = "conversion.json"
-# In a download, while files that were asked for are missing.
+# This file marks a download in which some requested files are still missing.
 UNFINISHED_NAME = ".unfinished"
 # Deep enough for repo/device/build/onnx/file, and bounded in case someone names a whole disk.
 _MAX_DEPTH = 4
@@ -24,7 +23,7 @@ _MAX_FOLDERS = 2000
 
 
 class Listing(Section):
-    """A repo's files with their sizes, at one revision."""
+    """A Hub repo's files and their sizes at one revision, as saved in listing.json."""
 
     format: int = 1
     repo: str
@@ -33,6 +32,8 @@ class Listing(Section):
 
 
 class Manifest(Section):
+    """What a conversion was made from and for, as saved in conversion.json."""
+
     source: str
     precision: str
     provider: str
@@ -43,7 +44,7 @@ def models_folder() -> Path:
 
 
 def store_name(place: Path | str) -> str:
-    """Of our own folder for what is made from a user's folder or a Hub repo."""
+    """Returns the name of the data folder's subfolder for the downloads and conversions of a folder or Hub repo."""
     if isinstance(place, str):
         return place.lower().replace("/", "--")
     readable = re.sub(r"[^\w.-]", "_", place.resolve().name)[:40]
@@ -51,7 +52,7 @@ def store_name(place: Path | str) -> str:
 
 
 class Source(ABC):
-    """A tree of files with their sizes. `store` is our own folder for what is made from it."""
+    """A local folder or Hub repo: its `files` with their sizes, and the `store` folder for what is made from them."""
 
     name: str
     root: Path
@@ -60,19 +61,19 @@ class Source(ABC):
 
     @abstractmethod
     def revision(self, names: Iterable[str]) -> str:
-        """Changes when one of these files does."""
+        """Returns a short id that changes whenever one of the named files changes."""
 
     @abstractmethod
     def fetch(self, names: Iterable[str], report: Report, spare_bytes: int = 0) -> None:
-        """Makes sure that these files are under `root`, with room for `spare_bytes` more."""
+        """Makes sure that the named files are under `root`, and that a download leaves `spare_bytes` of disk free."""
 
 
 class LocalSource(Source):
-    """A user's folder, which is only ever read."""
+    """A folder on this computer, which is never written to."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, name: str = "") -> None:
         self.root = root.resolve()
-        self.name = str(self.root)
+        self.name = name or str(self.root)
         self.store = models_folder() / store_name(self.root)
         self.files = dict(_walk(self.root))
 
@@ -80,7 +81,7 @@ class LocalSource(Source):
         return _short_hash(repr([(name, self.files[name], (self.root / name).stat().st_mtime_ns) for name in names]))
 
     def fetch(self, names: Iterable[str], report: Report, spare_bytes: int = 0) -> None:
-        """They are there already."""
+        """Does nothing, since the files are already on disk."""
 
 
 def _short_hash(text: str) -> str:
@@ -88,6 +89,7 @@ def _short_hash(text: str) -> str:
 
 
 def _walk(root: Path) -> Iterable[tuple[str, int]]:
+    """Yields the relative path and size of each file under `root` that may be part of a model."""
     for count, (folder, subfolders, names) in enumerate(os.walk(root, followlinks=True)):
         relative = Path(folder).relative_to(root)
         if count == _MAX_FOLDERS:
@@ -95,7 +97,7 @@ def _walk(root: Path) -> Iterable[tuple[str, int]]:
         visible = sorted(name for name in subfolders if not name.startswith("."))
         subfolders[:] = visible if len(relative.parts) < _MAX_DEPTH else []
         for name in names:
-            if name == CONFIG_NAME or re.search(r"\.(json|jinja|safetensors|data)$|\.onnx", name):
+            if re.search(r"\.(json|jinja|safetensors|data)$|\.onnx", name):
                 path = Path(folder, name)
                 if path.is_file():
                     yield (relative / name).as_posix(), path.stat().st_size

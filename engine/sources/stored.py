@@ -1,4 +1,4 @@
-"""The downloads and conversions in our own data folder, which are the only things that we ever delete."""
+"""Lists and deletes the downloads and conversions in the data folder. No other model files are ever deleted."""
 
 import shutil
 from contextlib import suppress
@@ -21,7 +21,7 @@ from engine.sources.source import (
 
 @dataclass(frozen=True)
 class Stored:
-    """Only a conversion has a `precision`."""
+    """A download or conversion in the data folder. Only a finished conversion has a `precision`."""
 
     key: str
     path: Path
@@ -37,7 +37,7 @@ class Stored:
 
 def stored_models() -> list[Stored]:
     folders = sorted(path for path in models_folder().glob("*/*") if path.is_dir())
-    return [Stored(f"{path.parent.name}/{path.name}", path, _size(path), *_origin(path)) for path in folders]
+    return [Stored(f"{path.parent.name}/{path.name}", path, _folder_size(path), *_origin(path)) for path in folders]
 
 
 def is_on_disk(repo: str) -> bool:
@@ -51,10 +51,10 @@ def delete_stored(key: str, in_use: Path | None) -> None:
     if in_use and in_use.resolve().is_relative_to(item.path.resolve()):
         raise InputError(f"{item.source} is loaded from these files. Unload it or open another model first.")
     try:
-        # Renamed first, so that a deletion cut short leaves nothing that looks whole.
-        doomed = item.path.rename(item.path.with_name(f".{item.path.name.lstrip('.')}.deleted"))
-        shutil.rmtree(unlimited(doomed))
-        # The listing pins the revision, and goes with the last thing that was made from it.
+        # Renamed first, so that an interrupted deletion leaves nothing that looks complete.
+        renamed = item.path.rename(item.path.with_name(f".{item.path.name.lstrip('.')}.deleted"))
+        shutil.rmtree(unlimited(renamed))
+        # The listing pins the revision, so it is deleted only with the last download or conversion.
         if not any(path.is_dir() for path in item.path.parent.iterdir()):
             shutil.rmtree(item.path.parent)
     except OSError as error:
@@ -62,25 +62,26 @@ def delete_stored(key: str, in_use: Path | None) -> None:
 
 
 def _origin(path: Path) -> tuple[str, str, str]:
+    """Returns the `source`, `kind` and `precision` of the download or conversion in a folder."""
     with suppress(InputError):
         if path.name == DOWNLOAD_NAME:
             listing = Listing.from_file(path.parent / LISTING_NAME)
-            return listing.repo, "download" if _is_whole(path, listing) else "partial download", ""
+            return listing.repo, "download" if _is_complete_download(path, listing) else "partial download", ""
         if not path.name.startswith("."):
             manifest = Manifest.from_file(path / MANIFEST_NAME)
             return manifest.source, f"converted to {manifest.precision} for {manifest.provider}", manifest.precision
     return path.parent.name, "unfinished", ""
 
 
-def _is_whole(download: Path, listing: Listing) -> bool:
-    """Configs alone are fetched to look at a model, and may be all that there is."""
+def _is_complete_download(download: Path, listing: Listing) -> bool:
+    """Returns whether a download has finished and includes weights. Inspecting a model fetches only its configs."""
     weights = (unlimited(download) / name for name in listing.files if name.endswith((".safetensors", ".onnx")))
     return not (download / UNFINISHED_NAME).exists() and any(path.is_file() for path in weights)
 
 
-def _size(folder: Path) -> int:
+def _folder_size(folder: Path) -> int:
     total = 0
-    with suppress(OSError):  # A download may be renaming its files just now.
+    with suppress(OSError):  # A running download may be renaming its files.
         for path in unlimited(folder).rglob("*"):
             total += path.stat().st_size if path.is_file() else 0
     return total

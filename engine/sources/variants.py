@@ -1,4 +1,4 @@
-"""The models that a list of files holds, and which of them suits a provider. The same for a folder and a Hub repo."""
+"""Finds the model variants in a folder's or Hub repo's list of files, and picks the one that suits a provider."""
 
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
@@ -26,7 +26,7 @@ SIDE_FILES = (
 _SUFFIXES = "fp16|quantized|int8|uint8|q4|q4f16|bnb4|q2|q2f16|q1|q1f16"
 _OPTIMUM_GRAPH = re.compile(rf"(model|decoder_model_merged)(_({_SUFFIXES}))?\.onnx")
 _COMPANIONS = (("embedding", ("embed_tokens", "prepare_inputs_embeds")), ("vision", ("vision_encoder",)))
-# Words in a build's path, best first. A GPU takes a CPU build last, which `auto` then runs on the CPU.
+# Words to look for in a build's path, best first. A GPU's last resort is a CPU build, which `auto` runs on the CPU.
 _DEVICE_WORDS = (
     ("cpu", ("cpu",)),
     ("dml", ("directml", "dml", "gpu", "cpu")),
@@ -34,14 +34,14 @@ _DEVICE_WORDS = (
     ("webgpu", ("webgpu", "cuda", "gpu", "directml", "dml", "cpu")),
 )
 _NPU_WORDS = frozenset({"npu", "qnn", "openvino", "vitisai", "ryzenai"})
-# Plain rounding ruins small models, and transformers.js repos are mostly small, so full precision comes first.
+# Full precision comes first: round-to-nearest quantisation ruins small models, and most transformers.js ones are small.
 _CPU_PRECISIONS = ("", "q4", "quantized", "int8", "uint8", "fp16", "q4f16")
 _GPU_PRECISIONS = ("fp16", "q4f16", "", "q4")
 
 
 @dataclass(frozen=True)
 class ModelVariant:
-    """`path` selects it when put after the folder or Hub id; `folder` is where its configs are."""
+    """One model or build in a source. Adding `path` to the folder or Hub id selects it. `folder` has its configs."""
 
     layout: Layout
     path: str
@@ -54,47 +54,55 @@ class ModelVariant:
 
     @property
     def is_for_gpu(self) -> bool:
-        """By the words in its path."""
-        devices = {word for _, words in _DEVICE_WORDS for word in words}.intersection(_words(self))
+        """Whether the variant's path names a GPU provider and not the CPU."""
+        devices = {word for _, words in _DEVICE_WORDS for word in words}.intersection(_path_words(self))
         return bool(devices) and "cpu" not in devices
 
     @property
     def is_for_npu(self) -> bool:
-        return bool(_NPU_WORDS.intersection(_words(self)))
+        return bool(_NPU_WORDS.intersection(_path_words(self)))
 
     @property
     def label(self) -> str:
-        kind = "safetensors, converted here" if self.layout == "safetensors" else "ONNX"
-        kind = "a LoRA adapter, merged here" if self.is_adapter else kind
+        kind = "safetensors, converted on opening" if self.layout == "safetensors" else "ONNX"
+        if self.is_adapter:
+            kind = "a LoRA adapter, merged on opening"
         return f"{self.path or 'the top folder'} ({kind}, {byte_size(self.size)})"
 
 
 class ChoiceError(InputError):
-    """The source holds several models and none is clearly meant. `choices` maps a label to a source for each."""
+    """A source has several models and none is clearly meant. `choices` maps each one's label to its full name."""
 
     problem: str
     choices: Mapping[str, str]
 
 
 def join(*parts: str) -> str:
+    """Joins path parts with "/", skipping empty parts and "."."""
     return "/".join(part for part in parts if part not in ("", "."))
 
 
-def weights_beside(graph: str, files: Iterable[str]) -> list[str]:
-    """A graph and its external data, by the names that genai's builder and Optimum give it."""
+def graph_and_weights(graph: str, files: Iterable[str]) -> list[str]:
+    """Returns the files of a graph and its external weights, as genai's builder and Optimum name them."""
     pattern = re.compile(rf"{re.escape(graph.removesuffix('.onnx'))}(\.onnx)?([._]data(_\d+)?)?")
     return [name for name in files if pattern.fullmatch(name)]
 
 
-def graphs_with(decoder: str, files: Container[str]) -> dict[str, str]:
-    """By role, the graphs that go with a decoder in the transformers.js layout: in its precision, if there are any."""
+def graphs_by_role(decoder: str, files: Container[str]) -> dict[str, str]:
+    """Returns a transformers.js decoder and its embedding and vision graphs, in the decoder's precision if possible."""
     path, graphs = PurePosixPath(decoder), {"decoder": decoder}
-    own = match[3] or "" if (match := _OPTIMUM_GRAPH.fullmatch(path.name)) else ""
+    endings = [f"_{suffix}.onnx" if suffix else ".onnx" for suffix in (_precision(decoder), *_CPU_PRECISIONS)]
     for role, stems in _COMPANIONS:
-        names = (f"{stem}{'_' * bool(suffix)}{suffix}.onnx" for suffix in (own, *_CPU_PRECISIONS) for stem in stems)
-        if found := next((str(path.with_name(name)) for name in names if str(path.with_name(name)) in files), None):
-            graphs[role] = found
+        names = [str(path.with_name(stem + ending)) for ending in endings for stem in stems]
+        if existing := [name for name in names if name in files]:
+            graphs[role] = existing[0]
     return graphs
+
+
+def _precision(graph: str) -> str:
+    """Returns the precision suffix in an Optimum graph's file name, such as "q4", or "" if there is none."""
+    match = _OPTIMUM_GRAPH.fullmatch(PurePosixPath(graph).name)
+    return match[3] if match and match[3] else ""
 
 
 def find_variants(files: Mapping[str, int]) -> list[ModelVariant]:
@@ -109,18 +117,17 @@ def find_variants(files: Mapping[str, int]) -> list[ModelVariant]:
             variants.append(ModelVariant("genai", folder, folder, size))
         elif path.name in ("model.safetensors", "model.safetensors.index.json"):
             if join(folder, "config.json") in files:
-                variants.append(
-                    ModelVariant("safetensors", name, folder, _size_of(files, folder, r"model.*\.safetensors"))
-                )
+                size = _size_of(files, folder, r"model.*\.safetensors")
+                variants.append(ModelVariant("safetensors", name, folder, size))
         elif path.name == ADAPTER_NAME and join(folder, ADAPTER_CONFIG_NAME) in files:
             variants.append(ModelVariant("safetensors", name, folder, files[name]))
         elif _OPTIMUM_GRAPH.fullmatch(path.name) and join(folder, CONFIG_NAME) not in files:
             root = join(str(path.parent.parent)) if path.parent.name == "onnx" else folder
             if join(root, "config.json") in files:
-                graphs = graphs_with(name, files).values()
-                size = sum(files[part] for graph in graphs for part in weights_beside(graph, files))
+                graphs = graphs_by_role(name, files).values()
+                size = sum(files[part] for graph in graphs for part in graph_and_weights(graph, files))
                 variants.append(ModelVariant("optimum", name, root, size))
-    # transformers.js repos can carry a genai config whose graph is not there.
+    # transformers.js repos can carry a genai config whose graph does not exist.
     optimum_roots = {variant.folder for variant in variants if variant.layout == "optimum"}
     return [v for v in variants if not (v.layout == "genai" and v.size == 0 and v.folder in optimum_roots)]
 
@@ -131,51 +138,53 @@ def _size_of(files: Mapping[str, int], folder: str, pattern: str) -> int:
 
 
 def choose_variant(variants: Sequence[ModelVariant], wanted: str, provider: str, name: str) -> ModelVariant:
-    """`wanted` is a path inside the source, or empty."""
+    """Returns the best variant for `provider` under the path `wanted` (may be empty), or raises ChoiceError."""
     exact = [variant for variant in variants if variant.path == wanted]
-    below = exact or [variant for variant in variants if not wanted or variant.path.startswith(f"{wanted}/")]
-    if len(below) == 1:
-        return below[0]
+    candidates = exact or [variant for variant in variants if not wanted or variant.path.startswith(f"{wanted}/")]
+    if len(candidates) == 1:
+        return candidates[0]
     if not variants:
         raise InputError(
-            f"{name} holds no model that can be opened. Choose a folder with a {CONFIG_NAME}, one with a "
+            f"{name} contains no model that can be opened. Choose a folder with a {CONFIG_NAME}, one with a "
             "config.json and either model.safetensors, model.onnx or decoder_model_merged.onnx, "
             f"or one with an {ADAPTER_CONFIG_NAME} and an {ADAPTER_NAME}."
         )
-    if best := _best_for(below, provider):
+    if best := _best_for(candidates, provider):
         return best
-    problem = f"{name} holds several models" if below else f"{name} has no model at {wanted}"
-    choices = {variant.label: join(name, variant.path) for variant in below or variants}
-    lines = "".join(f"\n  {join(name, v.path)}  ({byte_size(v.size)})" for v in below or variants)
+    problem = f"{name} contains several models" if candidates else f"{name} has no model at {wanted}"
+    choices = {variant.label: join(name, variant.path) for variant in candidates or variants}
+    lines = "".join(f"\n  {join(name, v.path)}  ({byte_size(v.size)})" for v in candidates or variants)
     error = ChoiceError(f"{problem}. Name one of these:{lines}")
     error.problem, error.choices = problem, choices
     raise error
 
 
 def _best_for(variants: Sequence[ModelVariant], provider: str) -> ModelVariant | None:
+    """Returns the variant that best suits `provider`, or None if the user has to choose."""
     layouts = {variant.layout for variant in variants}
-    # A trainer keeps its last adapter at the top, and earlier ones below it.
+    # A trainer saves its final adapter in the top folder, and earlier checkpoints in subfolders.
     if all(variant.is_adapter for variant in variants):
         return next((variant for variant in variants if not variant.folder), None)
     if layouts == {"optimum"} and len({variant.folder for variant in variants}) == 1:
         order = _CPU_PRECISIONS if provider == "cpu" else _GPU_PRECISIONS
-        by_suffix = {match[3] or "": v for v in variants if (match := _OPTIMUM_GRAPH.search(v.path))}
+        by_suffix = {_precision(variant.path): variant for variant in variants}
         return next((by_suffix[suffix] for suffix in order if suffix in by_suffix), None)
-    # Builds of one model are named after their devices alone; other words mean different models.
+    # The paths of one model's builds differ only in device and precision. Other differences mean different models.
     if layouts != {"genai"} or len({_model_words(variant) for variant in variants}) > 1:
         return None
     for word in dict(_DEVICE_WORDS).get(provider, (provider, "gpu", "cpu")):
-        if suited := [v for v in variants if word in _words(v) and not v.is_for_npu]:
+        if suited := [v for v in variants if word in _path_words(v) and not v.is_for_npu]:
             return min(suited, key=lambda v: ("int4" not in v.path, "acc-level-4" not in v.path, v.size))
     return None
 
 
-def _words(variant: ModelVariant) -> list[str]:
+def _path_words(variant: ModelVariant) -> list[str]:
     return re.split(r"[-_/ .]", variant.path.lower())
 
 
 def _model_words(variant: ModelVariant) -> tuple[str, ...]:
+    """Returns the words of a variant's path that name the model: those before the device, except precisions."""
     devices = _NPU_WORDS | {word for _, words in _DEVICE_WORDS for word in words}
-    words = _words(variant)
+    words = _path_words(variant)
     first_device = next((index for index, word in enumerate(words) if word in devices), len(words))
     return tuple(word for word in words[:first_device] if not re.fullmatch(r"(int|fp|bf)\d+", word))
