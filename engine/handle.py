@@ -124,9 +124,8 @@ class ModelHandle:
 
     def prompt_ids(self, request: Request) -> list[int]:
         """Returns the ids of the whole prompt, even if they exceed the context. Picture tokens are negative."""
-        ids: list[int] = self._intake.prompts.whole(
-            request, self.folder.with_model_defaults(request.params)
-        ).ids.tolist()
+        params = self.folder.with_model_defaults(request.params)
+        ids: list[int] = self._intake.prompts.whole(request, params).ids.tolist()
         return ids
 
     def submit(self, request: Request, replies: Sequence[Reply] = ()) -> Job:
@@ -135,16 +134,15 @@ class ModelHandle:
             raise ModelGoneError(self._closed_message)
         if request.model not in ("", self.name):
             raise ModelGoneError(
-                f"This request is for {request.model}, but {self.name} is loaded. Open that one again."
+                f"This request is for {request.model}, but {self.name} is loaded. Open {request.model} again."
             )
         if self._intake.loaded is not self.loaded:
             self._intake = Intake(self.loaded, self.tokenizer)
         intake = self._intake
-        valid, started = intake.take(replace(request, model=self.name))
-        job, start_length = Job(valid, self._executor, replies), len(valid.start)
-        job.emit(
-            Accepted(intake.loaded.origin, valid.info, valid.rows, start_length, start_length - valid.given), started
-        )
+        validated, started = intake.take(replace(request, model=self.name))
+        job, start_length = Job(validated, self._executor, replies), len(validated.start)
+        already_drawn = start_length - validated.uncounted
+        job.emit(Accepted(intake.loaded.origin, validated.info, validated.rows, start_length, already_drawn), started)
         self._executor.submit(job)
         return job
 

@@ -1,1 +1,1 @@
-"""From a request to its events: the checks at intake, the scheduler, and the strategies that it steps."""
+"""Turns a request into events: validation, the scheduler, the KV cache slots and the decoding strategies."""

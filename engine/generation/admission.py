@@ -1,4 +1,4 @@
-"""Whose turn it is: which sequences have a seat in the batch, when not all can."""
+"""Decides which sequences run and which wait, when the batch has no room for all of them."""
 
 import itertools
 from collections import Counter, defaultdict, deque
@@ -7,117 +7,131 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
-# A larger batch is hardly quicker for each row.
+# The most rows in one batch. A larger batch is hardly faster per row.
 MAX_BATCH = 16
+# A running sequence's turn lasts for at least this many tokens.
 TURN_TOKENS = 256
+# The path of an owner or of a request, from the widest group to the narrowest.
+Group = tuple[str, ...]
 
 
 @dataclass(eq=False)
 class BatchClient:
-    """`path` is its owner's, with its request last. It takes `seats`, and has drawn `length` tokens."""
+    """A sequence as Admission sees it: it needs `rows` rows of the batch, and has generated `length` tokens.
 
-    path: tuple[str, ...]
+    `path` is the path of its owner, such as a browser tab or an API address, followed by the id of its request.
+    """
+
+    path: Group
     seats: int = 1
     length: int = 0
     is_seated: bool = False
     turn_ends_at: int = 0
 
     @cached_property
-    def groups(self) -> list[tuple[str, ...]]:
+    def groups(self) -> list[Group]:
         return [self.path[: depth + 1] for depth in range(len(self.path))]
 
 
-P = TypeVar("P", bound=BatchClient)
+Client = TypeVar("Client", bound=BatchClient)
 
 
 class Admission:
-    """Seats are shared evenly among owners, and within an owner among its requests.
+    """Shares the rows of the batch evenly among owners, and within an owner among its requests.
 
-    A sequence gives its seat up to a group that has clearly fewer. To a request with none it also does so once its
-    turn is over, so that even a single seat goes round.
+    A running sequence is preempted in favour of a group that has clearly fewer rows. Once its turn is over, it is
+    also preempted in favour of a request with nothing running, so that even a batch of one row serves everyone.
     """
 
-    def __init__(self, seats: int) -> None:
-        self.seats = seats
+    def __init__(self, max_rows: int) -> None:
+        self.max_rows = max_rows
         self._clock = itertools.count()
-        # When each group last got a seat, or else arrived.
-        self._served_at: dict[tuple[str, ...], int] = {}
+        # When each group last had a sequence admitted, or else when the group arrived.
+        self._served_at: dict[Group, int] = {}
 
-    def arrange(self, claimants: Sequence[P], fits: Callable[[Sequence[P]], bool]) -> list[tuple[str, ...]]:
-        """Sets `is_seated`. One alone always `fits`. Returns the paths of the requests with no seat, next first."""
-        groups = dict.fromkeys(group for claimant in claimants for group in claimant.groups)
+    def arrange(self, clients: Sequence[Client], fits: Callable[[Sequence[Client]], bool]) -> list[Group]:
+        """Sets `is_running` on each client, and returns the paths of the requests with nothing running, next first.
+
+        `fits` says whether some clients fit in memory together. A single client is always allowed to run.
+        """
+        groups = dict.fromkeys(group for client in clients for group in client.groups)
         self._served_at = {group: self._served_at.get(group, next(self._clock)) for group in groups}
 
-        def is_possible(chosen: Sequence[P]) -> bool:
-            return len(chosen) <= 1 or (sum(one.seats for one in chosen) <= self.seats and fits(chosen))
+        def can_run(chosen: Sequence[Client]) -> bool:
+            return len(chosen) <= 1 or (sum(client.seats for client in chosen) <= self.max_rows and fits(chosen))
 
-        seated = [one for one in claimants if one.is_seated]
-        while not is_possible(seated):
-            seated.remove(_richest(seated, _shares(seated)))
-        queues: dict[tuple[str, ...], deque[P]] = defaultdict(deque)
-        for one in claimants:
-            if one not in seated:
-                queues[one.path].append(one)
+        running = [client for client in clients if client.is_seated]
+        while not can_run(running):
+            running.remove(_next_to_preempt(running, _rows_by_group(running)))
+        queues: dict[Group, deque[Client]] = defaultdict(deque)
+        for client in clients:
+            if client not in running:
+                queues[client.path].append(client)
 
-        # Room that the first in line cannot use yet is kept for it, or small ones would always slip in ahead.
-        is_room_kept = False
+        # Free rows are reserved for a client that does not fit yet, or smaller clients would always overtake it.
+        is_reserved = False
         while queues:
-            shares = _shares(seated)
-            for next_up in sorted((queue[0] for queue in queues.values()), key=partial(self._rank, shares)):
-                staying = _make_way(next_up, seated, is_possible)
-                if staying is not None and (len(staying) < len(seated) or not is_room_kept):
-                    seated = [*staying, self._seat(next_up)]
-                    queues[next_up.path].popleft()
-                    if not queues[next_up.path]:
-                        del queues[next_up.path]
+            rows = _rows_by_group(running)
+            for candidate in sorted((queue[0] for queue in queues.values()), key=partial(self._rank, rows)):
+                staying = _preempt_for(candidate, running, can_run)
+                if staying is not None and (len(staying) < len(running) or not is_reserved):
+                    running = [*staying, self._start_turn(candidate)]
+                    queues[candidate.path].popleft()
+                    if not queues[candidate.path]:
+                        del queues[candidate.path]
                     break
-                is_room_kept = True
-                del queues[next_up.path]
+                is_reserved = True
+                del queues[candidate.path]
 
-        for one in claimants:
-            one.is_seated = one in seated
-        shares = _shares(seated)
-        waiting = {one.path: one for one in claimants if not shares[one.path]}
-        return [one.path for one in sorted(waiting.values(), key=partial(self._rank, shares))]
+        for client in clients:
+            client.is_seated = client in running
+        rows = _rows_by_group(running)
+        waiting = {client.path: client for client in clients if not rows[client.path]}
+        return [client.path for client in sorted(waiting.values(), key=partial(self._rank, rows))]
 
-    def _rank(self, shares: Mapping[tuple[str, ...], int], one: BatchClient) -> list[tuple[int, int]]:
-        return [(shares[group], self._served_at[group]) for group in one.groups]
+    def _rank(self, rows: Mapping[Group, int], client: BatchClient) -> list[tuple[int, int]]:
+        """Returns a sort key that puts first the groups with the fewest rows, and then those served longest ago."""
+        return [(rows[group], self._served_at[group]) for group in client.groups]
 
-    def _seat(self, one: P) -> P:
-        # A slot that is lost while it waits must be made again, so turns grow with what that would cost.
-        one.turn_ends_at = one.length + max(TURN_TOKENS, 2 * one.length)
-        self._served_at |= dict.fromkeys(one.groups, next(self._clock))
-        return one
+    def _start_turn(self, client: Client) -> Client:
+        # A preempted sequence may lose its KV cache slot and need recomputing, so longer sequences get longer turns.
+        client.turn_ends_at = client.length + max(TURN_TOKENS, 2 * client.length)
+        self._served_at |= dict.fromkeys(client.groups, next(self._clock))
+        return client
 
 
-def _make_way(newcomer: P, seated: Sequence[P], is_possible: Callable[[Sequence[P]], bool]) -> list[P] | None:
-    """Those who can stay if the newcomer is seated, or None if it must wait."""
-    staying = list(seated)
-    while not is_possible([*staying, newcomer]):
-        shares = _shares(staying)
-        if not (yielding := [one for one in staying if _gives_way(one, newcomer, shares)]):
+def _preempt_for(
+    newcomer: Client, running: Sequence[Client], can_run: Callable[[Sequence[Client]], bool]
+) -> list[Client] | None:
+    """Returns the clients that keep running if `newcomer` is admitted, or None if `newcomer` must wait."""
+    staying = list(running)
+    while not can_run([*staying, newcomer]):
+        rows = _rows_by_group(staying)
+        preemptible = [client for client in staying if _yields_to(client, newcomer, rows)]
+        if not preemptible:
             return None
-        staying.remove(_richest(yielding, shares))
+        staying.remove(_next_to_preempt(preemptible, rows))
     return staying
 
 
-def _gives_way(one: BatchClient, newcomer: BatchClient, shares: Mapping[tuple[str, ...], int]) -> bool:
-    parting = ((ours, theirs) for ours, theirs in zip(one.groups, newcomer.groups, strict=False) if ours != theirs)
-    if (groups := next(parting, None)) is None:
-        return False
-    ours, theirs = (shares[group] for group in groups)
-    is_turn_over = one.length >= one.turn_ends_at and not shares[newcomer.path]
-    return ours - one.seats >= theirs + newcomer.seats or (is_turn_over and ours > theirs)
+def _yields_to(client: BatchClient, newcomer: BatchClient, rows: Mapping[Group, int]) -> bool:
+    """Returns whether `client` may be preempted for `newcomer`, judged by the widest groups in which they differ."""
+    is_turn_over = client.length >= client.turn_ends_at and not rows[newcomer.path]
+    for own_group, other_group in zip(client.groups, newcomer.groups, strict=False):
+        if own_group != other_group:
+            own, other = rows[own_group], rows[other_group]
+            return own - client.seats >= other + newcomer.seats or (is_turn_over and own > other)
+    return False
 
 
-def _shares(seated: Iterable[BatchClient]) -> Counter[tuple[str, ...]]:
-    shares: Counter[tuple[str, ...]] = Counter()
-    for one in seated:
-        for group in one.groups:
-            shares[group] += one.seats
-    return shares
+def _rows_by_group(running: Iterable[BatchClient]) -> Counter[Group]:
+    rows: Counter[Group] = Counter()
+    for client in running:
+        for group in client.groups:
+            rows[group] += client.seats
+    return rows
 
 
-def _richest(among: Sequence[P], shares: Mapping[tuple[str, ...], int]) -> P:
-    """Of the best-served group, the one that has least to lose."""
-    return max(reversed(among), key=lambda one: ([shares[group] for group in one.groups], -one.length))
+def _next_to_preempt(clients: Sequence[Client], rows: Mapping[Group, int]) -> Client:
+    """Returns the client with the fewest generated tokens in the group that has the most rows."""
+    return max(reversed(clients), key=lambda client: ([rows[group] for group in client.groups], -client.length))

@@ -1,4 +1,4 @@
-"""Checks a request against the memory that is free, and works out what would fit instead."""
+"""Checks that a request fits in the free memory, and suggests settings that would fit if it does not."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -11,34 +11,38 @@ from engine.runtime.memory import Estimate
 from engine.text.prompt import Prompt, PromptBuilder
 
 
-class Budget:
+class MemoryBudget:
+    """Estimates the memory that requests to one loaded model need."""
+
     def __init__(self, loaded: Loaded, prompts: PromptBuilder) -> None:
         self._abilities, self._prompts, self._memory = loaded.abilities, prompts, loaded.memory
 
-    def estimate(self, prompt: Prompt, params: GeneratorParams, reply_length: int, rows: int = 1) -> Estimate:
-        """For the longest reply that the params allow."""
-        length = min(len(prompt.ids) + reply_length + params.max_new_tokens, self._prompts.limit(params))
+    def estimate(self, prompt: Prompt, params: GeneratorParams, start_length: int, rows: int = 1) -> Estimate:
+        """Returns the memory needed for `rows` replies of the greatest length that `params` allow."""
+        length = min(len(prompt.ids) + start_length + params.max_new_tokens, self._prompts.limit(params))
         return self._for_length(prompt, length, rows * params.num_beams)
 
-    def for_rows(self, prompt: Prompt, rows: Sequence[GeneratorParams], reply_length: int) -> Estimate:
-        """For as many of them as can run at once."""
+    def estimate_batch(self, prompt: Prompt, rows: Sequence[GeneratorParams], start_length: int) -> Estimate:
+        """Returns the memory needed for as many of the replies in `rows` as can run at once."""
         longest = max(rows, key=lambda params: params.max_new_tokens)
         counts = range(min(len(rows), MAX_BATCH), 1, -1) if longest.num_beams == 1 else ()
-        estimates = (self.estimate(prompt, longest, reply_length, count) for count in counts)
-        return next(filter(self._memory.fits, estimates), None) or self.estimate(prompt, longest, reply_length)
+        estimates = (self.estimate(prompt, longest, start_length, count) for count in counts)
+        return next(filter(self._memory.fits, estimates), None) or self.estimate(prompt, longest, start_length)
 
-    def check(self, request: Request, prompt: Prompt, params: GeneratorParams, reply_length: int) -> None:
-        estimate = self.estimate(prompt, params, reply_length)
+    def check(self, request: Request, prompt: Prompt, params: GeneratorParams, start_length: int) -> None:
+        """Raises NotEnoughMemoryError, with settings that would fit, if even one reply does not fit in memory."""
+        estimate = self.estimate(prompt, params, start_length)
         if self._memory.fits(estimate):
             return
         remedies = []
-        for tiles in range(params.max_image_tiles - 1, 0, -1) if prompt.images else ():
-            fewer = params.replace(max_image_tiles=tiles)
-            if self._memory.fits(self.estimate(self._prompts.build(request, fewer, 0), fewer, reply_length)):
-                remedies.append(f"max_image_tiles={tiles}")
-                break
+        if prompt.images:
+            for tiles in range(params.max_image_tiles - 1, 0, -1):
+                fewer = params.replace(max_image_tiles=tiles)
+                if self._memory.fits(self.estimate(self._prompts.build(request, fewer, 0), fewer, start_length)):
+                    remedies.append(f"max_image_tiles={tiles}")
+                    break
         for beams in range(params.num_beams - 1, 0, -1):
-            if self._memory.fits(self.estimate(prompt, params.replace(num_beams=beams), reply_length)):
+            if self._memory.fits(self.estimate(prompt, params.replace(num_beams=beams), start_length)):
                 remedies.append(f"num_beams={beams}")
                 break
         lengths = range(1, self._prompts.limit(params) + 1)
@@ -52,7 +56,7 @@ class Budget:
 
     def _for_length(self, prompt: Prompt, length: int, rows: int) -> Estimate:
         family, abilities = self._prompts.family, self._abilities
-        run = max((family.largest_run(tiling) for _, tiling in prompt.images if family), default=(0, 0))
+        vision_run = max((family.largest_run(tiling) for _, tiling in prompt.images if family), default=(0, 0))
         step = min(len(prompt.ids), length, abilities.longest_step)
         rows = rows if abilities.takes_batches else 1
-        return self._memory.estimate(abilities.capacity_for(length), step, rows, *run)
+        return self._memory.estimate(abilities.capacity_for(length), step, rows, *vision_run)

@@ -1,4 +1,4 @@
-"""Encodes each picture once, a run of the vision tower at a time, and keeps its embeddings by content."""
+"""Encodes pictures with the vision tower, and caches their embeddings so that each picture is encoded once."""
 
 import weakref
 from collections.abc import Callable, Mapping
@@ -11,12 +11,12 @@ from engine.core.errors import EngineError
 from engine.core.requests.events import Progress
 from engine.families.vision import Tiling, VisionFamily, picture_key
 
-MAX_KEPT_BYTES = 128_000_000
+MAX_CACHE_BYTES = 128_000_000
 Encode = Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]
 
 
 class ImageFeatures:
-    """One picture's embeddings, which are None until every run has been made."""
+    """One picture being encoded, in one or more runs of the vision tower. `embeddings` is None until the last run."""
 
     def __init__(self, family: VisionFamily, picture: Picture, tiling: Tiling) -> None:
         self.embeddings: NDArray[Any] | None = None
@@ -26,11 +26,13 @@ class ImageFeatures:
         self._outputs: list[NDArray[Any]] = []
 
     def progress(self) -> Progress:
+        """Returns how many runs are done. The first call prepares their inputs, so it must come before `advance`."""
         if self._picture:
             self._runs, self._picture = self._family.graph_inputs(self._picture.decode(), self._tiling), None
         return Progress(phase="looking", done=len(self._outputs), total=len(self._runs), detail=self._name)
 
     def advance(self, encode: Encode) -> None:
+        """Runs the vision tower once, and sets `embeddings` after the last run."""
         outputs = [*self._outputs, encode(self._runs[len(self._outputs)])]
         if len(outputs) < len(self._runs):
             self._outputs = outputs
@@ -38,27 +40,29 @@ class ImageFeatures:
         embeddings = self._family.assemble(outputs, self._tiling)
         if len(embeddings) != self._tiling.tokens:
             raise EngineError(
-                f"The vision graph did not give the {self._tiling.tokens} embeddings that are due for {self._name}. "
-                "Check that the folder's graphs and processor config are from one model."
+                f"The vision graph did not return the {self._tiling.tokens} embeddings expected for {self._name}. "
+                "Check that the folder's graphs and processor config come from the same model."
             )
         self.embeddings, self._runs, self._outputs = embeddings, [], []
 
 
 class ImageFeatureCache:
+    """A least-recently-used cache of picture embeddings, keyed by the content of the picture and its tiling."""
+
     def __init__(self, family: VisionFamily | None) -> None:
         self._family = family
         self._in_use: weakref.WeakValueDictionary[int, ImageFeatures] = weakref.WeakValueDictionary()
         self._oldest_first: dict[ImageFeatures, int] = {}
 
     def get(self, picture: Picture, tiling: Tiling) -> ImageFeatures:
-        """The same for all who want this picture, cut this way."""
+        """Returns the features of a picture, perhaps not yet encoded. Requests for the same picture share them."""
         assert self._family
         return self._in_use.setdefault(picture_key(picture, tiling), ImageFeatures(self._family, picture, tiling))
 
     def keep(self, features: ImageFeatures) -> None:
-        """For later prompts, once it is whole."""
+        """Caches fully encoded features for later prompts, evicting the oldest to stay within MAX_CACHE_BYTES."""
         if features.embeddings is not None:
             self._oldest_first.pop(features, None)
             self._oldest_first[features] = features.embeddings.nbytes
-            while sum(self._oldest_first.values()) > MAX_KEPT_BYTES:
+            while sum(self._oldest_first.values()) > MAX_CACHE_BYTES:
                 del self._oldest_first[next(iter(self._oldest_first))]

@@ -1,4 +1,4 @@
-"""A scheduler in the caller's own process. It has no thread: whoever waits for a job does the next step for all."""
+"""Runs a model's scheduler in the caller's own process, with no worker."""
 
 import gc
 import threading
@@ -8,20 +8,22 @@ from dataclasses import replace
 from engine.core.errors import CacheFullError, CaptureError, DeviceError, EngineError
 from engine.core.requests.events import Report
 from engine.generation.job import Job, deliver
-from engine.generation.scheduler import Batch, Scheduler, load_scheduler
+from engine.generation.scheduler import EventBatch, Scheduler, load_scheduler
 from engine.runtime.loaded import Loaded
 from engine.runtime.plan import Plan
 
-# A job whose reader is this many events behind rests, so a reply that is no longer iterated costs nothing more.
-_MOST_UNREAD = 16
+# A job with more unread events than this is paused, so that a reply that nobody iterates uses no more compute.
+_MAX_UNREAD = 16
 
 
 class InProcess:
+    """An Executor with no thread of its own. A thread that waits for a job runs the next step for all jobs."""
+
     def __init__(self, plan: Plan, report: Report) -> None:
         self.scheduler, self.loaded = _load(plan, report)
         self._jobs: dict[str, Job] = {}
-        self._tick: Iterator[Batch] = iter(())
-        self._turn = threading.Lock()
+        self._tick: Iterator[EventBatch] = iter(())
+        self._lock = threading.Lock()
 
     @property
     def is_idle(self) -> bool:
@@ -35,7 +37,7 @@ class InProcess:
         self.scheduler.cancel(job.order.id)
 
     def drive(self, job: Job) -> bool:
-        with self._turn:
+        with self._lock:
             if not job.unread and not job.is_over:
                 deliver(self._next_batch(), self._jobs)
                 for other in [other for other in list(self._jobs.values()) if other.is_over]:
@@ -43,30 +45,30 @@ class InProcess:
         return True
 
     def close(self, error: EngineError) -> None:
-        with self._turn:
+        with self._lock:
             self._tick = iter(())
             deliver(self.scheduler.fail_all(error), self._jobs)
 
-    def _next_batch(self) -> Batch:
+    def _next_batch(self) -> EventBatch:
         try:
             if (batch := next(self._tick, None)) is None:
-                self._tick = self.scheduler.tick(
-                    {key for key, job in list(self._jobs.items()) if job.unread > _MOST_UNREAD}
-                )
+                paused = {job_id for job_id, job in list(self._jobs.items()) if job.unread > _MAX_UNREAD}
+                self._tick = self.scheduler.tick(paused)
         except (DeviceError, CacheFullError) as error:
             return self.scheduler.fail_all(error)
-        except BaseException:  # Ctrl+C, at any point of a step.
-            deliver(self.scheduler.fail_all(EngineError("The model was interrupted. Ask again.")), self._jobs)
+        except BaseException:  # Ctrl+C can arrive at any point of a step.
+            deliver(self.scheduler.fail_all(EngineError("The model was interrupted. Try again.")), self._jobs)
             raise
         return batch or []
 
 
 def _load(plan: Plan, report: Report) -> tuple[Scheduler, Loaded]:
+    """Loads the model, and loads it again without graph capture if graph capture fails."""
     try:
         return load_scheduler(plan, report)
     except CaptureError as error:
         note = f"{error} Carrying on without graph capture."
-    # The first sessions must be gone before the next are made: a GPU may have no room for both.
+    # Free the failed attempt's onnxruntime sessions first, since the GPU may have no room for two copies.
     gc.collect()
     scheduler, loaded = load_scheduler(replace(plan, captures=False), report)
     return scheduler, replace(loaded, notes=(note, *loaded.notes))

@@ -1,4 +1,4 @@
-"""Builds and checks a request in its sender's thread, so that a refusal is immediate and nothing queued is bad."""
+"""Validates requests in the caller's thread, so that a bad request fails at once and is never queued."""
 
 import hashlib
 
@@ -8,52 +8,57 @@ from engine.core.requests.events import Started
 from engine.core.requests.internal_events import PromptInfo
 from engine.core.requests.reply import NO_SPECULATION
 from engine.core.requests.request import Generate, Request, Rescore, Score
-from engine.generation.budget import Budget
+from engine.generation.budget import MemoryBudget
 from engine.generation.validated import ValidatedRequest
 from engine.runtime.loaded import Loaded
 from engine.text.prompt import Prompt, PromptBuilder
 from engine.text.tokenizer import Tokenizer
 
-_ONE_BY_ONE = "This provider cannot run a batch, so beams and samples go one by one, which is slower."
-_SLOW_SCORES = "This build or provider cannot score a text in chunks, so scoring is as slow as writing."
+_ONE_BY_ONE = "This provider cannot run a batch, so beams and samples run one by one, which is slower."
+_SLOW_SCORES = "This build or provider cannot score a text in chunks, so scoring is as slow as generating."
 
 
 class Intake:
+    """Validates requests and builds their prompts, for one loaded model."""
+
     def __init__(self, loaded: Loaded, tokenizer: Tokenizer) -> None:
         folder, abilities = loaded.plan.folder, loaded.abilities
         self.loaded, self._tokenizer = loaded, tokenizer
         self.prompts = PromptBuilder(folder, tokenizer, abilities.vocab_size, abilities.context_length)
-        self._budget = Budget(loaded, self.prompts)
+        self._budget = MemoryBudget(loaded, self.prompts)
 
     def take(self, request: Request) -> tuple[ValidatedRequest, Started]:
+        """Returns the validated request and its Started event. Raises InputError if the request cannot run."""
         rows = self._seeded_rows(request)
         params, seed = rows[0]
-        start, given = self._start(request, params)
-        prompt = self.prompts.build(request, params, given)
-        notes = [*notes_on(params), *prompt.notes, *self._limits(request, prompt, len(rows) * params.num_beams)]
-        if (why := self.loaded.abilities.why_no_speculation) and any(own.speculate for own, _ in rows):
+        start, uncounted = self._reply_start(request, params)
+        prompt = self.prompts.build(request, params, uncounted)
+        notes = [*notes_on(params), *prompt.notes, *self._speed_notes(request, prompt, len(rows) * params.num_beams)]
+        why = self.loaded.abilities.why_no_speculation
+        if why and any(row_params.speculate for row_params, _ in rows):
             notes.append(f"{NO_SPECULATION}: {why}.")
         if request.check_memory:
-            self._budget.check(request, prompt, params, given)
-        order = ValidatedRequest(request, prompt, self._describe(prompt), rows, start, given)
+            self._budget.check(request, prompt, params, uncounted)
+        validated = ValidatedRequest(request, prompt, self._prompt_info(prompt), rows, start, uncounted)
         if isinstance(request, Generate):
-            # Refuses a bias or a constraint that this model cannot take, and a start that breaks the constraint.
+            # This raises if the model cannot use a logit bias or a constraint, or the reply start breaks a constraint.
             for row in range(1 + len(request.variants)):
-                order.sequence(row, self._tokenizer).sampler.history(start)
+                validated.sequence(row, self._tokenizer).sampler.history(start)
         started = Started(
             params=params,
             seed=seed,
             prompt_tokens=len(prompt.ids),
             image_tokens=prompt.image_tokens,
-            context_length=order.info.limit(params),
-            estimated_memory_bytes=self._budget.for_rows(prompt, [params for params, _ in rows], given).total,
+            context_length=validated.info.limit(params),
+            estimated_memory_bytes=self._budget.estimate_batch(prompt, [params for params, _ in rows], uncounted).total,
             dropped_messages=prompt.dropped_messages,
             unseen_images=prompt.unseen_images,
             notes=tuple(notes),
         )
-        return order, started
+        return validated, started
 
     def _seeded_rows(self, request: Request) -> tuple[tuple[GeneratorParams, int], ...]:
+        """Returns the params, with the model's defaults applied, and the seed of each reply."""
         variants = request.variants if isinstance(request, Generate) else ()
         rows = [self.loaded.plan.folder.with_model_defaults(params) for params in (request.params, *variants)]
         for params in rows:
@@ -67,17 +72,17 @@ class Intake:
             return seeded * first.num_return_sequences
         return tuple((first, (seed + sample) % 2**63) for sample in range(first.num_samples))
 
-    def _start(self, request: Request, params: GeneratorParams) -> tuple[tuple[int, ...], int]:
-        """The reply's first ids, and how many of them do not count against max_new_tokens."""
+    def _reply_start(self, request: Request, params: GeneratorParams) -> tuple[tuple[int, ...], int]:
+        """Returns the ids that the reply starts with, and how many of them do not count against max_new_tokens."""
         if not isinstance(request, Generate | Rescore):
             return (), 0
-        start = request.reply_start or params.reply_start if isinstance(request, Generate) else request.reply
+        start = (request.reply_start or params.reply_start) if isinstance(request, Generate) else request.reply
         ids = tuple(self._tokenizer.encode_text(start)) if isinstance(start, str) else start
         self.prompts.check_ids(ids)
         return ids, len(ids) - request.already_drawn
 
-    def _limits(self, request: Request, prompt: Prompt, width: int) -> list[str]:
-        """Notes on what will be slow here."""
+    def _speed_notes(self, request: Request, prompt: Prompt, width: int) -> list[str]:
+        """Returns notes on what this build or provider does slowly. Raises if it cannot score so long a text."""
         abilities = self.loaded.abilities
         if isinstance(request, Score) and not (abilities.gives_all_logits and abilities.takes_chunks):
             switch = abilities.rope_switch
@@ -89,7 +94,7 @@ class Intake:
             return [_SLOW_SCORES]
         return [_ONE_BY_ONE] if width > 1 and not abilities.takes_batches else []
 
-    def _describe(self, prompt: Prompt) -> PromptInfo:
+    def _prompt_info(self, prompt: Prompt) -> PromptInfo:
         plan, abilities = self.loaded.plan, self.loaded.abilities
         digest = hashlib.sha256(f"{plan.folder.fingerprint} {plan.provider}".encode() + prompt.keys.tobytes())
         return PromptInfo(

@@ -1,4 +1,4 @@
-"""A request that a model has taken, as its sender sees it."""
+"""Job, through which the caller of a submitted request reads its events or cancels it."""
 
 import logging
 import threading
@@ -13,36 +13,37 @@ from engine.core.requests.reply import Reply
 from engine.generation.validated import ValidatedRequest
 
 _log = logging.getLogger(__name__)
-# Without a time-out, Ctrl+C could not end a wait on Windows.
+# Without a timeout, Ctrl+C could not end a wait on Windows.
 _WAIT_SECONDS = 0.5
 
 
 class Executor(Protocol):
-    """Where a model's scheduler runs: in this process, or in a worker."""
+    """Runs a model's scheduler, either in this process or in a worker."""
 
     def cancel(self, job: "Job") -> None: ...
 
     def drive(self, job: "Job") -> bool:
-        """Does some of the work if that is the waiter's to do, and says whether it is."""
+        """Runs the scheduler briefly in the calling thread and returns True, or returns False if a worker runs it."""
 
 
 class Job:
-    """Its events are folded into `replies` as its one reader takes them, by iterating or with `poll`.
+    """A submitted request. One reader takes its events, by iterating or with `poll`, and each updates `replies`.
 
-    Reading past the last one raises the job's error, if it has one. `on_arrival` is called, from any thread, when
-    there is more to read. A reply whose worker had to be killed to stop it ends without a Finished.
+    `is_over` is set when the last event has arrived, and `is_read` when the reader has taken it. Taking the last event
+    raises the job's error, if any. `on_arrival` is called, from any thread, when new events arrive. A reply gets no
+    Finished event if its worker had to be killed to stop it.
     """
 
-    def __init__(self, order: ValidatedRequest, executor: Executor, replies: Sequence[Reply] = ()) -> None:
-        self.order, self.request, self._executor = order, order.request, executor
-        self.replies = [*replies, *(Reply() for _ in order.rows[len(replies) :])]
+    def __init__(self, validated: ValidatedRequest, executor: Executor, replies: Sequence[Reply] = ()) -> None:
+        self.order, self.request, self._executor = validated, validated.request, executor
+        self.replies = [*replies, *(Reply() for _ in validated.rows[len(replies) :])]
         for row, reply in enumerate(self.replies):
             reply.row = row
         self.is_cancelled = self.is_over = self.is_read = False
         self.on_arrival: Callable[[], object] = lambda: None
         self._unread: deque[AnyEvent] = deque()
         self._arrived = threading.Condition()
-        self._began, self._tokens = time.monotonic(), 0
+        self._submitted_at, self._tokens = time.monotonic(), 0
 
     @property
     def unread(self) -> int:
@@ -54,27 +55,27 @@ class Job:
             self._executor.cancel(self)
 
     def emit(self, *events: AnyEvent) -> None:
+        """Queues events and wakes the reader. Events that come after the job's Ended event are dropped."""
         with self._arrived:
             for event in events:
                 if not self.is_over:
                     self._unread.append(event)
-                    self._account(event)
+                    self._track(event)
             self._arrived.notify_all()
         self.on_arrival()
 
     def wait(self, seconds: float = _WAIT_SECONDS) -> None:
-        """Until there is more to read, or about that long."""
+        """Waits until the job has unread events, or for about `seconds`."""
         if not self._unread and not self.is_over and not self._executor.drive(self):
             with self._arrived:
                 self._arrived.wait_for(lambda: self._unread, seconds)
 
     def poll(self) -> Iterator[AnyEvent]:
-        """The events that have come, without waiting for more."""
+        """Yields the events that have already arrived, without waiting for more."""
         while self._unread:
             event = self._unread.popleft()
-            for reply in (
-                [self.replies[event.row]] if isinstance(event, Delta | TokenScore | Finished) else self.replies
-            ):
+            replies = [self.replies[event.row]] if isinstance(event, Delta | TokenScore | Finished) else self.replies
+            for reply in replies:
                 reply.apply(event)
             if not isinstance(event, Ended):
                 yield event
@@ -89,23 +90,25 @@ class Job:
             yield from self.poll()
 
     def result(self) -> list[Reply]:
-        """Reads it to its end."""
+        """Waits for the job to end, and returns its replies."""
         deque(self, maxlen=0)
         return self.replies
 
-    def _account(self, event: AnyEvent) -> None:
+    def _track(self, event: AnyEvent) -> None:
+        """Counts generated tokens, and on an Ended event marks the job as over and logs a summary."""
         if isinstance(event, Finished):
             self._tokens += len(event.token_ids)
         elif isinstance(event, Ended):
             self.is_over, request = True, self.request
-            ending = type(event.error).__name__ if event.error else "cancelled" if self.is_cancelled else "done"
-            figures = len(self.order.prompt.ids), self._tokens, time.monotonic() - self._began
+            status = "cancelled" if self.is_cancelled else "done"
+            ending = type(event.error).__name__ if event.error else status
+            figures = len(self.order.prompt.ids), self._tokens, time.monotonic() - self._submitted_at
             names = type(request).__name__, request.id[:8], request.model, ending
             _log.info("%s %s on %s: %s, %d tokens in and %d out, %.1f s", *names, *figures)
 
 
 def deliver(batch: Iterable[tuple[str, AnyEvent]], jobs: Mapping[str, Job]) -> None:
-    """Each reader is woken once."""
+    """Passes each event of a batch to its job, waking each job's reader only once."""
     by_job: dict[str, list[AnyEvent]] = defaultdict(list)
     for job_id, event in batch:
         by_job[job_id].append(event)

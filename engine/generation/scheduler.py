@@ -1,4 +1,12 @@
-"""Steps every running sequence of one model. Requests join and leave between two steps."""
+"""The scheduler, which runs all the requests for one model with continuous batching.
+
+A request becomes a job with one or more sequences, such as one for each sample. Each tick of the scheduler:
+
+1. takes in new and cancelled requests, and has Admission decide which sequences run and which wait;
+2. asks each running sequence's Strategy after which tokens it needs logits, and makes a ForwardTask to compute them;
+3. prefills at most one chunk of one prompt, and then runs one decode step for every task that is past its prompt;
+4. passes the logits of the finished tasks to the strategies, which turn the logits into events.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +23,8 @@ from engine.core.requests.events import Progress, Report
 from engine.core.requests.internal_events import AnyEvent, Ended
 from engine.generation.admission import MAX_BATCH, TURN_TOKENS, Admission, BatchClient
 from engine.generation.slots import TargetPrefix
-from engine.generation.stepping import PrefillTask, Stepper
-from engine.generation.strategies import Scoring, Stats, Strategy, strategies_for
+from engine.generation.stepping import ForwardTask, Stepper
+from engine.generation.strategies import JobStats, Scoring, Strategy, strategies_for
 from engine.generation.validated import ValidatedRequest
 from engine.runtime.loaded import Loaded
 from engine.runtime.plan import Plan
@@ -26,266 +34,280 @@ from engine.text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from engine.runtime.runner import Runner
 
-Batch = list[tuple[str, AnyEvent]]
-# Seats are looked at this often even if nobody comes or goes, since turns end and sequences grow.
-_SEATING_TICKS = 32
-# Of the memory that the running sequences leave, the prefix cache takes this much at most.
+# Events, each with the id of its job.
+EventBatch = list[tuple[str, AnyEvent]]
+# Admission runs this often even if no request arrives or ends, since turns run out and sequences grow.
+_ADMISSION_TICKS = 32
+# The prefix cache may use this share of the memory that the running sequences leave free.
 _PREFIX_CACHE_SHARE = 0.5
 _log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class _Job:
-    order: ValidatedRequest
-    stats: Stats
-    tasks: list[_Task] = field(default_factory=list)
-    # Its prompt, once read, for those of its sequences that begin later.
-    first_fill: PrefillTask | None = None
-    ahead: int = 0
+class _ScheduledJob:
+    """A request in the scheduler, with its unfinished sequences."""
+
+    validated: ValidatedRequest
+    stats: JobStats
+    sequences: list[_ScheduledSequence] = field(default_factory=list)
+    # The finished prefill of the prompt. Sequences of this job that start later reuse its logits.
+    prompt_task: ForwardTask | None = None
+    requests_ahead: int = 0
 
 
 @dataclass(eq=False, kw_only=True)
-class _Task(BatchClient):
-    job: _Job
+class _ScheduledSequence(BatchClient):
+    """One sample, beam search or scoring pass of a job. `tasks` compute the logits that `strategy` needs next."""
+
+    job: _ScheduledJob
     strategy: Strategy
-    fills: list[PrefillTask] = field(default_factory=list)
+    tasks: list[ForwardTask] = field(default_factory=list)
 
 
 class Scheduler:
-    """`add` and `cancel` may be called from any thread. All else belongs to the one that calls `tick`."""
+    """Runs the jobs of one model. Any thread may call `add` and `cancel`, but only one may call the other methods."""
 
     def __init__(self, runner: Runner, tokenizer: Tokenizer) -> None:
         self.runner, self.tokenizer = runner, tokenizer
         self._stepper = Stepper(runner, tokenizer)
         self._slots = self._stepper.slots
-        self._seating = Admission(MAX_BATCH if runner.abilities.takes_batches else 1)
-        self._jobs: dict[str, _Job] = {}
-        self._seated: list[_Task] = []
-        self._resting: Collection[str] = ()
-        self._unsent: Batch = []
-        self._ticks = self._seating_due = 0
+        self._admission = Admission(MAX_BATCH if runner.abilities.takes_batches else 1)
+        self._jobs: dict[str, _ScheduledJob] = {}
+        self._running: list[_ScheduledSequence] = []
+        self._paused: Collection[str] = ()
+        self._unsent: EventBatch = []
+        self._ticks = self._next_admission = 0
         self._lock = threading.Lock()
         self._arrivals: list[ValidatedRequest] = []
         self._cancelled: set[str] = set()
-        self._in_step: set[str] = set()
+        self._jobs_in_step: set[str] = set()
 
     @property
     def is_busy(self) -> bool:
         return bool(self._jobs or self._arrivals)
 
-    def add(self, order: ValidatedRequest) -> None:
+    def add(self, validated: ValidatedRequest) -> None:
         with self._lock:
-            self._arrivals.append(order)
+            self._arrivals.append(validated)
 
     def cancel(self, job_id: str) -> None:
-        """The running step is cut short only if nobody else has a part in it."""
+        """Ends a job at the next tick. The step in progress is interrupted only if all its jobs are cancelled."""
         with self._lock:
             self._cancelled.add(job_id)
-            self.runner.interrupt.set(bool(self._in_step) and self._in_step <= self._cancelled)
+            self.runner.interrupt.set(bool(self._jobs_in_step) and self._jobs_in_step <= self._cancelled)
 
-    def tick(self, resting: Collection[str] = ()) -> Iterator[Batch]:
-        """At most one chunk of a prompt, and one step for everyone else. The `resting` jobs are left out.
+    def tick(self, paused: Collection[str] = ()) -> Iterator[EventBatch]:
+        """Prefills at most one chunk and runs one decode step, leaving out the jobs whose ids are in `paused`.
 
-        Yields events by job before anything that takes long, and at the end. Whatever of those batches arrives is a
-        state that the jobs can be resumed from. Raises only what a new process is needed for.
+        Yields the pending events before each slow operation and at the end. After a crash, the jobs can be resumed
+        from the last batch of events that arrived. Raises only errors that need a new process.
         """
         self._ticks += 1
-        self._take_in()
-        self._renew()
-        is_reseating = self._ticks >= self._seating_due or resting != self._resting
-        if is_reseating:
-            self._resting = resting
-            self._reseat()
-        self._place_forks()
-        if is_reseating:
+        self._take_arrivals_and_cancellations()
+        self._assign_tasks()
+        is_admission_due = self._ticks >= self._next_admission or paused != self._paused
+        if is_admission_due:
+            self._paused = paused
+            self._admit()
+        self._fork_slots()
+        if is_admission_due:
             self._slots.trim()
         yield from self._prefill()
         yield from self._decode()
         if not self.is_busy:
-            self._come_to_rest()
+            self._release_memory()
         yield from self._flush()
 
-    def fail_all(self, error: EngineError) -> Batch:
-        """After a tick that raised, where there is no other process to go on in."""
-        self._take_in()
+    def fail_all(self, error: EngineError) -> EventBatch:
+        """Ends every job with `error` and returns the pending events. Used when there is no worker to restart."""
+        self._take_arrivals_and_cancellations()
         for job in list(self._jobs.values()):
             self._end(job, error)
         self.forget()
         return [event for batch in self._flush() for event in batch]
 
     def forget(self) -> None:
-        """Empties the cache, which a failure may have left half changed. Sequences read their tokens again."""
+        """Empties the KV cache, which a failed step may have left half written. Sequences recompute their tokens."""
         self._slots.clear()
-        for job in self._jobs.values():
-            for task in job.tasks:
-                task.fills = []
+        for seq in self._all_sequences():
+            seq.tasks = []
 
-    def _take_in(self) -> None:
+    def _take_arrivals_and_cancellations(self) -> None:
         with self._lock:
             arrivals, cancelled, self._arrivals, self._cancelled = self._arrivals, self._cancelled, [], set()
-        for order in arrivals:
-            job = self._jobs[order.id] = _Job(order, Stats(self.runner.provider.name))
-            self._seating_due = 0
-            with self._failing(job):
-                for strategy in strategies_for(order, self.runner.abilities, self.tokenizer):
+        for validated in arrivals:
+            job = self._jobs[validated.id] = _ScheduledJob(validated, JobStats(self.runner.provider.name))
+            path, self._next_admission = (*validated.request.owner, validated.id), 0
+            with self._catching_failure(job):
+                for strategy in strategies_for(validated, self.runner.abilities, self.tokenizer):
                     self._send(job, strategy.begin(job.stats))
-                    # A wide beam search must not be able to take every seat.
-                    seats = max(1, min(strategy.width, self._seating.seats // 2))
-                    task = _Task((*order.request.owner, order.id), seats, strategy.length, job=job, strategy=strategy)
-                    job.tasks += [] if strategy.is_done else [task]
-                if not job.tasks:
+                    # A wide beam search counts as half the batch at most, so that it cannot shut out other requests.
+                    rows = max(1, min(strategy.width, self._admission.max_rows // 2))
+                    if not strategy.is_done:
+                        seq = _ScheduledSequence(path, rows, strategy.length, job=job, strategy=strategy)
+                        job.sequences.append(seq)
+                if not job.sequences:
                     self._end(job)
         for job in [self._jobs[job_id] for job_id in cancelled if job_id in self._jobs]:
-            with self._failing(job):
-                for task in job.tasks:
-                    self._send(job, task.strategy.cancel(job.stats))
+            with self._catching_failure(job):
+                for seq in job.sequences:
+                    self._send(job, seq.strategy.stop(job.stats))
                 self._end(job)
 
-    def _reseat(self) -> None:
+    def _admit(self) -> None:
+        """Chooses the running sequences, sizes the prefix cache, and reports each waiting job's place in the queue."""
         abilities, memory, room = self.runner.abilities, self.runner.memory, self.runner.memory.room()
 
-        def spare_bytes(tasks: Sequence[_Task]) -> int:
-            longest = max((len(task.job.order.prompt.ids) + task.length for task in tasks), default=0)
-            capacity, rows = (
-                abilities.capacity_for(longest + _SEATING_TICKS),
-                sum(task.strategy.width for task in tasks),
-            )
-            return room - memory.estimate(capacity, min(longest, abilities.longest_step), max(1, rows)).total
+        def spare_bytes(chosen: Sequence[_ScheduledSequence]) -> int:
+            longest = max((len(seq.job.validated.prompt.ids) + seq.length for seq in chosen), default=0)
+            capacity = abilities.capacity_for(longest + _ADMISSION_TICKS)
+            rows = max(1, sum(seq.strategy.width for seq in chosen))
+            return room - memory.estimate(capacity, min(longest, abilities.longest_step), rows).total
 
-        tasks = [task for job in self._jobs.values() for task in job.tasks]
-        awake = [task for task in tasks if task.job.order.id not in self._resting]
-        waiting = self._seating.arrange(awake, lambda chosen: spare_bytes(chosen) >= 0)
-        for task in tasks:
-            task.is_seated &= task.job.order.id not in self._resting
-        self._seated = [task for task in awake if task.is_seated]
-        self._slots.spare_tokens = int(max(0, spare_bytes(self._seated)) * _PREFIX_CACHE_SHARE / memory.bytes_per_token)
-        self._seating_due = self._ticks + (_SEATING_TICKS if tasks[1:] else TURN_TOKENS)
-        running = self._jobs_of(self._seated)
-        for job in running:
-            job.ahead, job.stats.began = 0, job.stats.began or time.perf_counter()
-        for ahead, path in enumerate(waiting, len(running)):
-            if (job := self._jobs[path[-1]]).ahead != ahead:
-                job.ahead = ahead
+        sequences = self._all_sequences()
+        active = [seq for seq in sequences if seq.job.validated.id not in self._paused]
+        waiting = self._admission.arrange(active, lambda chosen: spare_bytes(chosen) >= 0)
+        for seq in sequences:
+            seq.is_seated &= seq.job.validated.id not in self._paused
+        self._running = [seq for seq in active if seq.is_seated]
+        prefix_cache_bytes = max(0, spare_bytes(self._running)) * _PREFIX_CACHE_SHARE
+        self._slots.spare_tokens = int(prefix_cache_bytes / memory.bytes_per_token)
+        self._next_admission = self._ticks + (_ADMISSION_TICKS if len(sequences) > 1 else TURN_TOKENS)
+        running_jobs = {seq.job for seq in self._running}
+        for job in running_jobs:
+            job.requests_ahead, job.stats.started_at = 0, job.stats.started_at or time.perf_counter()
+        for ahead, path in enumerate(waiting, len(running_jobs)):
+            job = self._jobs[path[-1]]
+            if job.requests_ahead != ahead:
+                job.requests_ahead = ahead
                 self._send(job, [Progress(phase="waiting", total=ahead)])
-        self._renew()
+        self._assign_tasks()
 
-    def _renew(self) -> None:
-        """Gives each seated task the fills for its next goals. Equal goals share one."""
-        open_fills = self._fills_of(task for job in self._jobs.values() for task in job.tasks)
-        for fill in open_fills:
-            fill.slot = fill.slot if fill.slot in self._slots else None
-        self._slots.running = {fill.slot for fill in self._fills_of(self._seated) if fill.slot}
-        self._slots.parked = {fill.slot for fill in open_fills if fill.slot} - self._slots.running
-        by_goal = {fill.goal.identity(): fill for fill in open_fills if not fill.scoring}
-        for task in [task for task in self._seated if not task.fills]:
-            job, strategy = task.job, task.strategy
+    def _assign_tasks(self) -> None:
+        """Notes which slots are in use, and gives tasks to running sequences with none. Equal targets share a task."""
+        unfinished = _unfinished_tasks(self._all_sequences())
+        for task in unfinished:
+            if task.slot not in self._slots:
+                task.slot = None
+        self._slots.running = {task.slot for task in _unfinished_tasks(self._running) if task.slot}
+        self._slots.waiting = {task.slot for task in unfinished if task.slot} - self._slots.running
+        by_target = {task.target.identity(): task for task in unfinished if not task.scoring}
+        for seq in [seq for seq in self._running if not seq.tasks]:
+            job, strategy = seq.job, seq.strategy
             if isinstance(strategy, Scoring):
-                task.fills = [PrefillTask(goal, job.order, strategy) for goal in strategy.goals()]
+                seq.tasks = [ForwardTask(target, job.validated, strategy) for target in strategy.targets()]
                 continue
-            for goal in strategy.goals():
-                if (identity := goal.identity()) not in by_goal:
-                    first = job.first_fill
-                    is_read = first and len(first.goal.keys) == len(goal.keys) and first.goal.identity() == identity
-                    by_goal[identity] = first if first and is_read else self._new_fill(goal, job)
-                task.fills.append(by_goal[identity])
+            for target in strategy.targets():
+                if (identity := target.identity()) not in by_target:
+                    by_target[identity] = self._task_for(target, job)
+                seq.tasks.append(by_target[identity])
 
-    def _new_fill(self, goal: TargetPrefix, job: _Job) -> PrefillTask:
-        fill = PrefillTask(goal, job.order)
-        if len(goal.keys) > fill.reply_from and (slot := self._slots.claim(goal)):
-            fill.slot, fill.reused = slot, slot.length
-        return fill
+    def _task_for(self, target: TargetPrefix, job: _ScheduledJob) -> ForwardTask:
+        """Returns the job's finished prefill if `target` is the prompt, and otherwise a new task."""
+        done = job.prompt_task
+        if done and len(done.target.keys) == len(target.keys) and done.target.identity() == target.identity():
+            return done
+        task = ForwardTask(target, job.validated)
+        if len(target.keys) > task.decode_from and (slot := self._slots.claim(target)):
+            task.slot, task.reused = slot, slot.length
+        return task
 
-    def _place_forks(self) -> None:
-        """Those whose prompt some slot holds. The others get theirs in their turn, when more may be there to reuse."""
-        for fill in self._fills_of(self._seated):
-            is_fork = fill.slot is None and len(fill.goal.keys) > fill.reply_from
-            if is_fork and self._slots.most_reusable(fill.goal) >= fill.reply_from:
-                with self._stepping([fill]):
-                    self._stepper.place(fill)
+    def _fork_slots(self) -> None:
+        """Gives a slot to each task that needs only decode steps, because some slot already has its whole prompt.
 
-    def _prefill(self) -> Iterator[Batch]:
-        fills = self._fills_of(self._seated)
-        for fill in sorted((fill for fill in fills if not fill.is_decoding), key=lambda fill: fill.last_turn):
-            progress, had_slot = None, fill.slot is not None
-            with self._stepping([fill]):
-                if self._stepper.place(fill) and not fill.is_decoding:
-                    progress = self._stepper.upcoming(fill)
+        The other tasks get a slot when their prefill starts, since a longer prefix may be cached by then.
+        """
+        for task in _unfinished_tasks(self._running):
+            is_fork = task.slot is None and len(task.target.keys) > task.decode_from
+            if is_fork and self._slots.longest_reusable(task.target) >= task.decode_from:
+                with self._stepping([task]):
+                    self._stepper.prepare_slot(task)
+
+    def _prefill(self) -> Iterator[EventBatch]:
+        """Runs one prefill step, for the task that has waited longest among those that can get a slot."""
+        tasks = _unfinished_tasks(self._running)
+        for task in sorted((task for task in tasks if not task.is_decoding), key=lambda task: task.last_prefill_tick):
+            progress, had_slot = None, task.slot is not None
+            with self._stepping([task]):
+                if self._stepper.prepare_slot(task) and not task.is_decoding:
+                    progress = self._stepper.prefill_progress(task)
             if progress is None:
                 continue
             if not had_slot:
                 self._slots.trim()
-            fill.last_turn = self._ticks
-            self._tell([fill], [progress])
+            task.last_prefill_tick = self._ticks
+            self._broadcast(task, [progress])
             yield from self._flush()
-            with self._stepping([fill]):
-                self._tell([fill], self._stepper.prefill(fill, is_shared=bool(fills[1:])))
-            self._advance()
+            with self._stepping([task]):
+                self._broadcast(task, self._stepper.prefill(task, are_others_running=len(tasks) > 1))
+            self._advance_sequences()
             return
 
-    def _decode(self) -> Iterator[Batch]:
-        fills = self._fills_of(self._seated)
-        decoding = [fill for fill in fills if fill.is_decoding]
+    def _decode(self) -> Iterator[EventBatch]:
+        """Runs one decode step for every running task that is past its prompt, in as few batches as possible."""
+        tasks = _unfinished_tasks(self._running)
+        decoding = [task for task in tasks if task.is_decoding]
         batches = [decoding] if len(decoding) == 1 else []
-        if decoding[1:]:
+        if len(decoding) > 1:
             with self._stepping(decoding):
-                batches = self._stepper.batches(decoding)
+                batches = self._stepper.split_into_batches(decoding)
         for batch in batches:
-            for fill in batch:
-                if fill.slot in self._slots and (progress := self._stepper.catching_up(fill)):
-                    self._tell([fill], [progress])
+            for task in batch:
+                if task.slot in self._slots and (progress := self._stepper.catch_up_progress(task)):
+                    self._broadcast(task, [progress])
             yield from self._flush()
-            if all(fill.slot in self._slots for fill in batch):
+            if all(task.slot in self._slots for task in batch):
                 with self._stepping(batch):
-                    self._stepper.decode(batch, is_prefill_over=len(decoding) == len(fills))
-        self._advance()
+                    self._stepper.decode(batch, is_prefill_over=len(decoding) == len(tasks))
+        self._advance_sequences()
 
-    def _advance(self) -> None:
-        """Hands each task its logits, once it has them all, and those after each guess that it then draws."""
-        for task in [task for task in self._seated if task.fills]:
-            job, first = task.job, task.fills[0]
-            logits = [fill.logits for fill in task.fills if fill.logits is not None]
-            if len(logits) < len(task.fills) or task not in job.tasks:
+    def _advance_sequences(self) -> None:
+        """Advances each sequence whose tasks have all finished by one token, plus one per accepted draft token."""
+        for seq in [seq for seq in self._running if seq.tasks]:
+            job, strategy, first = seq.job, seq.strategy, seq.tasks[0]
+            logits = [task.logits for task in seq.tasks if task.logits is not None]
+            if len(logits) < len(seq.tasks) or seq not in job.sequences:
                 continue
-            if job.first_fill is None:
-                job.first_fill, job.stats.cached_tokens = first, min(first.reused, len(job.order.prompt.ids))
-            with self._failing(job):
-                task.fills = []
-                self._send(job, task.strategy.advance(logits, job.stats))
-                task.strategy.length += 1
-                for guessed, after in first.ahead:
-                    if not task.strategy.has_drawn(guessed):
+            if job.prompt_task is None:
+                job.prompt_task, job.stats.cached_tokens = first, min(first.reused, len(job.validated.prompt.ids))
+            with self._catching_failure(job):
+                seq.tasks = []
+                self._send(job, strategy.advance(logits, job.stats))
+                strategy.length += 1
+                for draft_token, next_logits in first.draft_logits:
+                    if not strategy.accepts_draft(draft_token):
                         break
-                    self._send(job, task.strategy.advance([after], job.stats))
-                    task.strategy.length += 1
-                task.length = task.strategy.length
-                if task.strategy.is_done:
-                    self._leave(job, [task])
-                    if not job.tasks:
+                    self._send(job, strategy.advance([next_logits], job.stats))
+                    strategy.length += 1
+                seq.length = strategy.length
+                if strategy.is_done:
+                    self._remove_sequences(job, [seq])
+                    if not job.sequences:
                         self._end(job)
 
-    def _come_to_rest(self) -> None:
-        self._renew()
+    def _release_memory(self) -> None:
+        self._assign_tasks()
         self._slots.trim()
         self.runner.cache.settle()
 
-    def _leave(self, job: _Job, tasks: Sequence[_Task]) -> None:
-        job.tasks = [task for task in job.tasks if task not in tasks]
-        self._seated = [task for task in self._seated if task not in tasks]
-        self._seating_due = 0
+    def _remove_sequences(self, job: _ScheduledJob, sequences: Sequence[_ScheduledSequence]) -> None:
+        job.sequences = [seq for seq in job.sequences if seq not in sequences]
+        self._running = [seq for seq in self._running if seq not in sequences]
+        self._next_admission = 0
 
-    def _end(self, job: _Job, error: EngineError | None = None) -> None:
-        if self._jobs.pop(job.order.id, None):
-            self._leave(job, job.tasks)
+    def _end(self, job: _ScheduledJob, error: EngineError | None = None) -> None:
+        if self._jobs.pop(job.validated.id, None):
+            self._remove_sequences(job, job.sequences)
             self._send(job, [Ended(error)])
 
     @contextmanager
-    def _stepping(self, fills: Sequence[PrefillTask]) -> Iterator[None]:
-        """Around work on the cache for these fills. If it fails, so do their jobs and no others."""
-        jobs = self._jobs_for(fills)
-        self.runner.log.path = next(filter(None, (job.order.request.tensor_log for job in jobs)), None)
+    def _stepping(self, tasks: Sequence[ForwardTask]) -> Iterator[None]:
+        """Wraps model or cache work for `tasks`, so that it can be interrupted and a failure ends only their jobs."""
+        jobs = self._jobs_needing(tasks)
+        self.runner.log.path = next(filter(None, (job.validated.request.tensor_log for job in jobs)), None)
         with self._lock:
-            self._in_step = {job.order.id for job in jobs}
-            self.runner.interrupt.set(bool(jobs) and self._in_step <= self._cancelled)
+            self._jobs_in_step = {job.validated.id for job in jobs}
+            self.runner.interrupt.set(bool(jobs) and self._jobs_in_step <= self._cancelled)
         try:
             yield
         except Interrupted:
@@ -295,18 +317,18 @@ class Scheduler:
             self.forget()
         finally:
             with self._lock:
-                self._in_step = set()
+                self._jobs_in_step = set()
                 self.runner.interrupt.set(False)
 
     @contextmanager
-    def _failing(self, job: _Job) -> Iterator[None]:
+    def _catching_failure(self, job: _ScheduledJob) -> Iterator[None]:
         try:
             yield
         except Exception as failure:
             self._fail([job], failure)
 
-    def _fail(self, jobs: Sequence[_Job], failure: Exception) -> None:
-        """Raises again what no job can go on from in this process."""
+    def _fail(self, jobs: Sequence[_ScheduledJob], failure: Exception) -> None:
+        """Ends `jobs` with an error, or raises if the failure is of a kind that only a new process can recover from."""
         if isinstance(failure, DeviceError | CacheFullError):
             raise failure
         if isinstance(failure, MemoryError):
@@ -315,30 +337,31 @@ class Scheduler:
         for job in jobs:
             self._end(job, error)
 
-    def _fills_of(self, tasks: Iterable[_Task]) -> list[PrefillTask]:
-        """Those that are not yet at their goal."""
-        return list(dict.fromkeys(fill for task in tasks for fill in task.fills if fill.logits is None))
+    def _all_sequences(self) -> list[_ScheduledSequence]:
+        return [seq for job in self._jobs.values() for seq in job.sequences]
 
-    def _jobs_of(self, tasks: Iterable[_Task]) -> list[_Job]:
-        return list(dict.fromkeys(task.job for task in tasks))
+    def _jobs_needing(self, tasks: Sequence[ForwardTask]) -> list[_ScheduledJob]:
+        return list(dict.fromkeys(seq.job for seq in self._running if any(task in tasks for task in seq.tasks)))
 
-    def _jobs_for(self, fills: Sequence[PrefillTask]) -> list[_Job]:
-        return self._jobs_of(task for task in self._seated if any(fill in fills for fill in task.fills))
-
-    def _tell(self, fills: Sequence[PrefillTask], events: Sequence[AnyEvent]) -> None:
-        for job in self._jobs_for(fills) if events else ():
+    def _broadcast(self, task: ForwardTask, events: Sequence[AnyEvent]) -> None:
+        for job in self._jobs_needing([task]):
             self._send(job, events)
 
-    def _send(self, job: _Job, events: Iterable[AnyEvent]) -> None:
-        self._unsent += [(job.order.id, event) for event in events]
+    def _send(self, job: _ScheduledJob, events: Iterable[AnyEvent]) -> None:
+        self._unsent += [(job.validated.id, event) for event in events]
 
-    def _flush(self) -> Iterator[Batch]:
+    def _flush(self) -> Iterator[EventBatch]:
         if self._unsent:
             batch, self._unsent = self._unsent, []
             yield batch
 
 
+def _unfinished_tasks(sequences: Iterable[_ScheduledSequence]) -> list[ForwardTask]:
+    return list(dict.fromkeys(task for seq in sequences for task in seq.tasks if task.logits is None))
+
+
 def load_scheduler(plan: Plan, report: Report) -> tuple[Scheduler, Loaded]:
+    """Loads the model in this process, runs the self-check if it is on a GPU, and returns its scheduler and details."""
     from engine.runtime.runner import Runner  # Only the process that runs a model loads onnxruntime.
 
     report(Progress(phase="loading"))

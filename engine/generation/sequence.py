@@ -1,4 +1,4 @@
-"""One reply in the making: its tokens, its text and the reason that it ends."""
+"""The state of one reply while it is generated: its tokens, its text and its finish reason."""
 
 import time
 from collections.abc import Sequence
@@ -15,10 +15,16 @@ from engine.text.tokenizer import Tokenizer
 
 
 class TokenSequence:
-    """The first `given` tokens do not count against max_new_tokens."""
+    """One reply being generated. Its first `uncounted` tokens were supplied, and are not part of max_new_tokens."""
 
     def __init__(
-        self, index: int, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer, given: int = 0
+        self,
+        index: int,
+        params: GeneratorParams,
+        seed: int,
+        prompt: PromptInfo,
+        tokenizer: Tokenizer,
+        uncounted: int = 0,
     ) -> None:
         self.index, self.params, self.seed = index, params, seed
         self.sampler = Sampler(params, seed, prompt, tokenizer)
@@ -26,10 +32,10 @@ class TokenSequence:
         self.text = ""
         self.draw_times: list[float] = []
         self._prompt = prompt
-        self._last_length = given + params.max_new_tokens
+        self._max_length = uncounted + params.max_new_tokens
         self._saw_end = False
-        # A completion goes on from the prompt's last word, so the space before its first word counts.
-        # So does one that a constraint has counted.
+        # Tokenizers may drop the leading space of a text, unless it is decoded after some context. That space matters
+        # in a completion, which continues the prompt's last word, and under a constraint, which has matched the space.
         context = prompt.ids[-4:].tolist() if prompt.completion else []
         is_constrained = params.regex or params.json_schema
         self._text = ReplyText(
@@ -37,18 +43,19 @@ class TokenSequence:
         )
 
     def draw(self, logits: Logits) -> int:
+        """Samples the next token from `logits` and returns it, without appending it to the reply."""
         history = self.sampler.history(self.token_ids)
         token_id = draw(make_distribution(logits, history, self.params), self.seed, len(history.ids))
         self.draw_times.append(time.perf_counter())
         return token_id
 
-    def guess(self, reply: Sequence[int]) -> tuple[int, ...]:
-        """The last token that the reply has room for needs no logits after it, and so no guess."""
-        last = min(self._last_length, self._prompt.limit(self.params) - len(self._prompt.ids))
+    def draft(self, reply: Sequence[int]) -> tuple[int, ...]:
+        """Returns draft tokens to follow `reply`. The last token allowed is not drafted, as no logits follow it."""
+        last = min(self._max_length, self._prompt.limit(self.params) - len(self._prompt.ids))
         return self.sampler.guesser.guess(reply, last - len(reply) - 1)
 
     def take(self, token_ids: Sequence[int]) -> str:
-        """Returns the text that these tokens add. An end token adds nothing, not even itself."""
+        """Appends tokens to the reply, and returns the text that they add. An end token is noted but not appended."""
         before = len(self.text)
         for token_id in token_ids:
             self._saw_end = token_id in self._prompt.end_ids
@@ -60,15 +67,16 @@ class TokenSequence:
     def reason_to_end(self) -> FinishReason | None:
         if self._text.stopped:
             return "stop"
-        return "eos" if self._saw_end else self.limit_at(len(self.token_ids))
+        return "eos" if self._saw_end else self.limit_reached(len(self.token_ids))
 
-    def limit_at(self, length: int) -> FinishReason | None:
-        if length >= self._last_length:
+    def limit_reached(self, length: int) -> FinishReason | None:
+        """Returns which limit ends a reply of `length` tokens, or None if the reply may continue."""
+        if length >= self._max_length:
             return "length"
         return "context" if len(self._prompt.ids) + length >= self._prompt.limit(self.params) else None
 
     def finish(self) -> str:
-        """Returns the text that was still held back."""
+        """Appends and returns the text that was held back, such as the possible start of a stop string."""
         rest = self._text.flush()
         self.text += rest
         return rest

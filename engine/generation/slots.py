@@ -1,9 +1,11 @@
-"""Which tokens each slot of the cache stands for, and what a new sequence can reuse. It holds no tensors.
+"""Tracks which tokens each slot of the KV cache contains, and which prefix a new sequence can reuse.
 
-Steps of several tokens give the same numbers however the text is cut, and so do single steps, but the two kinds
-differ. So that a request always gives the same tokens, a prompt is read only in chunks and a reply in single steps,
-but for the tokens that speculation marks. A cache entry is reused only where it would be made the same way again.
-DirectML's quick turns are the one exception.
+A slot is the cache of one sequence. This module does the bookkeeping, and the runner's cache owns the tensors.
+
+Multi-token steps give the same numbers however the text is divided, and so do single-token steps, but the two kinds
+differ slightly from each other. A request must always give the same tokens, so a prompt is always prefilled in chunks
+and a reply is always decoded one token at a time, except for its speculative tokens. A cached token is reused only
+if it would be computed by the same kind of step again. DirectML's quick turns are the one exception.
 """
 
 import itertools
@@ -17,16 +19,19 @@ from engine.core.tokens import Ids
 from engine.runtime.plan import MAX_SNAPSHOTS, Abilities
 
 MAX_IDLE_SLOTS = 8
-# Added to the key of a reply's token that is run in a step of several.
-VERIFIED = 1 << 32
-# Reading a token again costs about as much as copying this many.
-_COPIES_PER_READ = 32
-# A prompt's last tokens are those that a retry runs again, and that a template may write otherwise in the next turn.
+# This is added to the key of a speculative token: a reply token that runs in a multi-token step, as drafts do.
+SPECULATIVE = 1 << 32
+# Prefilling one token again costs about as much as copying this many cached tokens.
+_COPIES_PER_PREFILL = 32
+# A snapshot is taken this many tokens before the end of a prompt. A retry runs the last tokens again, and the chat
+# template may render them differently in the next turn.
 _PROMPT_TAIL = 16
 _REPLY_SNAPSHOT_EVERY = 64
 
 
-class Store(Protocol):
+class SlotStorage(Protocol):
+    """The operations on the cache's tensors that SlotManager needs. KVCache describes each of them."""
+
     def cut(self, slot: "Slot", length: int, /) -> None: ...
 
     def copy(self, source: "Slot", target: "Slot", length: int, /) -> None: ...
@@ -36,57 +41,64 @@ class Store(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class TargetPrefix:
-    """What a slot is to hold: a key for each token, the first `chunked` made by chunks, under one rotary table.
+    """The tokens after which a sequence needs logits, and how each token must be computed."""
 
-    Logits are wanted from the token at `most_reused` on, so those are run whatever the cache holds. `guess` is run
-    with the last of them.
-    """
-
+    # One key per token: its id, plus SPECULATIVE where that applies. A picture's tokens have negative keys.
     keys: Ids
+    # This many leading tokens are prefilled in chunks, and the rest are decoded.
     chunked: int
+    # Whether the tokens use LongRoPE's rotary table for long contexts.
     long_table: bool
-    most_reused: int
-    guess: tuple[int, ...] = ()
+    # At most this many tokens may come from the cache, since the logits of the later ones are needed.
+    max_reused: int
+    # Draft tokens to verify in the same step as the last token.
+    draft: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "TargetPrefix":
-        """With `chunked` as near to the wish as the cache allows."""
+        """Returns the target for `keys`, with `chunked` adjusted to what the model and its cache allow."""
         switch = abilities.rope_switch
         chunked = chunked if abilities.takes_chunks else min(chunked, abilities.longest_step)
         is_long = switch is not None and len(keys) > switch.length
         if switch and is_long:
-            # A reply that crosses the switch has everything before it read again, in chunks.
+            # When a reply crosses the LongRoPE switch, all tokens up to the switch are prefilled again.
             chunked = max(chunked, switch.length + 1)
         return cls(keys, chunked if chunked > 1 else 0, is_long, len(keys) - 1)
 
-    def guessing(self, verified: Sequence[bool], guess: tuple[int, ...], abilities: Abilities) -> "TargetPrefix":
-        """`verified` is for its last tokens. A step of several must fit under the rotary table and in the context."""
+    def with_draft(self, speculative: Sequence[bool], draft: tuple[int, ...], abilities: Abilities) -> "TargetPrefix":
+        """Returns a copy with `draft` attached, and with its last tokens flagged as `speculative` says.
+
+        A multi-token step cannot cross the LongRoPE switch or the end of the context, so flags and draft stop there.
+        """
         switch, keys = abilities.rope_switch, self.keys.copy()
-        edge = (switch.length if switch and not self.long_table else abilities.context_length) - 1
-        marked = len(keys) - len(verified) + np.flatnonzero(verified)
-        keys[marked[(self.chunked <= marked) & (marked < edge)]] += VERIFIED
-        return replace(self, keys=keys, guess=guess[: edge - len(keys)] if keys[-1] >= VERIFIED else ())
+        limit = (switch.length if switch and not self.long_table else abilities.context_length) - 1
+        positions = len(keys) - len(speculative) + np.flatnonzero(speculative)
+        keys[positions[(self.chunked <= positions) & (positions < limit)]] += SPECULATIVE
+        return replace(self, keys=keys, draft=draft[: limit - len(keys)] if keys[-1] >= SPECULATIVE else ())
 
     def identity(self) -> tuple[bytes, int, tuple[int, ...]]:
-        return self.keys.tobytes(), self.chunked, self.guess
+        """Returns a hashable value that is equal for targets that one task can serve."""
+        return self.keys.tobytes(), self.chunked, self.draft
 
-    def next_end(self, start: int, size: int, first_end: int = 0) -> int:
-        """Where the step from `start` ends. No chunk is one token long."""
+    def next_end(self, start: int, size: int, min_end: int = 0) -> int:
+        """Returns the position at which the step from `start` ends. No chunk is ever a single token."""
         if start >= self.chunked:
             return start + 1
-        end = max(start + size, first_end)
+        end = max(start + size, min_end)
         return self.chunked if end >= self.chunked - 1 else end
 
 
 @dataclass(eq=False)
 class Slot:
-    """Where state cannot be cut, it can go back only to its `snapshots`. At `parting` its goal leaves another text."""
+    """A record of the tokens in one KV cache slot. Its first three fields mean the same as in TargetPrefix."""
 
     keys: Ids = field(default_factory=lambda: np.zeros(0, np.int64))
     chunked: int = 0
     long_table: bool = False
+    # Recurrent state cannot be cut to any length. It can only be rolled back to one of these lengths.
     snapshots: tuple[int, ...] = ()
-    parting: int = 0
+    # Where the slot's target diverges from the most similar cached text, which is a good place for a snapshot.
+    diverges_at: int = 0
 
     @property
     def length(self) -> int:
@@ -94,19 +106,20 @@ class Slot:
 
 
 class Slots:
-    """A slot is `running`, `parked` for a sequence that waits for another turn, or idle, as a prefix cache.
+    """Allocates, reuses and evicts KV cache slots. A slot is `running`, `waiting` (preempted or paused), or idle.
 
-    Those that are not running may hold `spare_tokens` in all. Where a chunk cannot go on top of a past,
-    `prefers_steps` may choose single steps from what a slot holds over reading a prompt again.
+    The idle slots are the prefix cache. Idle and waiting slots together may take the memory of `spare_tokens` tokens.
+    `prefers_steps(steps, prompt_tokens)` is for a cache that cannot add a chunk to cached tokens: it says whether
+    that many single-token steps are faster than prefilling the whole prompt again.
     """
 
     def __init__(
-        self, store: Store, abilities: Abilities, prefers_steps: Callable[[int, int], bool] | None = None
+        self, storage: SlotStorage, abilities: Abilities, prefers_steps: Callable[[int, int], bool] | None = None
     ) -> None:
-        self._store, self._abilities, self._prefers_steps = store, abilities, prefers_steps
+        self._storage, self._abilities, self._prefers_steps = storage, abilities, prefers_steps
         self._oldest_first: dict[Slot, None] = {}
         self.running: set[Slot] = set()
-        self.parked: set[Slot] = set()
+        self.waiting: set[Slot] = set()
         self.spare_tokens = 0
 
     def __contains__(self, slot: object) -> bool:
@@ -115,121 +128,137 @@ class Slots:
     def __iter__(self) -> Iterator[Slot]:
         return iter(self._oldest_first)
 
-    def reusable(self, slot: Slot, goal: TargetPrefix) -> int:
-        length = self._alike(slot, goal)
-        if self._abilities.can_cut:
-            return length
-        least = 0 if self._abilities.takes_chunks else goal.chunked
-        lengths = (at for at in (*slot.snapshots, slot.length) if least <= at <= length and at != goal.chunked - 1)
-        return max(lengths, default=0)
+    def longest_reusable(self, target: TargetPrefix) -> int:
+        """Returns the length of the longest prefix of `target` that any slot can supply."""
+        return max((self._reusable_length(slot, target) for slot in self), default=0)
 
-    def most_reusable(self, goal: TargetPrefix) -> int:
-        return max((self.reusable(slot, goal) for slot in self), default=0)
-
-    def claim(self, goal: TargetPrefix) -> Slot | None:
-        """An idle slot that is just one single step short."""
-        before = goal.keys[:-1].tobytes()
+    def claim(self, target: TargetPrefix) -> Slot | None:
+        """Takes an idle slot that contains all of `target` except its last token, or returns None if there is none."""
+        prefix = target.keys[:-1].tobytes()
         for slot in reversed(self._oldest_first):
-            is_alike = slot.chunked == goal.chunked and slot.long_table == goal.long_table
-            if is_alike and slot.keys.tobytes() == before and self._is_idle(slot):
+            is_compatible = slot.chunked == target.chunked and slot.long_table == target.long_table
+            if is_compatible and slot.keys.tobytes() == prefix and self._is_idle(slot):
                 return self._use(slot)
         return None
 
-    def acquire(self, goal: TargetPrefix) -> Slot | None:
-        """An idle slot if little is lost by writing over it, and else a new one. None if the only one is running."""
+    def acquire(self, target: TargetPrefix) -> Slot | None:
+        """Takes an idle slot that is cheap to overwrite, or a new slot. Returns None if the only slot is running."""
         idle = self._idle()
-        # The oldest of a full house would go anyway, and has its memory and perhaps the goal's beginning in place.
-        doomed = idle[:1] * (len(idle) >= MAX_IDLE_SLOTS)
-        if takeable := [slot for slot in idle if self._is_superseded(slot, goal)] + doomed:
-            return self._use(max(takeable, key=lambda slot: self.reusable(slot, goal)))
+        candidates = [slot for slot in idle if self._is_cheap_to_overwrite(slot, target)]
+        # When the prefix cache is full, its least recently used slot would be evicted anyway. That slot already has
+        # its memory, and perhaps a prefix of the target.
+        if len(idle) >= MAX_IDLE_SLOTS:
+            candidates.append(idle[0])
+        if candidates:
+            return self._use(max(candidates, key=lambda slot: self._reusable_length(slot, target)))
         if not self._abilities.takes_batches:
             if self.running:
                 return None
             self.clear()
         return self._use(Slot())
 
-    def fill(self, slot: Slot, goal: TargetPrefix) -> None:
-        """Cuts it to what the goal can use, and copies in any more that another slot has."""
-        kept, source = self.reusable(slot, goal), max(self, key=lambda other: self.reusable(other, goal))
+    def fill(self, slot: Slot, target: TargetPrefix) -> None:
+        """Cuts `slot` back to the prefix that `target` can reuse, then copies in a longer prefix if any slot has it."""
+        kept = self._reusable_length(slot, target)
+        source = max(self, key=lambda other: self._reusable_length(other, target))
         if not self._abilities.can_cut:
-            slot.parting = max(slot.parting, *(self._alike(other, goal) for other in self))
+            slot.diverges_at = max(slot.diverges_at, *(self._matching_length(other, target) for other in self))
             slot.snapshots = tuple(at for at in slot.snapshots if at <= kept)
-        length = self.reusable(source, goal)
-        self._store.cut(slot, kept)
+        length = self._reusable_length(source, target)
+        self._storage.cut(slot, kept)
         if length > kept:
-            self._store.copy(source, slot, length)
+            self._storage.copy(source, slot, length)
             slot.snapshots += tuple(at for at in source.snapshots if kept < at <= length)
-            # The few tokens that every prompt begins with do not make a slot worth keeping.
+            # Copying only the few tokens that every prompt starts with does not count as a use of the source.
             if 2 * length > source.length:
                 self._touch(source)
-        self.extend(slot, goal, length)
+        self.extend(slot, target, length)
 
-    def extend(self, slot: Slot, goal: TargetPrefix, length: int) -> None:
-        """Notes that it now holds that much of the goal."""
-        slot.keys, slot.chunked, slot.long_table = goal.keys[:length], min(length, goal.chunked), goal.long_table
+    def extend(self, slot: Slot, target: TargetPrefix, length: int) -> None:
+        """Records that `slot` contains the first `length` tokens of `target`, and takes a snapshot if one is due."""
+        slot.keys, slot.chunked, slot.long_table = target.keys[:length], min(length, target.chunked), target.long_table
         if not self._abilities.can_cut:
-            is_due = 0 < length <= goal.chunked or (length and (length - goal.chunked) % _REPLY_SNAPSHOT_EVERY == 0)
-            slot.snapshots = _thinned({*slot.snapshots, *[length] * bool(is_due)}, goal)
-            self._store.keep(slot, slot.snapshots)
+            snapshots, decoded = set(slot.snapshots), length - target.chunked
+            if length and (decoded <= 0 or decoded % _REPLY_SNAPSHOT_EVERY == 0):
+                snapshots.add(length)
+            slot.snapshots = _thin_out(snapshots, target)
+            self._storage.keep(slot, slot.snapshots)
 
-    def stops(self, slot: Slot, goal: TargetPrefix) -> list[int]:
-        """Where a chunk should end for the sake of a snapshot, nearest first."""
-        tail = goal.chunked - _PROMPT_TAIL
-        wanted = [slot.parting] if slot.length + _PROMPT_TAIL <= slot.parting < tail - 1 else []
-        return [] if self._abilities.can_cut else [at for at in (*wanted, tail) if at >= slot.length + 2]
+    def snapshot_points(self, slot: Slot, target: TargetPrefix) -> list[int]:
+        """Returns the positions at which a prefill chunk should end so that a snapshot is taken, nearest first."""
+        tail = target.chunked - _PROMPT_TAIL
+        points = [slot.diverges_at, tail] if slot.length + _PROMPT_TAIL <= slot.diverges_at < tail - 1 else [tail]
+        return [] if self._abilities.can_cut else [at for at in points if at >= slot.length + 2]
 
     def trim(self) -> None:
-        """Drops idle slots whose prompt another has, then the oldest until the rest fit. The last one used stays."""
+        """Evicts idle slots whose prompt is also in a newer slot, then the oldest slots until the rest fit.
+
+        Idle slots go before waiting slots. When nothing is running, the most recently used slot always stays.
+        """
         newest, slots = next(reversed(self._oldest_first), None), list(self)
         for index, slot in enumerate(slots):
-            if self._is_idle(slot) and any(_holds_prompt_of(later, slot) for later in slots[index + 1 :]):
+            if self._is_idle(slot) and any(_contains_prompt_of(newer, slot) for newer in slots[index + 1 :]):
                 self._drop(slot)
         for slot in self._idle()[:-MAX_IDLE_SLOTS]:
             self._drop(slot)
-        resting = [*self._idle(), *(slot for slot in self if slot in self.parked)]
-        excess = sum(map(self._size, resting)) - self.spare_tokens
-        for slot in resting:
+        evictable = [*self._idle(), *(slot for slot in self if slot in self.waiting)]
+        excess = sum(map(self._size_in_tokens, evictable)) - self.spare_tokens
+        for slot in evictable:
             if excess > 0 and (self.running or slot is not newest):
-                excess -= self._size(slot)
+                excess -= self._size_in_tokens(slot)
                 self._drop(slot)
 
     def clear(self) -> None:
         for slot in list(self):
             self._drop(slot)
 
-    def _alike(self, slot: Slot, goal: TargetPrefix) -> int:
-        """How much of the slot the goal could go on from, if its state could be cut there."""
-        if slot.long_table != goal.long_table:
-            return 0
-        length = min(_common_keys(slot.keys, goal.keys), goal.most_reused)
-        if self._steps_on(goal, length):
+    def _reusable_length(self, slot: Slot, target: TargetPrefix) -> int:
+        """Returns how many tokens of `slot` can be reused for `target`. Recurrent state must stop at a snapshot."""
+        length = self._matching_length(slot, target)
+        if self._abilities.can_cut:
             return length
-        if not slot.chunked == goal.chunked <= length:
-            length = min(length, slot.chunked, goal.chunked)
-            # What is left of the prompt must not be a chunk of one.
-            length -= 0 < length == goal.chunked - 1
-        return length if length >= goal.chunked or self._abilities.takes_chunks else 0
+        least = 0 if self._abilities.takes_chunks else target.chunked
+        lengths = (at for at in (*slot.snapshots, slot.length) if least <= at <= length and at != target.chunked - 1)
+        return max(lengths, default=0)
 
-    def _steps_on(self, goal: TargetPrefix, length: int) -> bool:
-        # A single step before the switch would use the short rotary table.
+    def _matching_length(self, slot: Slot, target: TargetPrefix) -> int:
+        """Returns how many tokens of `slot` could be reused for `target` if the slot could be cut to any length."""
+        if slot.long_table != target.long_table:
+            return 0
+        length = min(_common_prefix_length(slot.keys, target.keys), target.max_reused)
+        if self._is_quick_turn(target, length):
+            return length
+        if slot.chunked != target.chunked or length < target.chunked:
+            length = min(length, slot.chunked, target.chunked)
+            # The rest of the prompt must not be a chunk of one token.
+            if length > 0 and length == target.chunked - 1:
+                length -= 1
+        return length if length >= target.chunked or self._abilities.takes_chunks else 0
+
+    def _is_quick_turn(self, target: TargetPrefix, length: int) -> bool:
+        """Returns whether to run the prompt after `length` cached tokens in single steps, and not prefill it all."""
+        # A single-token step before the LongRoPE switch would use the short rotary table.
         switch = self._abilities.rope_switch
-        least = switch.length if switch and goal.long_table else 1
+        least = switch.length if switch and target.long_table else 1
         if self._prefers_steps is None or length < least or not self._abilities.can_cut:
             return False
-        return self._prefers_steps(goal.chunked - length, goal.chunked)
+        return self._prefers_steps(target.chunked - length, target.chunked)
 
-    def _is_superseded(self, slot: Slot, goal: TargetPrefix) -> bool:
-        """A reply does not count as lost, since it is read again as history. Nor does a slot that could not stay."""
+    def _is_cheap_to_overwrite(self, slot: Slot, target: TargetPrefix) -> bool:
+        """Returns whether `target` shares nearly all of the slot's prompt, or the slot could not stay cached anyway.
+
+        Losing the slot's reply costs nothing, since a reply is prefilled again when it becomes chat history.
+        """
         if not self._abilities.takes_batches:
             return True
-        common = _common_keys(slot.keys, goal.keys)
-        return (slot.chunked - common) * _COPIES_PER_READ <= common or self._size(slot) > self.spare_tokens
+        common = _common_prefix_length(slot.keys, target.keys)
+        return (slot.chunked - common) * _COPIES_PER_PREFILL <= common or self._size_in_tokens(slot) > self.spare_tokens
 
-    def _size(self, slot: Slot) -> int:
+    def _size_in_tokens(self, slot: Slot) -> int:
         return self._abilities.capacity_for(slot.length) + (len(slot.snapshots) + 1) * self._abilities.snapshot_tokens
 
     def _is_idle(self, slot: Slot) -> bool:
-        return slot not in self.running and slot not in self.parked
+        return slot not in self.running and slot not in self.waiting
 
     def _idle(self) -> list[Slot]:
         return list(filter(self._is_idle, self))
@@ -241,31 +270,31 @@ class Slots:
 
     def _use(self, slot: Slot) -> Slot:
         self.running.add(slot)
-        slot.parting = 0
+        slot.diverges_at = 0
         return self._touch(slot)
 
     def _drop(self, slot: Slot) -> None:
         del self._oldest_first[slot]
-        self.parked.discard(slot)
+        self.waiting.discard(slot)
         self.running.discard(slot)
-        self._store.cut(slot, 0)
+        self._storage.cut(slot, 0)
 
 
-def _thinned(snapshots: set[int], goal: TargetPrefix) -> tuple[int, ...]:
-    """Those go that lie close behind another, and the sooner the older they are. The prompt's own two stay."""
+def _thin_out(snapshots: set[int], target: TargetPrefix) -> tuple[int, ...]:
+    """Drops closely spaced snapshots, older ones first, down to MAX_SNAPSHOTS. The two at the prompt's end stay."""
     kept = sorted(snapshots)
     while len(kept) > MAX_SNAPSHOTS:
         worth = {at: (at - before) / (kept[-1] - before) ** 0.5 for before, at in itertools.pairwise([0, *kept])}
-        kept.remove(min(worth.keys() - {goal.chunked, goal.chunked - _PROMPT_TAIL}, key=worth.__getitem__))
+        kept.remove(min(worth.keys() - {target.chunked, target.chunked - _PROMPT_TAIL}, key=worth.__getitem__))
     return tuple(kept)
 
 
-def _holds_prompt_of(one: Slot, other: Slot) -> bool:
-    is_alike = one.long_table == other.long_table and one.chunked >= other.chunked
-    return is_alike and _common_keys(one.keys, other.keys) >= other.chunked
+def _contains_prompt_of(slot: Slot, other: Slot) -> bool:
+    is_compatible = slot.long_table == other.long_table and slot.chunked >= other.chunked
+    return is_compatible and _common_prefix_length(slot.keys, other.keys) >= other.chunked
 
 
-def _common_keys(one: Ids, other: Ids) -> int:
-    size = min(len(one), len(other))
-    differences = np.flatnonzero(one[:size] != other[:size])
+def _common_prefix_length(first: Ids, second: Ids) -> int:
+    size = min(len(first), len(second))
+    differences = np.flatnonzero(first[:size] != second[:size])
     return int(differences[0]) if len(differences) else size

@@ -1,4 +1,4 @@
-"""What to do with logits. A strategy says after which replies it wants them, and turns them into events."""
+"""The strategies that turn logits into events: sampling, beam search, prefill only, scoring and rescoring."""
 
 from __future__ import annotations
 
@@ -26,84 +26,89 @@ from engine.text.output import holds_stop
 from engine.text.tokenizer import Tokenizer
 
 Events = Iterator[AnyEvent]
-# The most logits that one step of scoring may return.
+# One step of scoring returns at most this many logits, counting tokens times vocabulary size.
 _MOST_SCORED_LOGITS = 16_000_000
 
 
 class Strategy(ABC):
-    """It wants at most `width` rows of logits at a time, and has had them `length` times."""
+    """The logic of one sequence. The scheduler calls `begin`, then `targets` and `advance` in turn until `is_done`.
+
+    `width` is the most targets that it needs at once, and `length` is how many tokens it has advanced by.
+    """
 
     width = 1
 
-    def __init__(self, order: ValidatedRequest, abilities: Abilities) -> None:
-        self.order, self._abilities = order, abilities
+    def __init__(self, validated: ValidatedRequest, abilities: Abilities) -> None:
+        self.validated, self._abilities = validated, abilities
         self.is_done = False
         self.length = 0
 
-    def begin(self, stats: Stats) -> Events:
+    def begin(self, stats: JobStats) -> Events:
         yield from ()
 
     @abstractmethod
-    def goals(self) -> list[TargetPrefix]: ...
+    def targets(self) -> list[TargetPrefix]:
+        """Returns the token prefixes after which the strategy needs logits next, such as one for each beam."""
 
     @abstractmethod
-    def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
-        """Takes the logits after each of its goals."""
+    def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
+        """Takes one row of logits for each target, and yields the resulting events."""
 
-    def cancel(self, stats: Stats) -> Events:
+    def stop(self, stats: JobStats) -> Events:
+        """Ends the sequence at its current length, and yields its last events."""
         yield from ()
 
-    def has_drawn(self, token_id: int) -> bool:
-        """Whether its next goal is its last one with that token, so that the logits after a guess are its own."""
+    def accepts_draft(self, token_id: int) -> bool:
+        """Returns whether the token just drawn is this draft token, so that the logits after the draft token apply."""
         return False
 
-    def _after(self, reply: Sequence[int], skimmed: int = 0) -> TargetPrefix:
-        prompt = self.order.prompt.keys
-        return TargetPrefix.of(
-            np.concatenate([prompt, np.array(reply, np.int64)]), len(prompt) + skimmed, self._abilities
-        )
+    def _target_after(self, reply: Sequence[int], prefilled: int = 0) -> TargetPrefix:
+        """Returns the target for the prompt plus `reply`, whose first `prefilled` tokens are prefilled in chunks."""
+        prompt = self.validated.prompt.keys
+        keys = np.concatenate([prompt, np.array(reply, np.int64)])
+        return TargetPrefix.of(keys, len(prompt) + prefilled, self._abilities)
 
 
 @dataclass
-class Stats:
-    """Of one job. It `began` when it first had a seat."""
+class JobStats:
+    """The figures that a job's Finished events report. `started_at` is when one of its sequences first ran."""
 
     provider: str
-    began: float = 0.0
-    cached_tokens: int | None = None
+    started_at: float = 0.0
+    cached_tokens: int = 0
 
 
 class Sampling(Strategy):
-    """One reply, drawn token by token."""
+    """Generates one reply token by token, by sampling or greedily."""
 
     def __init__(
-        self, order: ValidatedRequest, abilities: Abilities, sequence: TokenSequence, recording: Recording | None
+        self, validated: ValidatedRequest, abilities: Abilities, sequence: TokenSequence, recording: Recording | None
     ) -> None:
-        super().__init__(order, abilities)
-        self._sequence, self._recording, self._skimmed = sequence, recording, 0
+        super().__init__(validated, abilities)
+        self._sequence, self._recording, self._prefilled = sequence, recording, 0
 
-    def begin(self, stats: Stats) -> Events:
-        sequence, order = self._sequence, self.order
-        if sequence.index in order.replies:
-            sequence.take(order.replies[sequence.index])
-            self._skimmed = len(sequence.token_ids) if order.skim else 0
-        elif order.start:
-            text = sequence.take(order.start)
+    def begin(self, stats: JobStats) -> Events:
+        sequence, validated = self._sequence, self.validated
+        if sequence.index in validated.replies:
+            sequence.take(validated.replies[sequence.index])
+            self._prefilled = len(sequence.token_ids) if validated.skim else 0
+        elif validated.start:
+            text = sequence.take(validated.start)
             yield Delta(row=sequence.index, text=text, token_ids=tuple(sequence.token_ids), replace=True)
         self.length = len(sequence.token_ids)
-        yield from self._finish(sequence.reason_to_end(), stats)
+        yield from self._finish_if(sequence.reason_to_end(), stats)
 
-    def goals(self) -> list[TargetPrefix]:
+    def targets(self) -> list[TargetPrefix]:
         sequence, reply = self._sequence, self._sequence.token_ids
-        goal = self._after(reply, self._skimmed)
-        if self.order.info.speculates(sequence.params):
-            goal = goal.guessing(sequence.sampler.guesser.verified(reply), sequence.guess(reply), self._abilities)
-        return [goal]
+        target = self._target_after(reply, self._prefilled)
+        if self.validated.info.speculates(sequence.params):
+            target = target.with_draft(sequence.sampler.guesser.verified(reply), sequence.draft(reply), self._abilities)
+        return [target]
 
-    def has_drawn(self, token_id: int) -> bool:
+    def accepts_draft(self, token_id: int) -> bool:
         return not self.is_done and self._sequence.token_ids[-1] == token_id
 
-    def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
+    def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
         sequence = self._sequence
         token_id = sequence.draw(logits[0])
         if self._recording:
@@ -111,152 +116,158 @@ class Sampling(Strategy):
         text, reason = sequence.take([token_id]), sequence.reason_to_end()
         if reason != "eos":
             yield Delta(row=sequence.index, text=text, token_ids=(token_id,))
-        yield from self._finish(reason, stats)
+        yield from self._finish_if(reason, stats)
 
-    def cancel(self, stats: Stats) -> Events:
-        return self._finish("cancelled", stats)
+    def stop(self, stats: JobStats) -> Events:
+        return self._finish_if("cancelled", stats)
 
-    def _finish(self, reason: FinishReason | None, stats: Stats) -> Events:
+    def _finish_if(self, reason: FinishReason | None, stats: JobStats) -> Events:
         if reason:
             self.is_done = True
-            yield from _finished(self.order, self._sequence, reason, stats)
+            yield from _final_events(self.validated, self._sequence, reason, stats)
 
 
 class BeamSearching(Strategy):
-    """The first row shows the leading beam, and is replaced as the lead changes."""
+    """Runs a beam search. Until it ends, the first reply shows the leading beam, and is replaced at each step."""
 
     def __init__(
-        self, order: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording | None
+        self, validated: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording | None
     ) -> None:
-        super().__init__(order, abilities)
-        self._sequences = [order.sequence(row, tokenizer) for row in range(len(order.rows))]
+        super().__init__(validated, abilities)
+        self._sequences = [validated.sequence(row, tokenizer) for row in range(len(validated.rows))]
         self._tokenizer, self._recording = tokenizer, recording and replace(recording, logits=False)
         params = self._sequences[0].params
         self.width = params.num_beams
-        stops = partial(holds_stop, tokenizer, params.stop, order.info.reply_format)
-        self._search = BeamSearch(params, len(order.info.ids), order.start, order.info.end_ids, stops)
+        has_stop = partial(holds_stop, tokenizer, params.stop, validated.info.reply_format)
+        self._search = BeamSearch(params, len(validated.info.ids), validated.start, validated.info.end_ids, has_stop)
         self._scores: dict[tuple[int, ...], TokenScore] = {}
         self._times: list[float] = []
 
-    def begin(self, stats: Stats) -> Events:
-        if self._sequences[0].limit_at(len(self.order.start)):
-            yield from self.cancel(stats)
+    def begin(self, stats: JobStats) -> Events:
+        if self._sequences[0].limit_reached(len(self.validated.start)):
+            yield from self.stop(stats)
 
-    def goals(self) -> list[TargetPrefix]:
-        return [self._after(beam.token_ids) for beam in self._search.open]
+    def targets(self) -> list[TargetPrefix]:
+        return [self._target_after(beam.token_ids) for beam in self._search.open]
 
-    def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
-        search, lead, step = self._search, self._sequences[0], len(self._times)
-        before, position = [beam.token_ids for beam in search.open], len(self.order.start) + step
+    def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
+        search, first, step = self._search, self._sequences[0], len(self._times)
+        before, position = [beam.token_ids for beam in search.open], len(self.validated.start) + step
         search.step(
-            [penalised(row, lead.sampler.history(ids), lead.params) for ids, row in zip(before, logits, strict=True)]
+            [penalised(row, first.sampler.history(ids), first.params) for ids, row in zip(before, logits, strict=True)]
         )
         self._times.append(time.perf_counter())
         if self._recording:
-            for path in set(map(_path, search.open + search.ended)) - self._scores.keys():
-                self._scores[path] = score_token(
-                    logits[before.index(path[:-1])], path[-1], position, 0, self._recording
-                )
+            for token_ids in set(map(_ids_with_end, search.open + search.ended)) - self._scores.keys():
+                parent_logits = logits[before.index(token_ids[:-1])]
+                self._scores[token_ids] = score_token(parent_logits, token_ids[-1], position, 0, self._recording)
             yield Beams(tuple(search.open), tuple(search.ended), step)
-        if search.open and not lead.limit_at(position + 1):
+        if search.open and not first.limit_reached(position + 1):
             leader = search.ranked(search.open)[0].token_ids
-            yield Delta(
-                text=self._tokenizer.decode_marked(leader, self.order.info.reply_format.markers),
-                token_ids=leader,
-                replace=True,
-            )
+            text = self._tokenizer.decode_marked(leader, self.validated.info.reply_format.markers)
+            yield Delta(text=text, token_ids=leader, replace=True)
         else:
-            yield from self.cancel(stats)
+            yield from self.stop(stats)
 
-    def cancel(self, stats: Stats) -> Events:
-        """The best so far become the replies. A constraint may leave fewer than were asked for."""
+    def stop(self, stats: JobStats) -> Events:
+        """Makes the best beams so far the replies. A constraint may leave fewer beams than were asked for."""
         search, self.is_done = self._search, True
         for sequence, beam in zip(self._sequences, search.ranked(search.ended + search.open), strict=False):
-            path, sequence.draw_times = _path(beam), self._times
-            for size in range(len(self.order.start), len(path)) if self._recording else ():
-                yield replace(self._scores[path[: size + 1]], row=sequence.index)
-            yield Delta(row=sequence.index, text=sequence.take(path), token_ids=beam.token_ids, replace=True)
-            yield from _finished(self.order, sequence, sequence.reason_to_end() or "cancelled", stats)
+            token_ids, sequence.draw_times = _ids_with_end(beam), self._times
+            if self._recording:
+                for size in range(len(self.validated.start), len(token_ids)):
+                    yield replace(self._scores[token_ids[: size + 1]], row=sequence.index)
+            yield Delta(row=sequence.index, text=sequence.take(token_ids), token_ids=beam.token_ids, replace=True)
+            yield from _final_events(self.validated, sequence, sequence.reason_to_end() or "cancelled", stats)
 
 
 class Prefilling(Strategy):
-    def begin(self, stats: Stats) -> Events:
-        # A cache that takes no chunks could make no use of it.
+    """Only prefills the prompt, so that a later request finds it in the prefix cache."""
+
+    def begin(self, stats: JobStats) -> Events:
+        # A cache that cannot add a chunk to cached tokens would have to prefill the later prompt in full anyway.
         self.is_done = not self._abilities.takes_chunks
         yield from ()
 
-    def goals(self) -> list[TargetPrefix]:
-        return [self._after(())]
+    def targets(self) -> list[TargetPrefix]:
+        return [self._target_after(())]
 
-    def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
+    def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
         self.is_done = True
         yield from ()
 
 
 class Rescoring(Strategy):
-    """Goes through a reply as it was drawn: each token in the same kind of step."""
+    """Scores an existing reply with its original logits, by running each token in the same kind of step as before."""
 
     def __init__(
-        self, order: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording
+        self, validated: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording
     ) -> None:
-        super().__init__(order, abilities)
-        self._recording, self.length = recording, min(order.scored, len(order.start))
-        speculates = order.info.speculates(order.rows[0][0])
-        self._verified = order.sequence(0, tokenizer).sampler.guesser.verified(order.start) if speculates else []
+        super().__init__(validated, abilities)
+        self._recording, self.length = recording, min(validated.scored, len(validated.start))
+        self._speculative: list[bool] = []
+        if validated.info.speculates(validated.rows[0][0]):
+            self._speculative = validated.sequence(0, tokenizer).sampler.guesser.verified(validated.start)
 
-    def goals(self) -> list[TargetPrefix]:
-        goal = self._after(self.order.start[: self.length])
-        return [goal.guessing(self._verified[: self.length], (), self._abilities)]
+    def targets(self) -> list[TargetPrefix]:
+        target = self._target_after(self.validated.start[: self.length])
+        return [target.with_draft(self._speculative[: self.length], (), self._abilities)]
 
-    def advance(self, logits: Sequence[Logits], stats: Stats) -> Events:
-        [row], reply = logits, self.order.start
+    def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
+        """Scores the reply's next token, or the likeliest end token once the whole reply has been scored."""
+        [row], reply = logits, self.validated.start
         self.is_done = self.length == len(reply)
-        ends = [end_id for end_id in self.order.info.end_ids if end_id < len(row)]
-        if wanted := ends if self.is_done else [reply[self.length]]:
+        end_ids = [end_id for end_id in self.validated.info.end_ids if end_id < len(row)]
+        wanted = end_ids if self.is_done else [reply[self.length]]
+        if wanted:
             yield score_token(row, max(wanted, key=lambda token_id: row[token_id]), self.length, 0, self._recording)
 
 
 class Scoring(Prefilling):
-    """Sees the logits of every step on the way to its goal, in steps of at most `longest_step` tokens."""
+    """Scores each token of the prompt from the logits of its prefill, in chunks of at most `longest_step` tokens."""
 
-    def __init__(self, order: ValidatedRequest, abilities: Abilities, recording: Recording) -> None:
-        super().__init__(order, abilities)
-        self._recording, self._next = recording, max(1, order.scored)
+    def __init__(self, validated: ValidatedRequest, abilities: Abilities, recording: Recording) -> None:
+        super().__init__(validated, abilities)
+        self._recording, self._next_position = recording, max(1, validated.scored)
         self.longest_step = max(2, min(CHUNK_SIZE, abilities.longest_step, _MOST_SCORED_LOGITS // abilities.vocab_size))
 
-    def begin(self, stats: Stats) -> Events:
-        self.is_done = self._next >= len(self.order.prompt.ids)
+    def begin(self, stats: JobStats) -> Events:
+        self.is_done = self._next_position >= len(self.validated.prompt.ids)
         yield from ()
 
-    def goals(self) -> list[TargetPrefix]:
-        keys, abilities = self.order.prompt.keys[:-1], replace(self._abilities, longest_step=self.longest_step)
-        goal = TargetPrefix.of(keys, len(keys) if abilities.gives_all_logits else 0, abilities)
-        return [replace(goal, most_reused=self._next - 1)]
+    def targets(self) -> list[TargetPrefix]:
+        keys, abilities = self.validated.prompt.keys[:-1], replace(self._abilities, longest_step=self.longest_step)
+        target = TargetPrefix.of(keys, len(keys) if abilities.gives_all_logits else 0, abilities)
+        return [replace(target, max_reused=self._next_position - 1)]
 
     def observe(self, start: int, logits: Logits) -> Events:
-        """Takes the logits after each token from `start` on. A picture's rows have no odds."""
-        ids = self.order.prompt.ids
-        for position in range(self._next, start + len(logits) + 1):
+        """Yields token scores, given the logits after each token from position `start`. Picture tokens are skipped."""
+        ids = self.validated.prompt.ids
+        for position in range(self._next_position, start + len(logits) + 1):
             if ids[position] >= 0:
                 yield score_token(logits[position - start - 1], int(ids[position]), position, 0, self._recording)
-        self._next = max(self._next, start + len(logits) + 1)
+        self._next_position = max(self._next_position, start + len(logits) + 1)
 
 
-def strategies_for(order: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer) -> list[Strategy]:
-    match request := order.request:
-        case Generate() if order.rows[0][0].num_beams > 1:
-            return [] if order.finished else [BeamSearching(order, abilities, tokenizer, request.recording)]
+def strategies_for(validated: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer) -> list[Strategy]:
+    """Returns a strategy for each sequence that a request needs. Replies that have already finished need none."""
+    match request := validated.request:
+        case Generate() if validated.rows[0][0].num_beams > 1:
+            return [] if validated.finished else [BeamSearching(validated, abilities, tokenizer, request.recording)]
         case Generate():
-            rows = (row for row in range(len(order.rows)) if row not in order.finished)
-            return [Sampling(order, abilities, order.sequence(row, tokenizer), request.recording) for row in rows]
+            rows = (row for row in range(len(validated.rows)) if row not in validated.finished)
+            sequences = (validated.sequence(row, tokenizer) for row in rows)
+            return [Sampling(validated, abilities, sequence, request.recording) for sequence in sequences]
         case Score():
-            return [Scoring(order, abilities, request.recording)]
+            return [Scoring(validated, abilities, request.recording)]
         case Rescore():
-            return [Rescoring(order, abilities, tokenizer, request.recording)]
-    return [Prefilling(order, abilities)]
+            return [Rescoring(validated, abilities, tokenizer, request.recording)]
+    return [Prefilling(validated, abilities)]
 
 
-def _finished(order: ValidatedRequest, sequence: TokenSequence, reason: FinishReason, stats: Stats) -> Events:
+def _final_events(
+    validated: ValidatedRequest, sequence: TokenSequence, reason: FinishReason, stats: JobStats
+) -> Events:
     if rest := sequence.finish():
         yield Delta(row=sequence.index, text=rest, token_ids=())
     times = sequence.draw_times
@@ -267,15 +278,15 @@ def _finished(order: ValidatedRequest, sequence: TokenSequence, reason: FinishRe
         finish_reason=reason,
         params=sequence.params,
         seed=sequence.seed,
-        prompt_tokens=len(order.prompt.ids),
-        image_tokens=order.prompt.image_tokens,
-        cached_tokens=stats.cached_tokens or 0,
-        first_token_seconds=times[0] - stats.began if times else 0.0,
+        prompt_tokens=len(validated.prompt.ids),
+        image_tokens=validated.prompt.image_tokens,
+        cached_tokens=stats.cached_tokens,
+        first_token_seconds=times[0] - stats.started_at if times else 0.0,
         tokens_per_second=(len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0.0,
         provider=stats.provider,
         peak_memory_bytes=peak_memory(),
     )
 
 
-def _path(beam: Hypothesis) -> tuple[int, ...]:
+def _ids_with_end(beam: Hypothesis) -> tuple[int, ...]:
     return beam.token_ids if beam.end_id is None else (*beam.token_ids, beam.end_id)

@@ -1,4 +1,4 @@
-"""A request that has been checked and built, as the scheduler takes it."""
+"""ValidatedRequest, the form in which a request reaches the scheduler."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,10 +13,13 @@ from engine.text.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class ValidatedRequest:
-    """Every reply goes on from the ids of `start`, the first `given` of which do not count against max_new_tokens.
+    """A request that has passed validation, with its built prompt and, in `rows`, the params and seed of each reply.
 
-    After a lost worker, `replies` has the tokens of each row that has begun, `finished` the rows that are done, and
-    `scored` how far the scores have come. `skim` reads those tokens in chunks, which is quicker and not bit-exact.
+    Each reply continues from `reply_start`, whose first `uncounted` tokens do not count against max_new_tokens.
+
+    The last four fields resume a request whose worker was lost. `replies` has each row's tokens so far, `finished`
+    the rows that are done, and `scored` the next position to score. `prefill_replies` recomputes the tokens of
+    `replies` in chunks, which is faster than decoding them but not bit-exact.
     """
 
     request: Request
@@ -24,7 +27,7 @@ class ValidatedRequest:
     info: PromptInfo
     rows: tuple[tuple[GeneratorParams, int], ...]
     start: tuple[int, ...] = ()
-    given: int = 0
+    uncounted: int = 0
     replies: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     finished: frozenset[int] = frozenset()
     scored: int = 0
@@ -35,4 +38,4 @@ class ValidatedRequest:
         return self.request.id
 
     def sequence(self, row: int, tokenizer: Tokenizer) -> TokenSequence:
-        return TokenSequence(row, *self.rows[row], self.info, tokenizer, self.given)
+        return TokenSequence(row, *self.rows[row], self.info, tokenizer, self.uncounted)
