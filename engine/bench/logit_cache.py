@@ -1,4 +1,4 @@
-"""The logits of recent replies, kept outside the worker under a byte cap."""
+"""Caches the logits of recent replies in the app's process, so that predictions need no call to the model."""
 
 import threading
 from collections import OrderedDict
@@ -11,27 +11,30 @@ from engine.core.requests.internal_events import PromptInfo
 from engine.core.tokens import Logits
 from engine.text.tokenizer import Tokenizer
 
-MAX_KEPT_BYTES = 512_000_000
+MAX_CACHE_BYTES = 512_000_000
 
 
 class ReplyLogits:
-    """The keys along one growing reply, so that each token is hashed once."""
+    """Computes the LogitCache keys for one streaming reply incrementally, so that each token is hashed only once."""
 
     def __init__(self, prompt: PromptInfo, params: GeneratorParams) -> None:
-        self._first = self._key = prompt.logits_key(params)
+        self._prompt_key = self._key = prompt.logits_key(params)
         self._before: Sequence[int] = ()
 
     def key_after(self, before: Sequence[int]) -> int:
-        """A beam may have changed its beginning."""
+        """Returns the key of the logits after the reply tokens `before`, starting over if a beam changed the prefix."""
         known = len(self._before) if before[: len(self._before)] == self._before else 0
-        self._key, self._before = reduce(_next_key, before[known:], self._key if known else self._first), before
+        self._key, self._before = reduce(_next_key, before[known:], self._key if known else self._prompt_key), before
         return self._key
 
 
 class LogitCache:
-    """By prompt and the tokens before them, so replies share the logits of their common beginning."""
+    """A least-recently-used cache of logits, of at most `cap` bytes.
 
-    def __init__(self, cap: int = MAX_KEPT_BYTES) -> None:
+    The key is a hash of the prompt and the reply so far, so replies share the logits of their common prefix.
+    """
+
+    def __init__(self, cap: int = MAX_CACHE_BYTES) -> None:
         self.cap = cap
         self.size = 0
         self._oldest_first: OrderedDict[int, Logits] = OrderedDict()
@@ -39,11 +42,11 @@ class LogitCache:
         self.tokenizer = lru_cache(maxsize=4)(Tokenizer)
 
     def room(self, prompt: PromptInfo) -> int:
-        """For how many tokens."""
+        """Returns how many tokens' logits fit in the cache, given the vocabulary size of the prompt's model."""
         return self.cap // (4 * prompt.vocab_size)
 
-    def put(self, trail: ReplyLogits, before: Sequence[int], logits: Logits) -> None:
-        key = trail.key_after(before)
+    def put(self, hasher: ReplyLogits, before: Sequence[int], logits: Logits) -> None:
+        key = hasher.key_after(before)
         with self._lock:
             if self._oldest_first.pop(key, None) is None:
                 self.size += logits.nbytes
@@ -52,7 +55,7 @@ class LogitCache:
                 self.size -= self._oldest_first.popitem(last=False)[1].nbytes
 
     def along(self, prompt: PromptInfo, params: GeneratorParams, token_ids: Sequence[int]) -> list[Logits | None]:
-        """Before each token, and after the last."""
+        """Returns the logits before each token and after the last token, with None where they are not cached."""
         keys = list(accumulate(token_ids, _next_key, initial=prompt.logits_key(params)))
         with self._lock:
             for key in reversed(keys):

@@ -1,4 +1,4 @@
-"""Which tokens of a reply speculation guesses, and what that saves, from its tokens alone."""
+"""Works out, from a reply's tokens alone, which of them speculative decoding drafts and how much time that saves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,29 +6,35 @@ from dataclasses import dataclass
 from engine.core.tokens import common_length
 from engine.generation.sequence import TokenSequence
 
-# What each further token adds to a step, on two cores with AVX2 and with AVX-512. See docs/benchmarks.md.
+# The cost of each extra token in a step, relative to a single-token step, on two cores with AVX2 and with AVX-512.
+# See docs/benchmarks.md.
 _TOKEN_COSTS = (0.28, 0.11)
 
 
 @dataclass(frozen=True)
 class SpeculationStats:
-    """The positions from `start` on that are `guessed`. `gains` span the speed-up on a CPU, if anything is tried."""
+    """What speculation does for a reply from position `start`. `drafted` has the positions of accepted draft tokens.
+
+    `speedups` has a low and a high estimate of the speed-up on a CPU, or is empty if no step was speculative.
+    """
 
     start: int
     guessed: frozenset[int]
     gains: tuple[float, ...]
 
 
-def speculation_stats(row: TokenSequence, tokens: Sequence[int], start: int = 0) -> SpeculationStats:
-    """`row` is new. `tokens` include any end token, and the first `start` of them were given."""
-    verified, guessed, sizes = row.sampler.guesser.verified(tokens), set[int](), list[int]()
-    at = first = max(1, start)
-    while at < len(tokens):
-        guess = row.guess(tokens[:at])
-        kept = common_length(guess, tokens[at:])
-        guessed.update(range(at, at + kept))
-        sizes.append(1 + max(len(guess), verified[at - 1]))
-        at += kept + 1
-    further = sum(sizes) - len(sizes)
-    gains = tuple((len(tokens) - first) / (len(sizes) + cost * further) for cost in _TOKEN_COSTS) if further else ()
-    return SpeculationStats(start, frozenset(guessed), gains)
+def speculation_stats(sequence: TokenSequence, tokens: Sequence[int], start: int = 0) -> SpeculationStats:
+    """Replays speculation on a new `sequence`. `tokens` include any end token, and the first `start` were supplied."""
+    is_speculative, drafted = sequence.sampler.guesser.verified(tokens), set[int]()
+    position = first = max(1, start)
+    steps = extra_tokens = 0
+    while position < len(tokens):
+        draft = sequence.draft(tokens[:position])
+        accepted = common_length(draft, tokens[position:])
+        drafted.update(range(position, position + accepted))
+        steps += 1
+        # A speculative token with no draft after it is padded to a step of two tokens.
+        extra_tokens += max(len(draft), 1 if is_speculative[position - 1] else 0)
+        position += accepted + 1
+    speedups = ((len(tokens) - first) / (steps + cost * extra_tokens) for cost in _TOKEN_COSTS)
+    return SpeculationStats(start, frozenset(drafted), tuple(speedups) if extra_tokens else ())

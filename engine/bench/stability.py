@@ -1,4 +1,4 @@
-"""The stretch of a slider within which a reply stays the same."""
+"""Finds the range of an option's slider over which a reply stays the same."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
@@ -7,13 +7,16 @@ from typing import Any
 
 from engine.core.options.option import Option
 
-# A slider with no more steps than this has every step tried, and not just those of a bisection.
+# A slider with at most this many steps is searched step by step. A longer slider is bisected.
 _FEW_STEPS = 50
 
 
 @dataclass(frozen=True)
 class StableRange:
-    """From `low` to `high`, and with `when_off` also at 0, which for some options lies beyond the top of the slider."""
+    """The values of an option, from `low` to `high`, that give the same reply.
+
+    `when_off` means that 0 gives the same reply too, for an option where 0 means off and acts like a very high value.
+    """
 
     low: float
     high: float
@@ -21,15 +24,15 @@ class StableRange:
 
 
 def stable_range(option: Option[Any], anchors: Iterable[float], is_same: Callable[[Any], bool]) -> StableRange | None:
-    """Around the first of `anchors` that gives the reply. None if none does."""
+    """Returns the range around the first of `anchors` for which `is_same` is true, or None if it is true for none."""
     anchor = next(filter(is_same, dict.fromkeys(anchors)), None)
     if anchor is None:
         return None
     steps = sorted({*slider_steps(option), anchor}, key=lambda value: (option.is_off_at_zero and not value, value))
     at, tries_all = steps.index(anchor), len(steps) <= _FEW_STEPS + 1
-    below, above = (_reach(side, is_same, tries_all) for side in (steps[:at][::-1], steps[at + 1 :]))
+    below, above = (_count_same(side, is_same, tries_all) for side in (steps[:at][::-1], steps[at + 1 :]))
     same = steps[at - below : at + above + 1]
-    if option.is_off_at_zero and not same[-1] and same[:-1]:
+    if option.is_off_at_zero and not same[-1] and len(same) > 1:
         return StableRange(same[0], same[-2], when_off=True)
     return StableRange(same[0], same[-1])
 
@@ -40,8 +43,8 @@ def slider_steps(option: Option[Any]) -> list[float]:
     return [round(low + index * step, 6) for index in range(round((high - low) / step) + 1)]
 
 
-def _reach(outwards: Sequence[float], is_same: Callable[[Any], bool], tries_all: bool) -> int:
-    """How many of these give the reply, before the first that does not."""
+def _count_same(outwards: Sequence[float], is_same: Callable[[Any], bool], tries_all: bool) -> int:
+    """Returns how many leading values of `outwards` give the same reply."""
     if tries_all:
         return next((index for index, value in enumerate(outwards) if not is_same(value)), len(outwards))
     if not outwards or is_same(outwards[-1]):

@@ -1,4 +1,4 @@
-"""What other params would make of a reply, from its kept logits. It runs the same TokenSequence as the worker does."""
+"""Predicts how other params would change a reply, by running the worker's own TokenSequence on cached logits."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -18,10 +18,13 @@ _LIKELIEST_SHOWN = 8
 
 @dataclass(frozen=True)
 class Prediction:
-    """The first `position` tokens stay. There the reply is `same` to its end, takes the `other` token `token_id`,
-    `ends` sooner, `goes on` past its old end, or is `unknown` for want of logits."""
+    """How a reply would change under other params. Its first `position` tokens stay, and `outcome` says what follows.
 
-    outcome: Literal["same", "other", "ends", "goes on", "unknown"]
+    "same": nothing changes. "other": `token_id` is drawn instead. "ends": the reply ends early, for `reason`.
+    "continues": the reply runs past its old end. "unknown": the logits needed to tell are not cached.
+    """
+
+    outcome: Literal["same", "other", "ends", "continues", "unknown"]
     position: int
     token_id: int | None = None
     reason: FinishReason | None = None
@@ -29,6 +32,8 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Candidate:
+    """A token with its probability before (`raw`) and after (`final`) sampling options, and the option that cut it."""
+
     token_id: int
     raw: float
     final: float
@@ -37,7 +42,11 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Choice:
-    """One position. `survivors`, `mass_removed` and `end_probability` are over the whole vocabulary."""
+    """How the token at one position of a reply is chosen: a few of the candidates, and the token that is `drawn`.
+
+    `survivors` counts the tokens of the whole `vocabulary` that can be drawn, and `mass_removed` is the raw
+    probability of all the others. `end_probability` is the raw probability of an end token.
+    """
 
     candidates: tuple[Candidate, ...]
     drawn: int
@@ -48,37 +57,38 @@ class Choice:
 
 
 def predict(
-    row: TokenSequence, tokens: Sequence[int], logits: Iterable[Logits | None], forced: Collection[int] = ()
+    sequence: TokenSequence, tokens: Sequence[int], logits: Iterable[Logits | None], forced: Collection[int] = ()
 ) -> Prediction:
-    """`row` is new. `tokens` include any end token, and those at `forced` positions were picked by hand."""
-    for position, (token_id, kept) in enumerate(zip(tokens, logits, strict=False)):
-        if reason := row.reason_to_end():
+    """Draws a reply again on a new `sequence`, and returns where it first differs from `tokens`.
+
+    `tokens` include any end token. The user picked the tokens at the `forced` positions, so those are not drawn again.
+    """
+    for position, (token_id, cached) in enumerate(zip(tokens, logits, strict=False)):
+        if reason := sequence.reason_to_end():
             return Prediction("ends", position, reason=reason)
         if position not in forced:
-            if kept is None:
+            if cached is None:
                 return Prediction("unknown", position)
-            drawn = row.draw(kept)
+            drawn = sequence.draw(cached)
             if drawn != token_id:
                 return Prediction("other", position, drawn)
-        row.take([token_id])
-    return Prediction("same" if row.reason_to_end() else "goes on", len(tokens))
+        sequence.take([token_id])
+    return Prediction("same" if sequence.reason_to_end() else "continues", len(tokens))
 
 
-def choice_at(row: TokenSequence, before: Sequence[int], logits: Logits, written: int) -> Choice:
-    """The likeliest tokens, and with them the one that was `written` and the one that would be drawn now."""
-    history, cuts = row.sampler.history(before), Cuts()
-    distribution = make_distribution(logits, history, row.params, cuts)
-    drawn = draw(distribution, row.seed, len(history.ids))
+def choice_at(sequence: TokenSequence, before: Sequence[int], logits: Logits, actual: int) -> Choice:
+    """Returns the likeliest tokens after `before`, with the reply's `actual` token and the token drawn now."""
+    history, cuts = sequence.sampler.history(before), Cuts()
+    distribution = make_distribution(logits, history, sequence.params, cuts)
+    drawn = draw(distribution, sequence.seed, len(history.ids))
     raw, final = softmax(logits.astype(np.float64)), np.zeros(len(logits))
     final[distribution.ids] = distribution.probabilities
     favourites = [token_id for token_id in best(final, 3).tolist() if final[token_id]]
-    shown = list(dict.fromkeys([written, drawn, *favourites, *best(raw, _LIKELIEST_SHOWN).tolist()]))[:_LIKELIEST_SHOWN]
-    candidates = [
-        Candidate(
-            token_id, raw[token_id], final[token_id], next((name for name in cuts if token_id in cuts[name]), None)
-        )
-        for token_id in sorted(shown, key=lambda token_id: -raw[token_id])
-    ]
+    shown = list(dict.fromkeys([actual, drawn, *favourites, *best(raw, _LIKELIEST_SHOWN).tolist()]))[:_LIKELIEST_SHOWN]
+    candidates = []
+    for token_id in sorted(shown, key=lambda token_id: -raw[token_id]):
+        cut_by = next((name for name in cuts if token_id in cuts[name]), None)
+        candidates.append(Candidate(token_id, raw[token_id], final[token_id], cut_by))
     end_probability = sum(raw[end_id] for end_id in set(history.end_ids) if end_id < len(raw))
     removed = max(0.0, 1 - raw[distribution.ids].sum())
     return Choice(tuple(candidates), drawn, len(distribution.ids), len(raw), removed, end_probability)

@@ -1,1 +1,1 @@
-"""From logits to a token: the stages, the draw, beams and grammars."""
+"""Chooses tokens from logits: penalties, cutoffs, the random draw, beam search, grammars and draft tokens."""

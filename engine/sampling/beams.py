@@ -1,4 +1,4 @@
-"""Beam search by onnxruntime-genai's rules, with the groups of diverse beam search on top."""
+"""Beam search that follows onnxruntime-genai's rules, extended with the beam groups of diverse beam search."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from engine.sampling.cutoffs import best, log_total
 
 
 class BeamSearch:
-    """`stops` says whether a reply has ended without an end token."""
+    """The state of one beam search. `has_stop` says whether a beam's tokens contain a stop string."""
 
     def __init__(
         self,
@@ -19,9 +19,9 @@ class BeamSearch:
         prompt_length: int,
         start: Sequence[int],
         end_ids: Sequence[int],
-        stops: Callable[[Sequence[int]], bool],
+        has_stop: Callable[[Sequence[int]], bool],
     ) -> None:
-        self._params, self._prompt_length, self._end_ids, self._stops = params, prompt_length, end_ids, stops
+        self._params, self._prompt_length, self._end_ids, self._has_stop = params, prompt_length, end_ids, has_stop
         count = params.num_beam_groups
         self._width = params.num_beams // count
         self._open = [[Hypothesis(tuple(start), 0.0)] for _ in range(count)]
@@ -29,7 +29,7 @@ class BeamSearch:
 
     @property
     def open(self) -> list[Hypothesis]:
-        """Empty once the search is over."""
+        """The beams that are still being extended. The list is empty once the search is over."""
         return [beam for group in self._open for beam in group]
 
     @property
@@ -40,16 +40,17 @@ class BeamSearch:
         return sorted(beams, key=lambda beam: -beam.score(self._prompt_length, self._params.length_penalty))
 
     def step(self, logits: Sequence[Logits]) -> None:
-        """Takes penalised logits for each of the open beams."""
+        """Extends the search by one token, given the penalised logits of each open beam."""
         rows, taken = iter(logits), list[int]()
         for group, beams in enumerate(self._open):
             candidates = [candidate for beam in beams for candidate in self._extensions(beam, next(rows), taken)]
             candidates.sort(key=lambda candidate: -candidate.logprob)
-            going_on = self._sort_out(candidates, self._ended[group])
-            taken += [beam.token_ids[-1] for beam in going_on]
-            self._open[group] = [] if self._is_over(self._ended[group], candidates, beams) else going_on
+            still_open = self._select(candidates, self._ended[group])
+            taken += [beam.token_ids[-1] for beam in still_open]
+            self._open[group] = [] if self._is_over(self._ended[group], candidates, beams) else still_open
 
     def _extensions(self, beam: Hypothesis, logits: Logits, taken: list[int]) -> list[Hypothesis]:
+        """Returns the best one-token extensions of `beam`, penalising the tokens `taken` by earlier groups."""
         logprobs = logits - np.float32(log_total(logits))
         np.subtract.at(logprobs, np.array(taken, np.int64), self._params.diversity_penalty)
         extensions = []
@@ -60,20 +61,21 @@ class BeamSearch:
                 extensions.append(Hypothesis(token_ids, total, token_id if ends else None))
         return extensions
 
-    def _sort_out(self, candidates: list[Hypothesis], ended: list[Hypothesis]) -> list[Hypothesis]:
-        """Returns those that go on. An ending counts only if it ranks among the first."""
-        going_on: list[Hypothesis] = []
+    def _select(self, candidates: list[Hypothesis], ended: list[Hypothesis]) -> list[Hypothesis]:
+        """Returns the candidates that stay open. A finished one joins `ended` if it ranks within the beam width."""
+        still_open: list[Hypothesis] = []
         for rank, candidate in enumerate(candidates):
-            if len(going_on) == self._width:
+            if len(still_open) == self._width:
                 break
-            if candidate.end_id is None and not self._stops(candidate.token_ids):
-                going_on.append(candidate)
+            if candidate.end_id is None and not self._has_stop(candidate.token_ids):
+                still_open.append(candidate)
             elif rank < self._width:
                 ended.append(candidate)
-        return going_on
+        return still_open
 
     def _is_over(self, ended: list[Hypothesis], candidates: list[Hypothesis], beams: list[Hypothesis]) -> bool:
         if len(ended) < self._width or not candidates:
             return not candidates
-        worst, hope = self.ranked(ended)[self._width - 1], Hypothesis(beams[0].token_ids, candidates[0].logprob)
-        return self._params.early_stopping or self.ranked([worst, hope])[0] is worst
+        worst = self.ranked(ended)[self._width - 1]
+        best_possible = Hypothesis(beams[0].token_ids, candidates[0].logprob)
+        return self._params.early_stopping or self.ranked([worst, best_possible])[0] is worst

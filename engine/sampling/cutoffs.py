@@ -1,6 +1,7 @@
-"""Stages that narrow the candidates. Each takes their scores and returns the indices that stay.
+"""The sampling stages that remove candidate tokens, such as top-k and top-p.
 
-None means that the stage is off. Equal scores go to the lower token id, on every platform.
+Each stage takes the candidates' scores and returns the indices to keep, or None if the stage is off. On every
+platform, a tie goes to the lower token id.
 """
 
 from typing import Any
@@ -45,7 +46,7 @@ def typical_p(scores: Scores, history: History, params: GeneratorParams) -> Kept
     if not 0 < params.typical_p < 1:
         return None
     probabilities = softmax(scores)
-    # A token's surprise differs from the entropy by as much as its score does from the mean score.
+    # The distance of a token's surprisal from the entropy equals the distance of its score from the mean score.
     return _best_up_to(-np.abs(scores - (probabilities * scores).sum()), probabilities, params.typical_p)
 
 
@@ -63,35 +64,35 @@ def softmax(scores: Scores) -> Scores:
 
 
 def log_total(scores: Scores) -> float:
-    """What to subtract from logits to make them log-probabilities."""
+    """Returns the log-sum-exp of `scores`. Subtracting it from logits gives log-probabilities."""
     highest = scores.max()
     return float(highest) + float(np.log(np.exp(scores - highest).sum()))
 
 
 def best(scores: Scores, count: int) -> NDArray[np.intp]:
-    """The indices of the `count` highest scores, best first, without sorting the rest."""
+    """Returns the indices of the `count` highest scores, best first, without sorting the rest."""
     count, blocks = min(count, len(scores)), len(scores) // _BLOCK
-    # As many blocks hold a score this high, which takes one quick pass to find out.
+    # The `count`th highest block maximum is a lower bound for the best scores, and takes one fast pass to find.
     peaks = scores[: blocks * _BLOCK].reshape(blocks, _BLOCK).max(axis=1) if 2 * count < blocks else scores
     return _best_first(scores, np.flatnonzero(scores >= np.partition(peaks, -count)[-count]))[:count]
 
 
 def _best_up_to(merit: Scores, probabilities: Scores, mass: float) -> NDArray[np.intp]:
-    """The best by merit, through the one that takes their probability to `mass`."""
-    # A flat distribution keeps thousands. Halving the range of merit finds the last of them without a long sort.
-    kept, open_ids, missing = [], np.arange(len(merit)), mass
-    while len(open_ids) > _SHORT_SORT:
-        open_merit = merit[open_ids]
-        above = open_merit > open_merit.mean()
+    """Returns the indices of the tokens with the highest `merit`, just enough that their probability reaches `mass`."""
+    # A flat distribution keeps thousands of tokens. Bisecting on merit finds the boundary without sorting them all.
+    kept, undecided, missing = [], np.arange(len(merit)), mass
+    while len(undecided) > _SHORT_SORT:
+        undecided_merit = merit[undecided]
+        above = undecided_merit > undecided_merit.mean()
         if above.all() or not above.any():
             break
-        upper = open_ids[above]
+        upper = undecided[above]
         if (gained := probabilities[upper].sum()) >= missing:
-            open_ids = upper
+            undecided = upper
         else:
             kept.append(upper)
-            open_ids, missing = open_ids[~above], missing - gained
-    ranked = _best_first(merit, open_ids)
+            undecided, missing = undecided[~above], missing - gained
+    ranked = _best_first(merit, undecided)
     return np.concatenate([*kept, ranked[: np.searchsorted(np.cumsum(probabilities[ranked]), missing) + 1]])
 
 

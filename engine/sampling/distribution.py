@@ -1,4 +1,4 @@
-"""The one function from logits and params to the tokens that can be drawn."""
+"""Applies the penalties, cutoffs and temperature to logits, giving the distribution that a token is drawn from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from engine.sampling import cutoffs, penalties
 from engine.sampling.cutoffs import Kept, Scores
 from engine.sampling.history import History
 
-# The order of all stages, which keeps onnxruntime-genai's for those that it has. One that cuts is named for its option.
+# The stages run in this order, which matches onnxruntime-genai's for the stages that it has. A stage that removes
+# tokens has the name of its option, since the page shows that name.
 PENALTIES = (
     penalties.constraint,
     penalties.logit_bias,
@@ -23,18 +24,18 @@ PENALTIES = (
     penalties.dry,
     penalties.no_repeat_ngram_size,
 )
-# Temperature cannot change what these two keep, so they come first, and spare it most of the vocabulary.
+# Temperature cannot change what these two keep, so they run before it and leave it far fewer scores to scale.
 CUTOFFS_BY_RANK = (cutoffs.top_n_sigma, cutoffs.top_k)
 CUTOFFS_BY_PROBABILITY = (cutoffs.top_p, cutoffs.min_p, cutoffs.typical_p, cutoffs.xtc_probability)
-# Colder than this is greedy in all but name, and would overflow.
-_COLDEST = 1e-30
+# A lower temperature than this is greedy in effect, and dividing by it would overflow.
+_MIN_TEMPERATURE = 1e-30
 
 Cuts = dict[str, Ids]
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """The surviving tokens and their scores: log-probabilities plus a constant."""
+    """The tokens that can be drawn, and their scores, which are log-probabilities plus a constant."""
 
     ids: Ids
     scores: Scores
@@ -47,7 +48,7 @@ class Distribution:
 def make_distribution(
     logits: Logits, history: History, params: GeneratorParams, cuts: Cuts | None = None
 ) -> Distribution:
-    """If `cuts` is given, it receives the ids that each stage removed, under the stage's name."""
+    """Returns the next token's distribution. If `cuts` is passed, it is filled with the ids that each stage removed."""
     logits = penalised(logits, history, params, cuts)
     if cause := greedy_cause(params):
         best = np.array([logits.argmax()])
@@ -65,17 +66,17 @@ def make_distribution(
 
     ids = _all_ids(len(logits)) if logits.min() > -np.inf else np.flatnonzero(logits > -np.inf)
     ids, scores = narrow(CUTOFFS_BY_RANK, ids, logits if len(ids) == len(logits) else logits[ids])
-    temperature = max(params.temperature, _COLDEST)
+    temperature = max(params.temperature, _MIN_TEMPERATURE)
     scores = scores.astype(np.float64)
     scores -= scores.max()
     scores /= 1 if params.temperature_last else temperature
     ids, scores = narrow(CUTOFFS_BY_PROBABILITY, ids, scores)
-    # Where the best token was cut, the noise of the draw must not vanish beside a huge common offset.
+    # Subtract the maximum again: if the best token was cut, a huge common offset could swamp the draw's noise.
     return Distribution(ids, (scores - scores.max()) / (temperature if params.temperature_last else 1))
 
 
 def penalised(logits: Logits, history: History, params: GeneratorParams, cuts: Cuts | None = None) -> Logits:
-    """A copy, after the stages that sampling and beams share."""
+    """Returns a copy of `logits` with the constraint and penalties applied. Sampling and beam search both use it."""
     logits = logits.copy()
     for penalty in PENALTIES:
         alive = logits > -np.inf if cuts is not None else None

@@ -1,4 +1,4 @@
-"""How far apart two models' predictions are."""
+"""Measures the KL divergence between two models' predictions."""
 
 import numpy as np
 
@@ -6,6 +6,6 @@ from engine.core.tokens import Logits
 
 
 def mean_kl(reference: Logits, other: Logits) -> float:
-    """The mean over rows of KL(reference || other), in nats."""
+    """Returns the mean over rows of KL(reference || other), in nats."""
     log_p, log_q = (rows - np.logaddexp.reduce(rows, axis=1, keepdims=True, dtype=float) for rows in (reference, other))
     return float((np.exp(log_p) * (log_p - log_q)).sum(axis=1).mean())

@@ -1,7 +1,7 @@
-"""Guesses how a reply goes on: from what a constraint forces, or else from earlier text that ended as it does now.
+"""Proposes draft tokens for speculative decoding: tokens that a constraint forces, or else by n-gram lookup.
 
-All that it says follows from the tokens alone, so the kind of step that each was run in can be worked out again.
-Stored replies depend on these rules, as they do on the draw.
+Drafts depend only on the tokens so far, so the kind of step in which each token ran can be worked out again later.
+Stored replies depend on these rules, as they do on the draw's hash.
 """
 
 from collections.abc import Sequence
@@ -11,74 +11,80 @@ from engine.core.requests.internal_events import PromptInfo
 from engine.core.tokens import common_length
 from engine.sampling.grammar import Constraint
 
-LONGEST_GUESS = 15
-# How often the token after a match of that many tokens comes again. See docs/benchmarks.md.
-_MATCH_ODDS = ((2, 0.42), (3, 0.55), (4, 0.7), (6, 0.85), (10, 0.93), (16, 0.97))
-_FORCED_ODDS = 0.98
-# A guess ends where its next token is less likely than this to be reached, and so would cost more than it saves.
-_LEAST_ODDS = 0.4
+MAX_DRAFT_TOKENS = 15
+# Pairs of an n-gram length and how often a draft token from such a match is accepted. See docs/benchmarks.md.
+_MATCH_ACCEPTANCE = ((2, 0.42), (3, 0.55), (4, 0.7), (6, 0.85), (10, 0.93), (16, 0.97))
+_FORCED_ACCEPTANCE = 0.98
+# A draft ends once its chance of being accepted in full falls below this, since more would cost more than it saves.
+_MIN_ACCEPTANCE = 0.4
 
 
-class _Hint(NamedTuple):
+class _DraftToken(NamedTuple):
+    """A proposed next token, with the probability that it is accepted."""
+
     token_id: int
-    odds: float
+    probability: float
 
 
 class Drafter:
-    """Answers for any reply, and is quickest when each is much like the last."""
+    """Drafts tokens for any reply to one prompt. It is fastest when each reply shares a long prefix with the last."""
 
     def __init__(self, prompt: PromptInfo, constraint: Constraint | None) -> None:
         self._end_ids, self._constraint = prompt.end_ids, constraint
-        # A character for each token, so that searching is str.rfind.
+        # Each token is stored as one character, so that str.rfind can do the n-gram search.
         self._prompt_text = self._text = "".join(map(_character, prompt.ids.tolist()))
         self._reply: list[int] = []
-        self._hints: list[_Hint | None] = []
-        self._verified: list[bool] = []
+        self._proposals: list[_DraftToken | None] = []
+        self._speculative: list[bool] = []
 
-    def guess(self, reply: Sequence[int], most: int = LONGEST_GUESS) -> tuple[int, ...]:
-        """None before the first token, whose logits come with the prompt."""
-        self._follow(reply)
-        odds, end = 1.0, len(reply) + min(most, LONGEST_GUESS)
-        while 0 < len(self._reply) < end and (hint := self._hints[-1]) and (odds := odds * hint.odds) >= _LEAST_ODDS:
-            self._push(hint.token_id)
+    def guess(self, reply: Sequence[int], limit: int = MAX_DRAFT_TOKENS) -> tuple[int, ...]:
+        """Returns up to `limit` draft tokens to follow `reply`. An empty reply gets none: prefill gives its logits."""
+        self._sync_to(reply)
+        probability, end = 1.0, len(reply) + min(limit, MAX_DRAFT_TOKENS)
+        while 0 < len(self._reply) < end and (proposal := self._proposals[-1]):
+            probability *= proposal.probability
+            if probability < _MIN_ACCEPTANCE:
+                break
+            self._push(proposal.token_id)
         return tuple(self._reply[len(reply) :])
 
     def verified(self, reply: Sequence[int]) -> list[bool]:
-        """For each token, whether it is run in a step of several: it could be guessed, or a guess can follow it."""
-        self._follow(reply)
-        return self._verified.copy()
+        """Returns whether each token runs in a multi-token step, because it could be drafted or a draft can follow."""
+        self._sync_to(reply)
+        return self._speculative.copy()
 
-    def _follow(self, reply: Sequence[int]) -> None:
+    def _sync_to(self, reply: Sequence[int]) -> None:
         common = common_length(self._reply, reply)
-        del self._reply[common:], self._hints[common:], self._verified[common:]
+        del self._reply[common:], self._proposals[common:], self._speculative[common:]
         self._text = self._text[: len(self._prompt_text) + common]
         for token_id in reply[common:]:
             self._push(token_id)
 
     def _push(self, token_id: int) -> None:
-        before = self._hints[-1] if self._hints else None
+        previous = self._proposals[-1] if self._proposals else None
+        was_drafted = previous is not None and previous.token_id == token_id
         self._reply.append(token_id)
         self._text += _character(token_id)
-        self._hints.append(hint := self._hint())
-        self._verified.append(hint is not None or (before is not None and before.token_id == token_id))
+        self._proposals.append(self._propose())
+        self._speculative.append(was_drafted or self._proposals[-1] is not None)
 
-    def _hint(self) -> _Hint | None:
+    def _propose(self) -> _DraftToken | None:
         constraint = self._constraint
-        if constraint and (forced := constraint.forced(self._reply)) is not None:
-            hint: _Hint | None = _Hint(forced, _FORCED_ODDS)
-        elif (hint := self._match()) and constraint and not constraint.fits([*self._reply, hint.token_id]):
+        forced = constraint.forced(self._reply) if constraint else None
+        proposal = self._lookup_ngram() if forced is None else _DraftToken(forced, _FORCED_ACCEPTANCE)
+        if proposal and constraint and forced is None and not constraint.fits([*self._reply, proposal.token_id]):
             return None
-        # Neither a picture's row nor an end token is ever run in a reply.
-        return hint if hint and hint.token_id >= 0 and hint.token_id not in self._end_ids else None
+        # Picture tokens and end tokens are never fed to the model as part of a reply.
+        return proposal if proposal and proposal.token_id >= 0 and proposal.token_id not in self._end_ids else None
 
-    def _match(self) -> _Hint | None:
-        """What followed the latest of the longest matches."""
-        text, hint = self._text, None
-        for size, odds in _MATCH_ODDS:
+    def _lookup_ngram(self) -> _DraftToken | None:
+        """Finds the longest n-gram at the end of the text that occurred before, and proposes what last followed it."""
+        text, proposal = self._text, None
+        for size, probability in _MATCH_ACCEPTANCE:
             if (at := text.rfind(text[-size:], 0, -1)) < 0:
                 break
-            hint = _Hint(ord(text[at + size]) - 1, odds)
-        return hint
+            proposal = _DraftToken(ord(text[at + size]) - 1, probability)
+        return proposal
 
 
 def _character(token_id: int) -> str:

@@ -1,7 +1,7 @@
-"""A Gumbel-max draw whose noise is a hash of seed, position and token id.
+"""Samples a token by the Gumbel-max trick, with noise that is a hash of seed, position and token id.
 
 No state is carried from one draw to the next, so with a fixed seed a changed setting alters a reply only where
-it changes the winner. Stored seeds depend on this hash: it must never change.
+it changes the winning token. Stored seeds depend on this hash: it must never change.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ _NO_TOKEN = 2**32
 
 
 def draw(distribution: Distribution, seed: int, position: int) -> int:
-    """`position` counts from the start of the prompt."""
+    """Returns the token sampled from `distribution`. `position` counts from the start of the prompt."""
     if len(distribution.ids) == 1:
         return int(distribution.ids[0])
     noisy = distribution.scores + gumbel_noise(seed, position, distribution.ids)
@@ -29,7 +29,7 @@ def gumbel_noise(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
 
 
 def coin(seed: int, position: int) -> float:
-    """A number in (0, 1) that is independent of every token's noise."""
+    """Returns a uniform number in (0, 1) for this seed and position, independent of every token's noise."""
     return float(_uniform(seed, position, np.array([_NO_TOKEN]))[0])
 
 
@@ -41,7 +41,7 @@ def _uniform(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
 
 
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The SplitMix64 hash, in place."""
+    """Applies the SplitMix64 hash to `values` in place, and returns them."""
     values += _GOLDEN_RATIO
     for shift, factor in _ROUNDS:
         values ^= values >> np.uint64(shift)
@@ -51,7 +51,7 @@ def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _mix_one(value: int) -> int:
-    """The same for one number, which is many times quicker without numpy."""
+    """Returns the SplitMix64 hash of one number, which is many times faster without numpy."""
     value = (value + int(_GOLDEN_RATIO)) % 2**64
     for shift, factor in _ROUNDS:
         value = (value ^ value >> shift) * factor % 2**64

@@ -1,4 +1,4 @@
-"""The tokens that keep a reply within a grammar."""
+"""Constrained decoding: works out with llguidance which tokens keep a reply within a grammar."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,10 @@ from engine.core.tokens import common_length
 
 
 class Constraint:
-    """Answers for any reply, and is quickest when each is much like the last."""
+    """A grammar matcher for any reply. It is fastest when each reply shares a long prefix with the last.
+
+    `option` names the option that the grammar came from, for error messages.
+    """
 
     def __init__(self, option: str, grammar: str, vocabulary: LLTokenizer) -> None:
         self._option, self._size = option, vocabulary.vocab_size
@@ -19,24 +22,25 @@ class Constraint:
         self._consumed: list[int] = []
 
     def allowed(self, reply: Sequence[int]) -> NDArray[np.bool_]:
+        """Returns a mask of the tokens that may follow `reply`. Raises InputError if `reply` breaks the grammar."""
         matcher, fits = self._matcher, self.fits(reply)
         mask = np.frombuffer(matcher.compute_bitmask(), np.uint8)
         if matcher.is_error():
             cause = matcher.get_error().splitlines()[0]
-            raise InputError(f"{self._option} cannot be enforced here: {cause}. Simplify it.")
+            raise InputError(f"{self._option} cannot be enforced: {cause}. Simplify {self._option}.")
         if not fits:
             raise InputError(
-                f"The start of the reply does not fit {self._option} from token {len(self._consumed) + 1} on. "
-                f"Change or leave out that start, or clear {self._option}."
+                f"The start of the reply does not match {self._option} at token {len(self._consumed) + 1}. "
+                f"Change or remove the start of the reply, or clear {self._option}."
             )
         return np.unpackbits(mask, count=self._size, bitorder="little").view(np.bool_)
 
     def forced(self, reply: Sequence[int]) -> int | None:
-        """The next token, where the grammar leaves no choice of text."""
+        """Returns the token after `reply` if the grammar allows only one continuation, and otherwise None."""
         return next(iter(self._matcher.compute_ff_tokens()), None) if self.fits(reply) else None
 
     def fits(self, reply: Sequence[int]) -> bool:
-        """Brings the matcher as far along the reply as it can go."""
+        """Returns whether the grammar allows `reply`, and moves the matcher past the longest allowed prefix."""
         matcher, common = self._matcher, common_length(self._consumed, reply)
         if common < len(self._consumed):
             matcher.rollback(len(self._consumed) - common)

@@ -1,4 +1,4 @@
-"""What the stages know beside the logits and the params."""
+"""History, the context that each sampling stage receives with the logits and the params."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,9 +11,11 @@ from engine.core.tokens import Ids
 
 @dataclass(frozen=True)
 class History:
-    """`ids` are prompt and reply so far. Picture rows have negative ids, which no stage may index with.
+    """What the sampling stages know of a sequence. `ids` are the prompt and the reply so far.
 
-    `allowed` is a constraint's mask, `biases` pairs runs of ids with amounts, and `coin` is uniform in (0, 1).
+    Picture tokens have negative ids, which a stage must not use as indices. `allowed` is the constraint's token mask,
+    and `biases` pairs token sequences with their logit bias. `breaks_repeat` says whether a token is a DRY sequence
+    breaker, and `coin` returns a uniform number in (0, 1) for XTC.
     """
 
     ids: Ids

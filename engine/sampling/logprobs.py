@@ -1,4 +1,4 @@
-"""A token's odds as the model gave them."""
+"""Computes a token's log-probability from the raw logits, before any sampling option is applied."""
 
 from engine.core.requests.internal_events import TokenScore
 from engine.core.requests.request import Recording
@@ -9,7 +9,7 @@ from engine.sampling.cutoffs import best, log_total
 def score_token(logits: Logits, token_id: int, position: int, row: int, recording: Recording) -> TokenScore:
     total = log_total(logits)
     likeliest = best(logits, recording.top_logprobs).tolist() if recording.top_logprobs else []
-    # Floored, since JSON has no infinity.
+    # Log-probabilities have a floor, since JSON has no infinity.
     logprob, *others = (max(float(logits[index]) - total, -9999.0) for index in (token_id, *likeliest))
     top_logprobs = tuple(zip(likeliest, others, strict=True))
     return TokenScore(position, token_id, logprob, top_logprobs, row, logits if recording.logits else None)

@@ -1,4 +1,4 @@
-"""Stages that depend on the sequence so far. Each changes the logits in place."""
+"""The sampling stages that depend on the tokens so far, such as penalties. Each changes the logits in place."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -8,18 +8,18 @@ from engine.core.options.values import BAN
 from engine.core.tokens import Ids, Logits
 from engine.sampling.history import History
 
-# With dry_base at most 4, this keeps the penalty within float32.
+# With dry_base at most 4, this limit keeps the penalty within float32.
 _LONGEST_DRY_MATCH = 50
 
 
 def constraint(logits: Logits, history: History, params: GeneratorParams) -> None:
     if history.allowed is not None:
-        # A token that the model itself rules out is still better than none.
+        # Allowed tokens get a finite logit, so that one can be drawn even if the model rules them all out.
         logits[:] = np.where(history.allowed, np.maximum(logits, -1e30), -np.inf)
 
 
 def logit_bias(logits: Logits, history: History, params: GeneratorParams) -> None:
-    """The bias of a text of several tokens acts on its last one, once the others have been written."""
+    """Adds each bias. For a text of several tokens, the bias applies to its last token once the others are present."""
     for (*before, last), amount in history.biases:
         if not before or history.ids[-len(before) :].tolist() == before:
             if amount <= BAN:
@@ -50,16 +50,16 @@ def dry(logits: Logits, history: History, params: GeneratorParams) -> None:
     if not params.dry_multiplier:
         return
     ids, longest = history.ids, dict[int, int]()
-    # The places whose `length` tokens before are the same as the last `length` of the text.
-    places = np.flatnonzero(ids >= 0)
+    # `positions` narrows to those whose preceding `length` tokens equal the last `length` tokens of the text.
+    positions = np.flatnonzero(ids >= 0)
     for length in range(1, min(_LONGEST_DRY_MATCH, len(ids)) + 1):
         token_id = int(ids[-length])
-        places = places[places >= length]
-        places = places[ids[places - length] == token_id]
-        if not len(places) or token_id < 0 or history.breaks_repeat(token_id):
+        positions = positions[positions >= length]
+        positions = positions[ids[positions - length] == token_id]
+        if not len(positions) or token_id < 0 or history.breaks_repeat(token_id):
             break
         if length >= params.dry_allowed_length:
-            longest |= dict.fromkeys(ids[places].tolist(), length)
+            longest |= dict.fromkeys(ids[positions].tolist(), length)
     for token_id, length in longest.items():
         if not history.breaks_repeat(token_id):
             logits[token_id] -= params.dry_multiplier * params.dry_base ** (length - params.dry_allowed_length)
@@ -74,7 +74,7 @@ def no_repeat_ngram_size(logits: Logits, history: History, params: GeneratorPara
 
 
 def _ban(logits: Logits, ids: Ids) -> None:
-    """A ban that would leave no token at all is not applied."""
+    """Sets the logits of `ids` to minus infinity, unless that would leave no token to draw."""
     ids = ids[(ids >= 0) & (ids < len(logits))]
     if len(ids):
         before = logits[ids]

@@ -1,4 +1,4 @@
-"""One llguidance grammar for a whole reply: its thought, and then its constrained answer or its tool calls."""
+"""Builds one llguidance grammar for a whole reply: its thought, then its constrained answer or its tool calls."""
 
 import json
 import re
@@ -12,24 +12,27 @@ from engine.core.options.params import GeneratorParams, callable_tools, must_cal
 from engine.core.options.tools import Tool
 from engine.text.tool_use import takes_xml
 
-# A marker as its texts and the ids of its special tokens.
-Spell = Callable[[str], list[str | int]]
+# Splits a marker such as "<think>" into plain texts and the ids of special tokens.
+SplitMarker = Callable[[str], list[str | int]]
 _TERMINALS = {"TEXT": r"/(?s:.)*/", "GAP": r"/\n{1,2}| /", "BREAK": r"/\n {0,4}| /"}
 
 
-def reply_grammar(params: GeneratorParams, reply_format: ReplyFormat, spell: Spell) -> str:
-    """Empty where nothing is constrained."""
+def reply_grammar(params: GeneratorParams, reply_format: ReplyFormat, split_marker: SplitMarker) -> str:
+    """Returns the grammar that the reply must follow, or an empty string if the reply is unconstrained."""
     answer = schema_grammar(params.json_schema) if params.json_schema else params.regex and regex_grammar(params.regex)
     if not reply_format.calls and not (answer and reply_format.may_think):
         return answer
-    return _Writer(params, reply_format, spell).grammar(answer)
+    return _ReplyGrammarBuilder(params, reply_format, split_marker).grammar(answer)
 
 
-class _Writer:
-    """A marker that is a special token can also be spelt out, and the parser takes both. So both are held."""
+class _ReplyGrammarBuilder:
+    """Writes the Lark rules for a reply that may contain a thought or tool calls.
 
-    def __init__(self, params: GeneratorParams, reply_format: ReplyFormat, spell: Spell) -> None:
-        self._params, self._format, self._spell = params, reply_format, spell
+    A model can write a marker as a special token or as plain text. The reply parser accepts both, so the rules do too.
+    """
+
+    def __init__(self, params: GeneratorParams, reply_format: ReplyFormat, split_marker: SplitMarker) -> None:
+        self._params, self._format, self._split_marker = params, reply_format, split_marker
         self._rules, self._inner = dict(_TERMINALS), list[dict[str, Any]]()
 
     def grammar(self, constraint: str) -> str:
@@ -51,39 +54,43 @@ class _Writer:
         thought = f"{self._up_to('TEXT', closer)} GAP? answer"
         if self._format.begins_thinking:
             return thought
-        return f"{self._marker(opener)} {thought} | {f'{self._marker(skip)}? ' * (skip != closer)}answer"
+        no_thought = "answer" if skip == closer else f"{self._marker(skip)}? answer"
+        return f"{self._marker(opener)} {thought} | {no_thought}"
 
     def _free_text(self) -> str:
-        """It cannot begin as a thought does, nor as a call that has no marker, nor as a result that is made up."""
+        """Returns the rule for free text, which must not start like a thought, a bare call or a made-up tool result."""
         starts = [re.escape(marker) for marker in THOUGHT_STYLES[self._format.thought][1:]]
-        starts += ["<tool_[^c]"] * (self._format.calls == "smollm2")
-        starts += [r"\{"] * bool(self._format.calls and not CALL_STYLES[self._format.calls].opener)
+        if self._format.calls == "smollm2":
+            starts.append("<tool_[^c]")
+        if self._format.calls and not CALL_STYLES[self._format.calls].opener:
+            starts.append(r"\{")
         return "TEXT & ~/\\s*({})(?s:.)*/".format("|".join(starts).replace("/", "\\/"))
 
     def _calls(self, *, after_text: bool) -> str:
         style, tools = CALL_STYLES[self._format.calls], callable_tools(self._params)
         self._rules["call"] = " | ".join(map(self._call, tools))
         if not style.opener:
-            tag = self._spell("<|python_tag|>")
+            tag = self._split_marker("<|python_tag|>")
             return f"{_sequence(tag)}? call" if isinstance(tag[0], int) else "call"
         may_repeat = self._params.parallel_tool_calls and self._params.tool_choice in ("auto", "required")
         opener, closer = self._marker(style.opener), self._marker(style.closer)
         first = self._up_to("FREE", style.opener) if after_text else opener
         if style.is_list:
-            more = ' ("," BREAK? call)*' * may_repeat
+            more = ' ("," BREAK? call)*' if may_repeat else ""
             return f'{first} BREAK? "[" BREAK? call{more} BREAK? "]" BREAK? {closer}'
-        one = f'"\\n"? call "\\n"? {closer}'
-        return f"{first} {one}" + f' ("\\n"? {opener} {one})*' * may_repeat
+        body = f'"\\n"? call "\\n"? {closer}'
+        more = f' ("\\n"? {opener} {body})*' if may_repeat else ""
+        return f"{first} {body}{more}"
 
     def _call(self, tool: Tool) -> str:
         if self._format.calls != "qwen-xml" or not takes_xml(tool):
             head = call_head(CALL_STYLES[self._format.calls], tool.name)
             return f'{json.dumps(head)} " " {self._include(schema_grammar(json.dumps(tool.schema)))} "}}"'
-        parameters = (
-            f"({_literal(f'<parameter={key}>{chr(10)}')} {self._xml_value(tool, key, schema)})"
-            + "?" * (key not in tool.schema.get("required", ()))
-            for key, schema in tool.schema["properties"].items()
-        )
+        parameters = []
+        for key, schema in tool.schema["properties"].items():
+            tag = _literal(f"<parameter={key}>\n")
+            rule = f"({tag} {self._xml_value(tool, key, schema)})"
+            parameters.append(rule if key in tool.schema.get("required", ()) else f"{rule}?")
         return " ".join([_literal(f"<function={tool.name}>\n"), *parameters, '"</function>"'])
 
     def _xml_value(self, tool: Tool, key: str, schema: Mapping[str, Any]) -> str:
@@ -95,14 +102,16 @@ class _Writer:
         return f'{self._up_to("TEXT", end.rstrip())} "\\n"'
 
     def _up_to(self, text: str, marker: str) -> str:
-        name, spelt = f"up_to_{len(self._rules)}", self._spell(marker)
+        """Returns a rule that matches the terminal `text` up to and including the first `marker`."""
+        name, parts = f"up_to_{len(self._rules)}", self._split_marker(marker)
         self._rules[f"{name}[lazy]"] = f"{text} {_literal(marker)}"
-        return f"({name} | {text} {_sequence(spelt)})" if isinstance(spelt[0], int) else name
+        return f"({name} | {text} {_sequence(parts)})" if isinstance(parts[0], int) else name
 
     def _marker(self, marker: str) -> str:
-        return f"({' | '.join(dict.fromkeys([_literal(marker), _sequence(self._spell(marker))]))})"
+        return f"({' | '.join(dict.fromkeys([_literal(marker), _sequence(self._split_marker(marker))]))})"
 
     def _include(self, grammar: str) -> str:
+        """Adds `grammar` as a subgrammar, and returns the reference by which a rule can use it."""
         [inner], name = json.loads(grammar)["grammars"], f"inner_{len(self._inner)}"
         self._inner.append({**inner, "name": name})
         return f"@{name}"
@@ -112,5 +121,5 @@ def _literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _sequence(spelt: list[str | int]) -> str:
-    return " ".join(f"<[{part}]>" if isinstance(part, int) else _literal(part) for part in spelt)
+def _sequence(parts: list[str | int]) -> str:
+    return " ".join(f"<[{part}]>" if isinstance(part, int) else _literal(part) for part in parts)

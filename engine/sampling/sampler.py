@@ -1,4 +1,4 @@
-"""Turns one set of params into the History that the search stages need, for any reply to one prompt."""
+"""Prepares the constraint, logit biases and thinking budget that the sampling stages need."""
 
 import re
 from collections.abc import Sequence
@@ -19,6 +19,8 @@ from engine.text.tokenizer import Tokenizer
 
 
 class Sampler:
+    """The sampling setup for one prompt and one set of params. It builds the History for any reply to the prompt."""
+
     def __init__(self, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer) -> None:
         self._seed, self._prompt, self._tokenizer = seed, prompt, tokenizer
         self._biases = [(self._biased_ids(key), amount) for key, amount in params.logit_bias.items()]
@@ -28,10 +30,11 @@ class Sampler:
         self._constraint, reply_format, budget = None, prompt.reply_format, thought_budget(params)
         vocabulary = partial(tokenizer.for_grammars, prompt.vocab_size, prompt.end_ids)
         if grammar := reply_grammar(params, reply_format, lambda marker: tokenizer.spell(marker, vocabulary())):
-            option = "tools" if reply_format.calls else "json_schema" if params.json_schema else "regex"
-            self._constraint = Constraint(option, grammar, vocabulary())
-        has_limit = budget is not None and reply_format.thought
-        self._thought_limit = ThoughtLimit(budget or 0, reply_format, tokenizer) if has_limit else None
+            answer_option = "json_schema" if params.json_schema else "regex"
+            self._constraint = Constraint("tools" if reply_format.calls else answer_option, grammar, vocabulary())
+        self._thought_limit = None
+        if budget is not None and reply_format.thought:
+            self._thought_limit = ThoughtLimit(budget, reply_format, tokenizer)
 
     @cached_property
     def guesser(self) -> Drafter:
@@ -54,6 +57,7 @@ class Sampler:
         )
 
     def _biased_ids(self, key: str) -> list[int]:
+        """Returns the tokens that a logit_bias key names. Bare digits are a token id, and anything else is text."""
         is_id = re.fullmatch(r"[0-9]{1,18}", key)
         ids = [int(key)] if is_id else self._tokenizer.encode_inside(re.sub(r'^"(\d+)"$', r"\1", key))
         if not ids or max(ids) >= self._prompt.vocab_size:
