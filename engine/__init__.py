@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from engine import runtime  # noqa: F401 - sets what onnxruntime reads when it is imported
+from engine import runtime  # noqa: F401 - sets the environment variables that onnxruntime reads on import
 
 if TYPE_CHECKING:
     from engine.core.errors import DeviceError, EngineError, InputError, NotEnoughMemoryError
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Imported when first used, so that a worker can be started before the slow imports."""
+        """Imports a public name on first use, so that a worker process can be started before the slow imports."""
         if name not in __all__:
             raise AttributeError(f"module 'engine' has no attribute {name!r}")
         for module in ("core.errors", "core.requests.events", "core.options.params", "model"):

@@ -1,4 +1,4 @@
-"""Which of the models in other programs' caches are whole, and of a kind that opens here."""
+"""Finds the models in other programs' caches that are fully downloaded and that this engine can open."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,17 +16,19 @@ from engine.sources.shards import weight_files
 from engine.sources.source import LocalSource
 from engine.sources.variants import ADAPTER_CONFIG_NAME, find_variants
 
-_WRITERS = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel")
+_GENERATOR_SUFFIXES = ("ForCausalLM", "ForConditionalGeneration", "LMHeadModel")
 _NPU_PROVIDERS = frozenset({"qnn", "openvino", "vitisai", "ryzenai", "nvtensorrtrtx"})
 
 
-class _Kind(Section):
+class _ArchitectureNames(Section):
+    """The part of config.json that says whether a model generates text."""
+
     architectures: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Discovered:
-    """`builds` maps each path inside the folder that opens it to its bytes."""
+    """A model in the cache of another `program`. `builds` maps each usable build's path in `folder` to its bytes."""
 
     folder: Path
     keeper: str
@@ -34,26 +36,27 @@ class Discovered:
 
 
 def discovered_models() -> list[Discovered]:
-    models = (Discovered(cached.folder, cached.keeper, dict(_builds(cached))) for cached in cached_folders())
+    models = (Discovered(cached.folder, cached.keeper, dict(_usable_builds(cached))) for cached in cached_folders())
     return [model for model in models if model.builds]
 
 
-def _builds(cached: Cached) -> Iterator[tuple[str, int]]:
+def _usable_builds(cached: Cached) -> Iterator[tuple[str, int]]:
     source = LocalSource(cached.folder)
     for variant in find_variants(source.files):
         with suppress(InputError, OSError):
-            if _opens(Found(source, variant)):
+            if _can_open(Found(source, variant)):
                 yield variant.path, variant.size
 
 
-def _opens(found: Found) -> bool:
+def _can_open(found: Found) -> bool:
     if found.variant.is_adapter:
         return read_json_object(found.folder / ADAPTER_CONFIG_NAME).get("task_type") == "CAUSAL_LM"
     if found.variant.layout == "genai":
         folder = describe(found, ignore_progress)
         folder.check_files()
         return not (found.variant.is_for_npu or _NPU_PROVIDERS & folder.decoder.settings.provider_options.keys())
-    if not any(name.endswith(_WRITERS) for name in _Kind.from_file(found.folder / "config.json").architectures):
+    architectures = _ArchitectureNames.from_file(found.folder / "config.json").architectures
+    if not any(name.endswith(_GENERATOR_SUFFIXES) for name in architectures):
         return False
     if found.variant.layout == "optimum":
         describe(found, ignore_progress).check_files()

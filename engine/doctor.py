@@ -1,4 +1,4 @@
-"""A report on this installation and the loaded model, to paste into a bug report. It holds no prompt or reply."""
+"""Describes this installation and the loaded model, for a bug report. The text contains no prompt or reply."""
 
 import platform
 from collections.abc import Callable, Mapping, Sequence
@@ -28,15 +28,15 @@ from engine.worker.protocol import WorkerCall
 
 T = TypeVar("T")
 _PACKAGES = ("onnx-playground", "onnxruntime-ep-webgpu", "gradio", "numpy", "tokenizers", "pillow")
-# Another precision alone gives up to about a tenth of this.
-_MOST_SOUND_KL = 0.5
+# Above this mean KL divergence from the CPU, a GPU is faulty. A different precision gives up to about a tenth of it.
+_MAX_HEALTHY_KL = 0.5
 
 
 def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, compare: bool = False) -> str:
-    """`failures` are those of opening a model."""
-    sections = {"Computer": _computer(), "Runtime": _runtime()}
+    """Returns the report. `failures` are errors from opening a model, and `compare` checks the GPU against the CPU."""
+    sections = {"Computer": _computer_section(), "Runtime": _runtime_section()}
     if model:
-        sections["ModelHandle"] = _model(model) | ({"Against the CPU": _compare(model)} if compare else {})
+        sections["Model"] = _model_section(model) | ({"Against the CPU": _compare_with_cpu(model)} if compare else {})
     failures = [*(model.supervisor.incidents if model else ()), *failures]
     sections["Failures"] = {str(number): text for number, text in enumerate(filter(None, failures), 1)}
     text = "\n\n".join(
@@ -48,11 +48,11 @@ def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, co
 
 
 def gpu_memories() -> dict[str, int | None]:
-    """For each GPU provider that is present, best first, the bytes of its own that a model may use, if it has any."""
+    """Returns each available GPU provider, best first, with its usable bytes of dedicated memory, or else None."""
     return _in_a_worker(_gpu_memories)
 
 
-def _computer() -> dict[str, str]:
+def _computer_section() -> dict[str, str]:
     return {
         "System": platform.platform(),
         "Processor": f"{processor()}, {default_threads()} usable cores",
@@ -63,24 +63,24 @@ def _computer() -> dict[str, str]:
     }
 
 
-def _runtime() -> Mapping[str, str]:
+def _runtime_section() -> Mapping[str, str]:
     try:
         return _in_a_worker(_runtime_facts)
     except EngineError as error:
         return {"PROBLEM": str(error)}
 
 
-def _in_a_worker(ask: Callable[[Report], T]) -> T:
-    """A broken onnxruntime can crash the process that loads it."""
+def _in_a_worker(function: Callable[[Report], T]) -> T:
+    """Calls `function` in a temporary worker, since a broken onnxruntime can crash the process that loads it."""
     worker = Worker(Timeouts())
     try:
-        answer: T = worker.call(WorkerCall(ask), ignore_progress)
+        answer: T = worker.call(WorkerCall(function), ignore_progress)
     finally:
         worker.kill()
     return answer
 
 
-def _model(model: ModelHandle) -> dict[str, str]:
+def _model_section(model: ModelHandle) -> dict[str, str]:
     plan = model.plan
     return {
         "Name": f"{model.folder.name} ({model.folder.model_type})",
@@ -92,7 +92,7 @@ def _model(model: ModelHandle) -> dict[str, str]:
     }
 
 
-def _compare(model: ModelHandle) -> str:
+def _compare_with_cpu(model: ModelHandle) -> str:
     if model.provider == "cpu":
         return "nothing to compare, since the model is on the CPU"
     try:
@@ -100,16 +100,16 @@ def _compare(model: ModelHandle) -> str:
         with closing(ModelHandle.in_worker(model.plan.on_cpu(), LoadHooks())) as other:
             on_cpu = _stepwise_logits(other)
     except EngineError as error:
-        return f"failed. {error}"
+        return f"the comparison failed. {error}"
     divergence = mean_kl(on_cpu, on_gpu)
-    verdict = "no more than rounding explains" if divergence < _MOST_SOUND_KL else "the GPU computes wrong numbers"
+    verdict = "no more than rounding explains" if divergence < _MAX_HEALTHY_KL else "the GPU computes wrong numbers"
     return f"mean KL {divergence:.1e} over {len(on_cpu)} tokens: {verdict}"
 
 
 def _stepwise_logits(model: ModelHandle) -> Logits:
-    first, *rest = model.tokenizer.encode_prompt(PROBE_TEXT)[
-        : min(PROBE_TOKENS, model.loaded.abilities.context_length - 2)
-    ]
+    """Returns the logits after each token of a fixed probe text, decoded one token at a time."""
+    length = min(PROBE_TOKENS, model.loaded.abilities.context_length - 2)
+    first, *rest = model.tokenizer.encode_prompt(PROBE_TEXT)[:length]
     params = GeneratorParams("precise", max_new_tokens=1, max_length=0)
     request = Rescore(
         params=params, input_ids=(first,), reply=tuple(rest), recording=Recording(logits=True), check_memory=False

@@ -1,4 +1,7 @@
-"""The first half of opening a model: from its name to a plan. It needs little memory, so another can still serve."""
+"""The first half of opening a model: finding, downloading and converting it, and making a Plan to run it.
+
+This needs little memory, so the model that is already loaded can keep serving requests meanwhile.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,9 +19,9 @@ from engine.sources.source import LocalSource
 
 
 def model_on_disk(found: Found, target: Target, report: Report) -> ModelFolder:
-    """Downloads and converts as needed. `target` matters only where the model has to be converted."""
+    """Returns a model's folder, downloading and converting it if need be. `target` applies only to a conversion."""
     if found.variant.layout == "safetensors":
-        from engine.convert.conversions import converted_model  # With onnx, which is slow to import.
+        from engine.convert.conversions import converted_model  # This imports onnx, which is slow.
 
         folder = converted_model(found, target, report)
     else:
@@ -28,6 +31,7 @@ def model_on_disk(found: Found, target: Target, report: Report) -> ModelFolder:
 
 
 def convert_to(source: str, out: Path, precision: str, provider: str, report: Report) -> None:
+    """Converts the safetensors model `source` to ONNX in the folder `out`, downloading it if need be."""
     from engine.convert.conversions import fetch_and_convert
     from engine.convert.folder import require_vacant
 
@@ -37,7 +41,7 @@ def convert_to(source: str, out: Path, precision: str, provider: str, report: Re
 
 
 def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFolder, str]:
-    """Its folder and provider, without loading it. A provider that is named need not be on this computer."""
+    """Returns a model's folder and provider for an export, without loading it. A named provider need not be present."""
     require_runtime()
     from engine.runtime.providers import present_gpus, provider_named, require_fit
     from engine.sources.graph import inspect_graph
@@ -54,6 +58,7 @@ def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFold
 
 
 def prepare_model(options: LoadOptions, report: Report) -> Plan:
+    """Gets a model onto the disk, checks that it can run here, chooses its provider, and returns the Plan."""
     # Only the process that runs a model loads onnxruntime.
     require_runtime()
     from engine.runtime.operators import require_operators
@@ -62,31 +67,31 @@ def prepare_model(options: LoadOptions, report: Report) -> Plan:
 
     gpus, is_auto = present_gpus(), options.provider == "auto"
     wanted = provider_named((gpus[0].name if gpus else "cpu") if is_auto else options.provider)
-    # What we convert is small, and quick enough on the CPU, so only an explicit choice sends it to a GPU.
+    # Converted models are small and fast enough on the CPU, so they are built for a GPU only if one is named.
     target = Target(options.precision, "cpu" if is_auto else wanted.name)
     found = find_model(options.model, wanted.name)
-    if options.check_memory and (room := wanted.own_memory()):
-        _refuse_before_download(found, room)
+    if options.check_memory and (gpu_memory := wanted.own_memory()):
+        _require_weights_fit(found, gpu_memory)
     if found.variant.layout != "safetensors" and not isinstance(found.source, LocalSource):
         for path in fetch_graphs(found, report):
             require_operators(found.name, operators_of(path))
     folder = model_on_disk(found, target, report)
-    folder.fingerprint  # noqa: B018 - worked out here, while these are the files that get loaded
+    folder.fingerprint  # noqa: B018 - cached now, in case the files change after they are loaded
     graphs = {graph.path: inspect_graph(graph.path) for graph in folder.graphs}
     for graph in graphs.values():
         require_operators(folder.name, graph.operators)
     plan = Plan(options, folder, graphs, "cpu", tuple(gpu.name for gpu in gpus), full_name(options.model))
-    if obstacle := folder.family().obstacle(plan.decoder) or _lacks_embedding(plan):
+    if obstacle := folder.family().obstacle(plan.decoder) or _embedding_obstacle(plan):
         raise InputError(f"{folder.name} cannot run here: its decoder {obstacle}. Choose another build or model.")
     provider = choose_provider(options.provider, folder, plan.decoder.graph, gpus)
-    # onnxruntime-genai has the same switch in a model's config.
+    # A model's config can turn graph capture off, with the same setting that onnxruntime-genai reads.
     configured = folder.decoder.settings.provider_options.get(provider.name, {}).get("enable_graph_capture", "1")
     captures = options.capture and configured.lower() not in ("0", "false")
     return replace(plan, provider=provider.name, captures=captures if provider.capture_entry else None)
 
 
-def _refuse_before_download(found: Found, gpu_memory: int) -> None:
-    """A GPU build whose weights alone are too large. The full estimate needs its graphs."""
+def _require_weights_fit(found: Found, gpu_memory: int) -> None:
+    """Raises if a GPU build's weights alone exceed `gpu_memory`. Unlike the full estimate, this needs no download."""
     if found.variant.layout == "genai" and found.variant.size > gpu_memory and found.variant.is_for_gpu:
         error = NotEnoughMemoryError(
             f"{found.name} has {byte_size(found.variant.size)} of weights, but {byte_size(gpu_memory)} is "
@@ -96,6 +101,7 @@ def _refuse_before_download(found: Found, gpu_memory: int) -> None:
         raise error
 
 
-def _lacks_embedding(plan: Plan) -> str | None:
+def _embedding_obstacle(plan: Plan) -> str | None:
+    """Returns the reason for refusing a decoder whose embedding graph is missing, or None if nothing is missing."""
     is_lacking = plan.decoder.name("inputs_embeds") in plan.decoder.graph.inputs and not plan.folder.embedding
     return "takes embeddings, but the folder has no embedding graph" if is_lacking else None

@@ -82,7 +82,7 @@ class Model:
     def generate(
         self, prompt: PromptSource, params: ParamsSource = None, *, images: Pictures = (), raw: bool = False
     ) -> Iterator[Event]:
-        """Streams one reply. Stop iterating to stop it.
+        """Streams the events of a reply. To cancel the reply, stop iterating.
 
         `prompt` is a text, a list of token ids, or a chat: a list of dicts with `role`, `content` and perhaps
         `images`. `images` go with the last message. `raw` skips the chat template.
@@ -92,10 +92,10 @@ class Model:
 
     def score(self, text: str | Sequence[int]) -> list[tuple[int, str, float | None]]:
         """Returns the id, text and log-probability of each token of `text`. The first token's is None."""
-        handle, given = self._handle, make_request(text, "model-default", raw=True)
-        params, check = given.params.replace(max_new_tokens=1, max_length=0), handle.options.check_memory
+        handle, request = self._handle, make_request(text, "model-default", raw=True)
+        params, check = request.params.replace(max_new_tokens=1, max_length=0), handle.options.check_memory
         job = handle.submit(
-            Score(params=params, messages=given.messages, input_ids=given.input_ids, raw=True, check_memory=check)
+            Score(params=params, messages=request.messages, input_ids=request.input_ids, raw=True, check_memory=check)
         )
         try:
             [reply] = job.result()
@@ -119,8 +119,8 @@ class Model:
             job.cancel()
 
 
-def _read_memory_limit(given: object) -> int | None:
-    """Reads a number as bytes, and a text as a size such as "8GB"."""
-    if isinstance(given, numbers.Real):
-        return int(float(given)) if math.isfinite(given) else None
-    return read_optional("memory_limit", given, read_bytes)
+def _read_memory_limit(value: object) -> int | None:
+    """Returns a memory limit in bytes, from a number of bytes or a size such as "8GB". None means no limit."""
+    if isinstance(value, numbers.Real):
+        return int(float(value)) if math.isfinite(value) else None
+    return read_optional("memory_limit", value, read_bytes)
