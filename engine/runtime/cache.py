@@ -1,7 +1,7 @@
-"""The KV cache, on the provider's device. Which tokens a slot stands for is the scheduler's business.
+"""The KV cache, on the provider's device. Only the scheduler knows which tokens each slot contains.
 
-A step takes one block: a buffer for each state tensor, with a row for each slot. A slot has a block to itself, as
-large as it needs, until it joins a batch. So an idle slot costs the running ones nothing, whatever its length.
+A step runs on one block: a buffer for each KV tensor, with a row for each slot. A slot has its own block, sized to
+fit, until it joins a batch. An idle slot therefore never slows the running slots down, however long it is.
 """
 
 import itertools
@@ -25,13 +25,17 @@ from engine.runtime.providers.base import Provider
 from engine.runtime.rows import RowMover
 
 SlotKey = Hashable
-# Spare rows let sequences join a batch in place. They are free until written, but Windows commits them at once.
+# A batch's rows are rounded up to a multiple of this, so that sequences can join it in place. Spare rows take no
+# memory until written, except on Windows, which commits them at once.
 ROW_STEP = 1 if sys.platform == "win32" else 8
 
 
 @dataclass(eq=False)
-class Block:
-    """`buffers` are arrays where the cache is on the host, and else OrtValues, which may live inside a `binding`."""
+class CacheBlock:
+    """A buffer for each KV tensor, with `rows` rows of `capacity` tokens.
+
+    The buffers are numpy arrays in a HostCache. Otherwise they are OrtValues, which `binding` may own.
+    """
 
     rows: int
     capacity: int
@@ -41,13 +45,19 @@ class Block:
 
 @dataclass
 class CacheLocation:
-    block: Block
+    """The block and row in which a slot is stored, and how many tokens the slot has."""
+
+    block: CacheBlock
     row: int
     length: int
 
 
 class KVCache(ABC):
-    """For memory that cannot be reached into. A copy shares its source's row, and a changed block is built anew."""
+    """The keys and values of all slots.
+
+    The defaults suit device memory, which Python cannot edit: a copy shares its source's row until it next runs, and a
+    block whose slots change is rebuilt.
+    """
 
     reuses_binding = True
 
@@ -56,80 +66,79 @@ class KVCache(ABC):
         self._places: dict[SlotKey, CacheLocation] = {}
         self._mover = RowMover(provider) if provider.is_gpu else None
 
-    @property
-    def tokens(self) -> int:
-        """How many its buffers have room for."""
-        return sum(block.rows * block.capacity for block in {place.block for place in self._places.values()})
-
     def length(self, slot: SlotKey) -> int:
         return self._places[slot].length if slot in self._places else 0
 
     def keep(self, slot: SlotKey, lengths: Collection[int]) -> None:  # noqa: B027
-        """Keys and values need no snapshots to be cut to those lengths."""
+        """Keeps what is needed to cut the slot back to any of `lengths`. Only HybridCache has to keep anything."""
 
     def cut(self, slot: SlotKey, length: int) -> None:
-        """At 0 its memory is given back."""
+        """Truncates the slot to `length` tokens. A length of 0 frees the slot's memory."""
         if length:
             self._places[slot].length = length
-        elif (place := self._places.pop(slot, None)) and not self._residents(place.block):
+        elif (place := self._places.pop(slot, None)) and not self._slots_in(place.block):
             self._unbind()
 
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
-        """Extends `target`, which holds a beginning of `source`, to `length` tokens of it."""
+        """Extends `target`, which contains a prefix of `source`, to the first `length` tokens of `source`."""
         self._places[target] = replace(self._places[source], length=length)
 
     def settle(self) -> None:
-        """Gives the batches' memory back, once nothing runs."""
+        """Frees the batches' memory by moving each slot to its own block. Called when nothing is running."""
         if batched := [[slot] for slot, place in self._places.items() if place.block.rows > 1]:
             self._rebuild(batched)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
-        """Makes them the rows of one block, with room for `length` tokens. Returns them in the order of those rows."""
+        """Puts the slots in the rows of one block with room for `length` tokens, and returns them in row order."""
         block = self._places[slots[0]].block if slots[0] in self._places else None
-        residents = self._residents(block)
-        is_theirs = {*residents} == {*slots} and [self._places[slot].row for slot in residents] == [*range(len(slots))]
-        if block and is_theirs and block.rows == len(slots) and self._suits(block, residents, length):
-            return residents
+        in_block = self._slots_in(block)
+        rows = [self._places[slot].row for slot in in_block]
+        is_whole_block = block and set(in_block) == set(slots) and rows == list(range(block.rows))
+        if block and is_whole_block and self._has_right_capacity(block, in_block, length):
+            return in_block
         self._regroup(slots, length)
         return list(slots)
 
     @abstractmethod
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
-        """Before a step on slots that have just been arranged."""
+        """Binds the slots' past and present tensors for a step. The slots must just have been arranged."""
 
-    def commit(self, binding: Any, slots: Sequence[SlotKey], new: int) -> None:
-        """After that step."""
+    def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
+        """Records that a successful step has added `new_tokens` tokens to each slot."""
         for slot in slots:
-            self._places[slot].length += new
+            self._places[slot].length += new_tokens
 
-    def _suits(self, block: Block, slots: Sequence[SlotKey], length: int) -> bool:
+    def _has_right_capacity(self, block: CacheBlock, slots: Sequence[SlotKey], length: int) -> bool:
         needed = self._abilities.capacity_for(length)
         return length <= block.capacity <= 2 * needed
 
-    def _residents(self, block: Block | None) -> list[SlotKey]:
+    def _slots_in(self, block: CacheBlock | None) -> list[SlotKey]:
         slots = (slot for slot, place in self._places.items() if place.block is block)
         return sorted(slots, key=lambda slot: self._places[slot].row)
 
     def _regroup(self, slots: Sequence[SlotKey], length: int) -> None:
-        """Those whom a batch leaves behind move out too, so that its old block can go."""
-        left = {self._places[slot].block for slot in slots if slot in self._places} if slots[1:] else set()
-        others = [slot for block in left if block.rows > 1 for slot in self._residents(block) if slot not in slots]
-        self._rebuild([slots, *([slot] for slot in others)], length)
+        """Moves the slots to a new block. Slots that a batch leaves behind move too, so that its old block is freed."""
+        left_behind = []
+        if len(slots) > 1:
+            old_blocks = {self._places[slot].block for slot in slots if slot in self._places}
+            batched = [slot for block in old_blocks if block.rows > 1 for slot in self._slots_in(block)]
+            left_behind = [[slot] for slot in batched if slot not in slots]
+        self._rebuild([slots, *left_behind], length)
 
-    def _new_block(self, slots: Sequence[SlotKey], length: int) -> Block:
-        return Block(len(slots), self._abilities.capacity_for(max(length, *map(self.length, slots))))
+    def _new_block(self, slots: Sequence[SlotKey], length: int) -> CacheBlock:
+        return CacheBlock(len(slots), self._abilities.capacity_for(max(length, *map(self.length, slots))))
 
     def _rebuild(self, groups: Sequence[Sequence[SlotKey]], length: int = 0) -> None:
-        """A new block for each group, the first with room for `length` tokens.
+        """Moves each group of slots to a new block. The first block gets room for `length` tokens.
 
-        One tensor at a time, so that the cache never exists twice. If that fails half way, their slots are empty.
+        Tensors move one at a time, so that the cache never exists twice. A failure leaves all these slots empty.
         """
         blocks = [self._new_block(slots, 0 if index else length) for index, slots in enumerate(groups)]
         old = {slot: self._places.pop(slot) for slots in groups for slot in slots if slot in self._places}
         sources = {place.block for place in old.values()}
         emptied = sources - {place.block for place in self._places.values()}
         self._unbind()
-        with diagnosed(self._provider.is_gpu, "making room for the cache"):
+        with diagnosed(self._provider.is_gpu, "allocating the KV cache"):
             for index in range(len(self._state)):
                 for block, slots in zip(blocks, groups, strict=True):
                     block.buffers.append(self._new_buffer(index, block, [old.get(slot) for slot in slots]))
@@ -139,7 +148,8 @@ class KVCache(ABC):
             for row, slot in enumerate(slots):
                 self._places[slot] = CacheLocation(block, row, old[slot].length if slot in old else 0)
 
-    def _new_buffer(self, index: int, block: Block, rows: Sequence[CacheLocation | None]) -> Any:
+    def _new_buffer(self, index: int, block: CacheBlock, rows: Sequence[CacheLocation | None]) -> Any:
+        """Returns the block's buffer for KV tensor `index`, with each row copied from its old location in `rows`."""
         tensor, filled = self._state[index], {row: place for row, place in enumerate(rows) if place and place.length}
         runs = [(source, list(run)) for source, run in itertools.groupby(filled, lambda row: filled[row].block)]
         if self._mover and len(filled) == block.rows:
@@ -150,36 +160,36 @@ class KVCache(ABC):
             old = self._read(source.buffers[index])
             for row in run:
                 new[row, :, : filled[row].length] = old[filled[row].row, :, : filled[row].length]
-        return self._store(new)
+        return self._to_buffer(new)
 
     def _read(self, buffer: Any) -> NDArray[Any]:
         array: NDArray[Any] = buffer.numpy()
         return array
 
-    def _store(self, array: NDArray[Any]) -> Any:
+    def _to_buffer(self, array: NDArray[Any]) -> Any:
         return self._provider.place(array)
 
-    def _unbind(self) -> None:  # noqa: B027 - only a binding that is reused can hold on to memory
-        """Called before a block may go."""
+    def _unbind(self) -> None:  # noqa: B027 - only a cache that reuses its binding has anything to clear
+        """Clears the binding before a block is dropped, since the binding would keep the block's memory alive."""
 
 
 class SharedCache(KVCache):
-    """Past and present are one buffer, written in place. It grows with use."""
+    """A KV cache in which past and present share one buffer, which the graph writes in place."""
 
     def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
         super().__init__(state, provider, abilities)
         self._binding: Any = None
-        self._bound: tuple[Block, int, int] | None = None
+        self._bound: tuple[CacheBlock, int, int] | None = None
 
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
         first = self._places[slots[0]]
         if (view := (first.block, first.row, len(slots))) != self._bound or binding is not self._binding:
-            for tensor, value in zip(self._state, self._values(*view), strict=True):
+            for tensor, value in zip(self._state, self._ort_values(*view), strict=True):
                 binding.bind_ortvalue_input(tensor.past, value)
                 binding.bind_ortvalue_output(tensor.present, value)
             self._binding, self._bound = binding, view
 
-    def _values(self, block: Block, first: int, rows: int) -> list[Any]:
+    def _ort_values(self, block: CacheBlock, first_row: int, rows: int) -> list[Any]:
         return block.buffers
 
     def _unbind(self) -> None:
@@ -190,10 +200,10 @@ class SharedCache(KVCache):
 
 
 class HostCache(SharedCache):
-    """On the CPU a step can take a view of some rows, so slots join and leave a batch without moving the others."""
+    """The CPU's KV cache. A step runs on a view of some rows, so a slot joins or leaves a batch in place."""
 
-    # The block that a slot last left for a batch. Writing to it takes a quarter of the time that new pages take.
-    _spare: Block | None = None
+    # The last one-row block that a slot left to join a batch. Reusing it is four times as fast as writing to new pages.
+    _spare: CacheBlock | None = None
 
     def settle(self) -> None:
         self._spare = None
@@ -202,78 +212,76 @@ class HostCache(SharedCache):
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
         if target not in self._places or self._places[target].block.capacity < length:
             self._rebuild([[target]], length + 1)
-        self._write(self._places[source], self._places[target], length)
+        self._copy_tokens(self._places[source], self._places[target], length)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
-        if len(slots) == 1 and (place := self._places.get(slots[0])) and self._suits(place.block, slots, length):
+        place = self._places.get(slots[0])
+        if len(slots) == 1 and place and self._has_right_capacity(place.block, slots, length):
             return list(slots)
-        homes = Counter(self._places[slot].block for slot in slots if slot in self._places)
-        most_rows = 2 * max(len(slots), ROW_STEP)
-        roomy = (block for block, _ in homes.most_common() if len(slots) <= block.rows <= most_rows)
-        block = next((block for block in roomy if self._suits(block, slots, length)), None)
+        slot_counts = Counter(self._places[slot].block for slot in slots if slot in self._places)
+        max_rows = 2 * max(len(slots), ROW_STEP)
+        candidates = (block for block, _ in slot_counts.most_common() if len(slots) <= block.rows <= max_rows)
+        block = next((block for block in candidates if self._has_right_capacity(block, slots, length)), None)
         if block is None:
             self._regroup(slots, length)
         else:
             self._gather(slots, block)
         return sorted(slots, key=lambda slot: self._places[slot].row)
 
-    def _gather(self, slots: Sequence[SlotKey], block: Block) -> None:
-        """Into the block's first rows."""
-        by_row = {self._places[slot].row: slot for slot in self._residents(block)}
+    def _gather(self, slots: Sequence[SlotKey], block: CacheBlock) -> None:
+        """Moves the slots into the block's first rows, and any other slot out of those rows."""
+        by_row = {self._places[slot].row: slot for slot in self._slots_in(block)}
         front = {row: by_row.get(row) for row in range(len(slots))}
         for slot in front.values():
             if slot is not None and slot not in slots:
                 self._move_out(slot)
-        holes = (row for row, slot in front.items() if slot not in slots)
+        free_rows = (row for row, slot in front.items() if slot not in slots)
         for slot in slots:
             if slot not in front.values():
-                left = self._places[slot].block
-                self._move(slot, CacheLocation(block, next(holes), 0))
-                self._spare = left if left.rows == 1 else self._spare
+                old_block = self._places[slot].block
+                self._move(slot, CacheLocation(block, next(free_rows), 0))
+                if old_block.rows == 1:
+                    self._spare = old_block
 
     def _move_out(self, slot: SlotKey) -> None:
         spare, self._spare = self._spare, None
-        if spare and self._suits(spare, [slot], self.length(slot)):
+        if spare and self._has_right_capacity(spare, [slot], self.length(slot)):
             self._move(slot, CacheLocation(spare, 0, 0))
         else:
             self._rebuild([[slot]])
 
     def _move(self, slot: SlotKey, place: CacheLocation) -> None:
-        self._write(self._places[slot], place, self.length(slot))
+        self._copy_tokens(self._places[slot], place, self.length(slot))
         self._places[slot] = place
 
-    def _write(self, source: CacheLocation, target: CacheLocation, length: int) -> None:
+    def _copy_tokens(self, source: CacheLocation, target: CacheLocation, length: int) -> None:
         span = slice(target.length, length)
         for old, new in zip(source.block.buffers, target.block.buffers, strict=True):
             new[target.row, :, span] = old[source.row, :, span]
         target.length = length
 
-    def _new_block(self, slots: Sequence[SlotKey], length: int) -> Block:
-        rows = -(-len(slots) // ROW_STEP) * ROW_STEP if slots[1:] else 1
+    def _new_block(self, slots: Sequence[SlotKey], length: int) -> CacheBlock:
+        rows = math.ceil(len(slots) / ROW_STEP) * ROW_STEP if len(slots) > 1 else 1
         return replace(super()._new_block(slots, length), rows=rows)
 
-    def _values(self, block: Block, first: int, rows: int) -> list[Any]:
-        return [self._provider.place(array[first : first + rows]) for array in block.buffers]
+    def _ort_values(self, block: CacheBlock, first_row: int, rows: int) -> list[Any]:
+        return [self._provider.place(array[first_row : first_row + rows]) for array in block.buffers]
 
     def _read(self, buffer: Any) -> NDArray[Any]:
         array: NDArray[Any] = buffer
         return array
 
-    def _store(self, array: NDArray[Any]) -> Any:
+    def _to_buffer(self, array: NDArray[Any]) -> Any:
         return array
 
 
 class FixedCache(SharedCache):
-    """DirectML's: one row of one size, for the life of the process, which each slot in turn has to itself."""
+    """DirectML's KV cache: one row of a fixed size for the life of the process, used by one slot at a time."""
 
     def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
         super().__init__(state, provider, abilities)
         self._rebuild([[None]])
         self._block = self._places.pop(None).block
-
-    @property
-    def tokens(self) -> int:
-        return self._block.capacity
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
         [slot] = slots
@@ -281,13 +289,13 @@ class FixedCache(SharedCache):
         return [slot]
 
     def _unbind(self) -> None:
-        """Its block never goes."""
+        """Does nothing, because the only block is never freed."""
 
 
 class GrowingCache(KVCache):
-    """For graphs that cannot write in place: each step returns a longer present, which is the next past."""
+    """The KV cache of a graph that cannot write in place: each step returns a longer present, the next step's past."""
 
-    # The presents live inside their binding, and a step that is interrupted would take them with it.
+    # A binding owns its present tensors, so an interrupted step on the same binding would destroy the cache.
     reuses_binding = False
 
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
@@ -295,34 +303,34 @@ class GrowingCache(KVCache):
             binding.bind_ortvalue_input(tensor.past, value)
             binding.bind_output(tensor.present, self._provider.name)
 
-    def commit(self, binding: Any, slots: Sequence[SlotKey], new: int) -> None:
+    def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
         block = self._places[slots[0]].block
         presents = binding.get_outputs()[1 : 1 + len(self._state)]
-        block.buffers, block.binding, block.capacity = presents, binding, block.capacity + new
-        super().commit(binding, slots, new)
+        block.buffers, block.binding, block.capacity = presents, binding, block.capacity + new_tokens
+        super().commit(binding, slots, new_tokens)
 
-    def _suits(self, block: Block, slots: Sequence[SlotKey], length: int) -> bool:
+    def _has_right_capacity(self, block: CacheBlock, slots: Sequence[SlotKey], length: int) -> bool:
         return all(self.length(slot) == block.capacity for slot in slots)
 
-    def _new_block(self, slots: Sequence[SlotKey], length: int) -> Block:
-        return Block(len(slots), self.length(slots[0]))
+    def _new_block(self, slots: Sequence[SlotKey], length: int) -> CacheBlock:
+        return CacheBlock(len(slots), self.length(slots[0]))
 
-    def _store(self, array: NDArray[Any]) -> Any:
-        """The next bind copies it to the device."""
+    def _to_buffer(self, array: NDArray[Any]) -> Any:
+        """Wraps the array in an OrtValue on the CPU, which the next bind copies to the device."""
         return ort.OrtValue.ortvalue_from_numpy(array)
 
 
-def fixed_capacity(state: Sequence[KVTensor], length: int, context: int) -> int:
-    """DirectML rounds each buffer up to a power of two, so take all the tokens that such a buffer holds."""
+def fixed_capacity(state: Sequence[KVTensor], length: int, context_length: int) -> int:
+    """Returns how many tokens fit in buffers made for `length`, once DirectML rounds them up to a power of two."""
     per_token = max(tensor.bytes_per_token for tensor in state)
-    return min(context, (1 << (length * per_token - 1).bit_length()) // per_token)
+    return min(context_length, (1 << (length * per_token - 1).bit_length()) // per_token)
 
 
 def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Pages straight from the system cost nothing until written, and go back to it when freed."""
+    """Returns zeros in mapped pages, which take no memory until written and return to the system when freed."""
     if 0 in shape:
         return np.zeros(shape, dtype)
-    # Private on Unix. On Windows the plain kind is, and a copy-on-write one would count twice against its limit.
+    # Unix needs ACCESS_COPY for a private mapping. On Windows, that would count twice against the commit limit.
     access = mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY
     pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, access=access)
     return np.frombuffer(pages, dtype).reshape(shape)

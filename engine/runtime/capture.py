@@ -1,4 +1,4 @@
-"""Graph capture: the device records one single step, and from then on replays it without compiling or binding."""
+"""Graph capture: the device records one decode step, and then replays it without compiling or binding."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from engine.runtime.session import GraphSession
 
 
 class CapturedStep:
-    """A replay uses the buffers that it was recorded on, so they live as long as this, and the cache must not move."""
+    """A recorded decode step and its buffers. Replays use the same buffers, so the KV cache must never move."""
 
     def __init__(self, decoder: GraphSession, provider: Provider, cache: KVCache, vocab_size: int) -> None:
         self._decoder, self._provider, self._cache = decoder, provider, cache
@@ -21,8 +21,9 @@ class CapturedStep:
         self._binding.bind_ortvalue_output(self._logits_name, self._logits)
         self._inputs: dict[str, Any] = {}
 
-    def run(self, slots: Sequence[SlotKey], by_role: Mapping[str, ArrayLike], **noted: int) -> NDArray[Any]:
-        inputs = self._decoder.inputs(by_role, **noted)
+    def run(self, slots: Sequence[SlotKey], by_role: Mapping[str, ArrayLike], **log_fields: int) -> NDArray[Any]:
+        """Runs one decode step and returns its logits. The first call records the step, and later calls replay it."""
+        inputs = self._decoder.inputs(by_role, **log_fields)
         if self._inputs:
             for name, array in inputs.items():
                 self._inputs[name].update_inplace(array)

@@ -1,4 +1,4 @@
-"""The installed runtime, as facts for a bug report."""
+"""Describes the installed onnxruntime packages and GPU providers for the doctor's report."""
 
 from importlib.metadata import packages_distributions, version
 
@@ -14,7 +14,7 @@ def runtime_facts() -> dict[str, str]:
     if len(packages) > 1:
         facts["PROBLEM"] = f"{' and '.join(packages)} overwrite each other's files. Uninstall all, then install one."
     for gpu in GPUS:
-        if reason := gpu.why_absent():
+        if reason := gpu.why_unavailable():
             facts[PROVIDER_TITLES[gpu.name]] = f"not available. {reason}"
         else:
             facts[PROVIDER_TITLES[gpu.name]] = f"available on {'; '.join(gpu.adapters()) or 'an unknown adapter'}"

@@ -1,4 +1,4 @@
-"""Whether onnxruntime loads at all, and what to do if it does not."""
+"""Checks that onnxruntime can be imported, and tells the user how to repair it if not."""
 
 import importlib
 import sys
@@ -7,7 +7,7 @@ from engine.core.errors import EngineError
 
 
 def repair_advice() -> str:
-    reinstall = "set the app up anew: delete its .venv folder, or uninstall every onnxruntime package and install one."
+    reinstall = "delete the app's .venv folder and start again, or uninstall every onnxruntime package and install one."
     if sys.platform != "win32":
         return f"To repair onnxruntime, {reinstall}"
     return (

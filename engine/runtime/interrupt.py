@@ -1,4 +1,4 @@
-"""The signal that ends a running step."""
+"""Stops a running step of the model from another thread."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from engine.core.errors import Interrupted
 
 
 class Interrupt:
-    """Set from any thread, it ends the running step between two graph nodes."""
+    """A flag that any thread can set to stop the running step between two graph nodes."""
 
     def __init__(self) -> None:
         self._is_set = False
@@ -22,5 +22,6 @@ class Interrupt:
                 listener(is_set)
 
     def check(self) -> None:
+        """Raises Interrupted if the flag is set."""
         if self._is_set:
             raise Interrupted

@@ -1,4 +1,4 @@
-"""What the worker tells its parent of a model that it has loaded."""
+"""The description of a loaded model that the worker sends to its parent process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,11 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class Loaded:
-    """`plan` is the one that really loaded, after any recovery. `notes` are for telling the user at once."""
+    """The result of loading a model.
+
+    `plan` is the plan that succeeded, after any recovery. `facts` go into the doctor's report, and `notes` are
+    warnings to show to the user at once.
+    """
 
     plan: Plan
     abilities: Abilities
@@ -27,6 +31,7 @@ class Loaded:
 
     @cached_property
     def origin(self) -> Origin:
+        """The model, provider, processor and package versions that each reply records as its origin."""
         plan = self.plan
         return Origin(
             plan.folder.name,

@@ -1,4 +1,4 @@
-"""What this computer, or the container on it, has to give."""
+"""Measures this computer's cores and memory, taking container limits into account."""
 
 import math
 import platform
@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
-# For versions 2 and 1: the limit, the use, and the file cache within that use, which gives way when needed.
+# For cgroup v2 and v1: the file with the limit, the file with the usage, and the reclaimable parts of that usage.
 _CGROUP_FILES = (
     ("memory.max", "memory.current", ("inactive_file", "active_file")),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")),
@@ -17,7 +17,7 @@ _CGROUP_FILES = (
 
 
 def default_threads() -> int:
-    """onnxruntime's own default counts the host's cores, whatever the container may use."""
+    """Returns how many cores this process may use. onnxruntime's own default ignores a container's limits."""
     limits = [psutil.cpu_count(logical=False) or psutil.cpu_count() or 1]
     if sys.platform != "darwin":
         limits.append(len(psutil.Process().cpu_affinity()))
@@ -34,19 +34,19 @@ def processor() -> str:
 
 
 def free_memory(cgroups: Path = _CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int:
-    """The least that the system, and any control group around this process, has left."""
-    left = [int(psutil.virtual_memory().available)]
+    """Returns the free bytes of the system, or of the tightest cgroup that contains this process if that has fewer."""
+    free = [int(psutil.virtual_memory().available)]
     with suppress(OSError):
         for line in membership.read_text().splitlines():
-            _, controllers, place = line.split(":", 2)
+            _, controllers, path = line.split(":", 2)
             if controllers in ("", "memory"):
                 root = cgroups / controllers
-                own = root / place.lstrip("/")
-                left += [_left_in(group) for group in (own, *own.parents) if group.is_relative_to(root)]
-    return min(left)
+                own = root / path.lstrip("/")
+                free += [_free_in_cgroup(group) for group in (own, *own.parents) if group.is_relative_to(root)]
+    return min(free)
 
 
-def _left_in(group: Path) -> int:
+def _free_in_cgroup(group: Path) -> int:
     for limit, usage, reclaimable in _CGROUP_FILES:
         with suppress(OSError, ValueError):
             stats = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
@@ -56,14 +56,14 @@ def _left_in(group: Path) -> int:
 
 
 def resident_memory(pid: int | None = None) -> int:
-    """Of this process, or of another. One that is gone holds nothing."""
+    """Returns the resident bytes of process `pid` (by default this process), or 0 if that process has ended."""
     with suppress(psutil.Error):
         return int(psutil.Process(pid).memory_info().rss)
     return 0
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has had resident."""
+    """Returns this process's peak resident memory, in bytes."""
     if sys.platform == "win32":
         return int(psutil.Process().memory_info().peak_wset)
     if sys.platform == "linux":

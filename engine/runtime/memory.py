@@ -1,4 +1,4 @@
-"""How much memory a model and a request will take, worked out from the graphs before anything is allocated."""
+"""Estimates the memory that a model and a request need, from the graphs alone, before anything is allocated."""
 
 import os
 from dataclasses import dataclass
@@ -12,17 +12,17 @@ from engine.runtime.plan import MAX_SNAPSHOTS, Plan
 
 # The factors are fitted to `python run.py bench memory`, on the CPU.
 # onnxruntime repacks quantised weights, with sums and scales for each block beside them.
-_REPACKED = 1.15
+_REPACKING_FACTOR = 1.15
 _SESSION_BYTES = 40_000_000
-# How many tensors of a layer's widest size are alive at once, arena slack included.
+# How many tensors as large as the widest layer exist at once, counting the arena's unused space.
 _LIVE_ACTIVATIONS = 6
 _LIVE_VISION_ACTIVATIONS = 3
-_FLOAT = 4
+_FLOAT32_BYTES = 4
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """Bytes."""
+    """The estimated memory use of a model with a request, in bytes, by purpose."""
 
     weights: int
     cache: int
@@ -39,8 +39,12 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Device:
-    """`own_memory` is None where it draws on the system's. One that `rounds_up` gives buffers a power of two."""
+class DeviceMemory:
+    """How a device allocates memory.
+
+    `own_memory` is its dedicated bytes, or None if it uses system memory. `rounds_up` means that buffer sizes are
+    rounded up to a power of two. `cache_overhead` is the bytes that its allocator may take per byte of KV cache.
+    """
 
     is_gpu: bool
     own_memory: int | None
@@ -49,32 +53,36 @@ class Device:
 
 
 class MemoryModel:
-    """Made before the sessions are, while the process and the device hold nothing of the model.
+    """Estimates one model's memory use and compares it with the memory available.
 
-    A copy in the parent checks requests for the worker.
+    Create it before the sessions, while none of the model is in memory. The worker sends a copy to its parent, which
+    checks each request with it.
     """
 
-    def __init__(self, plan: Plan, state: State, device: Device) -> None:
+    def __init__(self, plan: Plan, state: State, device: DeviceMemory) -> None:
         folder = plan.folder
         self._decoder = plan.decoder.graph
-        elsewhere = [folder.embedding, folder.vision if plan.vision_on_cpu else None] if device.own_memory else []
-        graphs = {file.path: plan.graphs[file.path] for file in folder.graphs if file not in elsewhere}
+        on_cpu = [folder.embedding, folder.vision if plan.vision_on_cpu else None] if device.own_memory else []
+        graphs = {file.path: plan.graphs[file.path] for file in folder.graphs if file not in on_cpu}
         self._vision = graphs.get(folder.vision.path) if folder.vision else None
         self._state, self._device, self._limit, self._pid = state, device, plan.options.memory_limit, os.getpid()
         logits = self._decoder.outputs[folder.decoder.name("logits")]
-        self._vocabulary, self._all_logits = logits.shape[-1] or folder.vocab_size, logits.shape[1] != 1
+        self._vocab_size, self._gives_all_logits = logits.shape[-1] or folder.vocab_size, logits.shape[1] != 1
         self._heads = max([node.attributes["num_heads"] for node in self._decoder.attention] or [state.kv[0].heads])
-        program = 0 if device.own_memory else resident_memory() + _SESSION_BYTES
-        self._weights = program + sum(map(self._resident_weights, graphs.values()))
+        process_bytes = 0 if device.own_memory else resident_memory() + _SESSION_BYTES
+        self._weights = process_bytes + sum(map(self._resident_weights, graphs.values()))
         self.bytes_per_token = state.bytes_per_token
 
     def room(self) -> int:
-        """The most that the model's process may hold in all."""
+        """Returns how many bytes the model's process may use in total, including those that it already uses."""
         room = self._device.own_memory or free_memory() + resident_memory(self._pid)
         return min(room, self._limit or room)
 
     def estimate(self, capacity: int, step: int, rows: int = 1, patches: int = 0, crops: int = 0) -> Estimate:
-        """For a cache of `capacity` tokens, read `step` at a time, and `crops` crops of `patches` encoded at once."""
+        """Returns the memory needed for `rows` sequences of up to `capacity` tokens, prefilled `step` tokens at a time.
+
+        The vision tower encodes `crops` crops at once, each of `patches` patches.
+        """
         cache = rows * capacity * self.bytes_per_token
         if self._device.rounds_up:
             cache = sum(1 << (rows * capacity * tensor.bytes_per_token - 1).bit_length() for tensor in self._state.kv)
@@ -82,14 +90,15 @@ class MemoryModel:
         cache *= self._device.cache_overhead * (1 if self._decoder.attention else 2)
         cache += rows * (MAX_SNAPSHOTS + 2) * self._state.snapshot_bytes
         per_token = self._heads * capacity + _LIVE_ACTIVATIONS * self._decoder.widest_layer
-        logits = self._vocabulary * (step if self._all_logits else rows)
-        scratch = (step * per_token + logits) * (2 if self._device.is_gpu and self._decoder.is_half else _FLOAT)
+        logits = self._vocab_size * (step if self._gives_all_logits else rows)
+        scratch = (step * per_token + logits) * (2 if self._device.is_gpu and self._decoder.is_half else _FLOAT32_BYTES)
         return Estimate(self._weights, cache, scratch, self._vision_bytes(patches, crops))
 
     def fits(self, estimate: Estimate) -> bool:
         return estimate.total <= self.room()
 
     def refusal(self, subject: str, estimate: Estimate, remedy: str = "") -> NotEnoughMemoryError:
+        """Returns the error that says that `subject`, such as "This request", does not fit in memory."""
         other = "use the CPU (provider cpu)" if self._device.is_gpu else "close other programs"
         remedy = remedy or f"Choose a smaller model or an int4 build, or {other}."
         room, free = self.room(), "available on the GPU" if self._device.own_memory else "free"
@@ -101,13 +110,13 @@ class MemoryModel:
     def _resident_weights(self, graph: GraphFacts) -> int:
         if self._device.is_gpu:
             return graph.weight_bytes
-        # Lookup tables stay mapped from their file, and few rows are ever touched. The CPU widens float16 products.
-        plain = graph.weight_bytes - graph.quantised_bytes - graph.table_bytes
-        return int(graph.quantised_bytes * _REPACKED + plain * (2 if graph.is_half else 1))
+        # Lookup tables stay mapped from their file, and few rows are ever read. The CPU widens float16 to float32.
+        unquantised = graph.weight_bytes - graph.quantised_bytes - graph.table_bytes
+        return int(graph.quantised_bytes * _REPACKING_FACTOR + unquantised * (2 if graph.is_half else 1))
 
     def _vision_bytes(self, patches: int, crops: int) -> int:
         if self._vision is None:
             return 0
-        # Vision towers have a head for each 256 of their widest layer, and each head a square of scores.
+        # A vision tower has one head per 256 channels of its widest layer, and each head has patches squared scores.
         width = self._vision.widest_layer
-        return crops * patches * (_LIVE_VISION_ACTIVATIONS * width + max(1, width // 256) * patches) * _FLOAT
+        return crops * patches * (_LIVE_VISION_ACTIVATIONS * width + max(1, width // 256) * patches) * _FLOAT32_BYTES

@@ -1,4 +1,4 @@
-"""Whether the installed onnxruntime knows a graph's operators."""
+"""Checks that the installed onnxruntime supports a graph's operators."""
 
 import sys
 from collections import defaultdict
@@ -10,21 +10,22 @@ import onnxruntime as ort
 from engine.core.errors import InputError
 from engine.families.graph import Operators
 
-_OWN_DOMAINS = ("", "com.microsoft")
+_BUILT_IN_DOMAINS = ("", "com.microsoft")
 
 
-def require_operators(name: str, used: Operators) -> None:
-    known = _known()
-    lacking = [
-        f"{operator} with {', '.join(sorted(attributes - known[domain, operator]))}"
-        if (domain, operator) in known
-        else operator
-        for (domain, operator), attributes in used.items()
-        if domain in _OWN_DOMAINS and not ((domain, operator) in known and attributes <= known[domain, operator])
-    ]
+def require_operators(model_name: str, used: Operators) -> None:
+    """Raises InputError if onnxruntime lacks one of the operators, or one of the attributes that they are given."""
+    supported, lacking = _supported_operators(), []
+    for (domain, operator), attributes in used.items():
+        if domain not in _BUILT_IN_DOMAINS:
+            continue
+        if (domain, operator) not in supported:
+            lacking.append(operator)
+        elif unknown := attributes - supported[domain, operator]:
+            lacking.append(f"{operator} with {', '.join(sorted(unknown))}")
     if lacking:
         raise InputError(
-            f"{name} needs a newer onnxruntime than {ort.__version__}, which has no {' and no '.join(lacking)}. "
+            f"{model_name} needs a newer onnxruntime than {ort.__version__}, which has no {' and no '.join(lacking)}. "
             f"{upgrade_advice()}"
         )
 
@@ -39,8 +40,8 @@ def upgrade_advice() -> str:
 
 
 @cache
-def _known() -> Mapping[tuple[str, str], set[str]]:
-    """The attributes of each operator, in any of its versions."""
+def _supported_operators() -> Mapping[tuple[str, str], set[str]]:
+    """Returns the attributes that each operator has in any of its versions, by domain and operator name."""
     known = defaultdict[tuple[str, str], set[str]](set)
     for schema in ort.capi._pybind_state.get_all_operator_schema():
         known[schema.domain, schema.name].update(schema.attributes)

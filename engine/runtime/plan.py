@@ -1,5 +1,6 @@
-"""A model on disk and how it is to run, and what it can do once loaded. Plain data, which crosses the pipe."""
+"""How a model is to be run, and what it can do once loaded. Both are plain data, sent between worker and parent."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,17 +10,19 @@ from engine.families.graph import GraphFacts, RopeSwitch
 from engine.families.state import Decoder
 from engine.sources.description import ModelFolder
 
+# The most prompt tokens in one prefill step.
 CHUNK_SIZE = 256
-# Of the state that cannot be cut, for each slot.
+# The most snapshots of recurrent state that one slot keeps.
 MAX_SNAPSHOTS = 6
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`source` names the model from any working folder.
+    """A model on disk, with the provider and settings to load it with.
 
-    `captures` is None on a provider that has no graph capture. `gentle` means short steps and no metacommands.
-    A cache of fixed size is made for `wanted_tokens` if memory allows, and never for less than `needed_tokens`.
+    `gpus` are the available GPU providers. `source` is a name that opens the model from any working directory.
+    `captures` turns graph capture on, and is None if the provider has none. `safe_mode` means short steps and no
+    metacommands. A fixed-size KV cache gets `wanted_tokens` if memory allows, and at least `needed_tokens`.
     """
 
     options: LoadOptions
@@ -41,14 +44,15 @@ class Plan:
 
     @property
     def mode(self) -> str:
-        """The provider and how it runs, in words."""
-        parts = {
-            PROVIDER_TITLES[self.provider]: True,
-            "graph capture" if self.captures else "no graph capture": self.captures is not None,
-            "gentler settings": self.gentle,
-            "pictures on the CPU": self.vision_on_cpu and self.folder.vision,
-        }
-        return ", ".join(words for words, applies in parts.items() if applies)
+        """The provider and its settings as shown to the user, such as "DirectML, graph capture"."""
+        parts = [PROVIDER_TITLES[self.provider]]
+        if self.captures is not None:
+            parts.append("graph capture" if self.captures else "no graph capture")
+        if self.gentle:
+            parts.append("safe mode")
+        if self.vision_on_cpu and self.folder.vision:
+            parts.append("pictures on the CPU")
+        return ", ".join(parts)
 
     def on_cpu(self) -> "Plan":
         return replace(self, provider="cpu", captures=None, gentle=False, vision_on_cpu=False, needed_tokens=0)
@@ -56,23 +60,23 @@ class Plan:
 
 @dataclass(frozen=True)
 class Abilities:
-    """What the scheduler may ask of a graph, its provider and its cache. It never tests a provider's name."""
+    """What a loaded model and its provider can do. The scheduler consults this, and never the provider's name."""
 
     vocab_size: int
     context_length: int
     rope_switch: RopeSwitch | None
     # The most tokens that one step should carry.
     longest_step: int
-    # Several tokens on top of a past.
+    # Whether a step can add several tokens to a slot that is not empty.
     takes_chunks: bool
-    # More than one slot, and several of them in a step.
+    # Whether the cache can have several slots, and a step can run several of them.
     takes_batches: bool
-    # A mask that is padded on the right, and so rows of unequal length.
+    # Whether the attention mask may be padded on the right, which allows rows of unequal length.
     takes_padding: bool
     gives_all_logits: bool
-    # Back to any length, and not just to a snapshot.
+    # Whether a slot can be truncated to any length, and not only to a snapshot.
     can_cut: bool
-    # A cache either grows by this many tokens, or has the one size.
+    # The cache grows `growth_step` tokens at a time, unless it has the fixed size `fixed_tokens`.
     growth_step: int = 1
     fixed_tokens: int = 0
     # A snapshot takes as much memory as this many tokens.
@@ -80,14 +84,17 @@ class Abilities:
 
     @property
     def why_no_speculation(self) -> str:
-        """Empty where a guess can be checked in one step, and taken back."""
-        obstacles = {
-            "DirectML cannot run several tokens at once in mid-reply": self.fixed_tokens,
-            "this build cannot run several tokens at once in mid-reply": not self.takes_chunks,
-            "this model's recurrent state cannot take a wrong guess back": not self.can_cut,
-            "this build gives logits for the last token only, so it cannot check a guess": not self.gives_all_logits,
-        }
-        return next((obstacle for obstacle, applies in obstacles.items() if applies), "")
+        """Why speculative decoding is impossible with this model, or "" if it is possible."""
+        if self.fixed_tokens:
+            return "DirectML cannot verify several drafted tokens in one step"
+        if not self.takes_chunks:
+            return "this build cannot verify several drafted tokens in one step"
+        if not self.can_cut:
+            return "this model's recurrent state cannot be rewound after a wrong draft"
+        if not self.gives_all_logits:
+            return "this build gives logits for the last token only, so it cannot verify drafted tokens"
+        return ""
 
     def capacity_for(self, length: int) -> int:
-        return max(self.fixed_tokens, -(-length // self.growth_step) * self.growth_step)
+        """Returns how many tokens the cache allocates for a slot of `length` tokens."""
+        return max(self.fixed_tokens, math.ceil(length / self.growth_step) * self.growth_step)

@@ -1,4 +1,4 @@
-"""Short runs on a fixed text, which find out whether a graph and its device can be trusted."""
+"""Short runs on a fixed text that check whether a graph computes correctly on its device."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ from engine.text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from engine.runtime.runner import Runner
 
-# Its next word is open and depends on all of it. Where one word is certain, even large errors hardly show.
+# The next word is uncertain and depends on the whole text. If one word were certain, even large errors would not show.
 PROBE_TEXT = (
     "Three things were left on the table that night: a brass key, a map of the northern coast, and a letter that "
     "nobody had opened. At dawn the keeper came down and took the"
 )
-# Enough to reach the kernels that GPUs keep for long steps.
+# Enough tokens that GPUs use their kernels for long steps.
 PROBE_TOKENS = 48
 _STEPS_AFTER_PROMPT = 2
-# A sound float16 build stays under 0.01. One that loses its history is far above 1.
-_MOST_ROUNDED_KL = 0.1
-_MOST_FLOAT32_KL = 1e-4
+# The KL divergence of a correct float16 build is under 0.01. That of a build that loses its cache is far above 1.
+_MAX_LOW_PRECISION_KL = 0.1
+_MAX_FLOAT32_KL = 1e-4
 
 
 def probe_ids(runner: Runner, tokenizer: Tokenizer) -> Ids:
@@ -36,14 +36,17 @@ def probe_ids(runner: Runner, tokenizer: Tokenizer) -> Ids:
 
 
 def self_check(runner: Runner, ids: Ids, report: Report) -> None:
-    """Token by token, a GPU must read a text as it does at once: from an empty cache, and on top of two prompts."""
+    """Raises DeviceError unless the GPU predicts the same for `ids` token by token as it does in one step.
+
+    Single steps are tried from an empty cache, and after each of two prompts.
+    """
     # Single steps come first: DirectML keeps the kernels of the first shapes that it sees, and no others.
     report(Progress(phase="compiling"))
     with _scratch_slots(runner, 1) as [slot]:
         stepwise = _step_through(runner, slot, ids)
     report(Progress(phase="checking"))
     divergences = []
-    # The first prompt is another text, so that neither can lean on what the cache held before.
+    # The first prompt is a different text, so that neither prompt can pass thanks to stale contents of the cache.
     for text in (ids[len(ids) // 3 :], ids):
         with _scratch_slots(runner, 1) as [slot]:
             at_once = runner.prefill(slot, text, all_logits=True)[-1:]
@@ -51,19 +54,22 @@ def self_check(runner: Runner, ids: Ids, report: Report) -> None:
                 runner.cache.cut(slot, len(text) - _STEPS_AFTER_PROMPT)
                 divergences.append(mean_kl(at_once, _step_through(runner, slot, text[-_STEPS_AFTER_PROMPT:])))
     divergence = max([*divergences, mean_kl(at_once, stepwise)])
-    if divergence > _most_kl(runner):
-        kind = CaptureError if runner.plan.captures else DeviceError
-        raise kind(f"The GPU failed the self-check: token by token, it reads a text differently (KL {divergence:.2g}).")
+    if divergence > _max_kl(runner):
+        error_class = CaptureError if runner.plan.captures else DeviceError
+        raise error_class(
+            "The GPU failed the self-check: it predicts differently when it reads a text token by token and all at "
+            f"once (KL divergence {divergence:.2g})."
+        )
     runner.facts["Self-check"] = f"passed (KL {divergence:.1e})"
 
 
 def mixes_rows(runner: Runner, ids: Ids) -> bool:
-    """Whether rows of unequal length give in one step what they give alone: on the CPU, bit for bit.
+    """Returns whether rows of unequal length get the same logits in a batch as alone (on the CPU, bit for bit).
 
-    Three rows, since the kernel for 8-bit blocks of 128 gives other numbers for an odd count.
+    The probe has three rows, because the kernel for 8-bit blocks of 128 gives different logits for an odd row count.
     """
-    is_ailing = runner.plan.gentle and runner.provider.is_gpu
-    if is_ailing or not runner.abilities.takes_padding or len(ids) < 8:
+    gpu_has_failed = runner.plan.gentle and runner.provider.is_gpu
+    if gpu_has_failed or not runner.abilities.takes_padding or len(ids) < 8:
         return False
     with _scratch_slots(runner, 3) as slots:
         tokens, alone = {}, []
@@ -76,17 +82,18 @@ def mixes_rows(runner: Runner, ids: Ids) -> bool:
         batch = runner.decode(tokens)
     together = np.array([batch[slot] for slot in slots])
     if runner.provider.is_gpu:
-        return mean_kl(np.array(alone), together) <= _most_kl(runner)
+        return mean_kl(np.array(alone), together) <= _max_kl(runner)
     return np.array_equal(alone, together)
 
 
 def _step_through(runner: Runner, slot: object, ids: Ids) -> Logits:
+    """Adds `ids` to the slot one token at a time, and returns the logits after the last token."""
     return [runner.prefill(slot, ids[at : at + 1]) for at in range(len(ids))][-1]
 
 
-def _most_kl(runner: Runner) -> float:
+def _max_kl(runner: Runner) -> float:
     graph = runner.plan.decoder.graph
-    return _MOST_ROUNDED_KL if graph.is_half or graph.rounds_activations else _MOST_FLOAT32_KL
+    return _MAX_LOW_PRECISION_KL if graph.is_half or graph.rounds_activations else _MAX_FLOAT32_KL
 
 
 @contextmanager

@@ -1,6 +1,6 @@
-"""The cache of a hybrid model: keys and values, and beside them state that is rewound from snapshots.
+"""The cache of a hybrid model: keys and values, plus recurrent state that can only be rewound to a snapshot.
 
-A step never writes over that state. So one that is cut short spoils nothing, and snapshots and forks are references.
+A step never overwrites recurrent state, so an interrupted step does no harm, and snapshots and forks need no copy.
 """
 
 from collections.abc import Collection, Sequence
@@ -16,36 +16,34 @@ from engine.runtime.providers.base import Provider
 
 
 @dataclass(eq=False)
-class _Batch:
-    """An OrtValue on the device for each tensor."""
+class _StateBatch:
+    """The recurrent state of `rows` sequences, as an OrtValue on the device for each tensor."""
 
     rows: int
     values: list[Any]
 
 
-class _Row(NamedTuple):
-    batch: _Batch
+class _StateRow(NamedTuple):
+    """One sequence's recurrent state, as a row number in a batch."""
+
+    batch: _StateBatch
     number: int
 
 
 class HybridCache:
-    """A slot can be cut to, or copied at, only its own length and those that it was told to `keep`."""
+    """A KVCache plus recurrent state. A slot can be cut or copied only at its current length or at a snapshot."""
 
     def __init__(self, kv: KVCache, tensors: Sequence[RecurrentTensor], provider: Provider) -> None:
         self._kv, self._tensors, self._provider = kv, tensors, provider
         self.reuses_binding, self.length, self.arrange = kv.reuses_binding, kv.length, kv.arrange
-        self._by_length: dict[SlotKey, dict[int, _Row]] = {}
-        self._kept: dict[SlotKey, Collection[int]] = {}
-        # Of the last step, and then the one of the two that nothing needs any more.
-        self._past: _Batch | None = None
-        self._present: _Batch | None = None
-
-    @property
-    def tokens(self) -> int:
-        return self._kv.tokens
+        self._by_length: dict[SlotKey, dict[int, _StateRow]] = {}
+        self._snapshot_lengths: dict[SlotKey, Collection[int]] = {}
+        # The input and output of the current step. Between steps, `_present` is a spare batch to reuse, or None.
+        self._past: _StateBatch | None = None
+        self._present: _StateBatch | None = None
 
     def keep(self, slot: SlotKey, lengths: Collection[int]) -> None:
-        self._kept[slot] = lengths
+        self._snapshot_lengths[slot] = lengths
         self._prune(slot)
 
     def cut(self, slot: SlotKey, length: int) -> None:
@@ -54,7 +52,7 @@ class HybridCache:
             self._prune(slot)
         else:
             self._by_length.pop(slot, None)
-            self._kept.pop(slot, None)
+            self._snapshot_lengths.pop(slot, None)
 
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
         self._kv.copy(source, target, length)
@@ -64,50 +62,54 @@ class HybridCache:
     def settle(self) -> None:
         self._kv.settle()
         self._past = self._present = None
-        with diagnosed(self._provider.is_gpu, "making room for the cache"):
+        with diagnosed(self._provider.is_gpu, "allocating the KV cache"):
             self._split_batches()
 
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
         self._kv.bind(binding, slots)
         rows = [self._by_length[slot][length] if (length := self.length(slot)) else None for slot in slots]
         batch = rows[0].batch if rows[0] else None
-        is_whole = batch and rows == [_Row(batch, number) for number in range(batch.rows)]
-        self._past = batch if batch and is_whole else self._gather(rows)
+        is_whole_batch = batch and rows == [_StateRow(batch, number) for number in range(batch.rows)]
+        self._past = batch if batch and is_whole_batch else self._gather(rows)
         if self._present is None or self._present.rows != len(slots):
             shapes = (((len(slots), *tensor.row_shape), tensor.dtype) for tensor in self._tensors)
-            self._present = _Batch(len(slots), [self._provider.allocate(*shape) for shape in shapes])
+            self._present = _StateBatch(len(slots), [self._provider.allocate(*shape) for shape in shapes])
         for tensor, past, present in zip(self._tensors, self._past.values, self._present.values, strict=True):
             binding.bind_ortvalue_input(tensor.past, past)
             binding.bind_ortvalue_output(tensor.present, present)
 
-    def commit(self, binding: Any, slots: Sequence[SlotKey], new: int) -> None:
+    def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
         assert self._present
-        self._kv.commit(binding, slots, new)
+        self._kv.commit(binding, slots, new_tokens)
         for number, slot in enumerate(slots):
-            self._by_length.setdefault(slot, {})[self.length(slot)] = _Row(self._present, number)
+            self._by_length.setdefault(slot, {})[self.length(slot)] = _StateRow(self._present, number)
             self._prune(slot)
-        self._split_batches(but=self._present)
+        self._split_batches(excluding=self._present)
         is_needed = any(row.batch is self._past for rows in self._by_length.values() for row in rows.values())
-        self._past, self._present = None, None if is_needed else self._past
+        self._present = None if is_needed else self._past
+        self._past = None
 
     def _prune(self, slot: SlotKey) -> None:
-        length, kept, rows = self.length(slot), self._kept.get(slot, ()), self._by_length.get(slot, {})
-        self._by_length[slot] = {at: row for at, row in rows.items() if at == length or (at < length and at in kept)}
+        """Drops the slot's states, except the current state and the snapshots before it."""
+        length, snapshots, rows = self.length(slot), self._snapshot_lengths.get(slot, ()), self._by_length.get(slot, {})
+        self._by_length[slot] = {
+            at: row for at, row in rows.items() if at == length or (at < length and at in snapshots)
+        }
 
-    def _split_batches(self, but: _Batch | None = None) -> None:
-        """A row that outlives its batch moves out, or it would hold all the others' memory."""
-        moved: dict[_Row, _Row] = {}
+    def _split_batches(self, excluding: _StateBatch | None = None) -> None:
+        """Copies each row still in use out of its old batch, so that one row cannot keep a whole batch in memory."""
+        moved: dict[_StateRow, _StateRow] = {}
         for rows in self._by_length.values():
             for at, row in rows.items():
-                if row.batch.rows > 1 and row.batch is not but:
-                    rows[at] = moved[row] = moved.get(row) or _Row(self._gather([row]), 0)
+                if row.batch.rows > 1 and row.batch is not excluding:
+                    rows[at] = moved[row] = moved.get(row) or _StateRow(self._gather([row]), 0)
 
-    def _gather(self, rows: Sequence[_Row | None]) -> _Batch:
-        """None stands for the state before any token."""
+    def _gather(self, rows: Sequence[_StateRow | None]) -> _StateBatch:
+        """Returns a new batch with a copy of each row. None gives the initial state, which is all zeros."""
         batches, values = {row.batch for row in rows if row}, []
         for index, tensor in enumerate(self._tensors):
             arrays = {batch: batch.values[index].numpy() for batch in batches}
             empty = np.zeros(tensor.row_shape, tensor.dtype)
             stacked = np.stack([arrays[row.batch][row.number] if row else empty for row in rows])
             values.append(self._provider.place(stacked))
-        return _Batch(len(rows), values)
+        return _StateBatch(len(rows), values)

@@ -1,4 +1,4 @@
-"""Moves rows of the cache within a GPU's memory. Python cannot reach in there, so a tiny graph does it."""
+"""Copies KV cache rows within a GPU's memory. Python cannot access that memory, so a tiny ONNX graph does the work."""
 
 import functools
 from collections.abc import Sequence
@@ -11,17 +11,19 @@ import onnxruntime as ort
 from engine.runtime.providers.base import Provider
 from engine.sources.description import SessionSettings
 
-# A [rows, heads, places, head size] buffer on the device, and which of its rows are meant.
+# A [rows, heads, positions, head size] buffer on the device, and the rows to take from it.
 Rows = tuple[Any, Sequence[int]]
 
 
 class RowMover:
+    """Builds a KV cache buffer from rows of other buffers, without copying through the CPU."""
+
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._sessions: dict[tuple[int, np.dtype[Any]], Any] = {}
 
     def gather(self, parts: Sequence[Rows], capacity: int, dtype: np.dtype[Any]) -> Any:
-        """A new buffer of these rows, in order. Places that they did not have repeat their last."""
+        """Returns a new buffer of the given rows, in order. Short rows are padded with their last position."""
 
         def join(*parts: Rows) -> Rows:
             count, (_, heads, _, head_size) = sum(len(rows) for _, rows in parts), parts[0][0].shape()
@@ -29,7 +31,8 @@ class RowMover:
             self._run(parts, joined, dtype)
             return joined, range(count)
 
-        return (functools.reduce(join, parts) if parts[1:] else join(*parts))[0]
+        buffer, _ = functools.reduce(join, parts) if len(parts) > 1 else join(*parts)
+        return buffer
 
     def _run(self, parts: Sequence[Rows], joined: Any, dtype: np.dtype[Any]) -> None:
         if (key := (len(parts), dtype)) not in self._sessions:
@@ -38,7 +41,7 @@ class RowMover:
         for number, (buffer, rows) in enumerate(parts):
             binding.bind_ortvalue_input(f"buffer{number}", buffer)
             indices[f"rows{number}"] = np.array(rows, np.int32)
-            indices[f"places{number}"] = np.arange(joined.shape()[2], dtype=np.int32).clip(max=buffer.shape()[2] - 1)
+            indices[f"positions{number}"] = np.arange(joined.shape()[2], dtype=np.int32).clip(max=buffer.shape()[2] - 1)
         for name, array in indices.items():
             binding.bind_cpu_input(name, array)
         binding.bind_ortvalue_output("joined", joined)
@@ -52,15 +55,16 @@ class RowMover:
 
 
 def joining_graph(parts: int, dtype: np.dtype[Any]) -> bytes:
-    kind, numbers = "float16" if dtype == np.float16 else "float", range(parts)
-    inputs = ", ".join(f"{kind}[?, ?, ?, ?] buffer{n}, int32[?] rows{n}, int32[?] places{n}" for n in numbers)
+    """Returns a serialised ONNX graph that gathers rows and positions from `parts` buffers and concatenates them."""
+    element, numbers = "float16" if dtype == np.float16 else "float", range(parts)
+    inputs = ", ".join(f"{element}[?, ?, ?, ?] buffer{n}, int32[?] rows{n}, int32[?] positions{n}" for n in numbers)
     gathers = "".join(
-        f"chosen{n} = Gather<axis = 0>(buffer{n}, rows{n}) sized{n} = Gather<axis = 2>(chosen{n}, places{n}) "
+        f"chosen{n} = Gather<axis = 0>(buffer{n}, rows{n}) sized{n} = Gather<axis = 2>(chosen{n}, positions{n}) "
         for n in numbers
     )
     text = f"""
         <ir_version: 10, opset_import: ["" : 21]>
-        join ({inputs}) => ({kind}[?, ?, ?, ?] joined)
+        join ({inputs}) => ({element}[?, ?, ?, ?] joined)
         {{ {gathers} joined = Concat<axis = 0>({", ".join(f"sized{n}" for n in numbers)}) }}
     """
     return bytes(onnx.parser.parse_model(text).SerializeToString())

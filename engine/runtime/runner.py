@@ -1,4 +1,4 @@
-"""A model's graphs, loaded: one step of the decoder, and one run of the vision tower."""
+"""Runs a model's graphs: steps of the decoder, and the vision tower."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from engine.runtime.cache import FixedCache, GrowingCache, HostCache, KVCache, S
 from engine.runtime.capture import CapturedStep
 from engine.runtime.diagnosis import diagnosed
 from engine.runtime.interrupt import Interrupt
-from engine.runtime.memory import Device, MemoryModel
+from engine.runtime.memory import DeviceMemory, MemoryModel
 from engine.runtime.plan import CHUNK_SIZE, Abilities, Plan
 from engine.runtime.providers import CPU, provider_named
 from engine.runtime.providers.base import Provider
@@ -25,48 +25,51 @@ from engine.runtime.step_times import StepTimes
 from engine.runtime.tensor_log import TensorLog
 from engine.sources.description import GraphFile
 
-# Under 32, from where WebGPU uses another attention kernel, which some drivers get wrong.
-GENTLE_STEP = 24
-_SHORT_CHAT = 256
+# From 32 tokens a step, WebGPU uses a different attention kernel, which some drivers compute wrongly.
+_SAFE_MODE_STEP = 24
+_SHORT_CHAT_TOKENS = 256
 _NO_LOGITS = np.zeros((1, 0, 1))
 
 
 class Runner:
+    """A model's loaded sessions and its KV cache. The scheduler calls it to prefill, decode and encode pictures."""
+
     def __init__(self, plan: Plan) -> None:
         folder, graph = plan.folder, plan.decoder.graph
         self.plan, self.interrupt, self.log = plan, Interrupt(), TensorLog()
         self.provider = provider = provider_named(plan.provider)
         self._family = folder.family()
         state = self._family.state(plan.decoder)
-        device = Device(provider.is_gpu, provider.own_memory(), provider.fixed_cache, provider.cache_overhead)
+        device = DeviceMemory(provider.is_gpu, provider.own_memory(), provider.fixed_cache, provider.cache_overhead)
         self.memory, self.pace = MemoryModel(plan, state, device), StepTimes()
-        # DirectML ignores a sliding window, so there the window is all the context that there is.
+        # DirectML ignores a sliding window, so on DirectML the context is limited to the window.
         window = graph.sliding_window if provider.fixed_cache else None
         context_length = min(folder.context_length, window or folder.context_length)
-        capacity = self._first_capacity(state.kv, context_length)
+        capacity = self._initial_capacity(state.kv, context_length)
 
         def session(file: GraphFile, on: Provider, captures: bool = False) -> GraphSession:
             return GraphSession(file, plan, on, self.interrupt, self.log, captures=captures)
 
         self._decoder = decoder = session(folder.decoder, provider, bool(plan.captures))
-        # A table lookup gains nothing from a GPU, and DirectML refuses the empty tensor that it may be given.
+        # An embedding lookup gains nothing from a GPU, and DirectML refuses the empty tensors that it may be given.
         self._embedding = session(folder.embedding, CPU) if folder.embedding else None
-        with _blaming_the_vision_tower():
+        with _marking_vision_errors():
             self._vision = session(folder.vision, CPU if plan.vision_on_cpu else provider) if folder.vision else None
         self._binding, self._has_offsets_bound = decoder.new_binding(), False
         self._logits_name = folder.decoder.name("logits")
-        self._has_three_axes = decoder.has_input("position_ids") and len(decoder.spec("position_ids").shape) == 3
+        self._has_3d_positions = decoder.has_input("position_ids") and len(decoder.spec("position_ids").shape) == 3
 
         logits, is_fixed = graph.outputs[self._logits_name], provider.fixed_cache
         in_place = {past for node in graph.attention for past in node.pasts}
         is_shared = is_fixed or (all(tensor.past in in_place for tensor in state.kv) and folder.shares_buffer)
-        # Graphs with a cache branch were traced with one new token on that branch.
+        # A graph with use_cache_branch was traced with one new token on that branch, so it cannot add more at once.
         takes_chunks = not is_fixed and (is_shared or not decoder.has_input("use_cache_branch"))
+        longest_step = CHUNK_SIZE if takes_chunks else context_length
         self.abilities = Abilities(
             vocab_size=logits.shape[-1] or folder.vocab_size,
             context_length=context_length,
             rope_switch=graph.rope_switch,
-            longest_step=GENTLE_STEP if plan.gentle else CHUNK_SIZE if takes_chunks else context_length,
+            longest_step=_SAFE_MODE_STEP if plan.gentle else longest_step,
             takes_chunks=takes_chunks,
             takes_batches=not is_fixed,
             takes_padding=is_shared,
@@ -76,8 +79,12 @@ class Runner:
             fixed_tokens=capacity if is_fixed else 0,
             snapshot_tokens=state.snapshot_bytes // state.bytes_per_token,
         )
-        shared = FixedCache if is_fixed else SharedCache if provider.is_gpu else HostCache
-        kv: KVCache = (shared if is_shared else GrowingCache)(state.kv, provider, self.abilities)
+        if is_fixed:
+            kv: KVCache = FixedCache(state.kv, provider, self.abilities)
+        elif is_shared:
+            kv = (SharedCache if provider.is_gpu else HostCache)(state.kv, provider, self.abilities)
+        else:
+            kv = GrowingCache(state.kv, provider, self.abilities)
         self.cache = HybridCache(kv, state.recurrent, provider) if state.recurrent else kv
         with diagnosed(provider.is_gpu, "preparing the graph capture"):
             vocab_size = self.abilities.vocab_size
@@ -85,9 +92,9 @@ class Runner:
         self.facts = {"Threads": str(decoder.threads), **provider.facts(), **self._mode_facts()}
 
     def reserve(self, length: int) -> None:
-        """Raises if a slot could never hold that many tokens."""
+        """Raises CacheFullError if the KV cache has a fixed size of fewer than `length` tokens."""
         if 0 < (capacity := self.abilities.fixed_tokens) < length:
-            error = CacheFullError(f"The cache on the GPU holds {capacity:,} tokens, and {length:,} are needed.")
+            error = CacheFullError(f"The GPU's KV cache has room for {capacity:,} tokens, but {length:,} are needed.")
             error.needed_tokens = length
             raise error
 
@@ -102,56 +109,58 @@ class Runner:
         all_logits: bool = False,
         shifts: Ids | None = None,
     ) -> Logits:
-        """Adds ids to one slot, which is about to need `room`. Returns a row of logits for the last, or for each.
+        """Adds `ids` to a slot, and returns a row of logits for the last token, or with `all_logits` for each token.
 
-        `image_rows` holds an embedding for each negative id, and `shifts` moves each position on each axis.
+        `room` is the length that the slot will soon reach. The attention mask is padded to `mask_width`. `image_rows`
+        has an embedding for each negative id, and `shifts` is added to the positions, with a row for each axis.
         """
         self.cache.arrange([slot], max(room, mask_width, self.cache.length(slot) + len(ids)))
         began, count = time.perf_counter(), len(ids)
         if count > 1 and self.abilities.fixed_tokens and not all_logits:
-            # A whole chat has hundreds of MB of logits, of which no part can be copied alone. So its last token is
-            # run again by itself, which is also what a retry does, and the two then agree exactly.
-            self._step([slot], ids[None], mask_width, image_rows, shifts, wanted=0, shrink=False)
+            # A whole chat's logits take hundreds of MB, and cannot be copied off the device in part. So the last token
+            # is run again alone. A retry does the same, so the two get exactly the same logits.
+            self._step([slot], ids[None], mask_width, image_rows, shifts, logit_count=0, shrink=False)
             self.cache.cut(slot, self.cache.length(slot) - 1)
-            ids, image_rows = ids[-1:], image_rows[-1:] if image_rows is not None and ids[-1] < 0 else None
+            ids = ids[-1:]
+            image_rows = image_rows[-1:] if image_rows is not None and ids[-1] < 0 else None
             shifts = None if shifts is None else shifts[:, -1:]
-        wanted = len(ids) if all_logits else 1
-        logits = self._step([slot], ids[None], mask_width, image_rows, shifts, wanted, shrink=False)
+        logit_count = len(ids) if all_logits else 1
+        logits = self._step([slot], ids[None], mask_width, image_rows, shifts, logit_count, shrink=False)
         self.pace.note(count, time.perf_counter() - began)
         return logits.reshape(-1, logits.shape[-1])
 
     def decode(
         self, tokens: Mapping[Any, int], shifts: Mapping[Any, int] | None = None, *, shrink: bool = False
     ) -> dict[Any, Logits]:
-        """Adds a token to each slot, and returns each slot's logits. `shrink` gives back the scratch of prompts."""
+        """Adds one token to each slot and returns each slot's logits. `shrink` frees the prefill's scratch memory."""
         began = time.perf_counter()
         slots = self.cache.arrange(list(tokens), max(map(self.cache.length, tokens)) + 1)
         ids = np.array([[tokens[slot]] for slot in slots], np.int64)
-        moved = np.array([[shifts.get(slot, 0) for slot in slots]]) if shifts else None
-        logits = self._step(slots, ids, 0, None, moved, 1, shrink)
+        row_shifts = np.array([[shifts.get(slot, 0) for slot in slots]]) if shifts else None
+        logits = self._step(slots, ids, 0, None, row_shifts, 1, shrink)
         self.pace.note(1, time.perf_counter() - began)
         return dict(zip(slots, logits[:, 0], strict=True))
 
     def verify(self, slot: SlotKey, ids: Ids, shifts: Ids | None) -> Logits:
-        """Adds several tokens of a reply to one slot, and returns the logits after each."""
+        """Verifies draft tokens: adds `ids` to the slot in one step, and returns the logits after each token."""
         self.cache.arrange([slot], self.cache.length(slot) + len(ids))
-        logits = self._step([slot], ids[None], 0, None, shifts, len(ids), shrink=False, doing="checking a guess")
+        logits = self._step([slot], ids[None], 0, None, shifts, len(ids), shrink=False, activity="verifying a draft")
         return logits.reshape(len(ids), -1)
 
     def encode_image(self, by_role: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        """[tokens, width] embeddings."""
+        """Runs the vision tower, and returns the picture's embeddings with the shape [tokens, width]."""
         assert self._vision
         pixels, declared = by_role["pixel_values"], self._vision.spec("pixel_values").shape
         if pixels.ndim == len(declared) - 1 == 4:
-            # transformers.js has an axis for a picture's crops.
+            # Exports for transformers.js have an extra axis for a picture's crops.
             by_role = {**by_role, "pixel_values": pixels[None]}
         if pixels.ndim == len(declared) == 5 and (missing := (declared[1] or 0) - pixels.shape[1]) > 0:
-            # A graph with a fixed number of crops ignores those beyond the picture's size.
+            # A graph with a fixed number of crops ignores the padding crops, since it knows the picture's size.
             by_role = {**by_role, "pixel_values": np.pad(pixels, [(0, 0), (0, missing), (0, 0), (0, 0), (0, 0)])}
-        with _blaming_the_vision_tower():
-            features, *_ = self._vision.run(by_role, "looking at a picture", shrink=True).values()
+        with _marking_vision_errors():
+            features, *_ = self._vision.run(by_role, "encoding a picture", shrink=True).values()
             if not np.isfinite(features).all():
-                raise DeviceError("The model gave numbers that are not finite while looking at a picture.")
+                raise DeviceError("The model produced NaN or infinite values while encoding a picture.")
         return features.reshape(-1, features.shape[-1])
 
     def _step(
@@ -161,50 +170,53 @@ class Runner:
         mask_width: int,
         image_rows: NDArray[Any] | None,
         shifts: Ids | None,
-        wanted: int,
+        logit_count: int,
         shrink: bool,
-        doing: str = "",
+        activity: str = "",
     ) -> Logits:
-        """Returns the logits of the last `wanted` tokens. With none wanted, they stay on the device."""
-        cache, new = self.cache, ids.shape[1]
-        pasts = np.array([cache.length(slot) for slot in slots], np.int64)
-        self.reserve(max(mask_width, int(pasts.max()) + new))
+        """Runs the decoder once, and returns the logits of each slot's last `logit_count` tokens, which may be 0."""
+        cache, new_tokens = self.cache, ids.shape[1]
+        past_lengths = np.array([cache.length(slot) for slot in slots], np.int64)
+        self.reserve(max(mask_width, int(past_lengths.max()) + new_tokens))
         # A fixed cache's mask is always as wide as its buffer, since each new width would compile the graph again.
-        by_role = self._family.inputs(ids, pasts, max(mask_width, self.abilities.fixed_tokens))
-        by_role["num_logits_to_keep"] = max(1, wanted)
-        # The graph's own default is the last token, but a binding keeps whatever it was once given.
-        if wanted > 1 or self._has_offsets_bound:
-            by_role["logit_offsets"], self._has_offsets_bound = np.arange(1 - wanted, 1), True
+        by_role = self._family.inputs(ids, past_lengths, max(mask_width, self.abilities.fixed_tokens))
+        by_role["num_logits_to_keep"] = max(1, logit_count)
+        # The graph defaults to the last token, but a binding keeps its inputs, so once bound this must always be set.
+        if logit_count > 1 or self._has_offsets_bound:
+            by_role["logit_offsets"], self._has_offsets_bound = np.arange(1 - logit_count, 1), True
         if self._decoder.has_input("inputs_embeds"):
             by_role |= self._embed(ids, image_rows)
-        if self._has_three_axes:
-            moved = 0 if shifts is None else shifts.reshape(-1, *ids.shape)
-            by_role["position_ids"] = np.broadcast_to(np.add(by_role["position_ids"], moved), (3, *ids.shape))
-        doing = doing or ("reading the prompt" if new > 1 else "writing the reply")
-        with diagnosed(self.provider.is_gpu, doing):
+        if self._has_3d_positions:
+            offsets = 0 if shifts is None else shifts.reshape(-1, *ids.shape)
+            by_role["position_ids"] = np.broadcast_to(np.add(by_role["position_ids"], offsets), (3, *ids.shape))
+        activity = activity or ("reading the prompt" if new_tokens > 1 else "generating the reply")
+        with diagnosed(self.provider.is_gpu, activity):
             binding = self._binding if cache.reuses_binding else self._decoder.new_binding()
-            if self._captured and new == 1:
-                output = self._captured.run(slots, by_role, cached=int(pasts.max()))
+            if self._captured and new_tokens == 1:
+                output = self._captured.run(slots, by_role, cached=int(past_lengths.max()))
             else:
-                # Bound anew each time, or a step of another length would fail on the last one's shape.
-                binding.bind_output(self._logits_name, "cpu" if wanted else self.provider.name)
+                # The output is bound again each time, or a step of another length would fail on the previous shape.
+                binding.bind_output(self._logits_name, "cpu" if logit_count else self.provider.name)
                 cache.bind(binding, slots)
-                self._decoder.run_bound(binding, by_role, shrink=shrink, cached=int(pasts.max()))
-                output = self._decoder.first_output(binding, self._logits_name) if wanted else _NO_LOGITS
-            # With logit_offsets, the tokens stand on the first axis.
-            if wanted and (output.ndim != 3 or len(output) not in (len(ids), wanted)):
+                self._decoder.run_bound(binding, by_role, shrink=shrink, cached=int(past_lengths.max()))
+                output = self._decoder.first_output(binding, self._logits_name) if logit_count else _NO_LOGITS
+            # With logit_offsets, the first axis counts tokens instead of rows.
+            if logit_count and (output.ndim != 3 or len(output) not in (len(ids), logit_count)):
                 raise InputError(
                     f"{self.plan.folder.name} gave logits of the shape {list(output.shape)} for ids of the shape "
                     f"{list(ids.shape)}, so its graph is a dummy or is damaged. Use another build."
                 )
-            logits: Logits = output[:, -wanted:].astype(np.float32)
-            cache.commit(binding, slots, new)
+            logits: Logits = output[:, -logit_count:].astype(np.float32)
+            cache.commit(binding, slots, new_tokens)
         if not np.isfinite(logits.max(axis=-1)).all():
-            raise DeviceError(f"The model gave numbers that are not finite while {doing}.")
+            raise DeviceError(f"The model produced NaN or infinite values while {activity}.")
         return logits
 
     def _embed(self, ids: Ids, image_rows: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
-        """By role. Pictures are merged here and never in the graph, so that every layout can be read in chunks."""
+        """Returns the decoder's embedding inputs, by role, with `image_rows` in place of the negative ids.
+
+        Pictures are merged here and never in the graph, so that every export layout can be prefilled in chunks.
+        """
         assert self._embedding
         by_role: dict[str, Any] = {"input_ids": np.maximum(ids, 0)}
         for role in filter(self._embedding.has_input, ("image_features", "audio_features", "video_features")):
@@ -215,7 +227,9 @@ class Runner:
         embeddings, *_ = outputs.values()
         if image_rows is not None:
             embeddings[ids < 0] = image_rows
-        return {"inputs_embeds": embeddings} | ({} if per_layer is None else {"per_layer_inputs": per_layer})
+        if per_layer is None:
+            return {"inputs_embeds": embeddings}
+        return {"inputs_embeds": embeddings, "per_layer_inputs": per_layer}
 
     def _mode_facts(self) -> dict[str, str]:
         plan, capacity, facts = self.plan, self.abilities.fixed_tokens, {}
@@ -223,29 +237,33 @@ class Runner:
             why = "it failed, or the model's config turns it off" if plan.options.capture else "switched off"
             facts["Graph capture"] = "on" if plan.captures else f"off: {why}"
         if capacity:
-            can_grow = capacity < self.abilities.context_length
-            facts["Cache"] = f"{capacity:,} tokens" + "; a longer chat restarts the model" * can_grow
-            quick = "on: a short turn need not read the chat again, but a seed may not be exact"
+            growth = "; a longer chat restarts the model" if capacity < self.abilities.context_length else ""
+            facts["Cache"] = f"{capacity:,} tokens{growth}"
+            quick = "on: a short turn does not read the whole chat again, but a seed may not repeat exactly"
             facts["Quick turns"] = quick if plan.options.quick_turns else "off"
         return facts
 
-    def _first_capacity(self, state: Sequence[KVTensor], context_length: int) -> int:
-        """What the plan wants if that fits, and less if not. Refuses a model that has no room for a short chat."""
+    def _initial_capacity(self, state: Sequence[KVTensor], context_length: int) -> int:
+        """Returns the KV cache's starting size in tokens. A fixed-size cache gets what the plan wants, if that fits.
+
+        Raises NotEnoughMemoryError if the model has no room even for a short chat.
+        """
         plan = self.plan
-        least = capacity = min(max(plan.needed_tokens, _SHORT_CHAT), context_length)
+        minimum = capacity = min(max(plan.needed_tokens, _SHORT_CHAT_TOKENS), context_length)
         if self.provider.fixed_cache:
-            least = fixed_capacity(state, least, context_length)
-            capacity = max(least, fixed_capacity(state, plan.wanted_tokens, context_length))
-            while capacity > least and not self.memory.fits(self.memory.estimate(capacity, capacity // 2)):
-                capacity = fixed_capacity(state, max(least, capacity // 2), capacity - 1)
-        estimate = self.memory.estimate(capacity, GENTLE_STEP)
+            minimum = fixed_capacity(state, minimum, context_length)
+            capacity = max(minimum, fixed_capacity(state, plan.wanted_tokens, context_length))
+            while capacity > minimum and not self.memory.fits(self.memory.estimate(capacity, capacity // 2)):
+                capacity = fixed_capacity(state, max(minimum, capacity // 2), capacity - 1)
+        estimate = self.memory.estimate(capacity, _SAFE_MODE_STEP)
         if plan.options.check_memory and not self.memory.fits(estimate):
             raise self.memory.refusal(f"{plan.folder.name}, with room for {capacity:,} tokens,", estimate)
         return capacity
 
 
 @contextmanager
-def _blaming_the_vision_tower() -> Iterator[None]:
+def _marking_vision_errors() -> Iterator[None]:
+    """Marks a DeviceError as the vision tower's, so that recovery first tries encoding pictures on the CPU."""
     try:
         yield
     except DeviceError as error:

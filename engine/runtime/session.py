@@ -1,4 +1,4 @@
-"""One loaded graph."""
+"""Creates and runs the onnxruntime session for one ONNX graph."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +27,8 @@ _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class GraphSession:
+    """An onnxruntime session. Callers name inputs by role, such as "input_ids", which maps to the graph's own name."""
+
     def __init__(
         self,
         file: GraphFile,
@@ -41,9 +43,9 @@ class GraphSession:
         self.facts = plan.graphs[file.path]
         self._inputs = {**self.facts.inputs, **self.facts.optional_inputs}
         self._on_gpu, self._interrupt, self._log = provider.is_gpu, interrupt, log
-        options = _options(file.settings, plan.options)
+        options = _session_options(file.settings, plan.options)
         self.threads: int = options.intra_op_num_threads
-        self._usual_run, self._shrinking_run, self._captured_run = (
+        self._normal_run, self._shrinking_run, self._captured_run = (
             _run_options(interrupt, graph_id) for graph_id in (_NOT_CAPTURED, _NOT_CAPTURED, _CAPTURED)
         )
         if options.enable_cpu_mem_arena and not provider.is_gpu:
@@ -58,7 +60,7 @@ class GraphSession:
                 graph, weights = keeping_all_tokens(file.path)
                 options.add_session_config_entry(_WEIGHTS_FOLDER, weights)
             self._session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=False)
-        # A provider that lacks a library or a device gives a CPU session, with no error.
+        # If a provider lacks a library or a device, onnxruntime silently creates a CPU session instead.
         if self._session.get_providers()[0] != provider.runtime_name:
             error = DeviceError(f"{PROVIDER_TITLES[provider.name]} did not start: a driver or a library is missing.")
             error.worth_retrying = False
@@ -73,9 +75,9 @@ class GraphSession:
     def new_binding(self) -> Any:
         return self._session.io_binding()
 
-    def run(self, by_role: Mapping[str, ArrayLike], doing: str, *, shrink: bool = False) -> dict[str, NDArray[Any]]:
-        """Every output, by name and in the graph's order."""
-        with diagnosed(self._on_gpu, doing):
+    def run(self, by_role: Mapping[str, ArrayLike], activity: str, *, shrink: bool = False) -> dict[str, NDArray[Any]]:
+        """Runs the graph and returns every output by name, in the graph's order. `activity` is for error messages."""
+        with diagnosed(self._on_gpu, activity):
             binding = self.new_binding()
             for name in self.facts.outputs:
                 binding.bind_output(name, "cpu")
@@ -85,30 +87,30 @@ class GraphSession:
         self._log.write(self.file.path.name, "outputs", outputs)
         return outputs
 
-    def run_bound(self, binding: Any, by_role: Mapping[str, ArrayLike], *, shrink: bool, **noted: int) -> None:
-        """`shrink` gives the arena's spare memory back afterwards."""
+    def run_bound(self, binding: Any, by_role: Mapping[str, ArrayLike], *, shrink: bool, **log_fields: int) -> None:
+        """Runs the graph into the outputs already bound to `binding`. `shrink` frees the arena's spare memory after."""
         # On the CPU a binding borrows these arrays' memory, so they are held here until the run has ended.
-        inputs = self.inputs(by_role, **noted)
+        inputs = self.inputs(by_role, **log_fields)
         for name, array in inputs.items():
-            if name in self.facts.optional_inputs:  # The quicker call knows only the required ones.
+            if name in self.facts.optional_inputs:  # bind_cpu_input is quicker, but rejects optional inputs.
                 binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
             else:
                 binding.bind_cpu_input(name, array)
-        self._execute(binding, self._shrinking_run if shrink else self._usual_run)
+        self._execute(binding, self._shrinking_run if shrink else self._normal_run)
 
     def run_captured(self, binding: Any) -> None:
-        """The first such run is recorded. Later ones replay it on the same buffers, whatever is bound."""
+        """Runs with graph capture. The first call records, and later calls replay on the first call's buffers."""
         self._execute(binding, self._captured_run)
 
-    def inputs(self, by_role: Mapping[str, ArrayLike], **noted: int) -> dict[str, NDArray[Any]]:
-        """Those that the graph has, by its own names and in its own types."""
+    def inputs(self, by_role: Mapping[str, ArrayLike], **log_fields: int) -> dict[str, NDArray[Any]]:
+        """Returns the inputs that the graph accepts, under the graph's names and in its types, and logs them."""
         named = {self.file.name(role): value for role, value in by_role.items() if self.has_input(role)}
         inputs = {name: np.asarray(value, self._inputs[name].dtype, order="C") for name, value in named.items()}
-        self._log.write(self.file.path.name, "inputs", inputs, **noted)
+        self._log.write(self.file.path.name, "inputs", inputs, **log_fields)
         return inputs
 
     def first_output(self, binding: Any, name: str) -> NDArray[Any]:
-        """Asking for all would copy the cache from the device too."""
+        """Returns only the first output as an array. Fetching all would copy the KV cache off the device too."""
         output: NDArray[Any] = binding.get_outputs_as_ortvaluevector()[0].numpy()
         self._log.write(self.file.path.name, "outputs", {name: output})
         return output
@@ -118,7 +120,7 @@ class GraphSession:
         try:
             self._session.run_with_iobinding(binding, run_options)
         except Exception as error:
-            # A real failure during a Stop must not pass for the Stop.
+            # Go by the message, not by our flag, so that a real failure during an interrupt is still reported.
             if "terminate flag" in str(error):
                 raise Interrupted from None
             raise
@@ -126,19 +128,20 @@ class GraphSession:
 
 def _run_options(interrupt: Interrupt, graph_id: str) -> Any:
     options = ort.RunOptions()
-    # A run without an id would be captured, and on the CPU the wrapper would raise and catch an exception for it.
+    # A run without an id would be captured. On the CPU, onnxruntime's wrapper would raise and catch an exception.
     options.add_run_config_entry("gpu_graph_id", graph_id)
-    # A failed run raises, so its log line would only repeat that, and would call every Stop an error.
+    # A failed run raises anyway, and onnxruntime would log every interrupt as an error.
     options.log_severity_level = _FATAL_ONLY
     interrupt.on_change(lambda is_set: setattr(options, "terminate", is_set))
     return options
 
 
-def _options(settings: SessionSettings, load: LoadOptions) -> Any:
+def _session_options(settings: SessionSettings, load_options: LoadOptions) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = load.threads or settings.threads or default_threads()
+    options.intra_op_num_threads = load_options.threads or settings.threads or default_threads()
     options.inter_op_num_threads = settings.inter_op_threads or 1
-    options.enable_cpu_mem_arena = next(flag for flag in (load.arena, settings.arena, True) if flag is not None)
+    arena = settings.arena if load_options.arena is None else load_options.arena
+    options.enable_cpu_mem_arena = True if arena is None else arena
     # A memory pattern is planned for each new input shape, and ours change with every step.
     options.enable_mem_pattern = bool(settings.memory_pattern)
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, settings.optimization or "ORT_ENABLE_ALL")

@@ -1,13 +1,15 @@
-"""How long this device takes for a single step and for a whole prompt, as last seen."""
+"""Measures recent steps, to choose between stepping through new tokens and prefilling the whole prompt again."""
 
 import statistics
 from collections import deque
 
-# Few enough to follow the device, and enough that a step which compiled does not count.
+# Few enough that the median follows the device's speed, and enough that it ignores a step that had to compile.
 _STEPS_KEPT = 15
 
 
 class StepTimes:
+    """The durations of the latest single-token steps and of the latest prefill."""
+
     def __init__(self) -> None:
         self._step_seconds: deque[float] = deque(maxlen=_STEPS_KEPT)
         self._prompt_tokens, self._prompt_seconds = 1, 0.0
@@ -19,9 +21,9 @@ class StepTimes:
             self._prompt_tokens, self._prompt_seconds = tokens, seconds
 
     def prefers_steps(self, steps: int, prompt_tokens: int) -> bool:
-        """Whether so many single steps take less time than reading so many tokens at once.
+        """Returns whether `steps` single-token steps are quicker than one prefill of `prompt_tokens` tokens.
 
-        The prompt's time is taken on the low side: it is then read, and so measured again.
+        The prefill's time is underestimated on purpose: choosing the prefill measures it again.
         """
-        least_for_prompt = self._prompt_seconds * min(1.0, prompt_tokens / self._prompt_tokens)
-        return bool(self._step_seconds) and steps * statistics.median(self._step_seconds) < least_for_prompt
+        prefill_seconds = self._prompt_seconds * min(1.0, prompt_tokens / self._prompt_tokens)
+        return bool(self._step_seconds) and steps * statistics.median(self._step_seconds) < prefill_seconds

@@ -1,4 +1,4 @@
-"""A JSON line for each run of a graph, with the name, shape, type and statistics of its tensors."""
+"""Logs the name, shape, type and statistics of each graph run's tensors, as JSON lines."""
 
 import json
 from collections.abc import Mapping
@@ -12,21 +12,23 @@ from engine.core.errors import InputError
 
 
 class TensorLog:
-    """Off while `path` is None. Inputs are written before the run, so the last line names the run that crashed."""
+    """Appends to `path`, unless that is None. Inputs are logged before a run, so the last line identifies a crash."""
 
     def __init__(self) -> None:
         self.path: Path | None = None
 
-    def write(self, graph: str, side: str, tensors: Mapping[str, NDArray[Any]], **more: object) -> None:
+    def write(self, graph: str, direction: str, tensors: Mapping[str, NDArray[Any]], **fields: object) -> None:
         if self.path is None:
             return
-        line = {"graph": graph, side: {name: _summary(array) for name, array in tensors.items()}, **more}
+        line = {"graph": graph, direction: {name: _summary(array) for name, array in tensors.items()}, **fields}
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("a", encoding="utf-8") as file:
                 print(json.dumps(line), file=file)
         except OSError as error:
-            raise InputError(f"Cannot write the tensor log {self.path}: {error.strerror}. Choose another.") from None
+            raise InputError(
+                f"Cannot write the tensor log {self.path}: {error.strerror}. Choose another path."
+            ) from None
 
 
 def _summary(array: NDArray[Any]) -> dict[str, object]:

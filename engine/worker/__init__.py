@@ -1,1 +1,1 @@
-"""The process that holds a model, and the supervisor that replaces it when it fails."""
+"""The worker process that runs a model, and the supervisor that replaces the worker when it fails."""

@@ -1,4 +1,4 @@
-"""The worker process. Its main thread is the only one that calls the model."""
+"""The code that runs inside the worker process. Only its main thread calls the model."""
 
 import faulthandler
 import logging
@@ -20,7 +20,9 @@ from engine.worker.protocol import Cancel, Done, Failed, Logged, WorkerCall
 _log = logging.getLogger(__name__)
 
 
-class Child:
+class WorkerLoop:
+    """Runs the parent's commands and the scheduler on the main thread, while a second thread reads the pipe."""
+
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
         self._send = Outbox(pipe).send
@@ -30,12 +32,12 @@ class Child:
     def serve(self) -> None:
         if sys.stderr:
             faulthandler.enable()
-        logging.getLogger("engine").addHandler(_ToParent(self._send))
+        logging.getLogger("engine").addHandler(_ParentLogHandler(self._send))
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
             try:
                 if command := self._calls.get():
-                    self._send(Done(self._carry_out(command)))
+                    self._send(Done(self._execute(command)))
                 while self._scheduler and self._scheduler.is_busy:
                     for batch in self._scheduler.tick():
                         self._send(*batch)
@@ -44,7 +46,7 @@ class Child:
             except Exception as failure:
                 self._fail(as_engine_error(failure, _log))
 
-    def _carry_out(self, command: WorkerCall | Plan) -> object:
+    def _execute(self, command: WorkerCall | Plan) -> object:
         if isinstance(command, WorkerCall):
             return command.function(*command.arguments, self._send)
         self._scheduler, loaded = load_scheduler(command, self._send)
@@ -64,12 +66,14 @@ class Child:
                     scheduler.cancel(command.job_id)
                 elif scheduler:
                     scheduler.add(command)
-                    self._calls.put(None)
+                    self._calls.put(None)  # Wakes the main thread.
         finally:
             os._exit(0)  # The pipe closes when the parent ends, however it ends.
 
 
-class _ToParent(logging.Handler):
+class _ParentLogHandler(logging.Handler):
+    """Sends the worker's log records to the parent process, which writes the log."""
+
     def __init__(self, send: Callable[[Logged], None]) -> None:
         super().__init__()
         self._send = send

@@ -1,4 +1,4 @@
-"""Ties a worker's life to its parent's, even while the worker is stuck in a call that Python cannot interrupt."""
+"""Makes a worker end with its parent process, even if the worker is stuck in a call that Python cannot interrupt."""
 
 import ctypes
 import multiprocessing
@@ -9,8 +9,8 @@ import sys
 _EXTENDED_LIMITS, _KILL_ON_CLOSE = 9, 0x2000
 
 
-def end_with_parent() -> None:
-    """Called in the worker. Where it does nothing, the worker still ends when it sees its pipe close."""
+def exit_with_parent_on_linux() -> None:
+    """Makes Linux kill the calling worker when its parent ends. Other systems rely on the worker's pipe closing."""
     parent = multiprocessing.parent_process()
     if parent and sys.platform == "linux":
         import fcntl
@@ -21,8 +21,8 @@ def end_with_parent() -> None:
         fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, fcntl.fcntl(parent.sentinel, fcntl.F_GETFL) | os.O_ASYNC)
 
 
-def take_along(process_handle: int) -> None:
-    """Called in the parent. Windows kills a job's processes when the last handle to it closes, as ours does at exit."""
+def kill_with_parent_on_windows(process_handle: int) -> None:
+    """Puts a worker in a Windows job object, which kills the worker when the calling parent process ends."""
     if sys.platform == "win32":
         kernel = ctypes.WinDLL("kernel32")
         kernel.CreateJobObjectW.restype = ctypes.c_void_p

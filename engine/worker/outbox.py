@@ -1,4 +1,4 @@
-"""Sends the worker's messages from a thread of its own, so that the model never waits for the parent."""
+"""Sends the worker's messages to the parent process."""
 
 import threading
 from contextlib import suppress
@@ -7,41 +7,43 @@ from typing import Any
 
 from engine.core.requests.events import Delta
 from engine.core.requests.internal_events import Beams, Ended, TokenScore
-from engine.worker.protocol import Answer
+from engine.worker.protocol import WorkerMessage
 
-# Waking the parent takes a core from the model, so quick tokens travel together.
+# Waking the parent takes a core from the model, so tokens that come within this time are sent together.
 _TOKEN_BATCH_SECONDS = 0.1
 
 
 class Outbox:
+    """Sends messages in batches from its own thread, so that the model never waits for the parent."""
+
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
-        self._unsent: list[Answer] = []
+        self._unsent: list[WorkerMessage] = []
         self._changed = threading.Condition()
         self._is_urgent = False
-        self._writing: set[str] = set()
+        self._streaming_jobs: set[str] = set()
         threading.Thread(target=self._deliver, daemon=True).start()
 
-    def send(self, *messages: Answer) -> None:
+    def send(self, *messages: WorkerMessage) -> None:
         with self._changed:
             was_empty = not self._unsent
             self._unsent += messages
             for message in messages:
-                self._is_urgent |= self._cannot_wait(message)
+                self._is_urgent |= self._must_send_now(message)
             if self._is_urgent or was_empty:
                 self._changed.notify()
 
-    def _cannot_wait(self, message: Answer) -> bool:
-        """Anything but more tokens of a job that has sent its first."""
+    def _must_send_now(self, message: WorkerMessage) -> bool:
+        """Returns False for token scores, beam updates and tokens after a job's first, which can wait for a batch."""
         if not isinstance(message, tuple):
             return True
         job_id, event = message
         if isinstance(event, Delta):
-            is_first = job_id not in self._writing
-            self._writing.add(job_id)
+            is_first = job_id not in self._streaming_jobs
+            self._streaming_jobs.add(job_id)
             return is_first
         if isinstance(event, Ended):
-            self._writing.discard(job_id)
+            self._streaming_jobs.discard(job_id)
         return not isinstance(event, TokenScore | Beams)
 
     def _deliver(self) -> None:

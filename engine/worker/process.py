@@ -1,4 +1,4 @@
-"""The parent's handle on one worker process, with the watchdog."""
+"""Talks to one worker process from the parent, and kills the worker if it hangs (the watchdog)."""
 
 import logging
 import queue
@@ -13,53 +13,53 @@ from engine.core.requests.events import Delta, Progress, Report
 from engine.core.requests.internal_events import Beams, TokenScore
 from engine.runtime.installation import repair_advice
 from engine.runtime.plan import Plan
-from engine.worker.protocol import Answer, Command, Done, Failed, Logged, WorkerCall
+from engine.worker.protocol import Command, Done, Failed, Logged, WorkerCall, WorkerMessage
 from engine.worker.spawn import spawn
 
-# Longer than a batch of tokens takes, so that a worker that is writing wakes nobody in between.
+# Longer than the interval between batches of tokens, so that no poll times out while the worker is generating.
 POLL_SECONDS = 0.2
 STOP_GRACE_SECONDS = 1.5
 _KILLED = -9
-_EXIT_CODES = (
-    (_KILLED, "was killed, as happens when memory runs out"),
-    (-11, "crashed with a segmentation fault"),
-    (-6, "aborted"),
-    (0xC0000005, "crashed with an access violation"),
-    (0xC0000409, "aborted"),
-)
+_EXIT_CODES = {
+    _KILLED: "was killed, as happens when memory runs out",
+    -11: "crashed with a segmentation fault",
+    -6: "aborted",
+    0xC0000005: "crashed with an access violation",
+    0xC0000409: "aborted",
+}
 
 
 @dataclass(frozen=True)
 class Timeouts:
-    """Seconds of silence after which a worker counts as hung. DirectML has been seen to compile for five minutes."""
+    """How many seconds a worker may be silent in each phase before it counts as hung."""
 
-    loading: float = 900
-    reading: float = 600
+    loading: float = 900  # DirectML can take five minutes to compile.
+    prefill: float = 600
     token: float = 60
     idle: float = 60
 
-    def after(self, last: Answer | None) -> float:
-        """`last` is None where the worker was idle before it was given this work."""
+    def after(self, last: WorkerMessage | None) -> float:
+        """Returns the timeout that applies after the message `last`, which is None if the worker was idle."""
         event = last[1] if isinstance(last, tuple) else last
         if event is None:
             return self.idle
         if isinstance(event, TokenScore | Beams) or (isinstance(event, Delta) and not event.replace):
             return self.token
         is_loading = isinstance(event, Progress) and event.phase in ("loading", "compiling", "checking")
-        return self.loading if is_loading else self.reading
+        return self.loading if is_loading else self.prefill
 
 
 class Worker:
-    """A thread writes to its pipe and another reads, so a process that has stopped can block neither of its callers."""
+    """A worker process, as its parent sees it. Two threads work the pipe, so a frozen worker never blocks a caller."""
 
-    def __init__(self, patience: Timeouts) -> None:
-        self._patience = patience
+    def __init__(self, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._process, self._pipe = spawn()
         self.pid = self._process.pid
         self._commands: queue.SimpleQueue[Command | None] = queue.SimpleQueue()
-        self._answers: queue.SimpleQueue[list[Answer] | None] = queue.SimpleQueue()
-        self._last: Answer | None = None
-        self._silence, self._has_answered = 0.0, False
+        self._inbox: queue.SimpleQueue[list[WorkerMessage] | None] = queue.SimpleQueue()
+        self._last_message: WorkerMessage | None = None
+        self._silent_seconds, self._has_answered = 0.0, False
         for work in (self._write, self._read):
             threading.Thread(target=work, daemon=True, name="worker-pipe").start()
 
@@ -68,52 +68,56 @@ class Worker:
         return self._process.is_alive()
 
     @property
-    def has_begun(self) -> bool:
-        """Whether it has said a word since it last had no work."""
-        return self._last is not None
+    def has_started_work(self) -> bool:
+        """Whether the worker has sent any message since it was last idle."""
+        return self._last_message is not None
 
     def send(self, command: Command) -> None:
         self._commands.put(command)
 
-    def rest(self) -> None:
-        """Says that it has no work, so that its silence starts anew with the next."""
-        self._last, self._silence = None, 0.0
+    def mark_idle(self) -> None:
+        """Records that the worker has no work, which resets the watchdog."""
+        self._last_message, self._silent_seconds = None, 0.0
 
-    def receive(self, *, is_watched: bool = True) -> list[Answer]:
-        """What comes within a moment. Kills a worker that has been silent for too long, and raises if it is lost."""
+    def receive(self, *, is_watched: bool = True) -> list[WorkerMessage]:
+        """Returns the next batch of messages, or an empty list after POLL_SECONDS.
+
+        Raises DeviceError if the worker has ended, or has been silent for too long and is therefore killed.
+        """
         try:
-            answers = self._answers.get(timeout=POLL_SECONDS)
+            messages = self._inbox.get(timeout=POLL_SECONDS)
         except queue.Empty:
-            # Counted in polls and not by the clock, which runs on while a laptop sleeps.
-            self._silence += POLL_SECONDS * is_watched
-            if self._silence > self._patience.after(self._last):
+            # Polls are counted instead of clock time, because the clock keeps running while a laptop sleeps.
+            if is_watched:
+                self._silent_seconds += POLL_SECONDS
+            if self._silent_seconds > self._timeouts.after(self._last_message):
                 self.kill()
-                raise self._lost(f"The model did not answer for {self._silence:.0f} seconds.") from None
+                raise self._device_error(f"The model did not answer for {self._silent_seconds:.0f} seconds.") from None
             return []
-        if answers is None:
+        if messages is None:
             self._process.join(1)
             code = self._process.exitcode or 0
             self.kill()
-            how = f"The model's process {dict(_EXIT_CODES).get(code, f'ended with code {code}')}."
-            # Its first work is to load onnxruntime, which an old C++ runtime crashes.
-            raise self._lost(how if self._has_answered or code == _KILLED else f"{how} {repair_advice()}")
-        self._last, self._silence, self._has_answered = answers[-1], 0.0, True
-        return answers
+            reason = f"The model's process {_EXIT_CODES.get(code, f'ended with code {code}')}."
+            # A worker first imports onnxruntime, which crashes if the C++ runtime is too old.
+            raise self._device_error(reason if self._has_answered or code == _KILLED else f"{reason} {repair_advice()}")
+        self._last_message, self._silent_seconds, self._has_answered = messages[-1], 0.0, True
+        return messages
 
     def call(self, command: WorkerCall | Plan, report: Report, is_cancelled: Callable[[], bool] = lambda: False) -> Any:
-        """Returns the command's result. To cancel it is to kill the worker."""
-        # Its first answer may have to wait for its imports.
-        self._last = Progress(phase="loading")
+        """Runs a command in the worker and returns its result. Cancelling kills the worker and raises Interrupted."""
+        # The loading timeout applies, since a new worker may still be importing.
+        self._last_message = Progress(phase="loading")
         self.send(command)
         while not is_cancelled():
-            for answer in self.receive(is_watched=not isinstance(command, WorkerCall) or command.is_watched):
-                if isinstance(answer, Done):
-                    self.rest()
-                    return answer.result
-                if isinstance(answer, Failed):
-                    raise answer.error
-                if isinstance(answer, Progress):
-                    report(answer)
+            for message in self.receive(is_watched=not isinstance(command, WorkerCall) or command.is_watched):
+                if isinstance(message, Done):
+                    self.mark_idle()
+                    return message.result
+                if isinstance(message, Failed):
+                    raise message.error
+                if isinstance(message, Progress):
+                    report(message)
         self.kill()
         raise Interrupted
 
@@ -122,9 +126,9 @@ class Worker:
         self._process.kill()
         self._process.join(STOP_GRACE_SECONDS)
 
-    def _lost(self, how: str) -> DeviceError:
-        error = DeviceError(how)
-        event = self._last[1] if isinstance(self._last, tuple) else None
+    def _device_error(self, reason: str) -> DeviceError:
+        error = DeviceError(reason)
+        event = self._last_message[1] if isinstance(self._last_message, tuple) else None
         error.in_vision_tower = isinstance(event, Progress) and event.phase == "looking"
         return error
 
@@ -137,9 +141,10 @@ class Worker:
         try:
             with suppress(EOFError, OSError):
                 while True:
-                    answers = self._pipe.recv()
-                    for logged in (answer for answer in answers if isinstance(answer, Logged)):
-                        logging.getLogger(logged.name).log(logged.level, "%s", logged.text)
-                    self._answers.put(answers)
+                    messages = self._pipe.recv()
+                    for message in messages:
+                        if isinstance(message, Logged):
+                            logging.getLogger(message.name).log(message.level, "%s", message.text)
+                    self._inbox.put(messages)
         finally:
-            self._answers.put(None)
+            self._inbox.put(None)

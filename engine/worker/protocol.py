@@ -1,4 +1,4 @@
-"""What crosses the pipe. The worker answers in lists, and each list is a state that its jobs can be resumed from."""
+"""The messages between parent and worker. The worker sends them in lists, and jobs can be resumed after any list."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,38 +13,44 @@ from engine.runtime.plan import Plan
 
 @dataclass(frozen=True)
 class WorkerCall:
-    """Has the worker run a module's function, with a Report as its last argument. Answered by Done or Failed."""
+    """Asks the worker to call a top-level function, with a Report as the last argument. Done or Failed follows."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
-    # Downloads time themselves, so the watchdog leaves them alone.
+    # Whether the watchdog applies. Downloads have their own timeouts.
     is_watched: bool = True
 
 
 @dataclass(frozen=True)
 class Cancel:
+    """Asks the worker to stop a job."""
+
     job_id: str
 
 
 @dataclass(frozen=True)
 class Done:
-    result: Any = None
+    """The result of a WorkerCall, or of loading a Plan."""
+
+    result: Any
 
 
 @dataclass(frozen=True)
 class Failed:
-    """Of a Call or a Plan. At any other time it says that the worker can no longer be trusted."""
+    """Reports that a WorkerCall or Plan failed. At any other time, it means that the worker must be replaced."""
 
     error: EngineError
 
 
 @dataclass(frozen=True)
 class Logged:
+    """A formatted log record from the worker."""
+
     name: str
     level: int
     text: str
 
 
-# A Plan is done with a Loaded. An Order is answered by its events, each beside the job's id.
+# A Plan is answered by Done with a LoadResult. A ValidatedRequest is answered by (job id, event) pairs.
 Command = WorkerCall | Plan | ValidatedRequest | Cancel
-Answer = Progress | Done | Failed | Logged | tuple[str, AnyEvent]
+WorkerMessage = Progress | Done | Failed | Logged | tuple[str, AnyEvent]

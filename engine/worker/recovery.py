@@ -1,4 +1,4 @@
-"""What to try after a failure, and how a job goes on from where it broke off."""
+"""Chooses the settings to try after a worker fails, and resumes each job from where it stopped."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -12,30 +12,32 @@ from engine.generation.job import Job
 from engine.generation.validated import ValidatedRequest
 from engine.runtime.plan import Plan
 
-_GENTLE_CACHE_TOKENS = 1024
+_SAFE_MODE_CACHE_TOKENS = 1024
 
 
 def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, str]:
-    """The plan to try, and the words for the user. Raises when there is none left.
+    """Returns the plan to try after `error`, and a notice for the user. Raises DeviceError if no plan is left.
 
-    A GPU takes each rung once and the cache only ever grows. Tries on the CPU are for the caller to count.
+    Each GPU workaround is tried once, and the cache only grows. The caller must limit the retries on the CPU.
     """
     if isinstance(error, CacheFullError):
-        return replace(plan, needed_tokens=error.needed_tokens), f"{error} Restarting with a larger one."
+        return replace(plan, needed_tokens=error.needed_tokens), f"{error} Restarting with a larger cache."
     if plan.provider == "cpu":
-        return replace(plan, gentle=True), f"{error} Carrying on in a new process, in smaller steps."
-    again = f"{error} Carrying on with {PROVIDER_TITLES[plan.provider]} in a new process"
+        return replace(plan, gentle=True), f"{error} Continuing in a new process, in smaller steps."
+    retry = f"{error} Continuing on {PROVIDER_TITLES[plan.provider]} in a new process"
     if error.worth_retrying:
         if error.in_vision_tower and not plan.vision_on_cpu:
-            return replace(plan, vision_on_cpu=True), f"{again}, with pictures on the CPU."
+            return replace(plan, vision_on_cpu=True), f"{retry}, with pictures on the CPU."
         if plan.captures:
-            return replace(plan, captures=False), f"{again}, without graph capture."
+            return replace(plan, captures=False), f"{retry}, without graph capture."
         if not plan.gentle:
-            gentle = replace(plan, gentle=True, vision_on_cpu=True, wanted_tokens=_GENTLE_CACHE_TOKENS)
-            return gentle, f"{again}, with gentler settings."
+            safe = replace(plan, gentle=True, vision_on_cpu=True, wanted_tokens=_SAFE_MODE_CACHE_TOKENS)
+            return safe, f"{retry}, in safe mode."
     if not plan.options.fallback:
-        raise DeviceError(f"{error} The fallback to the CPU is off. Update the GPU's driver, or choose cpu.")
-    return plan.on_cpu(), f"{error} Carrying on with the CPU."
+        raise DeviceError(
+            f"{error} The fallback to the CPU is off. Update the GPU's driver, or choose the provider cpu."
+        )
+    return plan.on_cpu(), f"{error} Continuing on the CPU."
 
 
 def failed_twice(error: EngineError) -> DeviceError:
@@ -43,34 +45,38 @@ def failed_twice(error: EngineError) -> DeviceError:
 
 
 @dataclass(eq=False)
-class Tracked:
-    """A job with the supervisor's own record of what it has sent, which its reader may be far behind.
+class TrackedJob:
+    """A job and the supervisor's record of its output so far, which the job's reader may not have read yet.
 
-    It has been in `strikes` workers that failed on the CPU. One that `is_held` came while the model was set aside.
+    `is_held`: the job came while the model was set aside. `is_sent`: the current worker has the job.
+    `cpu_failures`: how many CPU workers failed while running it. `kill_at`: when a cancel stops waiting for the worker.
     """
 
     job: Job
     is_held: bool
     is_sent: bool = False
     was_on_gpu: bool = False
-    strikes: int = 0
+    cpu_failures: int = 0
     kill_at: float = math.inf
     replies: dict[int, Reply] = field(default_factory=dict)
     scored: int = 0
 
-    def note(self, event: AnyEvent) -> None:
+    def record(self, event: AnyEvent) -> None:
         if isinstance(event, Delta | Finished):
             self.replies.setdefault(event.row, Reply(row=event.row)).apply(event)
         elif isinstance(event, TokenScore):
             self.scored = event.position + 1
 
-    def remainder(self) -> ValidatedRequest:
-        """Each sampled reply goes on from its last token. Beams start again, which costs no more than catching up."""
+    def request_to_resume(self) -> ValidatedRequest:
+        """Returns the request that resumes the job in a new worker.
+
+        Each sampled reply continues from its last token. Beam search restarts, which costs no more than catching up.
+        """
         return replace(
             self.job.order,
             replies={row: reply.token_ids for row, reply in self.replies.items()},
             finished=frozenset(row for row, reply in self.replies.items() if reply.finished),
             scored=self.scored,
-            # After a GPU, the same tokens cannot be promised anyway, so the quick way of reading them will do.
+            # After a GPU failure the same tokens cannot be promised anyway, so the quicker chunked prefill will do.
             skim=self.was_on_gpu,
         )

@@ -1,4 +1,4 @@
-"""Starts a worker's process. This module imports nothing that takes time, so a command can do that first of all."""
+"""Starts worker processes. This module imports nothing slow, so a command can start a worker before its own imports."""
 
 import ctypes
 import gc
@@ -15,50 +15,64 @@ from multiprocessing.process import BaseProcess
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from engine.worker.lifetime import end_with_parent, take_along
+from engine.worker.lifetime import exit_with_parent_on_linux, kill_with_parent_on_windows
 
 
 class Spawned(NamedTuple):
+    """A started worker process, and the parent's end of its pipe."""
+
     process: BaseProcess
     pipe: "Connection[Any, Any]"
 
 
-_starting = threading.Lock()
+_lock = threading.Lock()
 _spares: list[Spawned] = []
 
 
 def spawn() -> Spawned:
-    with _starting:
+    """Returns the worker that was started in advance if there is one, and otherwise starts a worker."""
+    with _lock:
         return _spares.pop() if _spares else _start()
 
 
 @contextmanager
 def head_start() -> Iterator[None]:
-    """The first worker that is wanted in here does its imports while this process does its own."""
-    with _starting:
+    """Starts a worker in advance, so that its imports overlap with this process's. Kills it at the end if unused."""
+    with _lock:
         _spares.append(_start())
     try:
         yield
     finally:
-        with _starting:
+        with _lock:
             while _spares:
                 _spares.pop().process.kill()
 
 
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """Pauses garbage collection during imports and set-up, and exempts their long-lived objects from it afterwards."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _start() -> Spawned:
     context = multiprocessing.get_context("spawn")
-    pipe, their_end = context.Pipe()
-    process = context.Process(target=_serve, args=(their_end,), daemon=True, name="model-worker")
-    with _sheltered_start():
+    pipe, child_end = context.Pipe()
+    process = context.Process(target=_serve, args=(child_end,), daemon=True, name="model-worker")
+    with _isolated_start():
         process.start()
-    take_along(process.sentinel)
-    their_end.close()
+    kill_with_parent_on_windows(process.sentinel)
+    child_end.close()
     return Spawned(process, pipe)
 
 
 @contextmanager
-def _sheltered_start() -> Iterator[None]:
-    """A worker started in here does not run the caller's main script again, and cannot be hit by Ctrl+C meanwhile."""
+def _isolated_start() -> Iterator[None]:
+    """Keeps a worker started in this block from rerunning the main script, and from getting Ctrl+C as it starts."""
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
     with ExitStack() as stack:
         stack.callback(sys.modules.__setitem__, "__main__", main)
@@ -68,21 +82,17 @@ def _sheltered_start() -> Iterator[None]:
             ignore_ctrl_c(True)
             stack.callback(ignore_ctrl_c, False)
         else:
-            resource_tracker.ensure_running()  # Its own start would lift the mask again.
-            stack.callback(
-                signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-            )
+            resource_tracker.ensure_running()  # Starting the tracker later would unblock SIGINT.
+            old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, old_mask)
         yield
 
 
 def _serve(pipe: "Connection[Any, Any]") -> None:
-    # Ctrl+C reaches the whole console, and it is the parent's to act on.
+    # Ctrl+C reaches every process in the console, but only the parent should act on it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    end_with_parent()
-    # All that the imports make stays, so the collector need never look at it.
-    gc.disable()
-    from engine.worker.child import Child
+    exit_with_parent_on_linux()
+    with paused_gc():
+        from engine.worker.child import WorkerLoop
 
-    gc.freeze()
-    gc.enable()
-    Child(pipe).serve()
+    WorkerLoop(pipe).serve()

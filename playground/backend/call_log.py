@@ -1,4 +1,4 @@
-"""The latest API calls, in memory only."""
+"""The log of the latest API calls, which the page shows. It is never written to disk."""
 
 import itertools
 import threading
@@ -10,12 +10,15 @@ from engine.core.requests.reply import Reply
 from engine.core.requests.request import Generate
 
 MAX_LOGGED_CALLS, MAX_LOGGED_BYTES = 200, 64_000_000
-CLIENT_LEFT = "The client went away before the end."
+CLIENT_LEFT = "The client disconnected before the response was complete."
 
 
 @dataclass(eq=False)
 class LoggedCall:
-    """One prompt of a call. `size` is its share of the body. One that could not be read has an `excerpt`."""
+    """The log entry for one prompt of an API call.
+
+    `size` is its share of the body's bytes. A call that could not be parsed has an `excerpt` in place of a `request`.
+    """
 
     sender: str
     route: str
@@ -30,7 +33,7 @@ class LoggedCall:
 
 
 class CallLog:
-    """`calls` is a new tuple after each change, newest first."""
+    """The latest API calls, up to a count and a total size. `calls` is newest first, and a new tuple at each change."""
 
     def __init__(self) -> None:
         self.is_on = True
@@ -41,7 +44,7 @@ class CallLog:
         with self._lock:
             if self.is_on:
                 call.number, calls = next(self._numbers), (call, *self.calls[: MAX_LOGGED_CALLS - 1])
-                totals = itertools.accumulate(one.size for one in calls)
+                totals = itertools.accumulate(logged.size for logged in calls)
                 self.calls = calls[: max(1, sum(total <= MAX_LOGGED_BYTES for total in totals))]
 
     def clear(self) -> None:

@@ -1,4 +1,4 @@
-"""Runs a saved experiment in the background, for the page and the commands alike."""
+"""Runs a saved experiment in the background, for both the page and the command line."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -14,15 +14,16 @@ from playground.background.host import Host
 from playground.background.tasks import Task
 from playground.store.experiments import SavedExperiment
 
-_REASON = "an experiment is using other models"
+_WAITING_REASON = "an experiment is using other models"
 
 
 def load_of(model: ModelHandle) -> LoadOptions:
-    """What opens it again from any folder."""
+    """Returns the load options that open this model again, from any working directory."""
     return replace(model.options, model=model.origin.source)
 
 
 def _options_for(saved: SavedExperiment, build: Mapping[str, Any]) -> LoadOptions:
+    """Returns the experiment's load options, changed by the settings of one variant's build."""
     wanted = replace(saved.load, **build)
     # A variant that fell back to the CPU would prove nothing about its provider.
     return wanted if wanted == saved.load else replace(wanted, fallback=False)
@@ -31,7 +32,7 @@ def _options_for(saved: SavedExperiment, build: Mapping[str, Any]) -> LoadOption
 def start(
     host: Host, saved: SavedExperiment, owner: tuple[str, ...] = (), on_progress: Callable[[], object] = lambda: None
 ) -> Task:
-    """It goes on from what is done. The model that the user has chosen stays their choice."""
+    """Starts or resumes the experiment and returns its task. The user's chosen model stays the same."""
 
     def work(task: Task) -> None:
         def report(progress: Progress) -> None:
@@ -42,11 +43,11 @@ def start(
         builds = [variant.build for variant in saved.run.experiment.variants] or [{}]
         if chosen and all(_options_for(saved, build) == load_of(chosen) for build in builds):
             return carry_out(saved.run, lambda build: nullcontext(chosen), caller)
-        with host.lease(task, task.report, _REASON) as lend:
+        with host.lease(task, task.report, _WAITING_REASON) as open_model:
 
             def borrow(build: Mapping[str, Any]) -> AbstractContextManager[ModelHandle]:
                 wanted = _options_for(saved, build)
-                return lend(chosen.options if chosen and load_of(chosen) == wanted else wanted, task.report)
+                return open_model(chosen.options if chosen and load_of(chosen) == wanted else wanted, task.report)
 
             return carry_out(saved.run, borrow, caller)
 

@@ -1,4 +1,4 @@
-"""What all browser tabs and API clients share."""
+"""The Backend, which gathers the app's shared services in one object."""
 
 from dataclasses import dataclass, field
 
@@ -14,7 +14,7 @@ from playground.store.library import ChatStore
 
 @dataclass(frozen=True)
 class Backend:
-    """`preset` is the one that the server was started with."""
+    """The services that all browser tabs and API clients share. `preset` is the preset that the server started with."""
 
     host: Host
     preset: Preset

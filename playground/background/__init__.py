@@ -1,1 +1,1 @@
-"""Work that runs in the background: tasks, the host of the loaded model, and ending on a signal."""
+"""Background tasks, the host that owns the loaded model, and the handling of Ctrl+C and SIGTERM."""

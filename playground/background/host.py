@@ -1,4 +1,7 @@
-"""The model that the user has chosen. Only one is in memory at a time, so a swap or a lease sets it aside."""
+"""Opens, swaps and unloads the model that the user has chosen.
+
+Before a swap or an experiment loads another model, the chosen model is set aside, so that they never share memory.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,12 @@ from engine.handle import LoadHooks, ModelHandle
 from engine.worker.process import Timeouts
 from playground.background.tasks import Task, TaskRunner
 
-Tell = Callable[[Progress | Notice], None]
-Borrow = Callable[[LoadOptions, Tell], AbstractContextManager[ModelHandle]]
+Reporter = Callable[[Progress | Notice], None]
+Borrow = Callable[[LoadOptions, Reporter], AbstractContextManager[ModelHandle]]
 
 
 class Opening(Task):
-    """A model on its way in. The one before it keeps serving until this one is on disk, and stays if it fails."""
+    """The task of opening a model. The old model serves until the new one is on disk, and comes back if that fails."""
 
     def __init__(self, options: LoadOptions) -> None:
         super().__init__(f"Opening {options.model}")
@@ -26,18 +29,21 @@ class Opening(Task):
 
 
 class Host:
-    """`model` and `opening` are only ever the user's choice. While it `is_switching`, new work should wait."""
+    """Owns the user's chosen `model`, the latest `opening` of one, and the runner of all background tasks.
+
+    Models that an experiment borrows never appear here. New work should wait while `is_switching` is true.
+    """
 
     def __init__(
-        self, on_opened: Callable[[LoadOptions], None] = lambda options: None, patience: Timeouts | None = None
+        self, on_opened: Callable[[LoadOptions], None] = lambda options: None, timeouts: Timeouts | None = None
     ) -> None:
         self.runner = TaskRunner()
         self.model: ModelHandle | None = None
         self.opening: Opening | None = None
         self.is_switching = False
-        self._on_opened, self._patience = on_opened, patience or Timeouts()
-        self._choosing, self._room = threading.Lock(), threading.Lock()
-        self._room_taken_for = ""
+        self._on_opened, self._timeouts = on_opened, timeouts or Timeouts()
+        self._open_lock, self._memory_lock = threading.Lock(), threading.Lock()
+        self._memory_lock_reason = ""
 
     def __enter__(self) -> Host:
         return self
@@ -45,15 +51,15 @@ class Host:
     def __exit__(self, *details: object) -> None:
         self.runner.close()
         if self.model:
-            self.model.close("The app is ending.")
+            self.model.close("The app is shutting down.")
 
     @property
     def is_opening(self) -> bool:
         return self.opening is not None and self.opening.running
 
     def open(self, options: LoadOptions) -> Opening:
-        """Returns at once. It cancels any opening that is under way."""
-        with self._choosing:
+        """Starts opening a model in the background and returns the task. Any earlier opening is cancelled."""
+        with self._open_lock:
             self.cancel_opening()
             self.opening = self.runner.start(Opening(options), self._swap)
             return self.opening
@@ -63,23 +69,22 @@ class Host:
             self.opening.cancel()
 
     def unload(self) -> None:
-        if self._room.locked() or (self.model and not self.model.is_idle):
+        if self._memory_lock.locked() or (self.model and not self.model.is_idle):
             raise InputError("The model is busy. Stop what is running first.")
         model, self.model = self.model, None
         if model:
             model.close("It was unloaded on the Models tab.")
 
     def awaited(self, needs_vision: bool = False) -> Progress | None:
-        """What new work must wait for. While another model is on its way in, the present one answers if it can."""
+        """Returns a "waiting" Progress if new work must wait for a model that is being opened, and otherwise None."""
         opening, model = self.opening, self.model
         can_answer = model and not self.is_switching and (model.folder.vision or not needs_vision)
-        return (
-            None
-            if can_answer or not (opening and opening.running)
-            else Progress(phase="waiting", detail=_reason(opening))
-        )
+        if opening and opening.running and not can_answer:
+            return Progress(phase="waiting", detail=_waiting_reason(opening))
+        return None
 
     def current(self) -> ModelHandle:
+        """Returns the loaded model, or raises InputError if there is none."""
         if (model := self.model) is None:
             raise InputError("No model is loaded. Open one on the Models tab, then try this again.")
         return model
@@ -90,60 +95,61 @@ class Host:
         return doctor_report(self.model, failures, compare=compare)
 
     @contextmanager
-    def lease(self, task: Task, tell: Tell, reason: str) -> Iterator[Borrow]:
-        """Yields a way to open other models, one at a time. Until the end, other work waits for `reason`.
+    def lease(self, task: Task, report: Reporter, reason: str) -> Iterator[Borrow]:
+        """Yields a function that opens other models temporarily, one at a time. The user's choice does not change.
 
-        The chosen model is lent as it is if it is asked for first, and it is never replaced.
+        The chosen model is reused if it is asked for before any other. Once another model loads, other work waits
+        until the block ends, and shows `reason` as the cause.
         """
-        with self._having_room(task, tell, reason), ExitStack() as aside:
+        with self._holding_memory_lock(task, report, reason), ExitStack() as stack:
             chosen, is_set_aside = self.model, False
 
             def make_room() -> None:
                 nonlocal is_set_aside
                 if chosen and not is_set_aside:
-                    aside.enter_context(chosen.supervisor.set_aside(reason, tell, task.cancelled.is_set))
+                    stack.enter_context(chosen.supervisor.set_aside(reason, report, task.cancelled.is_set))
                     is_set_aside = True
 
             @contextmanager
-            def borrow(options: LoadOptions, tell: Tell) -> Iterator[ModelHandle]:
+            def borrow(options: LoadOptions, report: Reporter) -> Iterator[ModelHandle]:
                 if chosen and chosen.options == options and not is_set_aside:
                     yield chosen
                     return
-                with closing(
-                    ModelHandle.in_worker(options, LoadHooks(tell, task.cancelled.is_set, make_room, self._patience))
-                ) as model:
+                hooks = LoadHooks(report, task.cancelled.is_set, make_room, self._timeouts)
+                with closing(ModelHandle.in_worker(options, hooks)) as model:
                     yield model
 
             yield borrow
 
     def _swap(self, opening: Opening) -> None:
-        tell, is_cancelled = opening.report, opening.cancelled.is_set
+        report, is_cancelled = opening.report, opening.cancelled.is_set
         with ExitStack() as stack:
 
             def make_room() -> None:
-                stack.enter_context(self._having_room(opening, tell, _reason(opening)))
+                stack.enter_context(self._holding_memory_lock(opening, report, _waiting_reason(opening)))
                 self.is_switching = True
                 stack.callback(setattr, self, "is_switching", False)
                 if self.model:
-                    stack.enter_context(self.model.supervisor.set_aside(_reason(opening), tell, is_cancelled))
+                    stack.enter_context(self.model.supervisor.set_aside(_waiting_reason(opening), report, is_cancelled))
 
-            new = ModelHandle.in_worker(opening.options, LoadHooks(tell, is_cancelled, make_room, self._patience))
+            new = ModelHandle.in_worker(opening.options, LoadHooks(report, is_cancelled, make_room, self._timeouts))
             old, self.model = self.model, new
             if old:
-                old.close(f"{new.name} was opened in its place, so ask again.")
+                old.close(f"{new.name} was opened instead, so send the request again.")
         self._on_opened(opening.options)
 
     @contextmanager
-    def _having_room(self, task: Task, tell: Tell, reason: str) -> Iterator[None]:
-        while not self._room.acquire(blocking=False):
-            tell(Progress(phase="waiting", detail=self._room_taken_for))
+    def _holding_memory_lock(self, task: Task, report: Reporter, reason: str) -> Iterator[None]:
+        """Waits for the lock that lets only one swap or lease at a time load a model. Others are shown `reason`."""
+        while not self._memory_lock.acquire(blocking=False):
+            report(Progress(phase="waiting", detail=self._memory_lock_reason))
             task.pause()
         try:
-            self._room_taken_for = reason
+            self._memory_lock_reason = reason
             yield
         finally:
-            self._room.release()
+            self._memory_lock.release()
 
 
-def _reason(opening: Opening) -> str:
+def _waiting_reason(opening: Opening) -> str:
     return f"{opening.options.model} is being opened"

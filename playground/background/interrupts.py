@@ -1,4 +1,4 @@
-"""Ctrl+C and SIGTERM. This module imports nothing that takes time."""
+"""Handles Ctrl+C and SIGTERM. This module imports nothing slow, so that it can be used before the other imports."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ INTERRUPTED = 130
 
 @contextmanager
 def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """For imports and set-up, where a KeyboardInterrupt can be swallowed or come out as some other error."""
+    """Makes Ctrl+C call `before` and exit at once. For imports and set-up, which can swallow a KeyboardInterrupt."""
     if (
         signal.getsignal(signal.SIGINT) is not signal.default_int_handler
         or threading.current_thread() is not threading.main_thread()
@@ -19,11 +19,11 @@ def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
         yield
         return
 
-    def end(*details: object) -> None:
+    def exit_now(*details: object) -> None:
         before()
         os._exit(INTERRUPTED)
 
-    signal.signal(signal.SIGINT, end)
+    signal.signal(signal.SIGINT, exit_now)
     try:
         yield
     finally:
@@ -32,12 +32,12 @@ def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
 
 @contextmanager
 def terminating_like_ctrl_c() -> Iterator[None]:
-    """For work that saves what it has when it is interrupted."""
+    """Makes SIGTERM raise KeyboardInterrupt, so that the work in the block can save its results as after Ctrl+C."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGTERM, previous)

@@ -1,4 +1,4 @@
-"""The one runner of background work. Whatever runs is listed here, and can be stopped from any browser tab."""
+"""Runs and lists all background work, so that any browser tab can see it and stop it."""
 
 import itertools
 import logging
@@ -19,7 +19,10 @@ _CLOSING_SECONDS = 5
 
 
 class Task:
-    """Work that outlasts the call that began it. `owner` is the start of its requests' own, such as a tab's id."""
+    """A piece of background work that can be cancelled, with its progress, notices and error.
+
+    `owner`, such as a tab's id, is the prefix of its requests' owner. The page shows the task only if `is_listed`.
+    """
 
     def __init__(self, title: str, owner: tuple[str, ...] = (), *, is_listed: bool = True) -> None:
         self.id, self.title, self.owner, self.is_listed = uuid4().hex, title, owner, is_listed
@@ -34,14 +37,14 @@ class Task:
         return not self.ended.is_set()
 
     def adopt(self, job: Job) -> Job:
-        """The job ends with this task at the latest."""
+        """Ties the job to this task, so that it is cancelled when the task is cancelled or ends. Returns the job."""
         self._jobs.append(job)
         if self.cancelled.is_set() or not self.running:
             job.cancel()
         return job
 
     def status(self) -> Progress | None:
-        """Its own word, or else what its replies wait for if all of them do."""
+        """Returns the task's progress, or else why its replies are waiting if all of them are, or else None."""
         waits = [reply.progress for reply in self._replies() if reply.running and not reply.finished]
         return self.progress or (waits[0] if waits and all(waits) else None)
 
@@ -52,7 +55,7 @@ class Task:
             self.notices.append(event.text)
 
     def pause(self, seconds: float = 0.05) -> None:
-        """Raises Interrupted once it is cancelled."""
+        """Sleeps for `seconds`. Raises Interrupted as soon as the task is cancelled."""
         if self.cancelled.wait(seconds):
             raise Interrupted
 
@@ -63,7 +66,7 @@ class Task:
             self.ended.wait()
 
     def end(self) -> None:
-        """Called once, when the work has returned or failed."""
+        """Marks the task as ended and cancels its jobs. The runner calls this once, when the work returns or fails."""
         self._cancel_jobs()
         self._jobs = []
         self.ended.set()
@@ -80,7 +83,7 @@ T = TypeVar("T", bound=Task)
 
 
 class Changes:
-    """Wakes whoever draws the page. `count` differs after each change."""
+    """Notifies the page's streams that there is something to render. `count` takes a new value at each change."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -102,20 +105,22 @@ class Changes:
 
 
 class TaskRunner:
+    """Starts tasks, keeps the list of running tasks, and cancels them when the app closes."""
+
     def __init__(self) -> None:
         self.changes = Changes()
         self._running: dict[str, Task] = {}
         self.is_closing = False
 
     def running(self) -> list[Task]:
-        """Oldest first."""
+        """Returns the running tasks, oldest first."""
         return list(self._running.values())
 
     def listed(self) -> list[Task]:
         return [task for task in self.running() if task.is_listed]
 
     def start(self, task: T, work: Callable[[T], object]) -> T:
-        """On a thread of its own. A failure becomes the task's `error`."""
+        """Runs `work(task)` on a new thread and returns the task. An exception is stored as the task's `error`."""
 
         def run() -> None:
             with suppress(EngineError), self.tracking(task):
@@ -127,7 +132,10 @@ class TaskRunner:
 
     @contextmanager
     def tracking(self, task: Task) -> Iterator[None]:
-        """For work that has a thread or a coroutine already. Any failure comes out as an EngineError."""
+        """Lists the task as running during the block, for work that has its own thread or coroutine.
+
+        Interrupted is swallowed. Any other exception is stored as the task's `error` and raised as an EngineError.
+        """
         self._running[task.id] = task
         if self.is_closing:
             task.cancel()
@@ -147,14 +155,11 @@ class TaskRunner:
         if task := self._running.get(task_id):
             task.cancel()
 
-    def cancel_all(self) -> None:
+    def close(self) -> None:
+        """Cancels all current and later tasks, and waits a few seconds for them to save their results."""
         self.is_closing = True
         for task in self.running():
             task.cancel()
-
-    def close(self) -> None:
-        """Gives each task a moment to save what it has."""
-        self.cancel_all()
         deadline = time.monotonic() + _CLOSING_SECONDS
         for task in self.running():
             task.ended.wait(max(0, deadline - time.monotonic()))

@@ -1,4 +1,4 @@
-"""The execution providers, and the choice between them."""
+"""The execution providers, and how one is chosen for a model."""
 
 from collections.abc import Sequence
 
@@ -12,36 +12,41 @@ from engine.runtime.providers.webgpu import WebGpu
 from engine.sources.description import ModelFolder
 
 CPU = Provider()
-# Best first.
+# In order of preference.
 GPUS = (Cuda(), DirectMl(), WebGpu())
 
 
-def provider_named(name: str, *, anywhere: bool = False) -> Provider:
+def provider_named(name: str, *, allow_unavailable: bool = False) -> Provider:
+    """Returns the provider called `name`. Unless allowed, raises InputError if this computer cannot use it."""
     provider = next(provider for provider in (CPU, *GPUS) if provider.name == name)
-    if not anywhere and (reason := provider.why_absent()):
-        raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {reason} Or choose cpu.")
+    if not allow_unavailable and (reason := provider.why_unavailable()):
+        raise InputError(
+            f"{PROVIDER_TITLES[name]} is not available on this computer. {reason} Or choose the provider cpu."
+        )
     return provider
 
 
 def present_gpus() -> list[Provider]:
-    return [gpu for gpu in GPUS if gpu.is_present()]
+    return [gpu for gpu in GPUS if gpu.why_unavailable() is None]
 
 
 def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus: Sequence[Provider]) -> Provider:
+    """Returns the wanted provider. For "auto", a GPU build gets the first GPU that can run it, and others the CPU."""
     if wanted == "auto":
-        # A published GPU folder may name no provider at all, and then float16 is the sign.
+        # A published GPU build may name no provider in its config, so float16 inputs also count as a GPU build.
         named = folder.decoder.settings.provider_options.keys()
         is_gpu_build = decoder.is_half or any(gpu.name in named for gpu in GPUS)
-        return next((gpu for gpu in gpus if is_gpu_build and not gpu.obstacle(decoder)), CPU)
+        return next((gpu for gpu in gpus if is_gpu_build and not gpu.why_incompatible(decoder)), CPU)
     provider = provider_named(wanted)
     require_fit(provider, folder, decoder)
     return provider
 
 
 def require_fit(provider: Provider, folder: ModelFolder, decoder: GraphFacts) -> None:
-    if obstacle := provider.obstacle(decoder):
+    """Raises InputError if the provider cannot run this build of the model correctly."""
+    if reason := provider.why_incompatible(decoder):
         title = PROVIDER_TITLES[provider.name]
         raise InputError(
-            f"{folder.name} is not built for {title}: {obstacle}. Get its {title.lower()} or gpu variant, "
-            f"or convert the original with --provider {provider.name}, or run this one on cpu."
+            f"{folder.name} is not built for {title}: {reason}. Get its {title.lower()} or gpu variant, "
+            f"or convert the original with --provider {provider.name}, or run this build on the CPU."
         )

@@ -1,4 +1,4 @@
-"""What the rest of the runtime asks of an execution provider. The defaults are the CPU's."""
+"""The base class of the execution providers."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,15 +12,16 @@ from engine.sources.description import SessionSettings
 
 
 class Provider:
-    """`name` is ours, and also onnxruntime's word for the device."""
+    """An onnxruntime execution provider. This class is the CPU provider, and each GPU provider is a subclass."""
 
+    # The value of --provider, which is also onnxruntime's name for the device type.
     name = "cpu"
     runtime_name = "CPUExecutionProvider"
     how_to_install = ""
     fixed_cache = False
-    # The session's entry that turns graph capture on, where we use that.
+    # The session config key that turns graph capture on, or "" if we do not use graph capture with this provider.
     capture_entry = ""
-    # How much memory its allocator may take for each byte of the cache.
+    # How many bytes the provider's allocator may take for each byte of KV cache.
     cache_overhead = 1
     growth_step = 256
 
@@ -28,15 +29,12 @@ class Provider:
     def is_gpu(self) -> bool:
         return self.name != "cpu"
 
-    def is_present(self) -> bool:
-        return self.why_absent() is None
-
-    def why_absent(self) -> str | None:
-        """With the remedy. A package can have a provider for which the computer has no device."""
+    def why_unavailable(self) -> str | None:
+        """Returns why this computer cannot use the provider (no package, or no device) and what to do, or None."""
         return None if self.runtime_name in ort.get_available_providers() else self.how_to_install
 
-    def obstacle(self, decoder: GraphFacts) -> str | None:
-        """Why this provider would run the graph wrongly, or not at all."""
+    def why_incompatible(self, decoder: GraphFacts) -> str | None:
+        """Returns why the provider would run the decoder wrongly or not at all, or None if it runs correctly."""
         return None
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
@@ -44,24 +42,24 @@ class Provider:
         return [self.runtime_name]
 
     def place(self, array: NDArray[Any]) -> Any:
-        """The array as an OrtValue on the device. On the CPU the two share their memory."""
+        """Returns the array as an OrtValue on the device. On the CPU, the OrtValue shares the array's memory."""
         return ort.OrtValue.ortvalue_from_numpy(array, self.name, 0)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        """An OrtValue on the device, with whatever was there before in it."""
+        """Returns an uninitialised OrtValue on the device."""
         return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, self.name, 0)
 
     def own_memory(self) -> int | None:
-        """The bytes that a model may use on the device, or None where it draws on the system's memory."""
+        """Returns how many bytes of dedicated memory a model may use, or None if the device uses system memory."""
         return None
 
     def adapters(self) -> list[str]:
         return []
 
     def facts(self) -> Mapping[str, str]:
-        """What a user should know about the device, once a session exists."""
+        """Returns labelled facts about the device, for the doctor's report. Call it after a session exists."""
         return {}
 
     def warnings(self) -> list[str]:
-        """What a user should be told of the device without asking."""
+        """Returns warnings about the device, which the user sees when a model is loaded."""
         return []

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, through onnxruntime-gpu."""
+"""The CUDA provider."""
 
 import ctypes
 import os
@@ -14,8 +14,9 @@ from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
 from engine.sources.description import SessionSettings
 
-# CUDA graphs need fixed buffers, the cache is placed on device 0, and the rest are genai's own arena keys.
-_NOT_PASSED_ON = frozenset(
+# Options in a model's config that are ignored: CUDA graphs need fixed buffers, our cache is always on device 0, and
+# the arena options are onnxruntime-genai's own.
+_IGNORED_OPTIONS = frozenset(
     {
         "enable_cuda_graph",
         "device_id",
@@ -29,38 +30,40 @@ _NOT_PASSED_ON = frozenset(
 
 
 class Cuda(Provider):
+    """Runs models on an NVIDIA GPU, through onnxruntime-gpu."""
+
     name = "cuda"
     runtime_name = "CUDAExecutionProvider"
     how_to_install = "It needs onnxruntime-gpu[cuda,cudnn] in place of any other onnxruntime (run.py --runtime cuda)."
-    # Buffers made from Python come from an arena that doubles and never shrinks, so the cache grows seldom.
+    # Buffers made from Python come from an arena that doubles and never shrinks, so the cache grows in large steps.
     growth_step = 1024
     cache_overhead = 2
 
-    def why_absent(self) -> str | None:
-        if reason := super().why_absent():
+    def why_unavailable(self) -> str | None:
+        if reason := super().why_unavailable():
             return reason
-        return None if _has_device() else "No NVIDIA GPU answers. Install or update its driver."
+        return None if _has_device() else "No NVIDIA GPU was found. Install or update the NVIDIA driver."
 
-    def obstacle(self, decoder: GraphFacts) -> str | None:
+    def why_incompatible(self, decoder: GraphFacts) -> str | None:
         return "its float32 attention has no CUDA kernel" if decoder.attention and not decoder.is_half else None
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         ort.preload_dlls()
-        given = settings.provider_options.get(self.name, {})
-        chosen = {key: value for key, value in given.items() if key not in _NOT_PASSED_ON}
-        # By default the arena doubles each time, and float32 products are rounded more than the self-check allows.
-        ours = {"device_id": "0", "arena_extend_strategy": "kSameAsRequested", "use_tf32": "0"}
-        return [(self.runtime_name, chosen | ours)]
+        configured = settings.provider_options.get(self.name, {})
+        passed_on = {key: value for key, value in configured.items() if key not in _IGNORED_OPTIONS}
+        # By default the arena doubles when it grows, and TF32 rounds float32 products more than the self-check allows.
+        forced = {"device_id": "0", "arena_extend_strategy": "kSameAsRequested", "use_tf32": "0"}
+        return [(self.runtime_name, passed_on | forced)]
 
     def own_memory(self) -> int | None:
-        free = _ask_driver("memory.free")
+        free = _query_nvidia_smi("memory.free")
         return int(free[0]) * 2**20 if free and free[0].isdecimal() else None
 
     def adapters(self) -> list[str]:
-        return _ask_driver("name,driver_version")
+        return _query_nvidia_smi("name,driver_version")
 
     def facts(self) -> Mapping[str, str]:
-        return {"Adapter": f"{next(iter(self.adapters()), 'device 0')}. CUDA_VISIBLE_DEVICES chooses another."}
+        return {"Adapter": f"{next(iter(self.adapters()), 'device 0')}. Set CUDA_VISIBLE_DEVICES to use another."}
 
 
 def _has_device() -> bool:
@@ -69,10 +72,11 @@ def _has_device() -> bool:
     return False
 
 
-def _ask_driver(fields: str) -> list[str]:
+def _query_nvidia_smi(fields: str) -> list[str]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[0]
     command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
+    if visible:
+        command.append(f"--id={visible}")
     with suppress(OSError, subprocess.SubprocessError):
-        command += [f"--id={visible}"] if visible else []
         return subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout.splitlines()
     return []

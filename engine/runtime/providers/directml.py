@@ -1,4 +1,4 @@
-"""DirectML. Its attention kernel goes wrong without an error, so whatever it would misread is refused here."""
+"""The DirectML provider. Its attention kernel can give wrong results silently, so graphs at risk are refused."""
 
 import ctypes
 import re
@@ -15,94 +15,104 @@ from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
 from engine.sources.description import SessionSettings
 
-# Where Windows does not say, a card with less than this is an integrated one.
-_LEAST_DEDICATED_BYTES = 2**30
-# The desktop and other programs need the rest.
-_OUR_SHARE = 0.9
-# Of the software adapter that every Windows has, and that DirectML refuses.
-_MICROSOFT = 0x1414
+# If Windows does not say whether a GPU is discrete, one with less dedicated memory than this counts as integrated.
+_MIN_DISCRETE_BYTES = 2**30
+# The share of a GPU's memory that a model may use. The desktop and other programs need the rest.
+_USABLE_SHARE = 0.9
+# The vendor id of Windows' built-in software adapter, which DirectML refuses.
+_MICROSOFT_VENDOR_ID = 0x1414
+_UNIT_BYTES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
 
 
 class DirectMl(Provider):
+    """Runs models on any Direct3D 12 GPU under Windows, with a KV cache of fixed size."""
+
     name = "dml"
     runtime_name = "DmlExecutionProvider"
     how_to_install = "It needs Windows, and onnxruntime-directml or onnxruntime-windowsml in place of onnxruntime."
     fixed_cache = True
     capture_entry = "ep.dml.enable_graph_capture"
 
-    def why_absent(self) -> str | None:
-        if reason := super().why_absent():
+    def why_unavailable(self) -> str | None:
+        if reason := super().why_unavailable():
             return reason
-        return None if self._metadata() else "Windows shows no GPU with Direct3D 12. Install or update its driver."
+        return (
+            None
+            if self._metadata_by_adapter()
+            else "Windows shows no GPU with Direct3D 12. Install or update the driver."
+        )
 
-    def obstacle(self, decoder: GraphFacts) -> str | None:
+    def why_incompatible(self, decoder: GraphFacts) -> str | None:
         nodes = decoder.attention
-        obstacles = {
-            "it has no GroupQueryAttention, so DirectML would compile again for every token": not nodes,
-            "DirectML ignores rotary embedding inside attention": any(
-                node.attributes.get("do_rotary") for node in nodes
-            ),
-            "DirectML cannot read packed Q, K and V": any(node.packed for node in nodes),
-            "DirectML ignores its attention soft cap": any(node.attributes.get("softcap") for node in nodes),
-            "DirectML ignores its attention bias or sinks": any(node.has_extras for node in nodes),
-            "its recurrent state cannot be kept on DirectML": any(
-                word in name for name in decoder.inputs for word in ("conv", "recurrent", "ssm")
-            ),
-            "it has no position_ids input": "position_ids" not in decoder.inputs,
-            "its quantised products have a bias or g_idx, which DirectML rejects": decoder.has_quantised_extras,
-            "it picks its rotary table by the mask's width": decoder.rope_switch and decoder.rope_switch.by_mask,
-        }
-        return next((obstacle for obstacle, present in obstacles.items() if present), None)
+        if not nodes:
+            return "it has no GroupQueryAttention, so DirectML would compile again for every token"
+        if any(node.attributes.get("do_rotary") for node in nodes):
+            return "it applies rotary embedding inside attention, which DirectML ignores"
+        if any(node.packed for node in nodes):
+            return "it has packed Q, K and V, which DirectML cannot read"
+        if any(node.attributes.get("softcap") for node in nodes):
+            return "it has an attention soft cap, which DirectML ignores"
+        if any(node.has_extras for node in nodes):
+            return "it has an attention bias or sinks, which DirectML ignores"
+        if any(word in name for name in decoder.inputs for word in ("conv", "recurrent", "ssm")):
+            return "its recurrent state cannot be kept on DirectML"
+        if "position_ids" not in decoder.inputs:
+            return "it has no position_ids input"
+        if decoder.has_quantised_extras:
+            return "its MatMulNBits nodes have a bias or g_idx, which DirectML rejects"
+        if decoder.rope_switch and decoder.rope_switch.by_mask:
+            return "it picks its rotary table by the attention mask's width, which is fixed on DirectML"
+        return None
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         if sys.platform == "win32":
-            # Otherwise Windows may find its own, older copy first.
+            # Load onnxruntime's DirectML.dll now, or Windows may find its own, older copy first.
             with suppress(OSError):
                 ctypes.WinDLL(str(_bundled_folder() / "DirectML.dll"))
         options.enable_mem_pattern = False
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
-        # Buffers made from Python always land on adapter 0, so the session has to be there too.
+        # Buffers made from Python are always on adapter 0, so the session must use adapter 0 too.
         return [(self.runtime_name, {"device_id": "0", "disable_metacommands": str(not metacommands).lower()})]
 
     def own_memory(self) -> int | None:
-        """An integrated GPU may have a few GB set aside, but it draws on all of the system's memory."""
-        about = self._metadata().get(0, {})
-        size = re.match(r"\s*(\d+)\s*([KMG]?)", about.get("DxgiVideoMemory", "").upper())
-        dedicated = int(size[1]) * 1024 ** " KMG".index(size[2] or " ") if size else 0
-        is_discrete = about["Discrete"] == "1" if "Discrete" in about else dedicated >= _LEAST_DEDICATED_BYTES
-        return int(dedicated * _OUR_SHARE) if is_discrete and dedicated else None
+        """Returns a discrete GPU's usable bytes, or None for an integrated GPU, even if it has reserved memory."""
+        metadata = self._metadata_by_adapter().get(0, {})
+        size = re.match(r"\s*(\d+)\s*([KMG]?)", metadata.get("DxgiVideoMemory", "").upper())
+        dedicated = int(size[1]) * _UNIT_BYTES[size[2]] if size else 0
+        is_discrete = metadata["Discrete"] == "1" if "Discrete" in metadata else dedicated >= _MIN_DISCRETE_BYTES
+        return int(dedicated * _USABLE_SHARE) if is_discrete and dedicated else None
 
     def adapters(self) -> list[str]:
         return [
-            f"{number}: {about.get('Description', 'unnamed')}, {about.get('DxgiVideoMemory', 'unknown memory')}"
-            for number, about in sorted(self._metadata().items())
+            f"{number}: {metadata.get('Description', 'unnamed')}, {metadata.get('DxgiVideoMemory', 'unknown memory')}"
+            for number, metadata in sorted(self._metadata_by_adapter().items())
         ]
 
     def facts(self) -> Mapping[str, str]:
-        adapter = self._metadata().get(0, {}).get("Description", "unnamed")
-        others = f". To use another, {_how_to_choose()}" if self.adapters()[1:] else ""
+        adapter = self._metadata_by_adapter().get(0, {}).get("Description", "unnamed")
+        others = f". To use another, {_how_to_switch_gpu()}" if len(self.adapters()) > 1 else ""
         return {
             "Adapter": f"{adapter} (adapter 0){others}",
-            "DirectML.dll": "; ".join(map(_describe_library, _loaded_libraries())) or "not among the loaded libraries",
+            "DirectML.dll": "; ".join(map(_describe_dll, _loaded_dlls())) or "not among the loaded libraries",
         }
 
     def warnings(self) -> list[str]:
-        adapters = self._metadata()
-        fastest = next((n for n, about in adapters.items() if about.get("DxgiHighPerformanceIndex") == "0"), 0)
+        adapters = self._metadata_by_adapter()
+        fastest = next((n for n, metadata in adapters.items() if metadata.get("DxgiHighPerformanceIndex") == "0"), 0)
         if fastest == 0:
             return []
-        ours, theirs = (adapters.get(number, {}).get("Description", f"adapter {number}") for number in (0, fastest))
-        return [f"DirectML uses {ours}, but Windows rates {theirs} as faster. To use that, {_how_to_choose()}"]
+        used, faster = (adapters.get(number, {}).get("Description", f"adapter {number}") for number in (0, fastest))
+        return [f"DirectML uses {used}, but Windows rates {faster} as faster. To switch, {_how_to_switch_gpu()}"]
 
-    def _metadata(self) -> dict[int, Mapping[str, str]]:
+    def _metadata_by_adapter(self) -> dict[int, Mapping[str, str]]:
         found = (found.device for found in ort.get_ep_devices() if found.ep_name == self.runtime_name)
-        devices = [device.metadata for device in found if device.vendor_id != _MICROSOFT]
-        numbers = [str(about.get("DxgiAdapterNumber", "")) for about in devices]
+        devices = [device.metadata for device in found if device.vendor_id != _MICROSOFT_VENDOR_ID]
+        numbers = [str(metadata.get("DxgiAdapterNumber", "")) for metadata in devices]
         return {int(text) if text.isdecimal() else index: devices[index] for index, text in enumerate(numbers)}
 
 
-def _how_to_choose() -> str:
-    # A virtual environment's python.exe only starts this one.
+def _how_to_switch_gpu() -> str:
+    # Windows needs the real interpreter. A virtual environment's python.exe is only a launcher for it.
     python = getattr(sys, "_base_executable", sys.executable)
     return (
         f'open Windows Settings > System > Display > Graphics, add "{python}" and set it to High performance. '
@@ -114,14 +124,14 @@ def _bundled_folder() -> Path:
     return Path(ort.__file__).parent / "capi"
 
 
-def _loaded_libraries() -> list[Path]:
+def _loaded_dlls() -> list[Path]:
     with suppress(psutil.Error, OSError):
         paths = {region.path for region in psutil.Process().memory_maps()}  # type: ignore[attr-defined,unused-ignore]
         return [Path(path) for path in sorted(paths) if path.lower().endswith("directml.dll")]
     return []
 
 
-def _describe_library(path: Path) -> str:
+def _describe_dll(path: Path) -> str:
     version = "version unknown"
     with suppress(OSError):
         field = "ProductVersion".encode("utf-16-le")

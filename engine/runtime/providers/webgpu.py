@@ -1,4 +1,4 @@
-"""Any GPU with Vulkan, Direct3D 12 or Metal, through onnxruntime's WebGPU plug-in."""
+"""The WebGPU provider."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,16 +10,18 @@ from engine.sources.description import SessionSettings
 
 
 class WebGpu(Provider):
+    """Runs models on any GPU with Vulkan, Direct3D 12 or Metal, through onnxruntime's WebGPU plug-in."""
+
     name = "webgpu"
     runtime_name = "WebGpuExecutionProvider"
     how_to_install = "It needs onnxruntime-ep-webgpu (run.py --runtime webgpu), and a GPU with its driver."
 
-    def why_absent(self) -> str | None:
+    def why_unavailable(self) -> str | None:
         return None if self._devices() else self.how_to_install
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         options.add_provider_for_devices(self._devices()[:1], {})
-        return None  # A list would override the line above.
+        return None  # A list of providers would override the device added above.
 
     def adapters(self) -> list[str]:
         return [
@@ -39,6 +41,6 @@ class WebGpu(Provider):
 
             if not registered():
                 ort.register_execution_provider_library(self.name, onnxruntime_ep_webgpu.get_library_path())
-        except Exception:  # Not installed, or registered before and without a device.
+        except Exception:  # The plug-in is not installed, or is already registered but found no device.
             return []
         return registered()
