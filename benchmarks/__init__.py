@@ -1,1 +1,1 @@
-"""Speed and memory, each as a ratio to a peer measured in the same run."""
+"""Benchmarks of speed, memory and quality. Most give a ratio to a peer that is measured in the same run."""

@@ -1,4 +1,4 @@
-"""python run.py bench [NAME...]"""
+"""Runs the benchmarks and prints their results as a Markdown table. Usage: python run.py bench [NAME...]"""
 
 import argparse
 import importlib
@@ -14,12 +14,11 @@ NAMES = (
     "speculation",
     "decoding",
     "clients",
-    "starting",
     "scoring",
     "quality",
     "converting",
     "latency",
-    "tuning",
+    "backend",
     "experiments",
     "page",
     "scaling",
@@ -34,7 +33,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; default: all")
     names = parser.parse_args().names or NAMES
     if unknown := set(names) - set(NAMES):
-        parser.error(f"there is no benchmark {unknown.pop()}; use {', '.join(NAMES)}")
+        parser.error(f"there is no benchmark called {unknown.pop()}; choose from {', '.join(NAMES)}")
     os.environ["ONNX_PLAYGROUND_HOME"] = str(TOOLS / "benchmarks")
     runtime = [f"{name} {number}" for name, number in versions("onnxruntime", "onnxruntime-directml").items()]
     print(f"{processor()}, {THREADS} threads, {', '.join(runtime)}\n")

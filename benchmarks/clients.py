@@ -1,26 +1,24 @@
-"""API clients of the real server, on SmolLM2-360M in 8 bits: many at once, one alone, and small behind big."""
+"""Benchmarks API clients of the real server on SmolLM2-360M in int8: concurrent, queued and alternating requests."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import openai
 
 from benchmarks.common import PASSAGE, converted
 from benchmarks.peers.programs import gguf, llama_server
-from benchmarks.serving import released_checkout, served
-from benchmarks.table import Row, duel, interleaved, spread
+from benchmarks.serving import served
+from benchmarks.table import Row, comparison, interleaved, median_and_range
 from engine.generation.slots import MAX_IDLE_SLOTS
 from engine.sources.catalogue import DEFAULT_MODEL
 
 CLIENTS, NEW_TOKENS = 8, 128
-_SHORT_REPLY = 48
-_FOR_US = {"min_length": 10**6}
-# With the values of our default preset.
-_FOR_LLAMA = {"ignore_eos": True, "temperature": 0.7, "top_k": 40, "top_p": 0.9, "min_p": 0}
+_OUR_OPTIONS = {"min_length": 10**6}
+# The sampling values are those of our default preset.
+_LLAMA_OPTIONS = {"ignore_eos": True, "temperature": 0.7, "top_k": 40, "top_p": 0.9, "min_p": 0}
 _TOPICS = (
     "bees",
     "the tides",
@@ -34,9 +32,9 @@ _TOPICS = (
 
 
 class Client:
-    """`extras` make that server write every token that it may."""
+    """An OpenAI client for one server. `extras` are the options that keep that server from ending a reply early."""
 
-    def __init__(self, url: str, extras: Mapping[str, object] = _FOR_US) -> None:
+    def __init__(self, url: str, extras: Mapping[str, object] = _OUR_OPTIONS) -> None:
         self.create: Any = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0).chat.completions.create
         self._extras = extras
 
@@ -49,14 +47,14 @@ class Client:
     def stream(self, text: str, tokens: int = NEW_TOKENS) -> str:
         return "".join(chunk.choices[0].delta.content or "" for chunk in self.ask(text, tokens, stream=True))
 
-    def forget(self) -> None:
-        """Pushes every prompt out of the prefix cache, but for the template's own beginning."""
+    def evict_prompts(self) -> None:
+        """Evicts every prompt from the prefix cache, except for the start of the chat template."""
         for number in range(MAX_IDLE_SLOTS):
             self.ask(f"{number} times {number} is how much?", 1)
 
-    def rate(self, prompts: Sequence[str], at_once: int, replies: list[list[str]]) -> float:
-        """Tokens a second from the first call to the last token, with the prompts read cold."""
-        self.forget()
+    def throughput(self, prompts: Sequence[str], at_once: int, replies: list[list[str]]) -> float:
+        """Returns total tokens per second, with cold prompts and `at_once` calls in flight. Appends to `replies`."""
+        self.evict_prompts()
         began = time.perf_counter()
         with ThreadPoolExecutor(at_once) as pool:
             replies.append(list(pool.map(self.stream, prompts)))
@@ -64,48 +62,28 @@ class Client:
 
 
 def run() -> Iterator[Row]:
-    folder = converted(DEFAULT_MODEL)
-    with served(folder) as app:
+    with served(converted(DEFAULT_MODEL)) as app:
         client = Client(app.url)
-        yield from _many(client)
-        yield _behind_a_big_one(client)
+        yield from _concurrent(client)
+        yield _small_behind_large(client)
         yield _alternating(client)
-    yield alone(folder)
 
 
-def _many(client: Client) -> Iterator[Row]:
+def _concurrent(client: Client) -> Iterator[Row]:
     prompts, replies = [f"Write a long essay about {topic}." for topic in _TOPICS], list[list[str]]()
     with llama_server(gguf(DEFAULT_MODEL), CLIENTS) as url:
-        llama = partial(Client(url, _FOR_LLAMA).rate, prompts, CLIENTS, [])
-        together, theirs = interleaved(7, partial(client.rate, prompts, CLIENTS, replies), llama)
+        llama = partial(Client(url, _LLAMA_OPTIONS).throughput, prompts, CLIENTS, [])
+        together, theirs = interleaved(7, partial(client.throughput, prompts, CLIENTS, replies), llama)
     work = f"{CLIENTS} API clients with different prompts, tokens/s in all"
-    yield duel(work, together, f"llama.cpp's server, Q8_0, {CLIENTS} slots", theirs)
-    sides = (partial(client.rate, prompts, at_once, replies) for at_once in (CLIENTS, 1))
+    yield comparison(work, together, f"llama.cpp's server, Q8_0, {CLIENTS} slots", theirs)
+    sides = (partial(client.throughput, prompts, at_once, replies) for at_once in (CLIENTS, 1))
     together, apart = interleaved(2, *sides, warm_up=False)
-    yield duel("The same", together, "ours, one by one", apart)
+    yield comparison("The same", together, "ours, one by one", apart)
     same = sum(len(set(texts)) == 1 for texts in zip(*replies, strict=True))
     yield Row("The same: replies that equal their solo runs", f"{same} of {CLIENTS}")
 
 
-def alone(folder: Path) -> Row:
-    """Many short rounds on several pairs of servers, since machine and processes vary more than the sides."""
-    now, then, replies = list[float](), list[float](), set[str]()
-
-    def rate(client: Client) -> float:
-        began = time.perf_counter()
-        replies.add(client.stream("Write a long essay about bees.", _SHORT_REPLY))
-        return _SHORT_REPLY / (time.perf_counter() - began)
-
-    with released_checkout() as checkout:
-        for _ in range(2):
-            with served(folder) as ours, served(folder, checkout) as released:
-                sides = interleaved(15, partial(rate, Client(ours.url)), partial(rate, Client(released.url)))
-            now, then = now + sides[0], then + sides[1]
-    assert len(replies) == 1, "the release gives another reply"
-    return duel("One API client alone, tokens/s", now, "release 1", then)
-
-
-def _behind_a_big_one(client: Client) -> Row:
+def _small_behind_large(client: Client) -> Row:
     waits = []
     with client.ask("Write a long story.", 2000, n=128, stream=True) as big, ThreadPoolExecutor(1) as pool:
         for topic in _TOPICS:
@@ -116,7 +94,7 @@ def _behind_a_big_one(client: Client) -> Row:
             assert small.result().usage.completion_tokens == 4
             for _ in range(800):
                 next(big)
-    return Row("A 4-token request behind n=128, max_tokens=2000, s", spread(waits))
+    return Row("A 4-token request behind n=128, max_tokens=2000, s", median_and_range(waits))
 
 
 def _alternating(client: Client) -> Row:
@@ -128,7 +106,9 @@ def _alternating(client: Client) -> Row:
 
     cold, warm = [], []
     for _ in range(3):
-        client.forget()
+        client.evict_prompts()
         cold.append(first_tokens())
         warm.append(first_tokens())
-    return duel("First token of two long prompts that alternate, s", warm, "our cold time", cold, less_is_better=True)
+    return comparison(
+        "First token of two long prompts that alternate, s", warm, "our cold time", cold, less_is_better=True
+    )

@@ -1,4 +1,4 @@
-"""What the benchmarks share: models, the fixed passage, and our side as the page runs it."""
+"""What the benchmarks share: models, fixed texts, and our engine set up as the page runs it."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -30,15 +30,18 @@ from run import ROOT
 
 THREADS = default_threads()
 PASSAGE = (ROOT / "tests" / "fixtures" / "passage.txt").read_text(encoding="utf-8")
+PROMPT = "Write a long story about a lighthouse keeper."
 
 
 def original(repo: str) -> Path:
+    """Downloads a model's safetensors files if needed, and returns their folder."""
     found = find_model(repo, "cpu")
     found.source.fetch(found.present(*SIDE_FILES, "model.safetensors"), ignore_progress)
     return found.folder
 
 
 def converted(repo: str, precision: str = "int8") -> Path:
+    """Converts a model for the CPU if needed, and returns the converted folder."""
     return model_on_disk(find_model(repo, "cpu"), Target(precision), ignore_progress).path
 
 
@@ -48,6 +51,7 @@ def passage_ids(folder: Path) -> list[int]:
 
 @contextmanager
 def our_worker(folder: Path) -> Iterator[Backend]:
+    """Yields a Backend with the model loaded in a worker process, on the CPU."""
     with Host() as host:
         opening = host.open(LoadOptions(str(folder), "cpu", THREADS))
         opening.ended.wait()
@@ -61,7 +65,7 @@ def new_tab(backend: Backend) -> Session:
 
 
 def token_times(backend: Backend, request: Generate, *, recorded: bool = True) -> list[float]:
-    """The seconds after which each token arrives from the worker, with its logits kept as on the page."""
+    """Returns the seconds from the request to each token's arrival. `recorded` caches the logits, as the page does."""
     began, times = time.perf_counter(), []
     job = backend.host.current().submit(replace(request, recording=PAGE_RECORDING if recorded else None))
     for event in keeping_logits(job, backend.kept):
@@ -70,19 +74,19 @@ def token_times(backend: Backend, request: Generate, *, recorded: bool = True) -
     return times
 
 
-def forget_prompt(backend: Backend) -> None:
-    """Pushes every prompt out of the prefix cache, so that the next one is read cold."""
+def evict_prompts(backend: Backend) -> None:
+    """Evicts every prompt from the prefix cache, so that the next prompt is prefilled cold."""
     for token_id in range(100, 100 + MAX_IDLE_SLOTS):
         request = make_request([token_id, token_id], GeneratorParams("precise", max_new_tokens=1))
         backend.host.current().submit(request).result()
 
 
-def rate(times: Sequence[float]) -> float:
+def tokens_per_second(times: Sequence[float]) -> float:
     return (len(times) - 1) / (times[-1] - times[0])
 
 
 def long_chat(turns: int) -> Conversation:
-    """Each turn has about 25 tokens of message and 475 of reply, from the passage."""
+    """Returns a chat whose turns each have a message of about 25 tokens and a reply of about 475."""
     conversation, sentences = Conversation(), PASSAGE.split(". ")
     for number in range(turns):
         reply = Reply(0, PASSAGE[number % 50 :][:2150], running=False)

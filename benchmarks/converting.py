@@ -1,4 +1,4 @@
-"""SmolLM2-360M from safetensors on disk to a folder, as a whole command."""
+"""Benchmarks the whole convert command on SmolLM2-360M, from safetensors already on disk."""
 
 import subprocess
 import sys
@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.common import original
 from benchmarks.peers.programs import builder_command
-from benchmarks.table import Row, duel, interleaved
+from benchmarks.table import Row, comparison, interleaved
 from engine.sources.catalogue import DEFAULT_MODEL
 from run import ROOT
 
@@ -23,7 +23,7 @@ def our_command(repo: str, precision: str, out: Path) -> list[str]:
 
 
 def measure(command: Callable[[str, str, Path], list[str]], precision: str) -> tuple[float, float]:
-    """Seconds, and peak megabytes as sampled every 20 ms."""
+    """Runs a conversion, and returns its seconds and its peak megabytes, sampled every 20 ms."""
     with tempfile.TemporaryDirectory() as scratch:
         arguments = command(DEFAULT_MODEL, precision, Path(scratch, "out"))
         began, peak = time.perf_counter(), 0
@@ -42,6 +42,6 @@ def run() -> Iterator[Row]:
         ours, theirs = interleaved(3, *sides, warm_up=False)
         for index, unit in enumerate(("s", "peak MB")):
             mine, other = ([result[index] for result in side] for side in (ours, theirs))
-            yield duel(
+            yield comparison(
                 f"Converting SmolLM2-360M to {precision}, {unit}", mine, "genai's builder", other, less_is_better=True
             )

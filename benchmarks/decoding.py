@@ -1,4 +1,4 @@
-"""Plain decoding: a cold 512-token prompt, and then 128 new tokens."""
+"""Benchmarks plain decoding: a cold 512-token prompt, and then 128 new tokens."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,9 +8,9 @@ from statistics import median
 
 import numpy as np
 
-from benchmarks.common import THREADS, converted, forget_prompt, our_worker, passage_ids, rate, token_times
+from benchmarks.common import THREADS, converted, evict_prompts, our_worker, passage_ids, token_times, tokens_per_second
 from benchmarks.peers.programs import Peer, built_by_genai, gguf, peer
-from benchmarks.table import Row, duel, interleaved
+from benchmarks.table import Row, comparison, interleaved
 from engine import GeneratorParams
 from engine.core.requests.arguments import make_request
 from engine.sources.catalogue import DEFAULT_MODEL
@@ -32,7 +32,7 @@ def run() -> Iterator[Row]:
 
 
 def _ours(backend: Backend, ids: list[int], search: Mapping[str, object], recorded: bool = True) -> list[float]:
-    forget_prompt(backend)
+    evict_prompts(backend)
     params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS, min_length=len(ids) + NEW_TOKENS, **search)
     return token_times(backend, make_request(ids, params), recorded=recorded)
 
@@ -43,16 +43,19 @@ def _theirs(program: Peer, ids: list[int], search: Mapping[str, object]) -> list
 
 
 def _on_one_folder(backend: Backend, genai: Peer, ids: list[int]) -> list[Callable[[], list[float]]]:
+    """Returns four runs on the same model folder: ours and genai's with greedy decoding, then both with top_p."""
     sides = partial(_ours, backend, ids), partial(_theirs, genai, ids)
     return [partial(side, search) for search in (_GREEDY, _NUCLEUS) for side in sides]
 
 
 def _rows_on_one_folder(model: str, runs: Sequence[list[list[float]]]) -> Iterator[Row]:
-    greedy, their_greedy, nucleus, their_nucleus = ([rate(times) for times in side] for side in runs)
-    yield duel(f"Greedy tokens/s on one folder, {model}", greedy, "genai", their_greedy)
-    yield duel("The same, top_p 0.9 and no top_k", nucleus, "genai", their_nucleus)
+    greedy, their_greedy, nucleus, their_nucleus = ([tokens_per_second(times) for times in side] for side in runs)
+    yield comparison(f"Greedy tokens/s on one folder, {model}", greedy, "genai", their_greedy)
+    yield comparison("The same, top_p 0.9 and no top_k", nucleus, "genai", their_nucleus)
     first, their_first = ([times[0] for times in side] for side in runs[:2])
-    yield duel("The same, first token of a cold 512-token prompt, s", first, "genai", their_first, less_is_better=True)
+    yield comparison(
+        "The same, first token of a cold 512-token prompt, s", first, "genai", their_first, less_is_better=True
+    )
 
 
 def _large() -> Iterator[Row]:
@@ -78,14 +81,17 @@ def _small() -> Iterator[Row]:
             *(partial(_theirs, program, ids, _GREEDY) for program in (genai_own, llama)),
         )
     yield from _rows_on_one_folder("SmolLM2-360M int8", runs[:4])
-    greedy, first = [rate(times) for times in runs[0]], [times[0] for times in runs[0]]
+    greedy, first = [tokens_per_second(times) for times in runs[0]], [times[0] for times in runs[0]]
     for name, side in zip(("genai", "llama.cpp Q8_0"), runs[4:], strict=True):
-        yield duel("Greedy tokens/s, each side's own 8 bits", greedy, name, [rate(times) for times in side])
-        yield duel("The same, first token, s", first, name, [times[0] for times in side], less_is_better=True)
-    yield duel("Greedy tokens/s with everything recorded", greedy, "nothing recorded", list(map(rate, unrecorded)))
-    streamed = inspect_graph(folder / "model.onnx").quantised_bytes + _CACHE_BYTES_PER_TOKEN * (
-        len(ids) + NEW_TOKENS / 2
+        yield comparison(
+            "Greedy tokens/s, each side's own 8 bits", greedy, name, [tokens_per_second(times) for times in side]
+        )
+        yield comparison("The same, first token, s", first, name, [times[0] for times in side], less_is_better=True)
+    yield comparison(
+        "Greedy tokens/s with everything recorded", greedy, "nothing recorded", list(map(tokens_per_second, unrecorded))
     )
+    mean_cache_bytes = _CACHE_BYTES_PER_TOKEN * (len(ids) + NEW_TOKENS / 2)
+    streamed = inspect_graph(folder / "model.onnx").quantised_bytes + mean_cache_bytes
     used, limit = streamed * median(greedy) / 1e9, read_bandwidth() / 1e9
     yield Row(
         "Weights and cache read while decoding, GB/s",
@@ -96,7 +102,7 @@ def _small() -> Iterator[Row]:
 
 
 def read_bandwidth() -> float:
-    """Bytes a second, when each thread scans an array far larger than any cache."""
+    """Returns the memory bandwidth in bytes per second, as each thread scans an array far larger than any cache."""
     arrays, best = [np.ones(100_000_000, np.int32) for _ in range(THREADS)], 0.0
     with ThreadPoolExecutor(THREADS) as pool:
         for _ in range(7):

@@ -1,12 +1,11 @@
-"""Experiments against the same runs one by one in genai."""
+"""Benchmarks experiments against running the same requests one by one in onnxruntime-genai."""
 
 from collections.abc import Iterator
 from contextlib import nullcontext
 
-from benchmarks.common import converted, forget_prompt, our_worker, passage_ids
+from benchmarks.common import PROMPT, converted, evict_prompts, our_worker, passage_ids
 from benchmarks.peers.programs import peer
-from benchmarks.table import Row, duel, interleaved
-from benchmarks.tuning import PROMPT, seconds
+from benchmarks.table import Row, comparison, interleaved, seconds
 from engine import GeneratorParams
 from engine.experiments.axes import read_axes
 from engine.experiments.cases.case import Case
@@ -24,42 +23,50 @@ _QUESTIONS = ("Which team?", "Name the team.", "Answer with one word.", "Billing
 
 def run() -> Iterator[Row]:
     with our_worker(converted(DEFAULT_MODEL)) as backend:
-        yield _sweep(backend)
+        yield _sampling_grid(backend)
         yield from _cases(backend)
 
 
 def sixteen_cells(new_tokens: int, seeds: int = 1) -> Experiment:
+    """Returns an experiment on one prompt with four temperatures times four values of top_p."""
     base = GeneratorParams("balanced", max_new_tokens=new_tokens, min_length=10**6)
     axes = read_axes([("temperature", "0.4 to 1.3 by 0.3"), ("top_p", [0.5, 0.8, 0.9, 1.0])])
     return Experiment(base, (Case.of(PROMPT),), axes, seeds=tuple(range(seeds)))
 
 
 def cold_seconds(backend: Backend, experiment: Experiment) -> float:
-    forget_prompt(backend)
+    """Runs the experiment with an empty prefix cache, and returns how long it took."""
+    evict_prompts(backend)
     return seconds(lambda: carry_out(Run(experiment), lambda build: nullcontext(backend.host.current())))
 
 
 def _prompts(backend: Backend, experiment: Experiment) -> list[list[int]]:
-    requests = (request_for(experiment.params(one), case) for one in experiment.variants for case in experiment.cases)
+    requests = (
+        request_for(experiment.params(variant), case) for variant in experiment.variants for case in experiment.cases
+    )
     return [backend.host.current()._intake.take(request)[0].prompt.ids.tolist() for request in requests]
 
 
-def _sweep(backend: Backend) -> Row:
-    sweep = sixteen_cells(_LONG_REPLY)
-    searches = [{"do_sample": True, "top_k": sweep.base.top_k, **variant.settings} for variant in sweep.variants]
-    ids = _prompts(backend, sweep)[0]
+def _sampling_grid(backend: Backend) -> Row:
+    experiment = sixteen_cells(_LONG_REPLY)
+    searches = [
+        {"do_sample": True, "top_k": experiment.base.top_k, **variant.settings} for variant in experiment.variants
+    ]
+    ids = _prompts(backend, experiment)[0]
     with peer("genai", converted(DEFAULT_MODEL)) as genai:
         mine, theirs = interleaved(
             3,
-            lambda: cold_seconds(backend, sweep),
+            lambda: cold_seconds(backend, experiment),
             lambda: genai(ids=ids, count=_LONG_REPLY, searches=searches)["times"][-1],
             warm_up=False,
         )
-    return duel("A 16-cell sweep of 128 tokens each, s", mine, "16 runs in genai", theirs, less_is_better=True)
+    return comparison(
+        "A 16-cell experiment of 128 tokens each, s", mine, "16 runs in genai", theirs, less_is_better=True
+    )
 
 
 def _cases(backend: Backend) -> Iterator[Row]:
-    """The variants differ in their prompts, so that each of the 160 has to be read."""
+    """Times 40 cases under 4 prompt templates. All 160 prompts differ, so each needs a prefill."""
     folder, model = converted(DEFAULT_MODEL), backend.host.current()
     common = model.tokenizer.decode(passage_ids(folder)[: _COMMON_TOKENS - 8])
     base = GeneratorParams("precise", system_prompt=common, max_new_tokens=_SHORT_REPLY, min_length=10**6)
@@ -75,5 +82,5 @@ def _cases(backend: Backend) -> Iterator[Row]:
         )
         one_by_one = [genai(prompts=prompts, count=_SHORT_REPLY, rewinds=False)["seconds"]]
     work = "40 cases after a common 400 tokens, times 4 templates, s"
-    yield duel(work, mine[-1:], "genai, one by one", one_by_one, less_is_better=True)
-    yield duel("The same", mine, "genai, rewinding to the common part", rewinding, less_is_better=True)
+    yield comparison(work, mine[-1:], "genai, one by one", one_by_one, less_is_better=True)
+    yield comparison("The same", mine, "genai, rewinding to the common part", rewinding, less_is_better=True)

@@ -1,4 +1,4 @@
-"""How the time to read a file or build a prompt grows at ten times its size."""
+"""Benchmarks how the time to read a file or build a prompt grows when the input is ten times as large."""
 
 import json
 import tempfile
@@ -10,8 +10,7 @@ from statistics import median
 
 import openpyxl
 
-from benchmarks.table import Row, interleaved
-from benchmarks.tuning import seconds
+from benchmarks.table import Row, interleaved, seconds
 from engine import GeneratorParams, InputError
 from engine.experiments.cases.reading import read_cases
 from engine.text.arranging import render_whole
@@ -37,7 +36,7 @@ def _workbook(folder: Path, scale: int) -> Work:
 
 
 def _preset(folder: Path, scale: int) -> Work:
-    """With a slip, so that it is read twice."""
+    """Writes a preset with a typo, which makes the loader parse it twice, and returns a function that loads it."""
     (path := folder / f"{scale}.yaml").write_text("stop:\n" + "  - a text\n" * 800 * scale + "top_k:3\n")
     return partial(GeneratorParams, path)
 
@@ -51,10 +50,8 @@ def _bias(folder: Path, scale: int) -> Work:
 
 
 def _chat(folder: Path, scale: int) -> Work:
-    template, turns = (
-        ChatTemplate(_TEMPLATE, {}),
-        [TemplateMessage("user", _PROMPT), TemplateMessage("assistant", _PROMPT)] * 200 * scale,
-    )
+    template = ChatTemplate(_TEMPLATE, {})
+    turns = [TemplateMessage("user", _PROMPT), TemplateMessage("assistant", _PROMPT)] * 200 * scale
     return partial(
         render_whole, turns, lambda turns: template.render([{"role": t.role, "content": t.text} for t in turns])
     )

@@ -1,4 +1,4 @@
-"""The wait for a first token: after a long chat, and after a picture."""
+"""Benchmarks the time to the first token, after a long chat and after a picture."""
 
 import tempfile
 import time
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.common import converted, forget_prompt, long_chat, new_tab, original, our_worker, token_times
+from benchmarks.common import converted, evict_prompts, long_chat, new_tab, original, our_worker, token_times
 from benchmarks.peers.programs import peer
-from benchmarks.table import Row, duel, interleaved
+from benchmarks.table import Row, comparison, interleaved
 from engine import Finished, GeneratorParams
 from engine.core.chat.messages import Message
 from engine.core.requests.arguments import make_request
@@ -36,21 +36,22 @@ def _follow_up() -> Iterator[Row]:
         question = Generate(params=_ONE_TOKEN, messages=last.followed_by(Message.of("user", "And what happened then?")))
 
         def cold() -> float:
-            forget_prompt(backend)
+            evict_prompts(backend)
             return token_times(backend, question)[0]
 
         def warm(is_typed: bool) -> float:
-            # As the last reply leaves the cache: nothing after its prompt can be used again.
-            forget_prompt(backend)
+            # Leave the cache as the last reply would: only that reply's prompt can be reused.
+            evict_prompts(backend)
             token_times(backend, replace(question, messages=last.messages()))
-            list((is_typed and chat.read_ahead()) or ())
+            if is_typed:
+                list(chat.read_ahead() or ())
             return token_times(backend, question)[0]
 
         colds, typed, pasted = interleaved(5, cold, lambda: warm(True), lambda: warm(False))
-    yield duel(
+    yield comparison(
         "First token of a typed follow-up after 2,000 tokens, s", typed, "our cold time", colds, less_is_better=True
     )
-    yield duel(
+    yield comparison(
         "The same, sent before the 475-token reply is read again", pasted, "our cold time", colds, less_is_better=True
     )
 
@@ -81,7 +82,7 @@ def _picture() -> Iterator[Row]:
             return float(result["seconds"])
 
         mine, other = interleaved(len(files) - 1, ours, theirs)
-    assert len(lengths) == 1, f"the two sides cut the picture differently: {lengths}"
-    yield duel(
+    assert len(lengths) == 1, f"the two sides tile the picture differently, giving these prompt lengths: {lengths}"
+    yield comparison(
         "A picture of 4 tiles to first token, SmolVLM-256M, s", mine, "transformers float32", other, less_is_better=True
     )

@@ -1,4 +1,4 @@
-"""Peak memory against genai's, and our estimate against the worker's real peak."""
+"""Compares our peak memory with onnxruntime-genai's, and our estimate with the worker's real peak."""
 
 import importlib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from PIL import Image
 from benchmarks.common import converted, our_worker, passage_ids
 from benchmarks.peers.programs import peer
 from benchmarks.phi_shapes import MAX_LENGTH, long_prompt, phi_shaped_folder
-from benchmarks.table import Row, duel, interleaved
+from benchmarks.table import Row, comparison, interleaved
 from engine import Finished, GeneratorParams, Started
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.arguments import make_request
@@ -24,7 +24,7 @@ NEW_TOKENS = 16
 
 
 class Run(NamedTuple):
-    """`all_bytes` adds this process, which stands for the page's server, to the worker's peak."""
+    """The figures of one request. `all_bytes` is the worker's `peak` plus this process, which acts as the server."""
 
     estimate: int
     peak: int
@@ -34,10 +34,9 @@ class Run(NamedTuple):
 
 def measure(folder: Path, request: Generate) -> Run:
     with our_worker(folder) as backend:
-        events, worker = (
-            list(backend.host.current().submit(replace(request, recording=PAGE_RECORDING))),
-            backend.host.current().supervisor.worker,
-        )
+        model = backend.host.current()
+        events = list(model.submit(replace(request, recording=PAGE_RECORDING)))
+        worker = model.supervisor.worker
         assert worker
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         others = sum(process.memory_info().rss for process in family if process.pid != worker.pid)
@@ -53,7 +52,7 @@ def _estimate_row(title: str, run: Run) -> Row:
 
 
 def run() -> Iterator[Row]:
-    importlib.import_module("playground.server.app")
+    importlib.import_module("playground.server.app")  # So that this process is as large as the real server.
     params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS, max_length=MAX_LENGTH)
     text, vision = converted(DEFAULT_MODEL), converted(DEFAULT_VISION_MODEL)
     picture = Image.effect_mandelbrot((1600, 1200), (-2, -1.2, 1, 1.2), 50)
@@ -78,4 +77,4 @@ def run() -> Iterator[Row]:
     figures = byte_size(mine), f"genai: {byte_size(other)}", f"{mine / other:.2f} of its memory"
     yield Row(f"Peak memory of all processes, {title}", *figures)
     our_waits, their_waits = ([run.first_token_seconds for run in side] for side in (ours, theirs))
-    yield duel(f"First token, {title}, s", our_waits, "genai", their_waits, less_is_better=True)
+    yield comparison(f"First token, {title}, s", our_waits, "genai", their_waits, less_is_better=True)

@@ -1,4 +1,4 @@
-"""The page in a real browser, which shares the cores with the model."""
+"""Benchmarks the page in a real browser, which shares the cores with the model."""
 
 import json
 import os
@@ -12,10 +12,9 @@ from contextlib import contextmanager
 
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
-from benchmarks.common import converted, passage_ids
+from benchmarks.common import PROMPT, converted, passage_ids
 from benchmarks.serving import served
-from benchmarks.table import Row, duel, interleaved, spread
-from benchmarks.tuning import PROMPT
+from benchmarks.table import Row, comparison, interleaved, median_and_range
 from engine.core.requests.reply import Reply
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.text.tokenizer import Tokenizer
@@ -26,7 +25,7 @@ from run import ROOT
 _NEW_TOKENS = 256
 _OPTIONS = {"max_new_tokens": _NEW_TOKENS, "min_length": 10**6}
 _EARLIER = "The keeper **climbed** the stairs, and then:\n\n1. trimmed the wick\n2. wrote the weather in the `log`"
-# The milliseconds from a slider's input event to the frame after the chart has changed.
+# Moves the temperature slider, and returns the milliseconds until the frame after the chart has changed.
 _DRAG = """(value) => new Promise((resolve) => {
   const slider = document.querySelector('#temperature input[type=range]'), began = performance.now();
   const done = () => requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - began)));
@@ -36,7 +35,7 @@ _DRAG = """(value) => new Promise((resolve) => {
   slider.value = value;
   slider.dispatchEvent(new Event('input', {bubbles: true}));
 })"""
-# The share of a reply's new text that appears in a second, from its first piece on the page to its figures.
+# Sends the message, and returns the share of the reply's new text that appears per second until the reply ends.
 _WATCH = """() => new Promise((resolve) => {
   const transcript = document.querySelector('[data-view=transcript]');
   let given = null, first = null;
@@ -87,7 +86,7 @@ def _slider(browser: Browser) -> Row:
         for step in range(21):
             page.wait_for_timeout(600)
             times.append(page.evaluate(_DRAG, 0.8 + step / 25))
-    return Row("From a slider to the redrawn chart, ms", spread(times))
+    return Row("From a slider to the redrawn chart, ms", median_and_range(times))
 
 
 def _streaming(browser: Browser, title: str, turns: int, given_tokens: int = 0) -> Row:
@@ -98,7 +97,7 @@ def _streaming(browser: Browser, title: str, turns: int, given_tokens: int = 0) 
             page.get_by_role("tab", name="Chat").click()
             page.locator(".pg-chat").click()
             box, last, prompt_lengths = page.locator("#draft textarea"), page.locator(".pg-turn.last"), [0]
-            # The last earlier turn is a real one, so that those that do not fit are marked already.
+            # Really generate the last earlier turn, so that turns beyond the context are marked before the timing.
             expect(page.locator(".pg-turn")).to_have_count(turns - 1)
             box.fill("Go on.")
             page.evaluate(_WATCH)
@@ -118,11 +117,11 @@ def _streaming(browser: Browser, title: str, turns: int, given_tokens: int = 0) 
             in_the_browser()
             prompt = _prose(prompt_lengths[-1] + given_tokens)
             ours, theirs = interleaved(5, in_the_browser, lambda: _on_the_command_line(page, prompt), warm_up=False)
-    return duel(f"Tokens/s seen in the browser, {title}", ours, "our command line", theirs)
+    return comparison(f"Tokens/s seen in the browser, {title}", ours, "our command line", theirs)
 
 
 def _on_the_command_line(page: Page, prompt: str) -> float:
-    """The page is frozen meanwhile, so that it takes nothing from this side."""
+    """Returns the tokens per second of the generate command. The page is paused meanwhile, so it takes no CPU time."""
     flags = [f"--set={name}={value}" for name, value in _OPTIONS.items()]
     command = [sys.executable, str(ROOT / "app.py"), "generate", f"--model={converted(DEFAULT_MODEL)}", *flags]
     session = page.context.new_cdp_session(page)

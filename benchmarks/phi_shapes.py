@@ -1,4 +1,4 @@
-"""A folder with the full shapes of Phi-3-mini in int4, and random weights."""
+"""Builds an int4 model with the full shapes of Phi-3-mini and random weights, for the memory benchmark."""
 
 import json
 import shutil
@@ -46,24 +46,28 @@ _SHAPES = (
 
 @cache
 def _random(shape: tuple[int, ...]) -> NDArray[np.float32]:
-    return np.random.default_rng(0).normal(len(shape) == 1, 0.02, shape).astype(np.float32)
+    mean = 1 if len(shape) == 1 else 0  # The one-dimensional weights are the norms' scales.
+    return np.random.default_rng(0).normal(mean, 0.02, shape).astype(np.float32)
 
 
 class _RandomWeights:
+    """Stands in for a Checkpoint, and makes up a random tensor for each weight."""
+
     def __contains__(self, name: str) -> bool:
         return False
 
     def get(self, name: str) -> None:
-        """It has no biases."""
+        """Returns None, since the model has no optional tensors such as biases."""
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        # No two may be equal, or onnxruntime would keep them once.
+        # No two tensors may be equal, or onnxruntime would store them only once.
         return np.roll(_random(next(shape for word, shape in _SHAPES if word in name)), zlib.crc32(name.encode()))
 
 
-class _AsPublished(DecoderBuilder):
+class _AllLogitsBuilder(DecoderBuilder):
+    """Builds a decoder that gives logits for every token, as the published Phi-3 graphs do."""
+
     def _wanted_tokens(self, hidden: str, width: int) -> str:
-        """The published graphs give logits for every token."""
         return hidden
 
 
@@ -73,7 +77,7 @@ def phi_shaped_folder() -> Path:
         weights = cast(Checkpoint, _RandomWeights())
         with whole_folder(folder) as draft:
             with write_graph(draft / "model.onnx", target) as graph:
-                _AsPublished(graph, weights, shape, "model").build(embed_tokens(graph, weights, "model"))
+                _AllLogitsBuilder(graph, weights, shape, "model").build(embed_tokens(graph, weights, "model"))
                 graph.graph.output[-1].type.tensor_type.shape.dim[1].dim_param = "sequence_length"
             config = genai_config(_CONFIG, draft, target)
             (draft / "genai_config.json").write_text(json.dumps(config))

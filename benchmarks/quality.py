@@ -1,4 +1,4 @@
-"""Mean KL divergence from the float32 conversion, over the fixed 512-token passage."""
+"""Measures each conversion's mean KL divergence from the float32 conversion, over the fixed 512-token passage."""
 
 import tempfile
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from engine.sources.catalogue import DEFAULT_MODEL, SMALL_MODELS
 
 
 def passage_logits(folder: Path) -> NDArray[np.float32]:
-    """In single steps, as a reply is written."""
+    """Returns the logits after each token of the passage, computed one token at a time as in decoding."""
     runner = Runner(prepare_model(LoadOptions(str(folder), "cpu"), ignore_progress))
     return np.concatenate([runner.prefill("slot", np.array([token])) for token in passage_ids(folder)])
 

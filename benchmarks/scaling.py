@@ -1,4 +1,4 @@
-"""How time and the worker's peak memory grow at ten times the usual size. Each run has a new worker."""
+"""Benchmarks how time and peak memory grow when the work is ten times as large. Each run has a new worker."""
 
 from collections.abc import Callable, Iterator
 
@@ -20,13 +20,13 @@ def _prompt(backend: Backend, scale: int) -> float:
 
 
 def _chat(backend: Backend, scale: int) -> float:
-    """The newest turn, when all before it is in the cache."""
+    """Returns the seconds for a reply to a chat's newest turn, with the chat already in the prefix cache."""
     request = Generate(params=_PARAMS, messages=long_chat(scale + 1).path()[-1].messages())
     backend.host.current().submit(Prefill(params=_PARAMS, messages=request.messages)).result()
     return token_times(backend, request)[-1]
 
 
-def _sweep(backend: Backend, scale: int) -> float:
+def _experiment(backend: Backend, scale: int) -> float:
     return cold_seconds(backend, sixteen_cells(64, seeds=scale))
 
 
@@ -41,7 +41,7 @@ def run() -> Iterator[Row]:
     for title, work in (
         ("Reading a prompt of 512, then 5,120 tokens", _prompt),
         ("A 64-token reply after 500, then 5,000 tokens of chat", _chat),
-        ("A sweep of 16, then 160 replies of 64 tokens", _sweep),
+        ("An experiment of 16, then 160 replies of 64 tokens", _experiment),
     ):
         (usual, usual_peak), (large, large_peak) = _measure(work, 1), _measure(work, 10)
         figures = f"{usual:.1f} s and {byte_size(usual_peak)}, then {large:.1f} s and {byte_size(large_peak)}"

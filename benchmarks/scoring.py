@@ -1,16 +1,11 @@
-"""Scoring every token of a text on SmolLM2-360M in 8 bits, and what being able to costs an ordinary prompt."""
+"""Benchmarks scoring every token of a text on SmolLM2-360M in int8, against prefilling the same text as a prompt."""
 
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.common import THREADS, converted, forget_prompt, original, our_worker, passage_ids, token_times
-from benchmarks.serving import released_checkout
-from benchmarks.table import Row, duel, interleaved
-from benchmarks.tuning import seconds
+from benchmarks.common import THREADS, converted, evict_prompts, our_worker, passage_ids, token_times
+from benchmarks.table import Row, comparison, interleaved, seconds
 from engine import Finished, GeneratorParams, Model
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.arguments import make_request
@@ -24,20 +19,13 @@ def run() -> Iterator[Row]:
     folder = converted(DEFAULT_MODEL)
     ids = passage_ids(folder)
 
-    def read(backend: Backend) -> float:
-        forget_prompt(backend)
+    def prefill(backend: Backend) -> float:
+        evict_prompts(backend)
         return token_times(backend, make_request(ids, _ONE_TOKEN))[0]
 
-    with released_checkout() as checkout, tempfile.TemporaryDirectory() as scratch:
-        older = Path(scratch, "version-2")
-        command = [sys.executable, checkout / "app.py", "convert", original(DEFAULT_MODEL), older]
-        subprocess.run(list(map(str, command)), check=True, capture_output=True)
-        with our_worker(folder) as ours, our_worker(older) as theirs, _isolated(folder) as model:
-            scored, now, then = interleaved(
-                9, lambda: seconds(partial(model.score, ids)), partial(read, ours), partial(read, theirs)
-            )
-    yield duel("Scoring 512 tokens, s", scored, "reading them as a prompt", now, less_is_better=True)
-    yield duel("Reading them as a prompt, s", now, "converter version 2", then, less_is_better=True)
+    with our_worker(folder) as backend, _isolated(folder) as model:
+        scored, prefilled = interleaved(9, lambda: seconds(partial(model.score, ids)), partial(prefill, backend))
+    yield comparison("Scoring 512 tokens, s", scored, "reading them as a prompt", prefilled, less_is_better=True)
     short, long = (_peak_after_scoring(folder, ids * times) for times in (1, 8))
     yield Row("The worker's peak after scoring 512, then 4,096 tokens", f"{byte_size(short)}, then {byte_size(long)}")
 

@@ -1,11 +1,9 @@
-"""The whole app in a process of its own."""
+"""Starts the whole app in its own process, for the benchmarks that use the real server."""
 
-import io
 import os
 import re
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
@@ -18,10 +16,10 @@ import psutil
 
 from run import ROOT
 
-RELEASE_1 = "144977d"
-
 
 class Served(NamedTuple):
+    """A running app: its URL, its process and its temporary data folder."""
+
     url: str
     process: psutil.Process
     home: Path
@@ -32,8 +30,8 @@ class Served(NamedTuple):
 
 
 @contextmanager
-def served(model: Path, checkout: Path = ROOT) -> Iterator[Served]:
-    command = [sys.executable, str(checkout / "app.py"), "--no-browser", "--port", "0", "--model", str(model)]
+def served(model: Path) -> Iterator[Served]:
+    command = [sys.executable, str(ROOT / "app.py"), "--no-browser", "--port", "0", "--model", str(model)]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         environment = {**os.environ, "ONNX_PLAYGROUND_HOME": home}
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
@@ -46,18 +44,9 @@ def served(model: Path, checkout: Path = ROOT) -> Iterator[Served]:
 
 
 def wait_for(url: str) -> None:
-    """Until it answers without an error."""
+    """Waits up to two minutes for the URL to answer without an error."""
     for _ in range(1200):
         with suppress(OSError), urlopen(url):
             return
         time.sleep(0.1)
     raise TimeoutError(url)
-
-
-@contextmanager
-def released_checkout() -> Iterator[Path]:
-    """Release 1, from this clone's history."""
-    archive = subprocess.check_output(["git", "archive", RELEASE_1], cwd=ROOT)
-    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-        yield Path(folder)

@@ -1,4 +1,4 @@
-"""8 clients send 500 mixed requests to the real server, with cancels, disconnects, bad input and worker kills."""
+"""A soak test: 8 clients send the real server 500 requests, with cancels, disconnects, bad input and worker kills."""
 
 import json
 import random
@@ -48,16 +48,18 @@ _CALLS = tuple(
 
 
 class Soak:
+    """Sends random requests to the app, and compares each reply with the reply that the same call gets alone."""
+
     def __init__(self, app: Served) -> None:
         self._app = app
         self._api = openai.OpenAI(base_url=f"{app.url}/v1", api_key="none", max_retries=0, timeout=_HANG_SECONDS)
         self._create: Any = self._api.chat.completions.create
         self._solo = [self._whole(call) for call in _CALLS]
 
-    def one(self, number: int) -> str:
-        """What went wrong, or ok."""
-        chance = random.Random(number)
-        kind, index = chance.choice(_KINDS), chance.randrange(len(_CALLS))
+    def send(self, number: int) -> str:
+        """Sends the request that `number` seeds, and returns "ok" or what went wrong."""
+        rng = random.Random(number)
+        kind, index = rng.choice(_KINDS), rng.randrange(len(_CALLS))
         call = _CALLS[index]
         if number % (REQUESTS // KILLS) == 60:
             for worker in self._app.workers():
@@ -68,7 +70,7 @@ class Soak:
                 return "ok" if texts == self._solo[index] else "differs from its solo run"
             if kind == "bad":
                 with suppress(openai.BadRequestError):
-                    return f"accepted {self._create(**call | chance.choice(_BAD))}"
+                    return f"accepted {self._create(**call | rng.choice(_BAD))}"
             else:
                 self._abandon(kind, call | {"max_tokens": 2000})
         except openai.OpenAIError as error:
@@ -76,7 +78,7 @@ class Soak:
         return "ok"
 
     def resources(self) -> tuple[float, int, int]:
-        """Megabytes, threads and open files of the app and its worker, once idle connections and threads have gone."""
+        """Returns the megabytes, threads and open files of the app and its worker, after idle connections close."""
         self._whole(_CALLS[0])
         time.sleep(15)
         family = [self._app.process, *self._app.workers()]
@@ -113,10 +115,10 @@ class Soak:
 def run() -> Iterator[Row]:
     with served(converted(_MODEL)) as app, ThreadPoolExecutor(CLIENTS) as pool:
         soak = Soak(app)
-        # The first fifth fills the pools and caches, and levels are compared from there on.
-        outcomes = Counter(pool.map(soak.one, range(REQUESTS // 5)))
+        # The first fifth of the requests fills the pools and caches, so resource use is compared from that point.
+        outcomes = Counter(pool.map(soak.send, range(REQUESTS // 5)))
         before = soak.resources()
-        outcomes.update(pool.map(soak.one, range(REQUESTS // 5, REQUESTS)))
+        outcomes.update(pool.map(soak.send, range(REQUESTS // 5, REQUESTS)))
         after = soak.resources()
     work = f"Soak: {REQUESTS} mixed requests from {CLIENTS} clients, {KILLS} worker kills"
     summary = ", ".join(f"{number} {outcome}" for outcome, number in outcomes.items())

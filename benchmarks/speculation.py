@@ -1,4 +1,4 @@
-"""Replies with speculate on, on SmolLM2-360M in 8 bits: against those with it off, and against genai's n-gram mode."""
+"""Benchmarks speculative decoding on SmolLM2-360M in int8, against plain decoding and against genai's n-gram mode."""
 
 import json
 import time
@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.common import PASSAGE, converted, our_worker, passage_ids, rate, token_times
+from benchmarks.common import PASSAGE, converted, our_worker, passage_ids, token_times, tokens_per_second
 from benchmarks.peers.programs import built_by_genai, peer
-from benchmarks.table import Row, duel, interleaved
+from benchmarks.table import Row, comparison, interleaved
 from engine import GeneratorParams
 from engine.core.requests.arguments import make_request
 from engine.core.requests.events import ignore_progress
@@ -21,7 +21,7 @@ from engine.sources.catalogue import DEFAULT_MODEL
 from playground.backend.shared import Backend
 
 ROUNDS, NEW_TOKENS = 7, 128
-# Not the part that the guesser's odds were counted on.
+# These sentences were not used to measure the drafter's acceptance rates.
 _TEXT = ". ".join(PASSAGE.split(". ")[10:16]) + "."
 _COPY = f"Repeat this text exactly:\n\n{_TEXT}"
 _EDIT = f"Correct the spelling in this text, and change nothing else:\n\n{_TEXT.replace(' the ', ' teh ', 3)}"
@@ -41,7 +41,7 @@ _SCHEMA = {
 }
 _ORDER = "Customer 5521 paid 84 euros for 3 parcels, which came late. She asked for a refund 12 days ago. Give JSON."
 _GREEDY = GeneratorParams("precise", max_new_tokens=NEW_TOKENS)
-_WORKS = (
+_WORKLOADS = (
     ("Copying a text", _COPY, _GREEDY),
     ("Correcting its spelling", _EDIT, _GREEDY),
     ("JSON with long fixed keys", _ORDER, _GREEDY.replace(json_schema=json.dumps(_SCHEMA))),
@@ -55,29 +55,29 @@ _WORKS = (
 
 def run() -> Iterator[Row]:
     with our_worker(converted(DEFAULT_MODEL)) as backend:
-        for title, prompt, params in _WORKS:
+        for title, prompt, params in _WORKLOADS:
             sides = (partial(_rate, backend, prompt, params.replace(speculate=flag)) for flag in (True, False))
             on, off = interleaved(ROUNDS, *sides)
-            yield duel(f"{title}, `speculate` on, tokens/s", on, "with it off", off)
+            yield comparison(f"{title}, `speculate` on, tokens/s", on, "with it off", off)
     yield from _against_genai()
     yield _step_costs()
 
 
 def _rate(backend: Backend, prompt: str, params: GeneratorParams) -> float:
-    return rate(token_times(backend, make_request(prompt, params)))
+    return tokens_per_second(token_times(backend, make_request(prompt, params)))
 
 
 def _against_genai() -> Iterator[Row]:
-    """Both on its builder's folder, since its n-gram mode refuses ours."""
+    """Compares with genai's n-gram mode. Both sides run a model from genai's builder, since that mode refuses ours."""
     folder, params = built_by_genai(DEFAULT_MODEL, "int8"), _GREEDY.replace(speculate=True)
     with our_worker(folder) as backend, peer("genai", folder) as genai:
 
         def in_genai(ids: list[int], count: int) -> float:
-            return rate(
+            return tokens_per_second(
                 genai(ids=ids, count=count, searches=[{"do_sample": False}], speculative=dict(N_GRAM_MODE))["times"]
             )
 
-        for title, prompt, _ in _WORKS[:2]:
+        for title, prompt, _ in _WORKLOADS[:2]:
             job = backend.host.current().submit(make_request(prompt, params))
             length = len(job.result()[0].token_ids)
             ours, theirs = interleaved(
@@ -85,7 +85,7 @@ def _against_genai() -> Iterator[Row]:
                 partial(_rate, backend, prompt, params),
                 partial(in_genai, job.order.prompt.ids.tolist(), length),
             )
-            yield duel(f"{title} on genai's own folder, tokens/s", ours, "its n-gram mode", theirs)
+            yield comparison(f"{title} on genai's own folder, tokens/s", ours, "its n-gram mode", theirs)
 
 
 def _step_costs() -> Row:

@@ -1,1 +1,1 @@
-"""The programs that we are measured against. The `with_` scripts run in the oracle environment."""
+"""The peers: other programs that we are measured against. The `with_` scripts run in the oracle environment."""

@@ -1,4 +1,4 @@
-"""Sets the peers up, and keeps each loaded in a process of its own, so that its runs can alternate with ours."""
+"""Sets up the peers and keeps each loaded in its own process, so that a peer's runs can alternate with ours."""
 
 import json
 import os
@@ -32,6 +32,8 @@ _LLAMA_FLAGS = (
 
 
 class Peer(Protocol):
+    """Sends a job to a peer's process as a JSON line, and returns the peer's JSON answer."""
+
     def __call__(self, **job: object) -> Any: ...
 
 
@@ -72,7 +74,7 @@ def built_by_genai(repo: str, precision: str) -> Path:
 
 
 def gguf(repo: str) -> Path:
-    """In Q8_0, by llama.cpp's own converter."""
+    """Returns the model as a Q8_0 GGUF file, made by llama.cpp's own converter."""
     out = home() / f"gguf-{Path(repo).name}"
     if not out.exists():
         with whole_folder(out) as draft:
@@ -84,7 +86,7 @@ def gguf(repo: str) -> Path:
 
 @contextmanager
 def llama_server(model: Path, slots: int) -> Iterator[str]:
-    """Yields its URL."""
+    """Starts llama.cpp's server and yields its URL."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     flags = ["--model", model, "--port", port, "--threads", THREADS, "--parallel", slots, "--ctx-size", 512 * slots]
@@ -98,7 +100,7 @@ def llama_server(model: Path, slots: int) -> Iterator[str]:
 
 
 def _llama_cpp() -> Path:
-    """Compiled here for this processor, since a ready-made build can be several times slower."""
+    """Returns llama.cpp's folder, compiling it first if needed. A prebuilt binary can be several times slower."""
     folder = TOOLS / "llama.cpp"
     if not folder.exists():
         print("Compiling llama.cpp. This takes several minutes, once.", flush=True)
@@ -117,7 +119,7 @@ def _llama_cpp() -> Path:
 
 
 def _llama_environment() -> dict[str, str]:
-    """Its Python bindings, on the libraries that the server was built with."""
+    """Returns the environment in which llama.cpp's Python bindings use the libraries built for its server."""
     return {**os.environ, "PYTHONPATH": str(_llama_cpp() / "source"), "LLAMA_CPP_LIB_PATH": str(_llama_cpp() / "bin")}
 
 

@@ -1,5 +1,6 @@
-"""Answers each JSON line on stdin with the times of all tokens of one reply for each of its searches, or with the
-seconds that all its `prompts` took.
+"""Runs jobs in onnxruntime-genai, one JSON line each, from stdin to stdout.
+
+A job with `searches` gets the time of every token of one reply per search. A job with `prompts` gets their total time.
 """
 
 import json
@@ -19,7 +20,7 @@ def peak_memory() -> int | None:
 
 
 def seconds_for(model: og.Model, prompts: list[list[int]], count: int, rewinds: bool) -> float:
-    """Greedy replies, one after the other. With `rewinds`, one generator goes back to what all prompts share."""
+    """Times a greedy reply to each prompt in turn. With `rewinds`, one generator rewinds to their common prefix."""
     common = next(at for at, ids in enumerate(zip(*prompts, strict=False)) if len(set(ids)) > 1)
     params, longest = og.GeneratorParams(model), max(map(len, prompts)) + count + 1
     params.set_search_options(do_sample=False, max_length=longest, min_length=longest)
@@ -53,10 +54,10 @@ def main(folder: str, threads: str) -> None:
             params.set_search_options(**{"max_length": len(ids) + count, "min_length": len(ids) + count, **search})
             params.set_speculative_options(**job.get("speculative", {}))
             generator, stream = og.Generator(model, params), tokenizer.create_stream()
-            reading = time.perf_counter()
+            prefill_began = time.perf_counter()
             generator.append_tokens(ids)
-            # Its options are fixed for a generator's life, so the prompt is read again. That time is not counted.
-            began += time.perf_counter() - reading if times else 0
+            # A generator's options are fixed, so each search prefills again. Only the first prefill is counted.
+            began += time.perf_counter() - prefill_began if times else 0
             for _ in range(count):
                 generator.generate_next_token()
                 stream.decode(int(generator.get_next_tokens()[0]))

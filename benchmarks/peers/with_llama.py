@@ -1,4 +1,4 @@
-"""Answers each JSON line on stdin with a greedy reply's timings, or saves the logits after each of its ids."""
+"""Runs jobs in llama.cpp, one JSON line each: times a greedy reply, or saves the logits after each of the job's ids."""
 
 import json
 import sys

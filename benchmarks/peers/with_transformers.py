@@ -1,4 +1,4 @@
-"""Answers each JSON line on stdin with the seconds from a picture file to SmolVLM's first token, in float32."""
+"""Runs jobs in transformers, one JSON line each: times SmolVLM in float32 from a picture file to the first token."""
 
 import json
 import sys

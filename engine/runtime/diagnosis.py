@@ -15,7 +15,7 @@ _HRESULTS = {
     "887A0020": "The GPU's driver failed",
     "887A0002": "DirectML could not find the GPU",
     "887A0004": "This GPU or its DirectML.dll lacks a feature that is needed",
-    "80070057": "The driver or the model's build made DirectML reject an operation",
+    "80070057": "DirectML rejected an operation, probably because of the driver or the model's build",
     "8007000E": "The GPU ran out of memory",
     "80004005": "DirectML failed without giving a reason",
 }

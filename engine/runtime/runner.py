@@ -174,7 +174,7 @@ class Runner:
         shrink: bool,
         activity: str = "",
     ) -> Logits:
-        """Runs the decoder once, and returns the logits of each slot's last `logit_count` tokens, which may be 0."""
+        """Runs the decoder once, and returns the logits of each slot's last `logit_count` tokens (0 is allowed)."""
         cache, new_tokens = self.cache, ids.shape[1]
         past_lengths = np.array([cache.length(slot) for slot in slots], np.int64)
         self.reserve(max(mask_width, int(past_lengths.max()) + new_tokens))

@@ -88,7 +88,7 @@ class GraphSession:
         return outputs
 
     def run_bound(self, binding: Any, by_role: Mapping[str, ArrayLike], *, shrink: bool, **log_fields: int) -> None:
-        """Runs the graph into the outputs already bound to `binding`. `shrink` frees the arena's spare memory after."""
+        """Binds the inputs and runs the graph. Outputs must be bound already. `shrink` frees spare arena memory."""
         # On the CPU a binding borrows these arrays' memory, so they are held here until the run has ended.
         inputs = self.inputs(by_role, **log_fields)
         for name, array in inputs.items():

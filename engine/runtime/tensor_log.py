@@ -12,7 +12,7 @@ from engine.core.errors import InputError
 
 
 class TensorLog:
-    """Appends to `path`, unless that is None. Inputs are logged before a run, so the last line identifies a crash."""
+    """The tensor log, off while `path` is None. Inputs are written before a run, so a crashed run is the last line."""
 
     def __init__(self) -> None:
         self.path: Path | None = None

@@ -50,7 +50,7 @@ class Timeouts:
 
 
 class Worker:
-    """A worker process, as its parent sees it. Two threads work the pipe, so a frozen worker never blocks a caller."""
+    """A worker process, as its parent sees it. Threads read and write its pipe, so a hang blocks no caller."""
 
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts = timeouts

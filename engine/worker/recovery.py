@@ -34,9 +34,7 @@ def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, st
             safe = replace(plan, gentle=True, vision_on_cpu=True, wanted_tokens=_SAFE_MODE_CACHE_TOKENS)
             return safe, f"{retry}, in safe mode."
     if not plan.options.fallback:
-        raise DeviceError(
-            f"{error} The fallback to the CPU is off. Update the GPU's driver, or choose the provider cpu."
-        )
+        raise DeviceError(f"{error} The fallback to the CPU is off. Update the GPU's driver, or choose provider cpu.")
     return plan.on_cpu(), f"{error} Continuing on the CPU."
 
 
@@ -48,8 +46,8 @@ def failed_twice(error: EngineError) -> DeviceError:
 class TrackedJob:
     """A job and the supervisor's record of its output so far, which the job's reader may not have read yet.
 
-    `is_held`: the job came while the model was set aside. `is_sent`: the current worker has the job.
-    `cpu_failures`: how many CPU workers failed while running it. `kill_at`: when a cancel stops waiting for the worker.
+    `is_held` means that the job came while the model was set aside, and `is_sent` that the current worker has it.
+    `cpu_failures` counts the CPU workers that failed under it. `kill_at` is the worker's deadline to obey a cancel.
     """
 
     job: Job

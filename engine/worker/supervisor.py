@@ -209,10 +209,8 @@ class Supervisor:
                 return bool(self._close_error) or not self._has_work()
 
         with self._changed:
-            plan, skips_memory_check = (
-                self._plan,
-                any(not tracked.job.request.check_memory for tracked in self._active_jobs()),
-            )
+            plan = self._plan
+            skips_memory_check = any(not tracked.job.request.check_memory for tracked in self._active_jobs())
         to_load = replace(plan, options=replace(plan.options, check_memory=False)) if skips_memory_check else plan
         worker, loaded = self._load(to_load, self._notify_jobs, is_unwanted)
         with self._changed:

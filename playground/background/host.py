@@ -1,6 +1,6 @@
 """Opens, swaps and unloads the model that the user has chosen.
 
-Before a swap or an experiment loads another model, the chosen model is set aside, so that they never share memory.
+The chosen model is set aside (its worker ends) before a swap or an experiment loads another, to free its memory.
 """
 
 from __future__ import annotations
@@ -140,7 +140,7 @@ class Host:
 
     @contextmanager
     def _holding_memory_lock(self, task: Task, report: Reporter, reason: str) -> Iterator[None]:
-        """Waits for the lock that lets only one swap or lease at a time load a model. Others are shown `reason`."""
+        """Holds the lock that lets one swap or lease at a time load a model. Tasks that wait for it show `reason`."""
         while not self._memory_lock.acquire(blocking=False):
             report(Progress(phase="waiting", detail=self._memory_lock_reason))
             task.pause()

@@ -11,7 +11,7 @@ INTERRUPTED = 130
 
 @contextmanager
 def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Makes Ctrl+C call `before` and exit at once. For imports and set-up, which can swallow a KeyboardInterrupt."""
+    """Makes Ctrl+C call `before` and exit at once, because imports and set-up can swallow a KeyboardInterrupt."""
     if (
         signal.getsignal(signal.SIGINT) is not signal.default_int_handler
         or threading.current_thread() is not threading.main_thread()

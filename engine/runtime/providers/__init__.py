@@ -16,13 +16,11 @@ CPU = Provider()
 GPUS = (Cuda(), DirectMl(), WebGpu())
 
 
-def provider_named(name: str, *, allow_unavailable: bool = False) -> Provider:
-    """Returns the provider called `name`. Unless allowed, raises InputError if this computer cannot use it."""
+def provider_named(name: str, *, anywhere: bool = False) -> Provider:
+    """Returns the provider called `name`. By default, raises InputError if this computer cannot use it."""
     provider = next(provider for provider in (CPU, *GPUS) if provider.name == name)
-    if not allow_unavailable and (reason := provider.why_unavailable()):
-        raise InputError(
-            f"{PROVIDER_TITLES[name]} is not available on this computer. {reason} Or choose the provider cpu."
-        )
+    if not anywhere and (reason := provider.why_unavailable()):
+        raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {reason} Or choose provider cpu.")
     return provider
 
 
@@ -31,7 +29,7 @@ def present_gpus() -> list[Provider]:
 
 
 def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus: Sequence[Provider]) -> Provider:
-    """Returns the wanted provider. For "auto", a GPU build gets the first GPU that can run it, and others the CPU."""
+    """Returns the wanted provider. For "auto", a GPU build gets the first suitable GPU, and all else the CPU."""
     if wanted == "auto":
         # A published GPU build may name no provider in its config, so float16 inputs also count as a GPU build.
         named = folder.decoder.settings.provider_options.keys()

@@ -1,8 +1,8 @@
-"""Predictions, and the stores behind the page."""
+"""Benchmarks the server's work for the page, without a browser: predictions, the chat list and the logit cache."""
 
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +11,8 @@ from statistics import median
 import numpy as np
 import psutil
 
-from benchmarks.common import PASSAGE, converted, new_tab, our_worker
-from benchmarks.table import Row, spread
+from benchmarks.common import PASSAGE, PROMPT, converted, new_tab, our_worker
+from benchmarks.table import Row, median_and_range, seconds
 from engine import GeneratorParams
 from engine.bench.logit_cache import LogitCache, ReplyLogits
 from engine.bench.what_if import Prediction
@@ -28,24 +28,16 @@ from playground.store.chats import Chats
 from playground.store.conversation import Conversation, UserMessage
 from playground.store.library import ChatStore
 
-PROMPT = "Write a long story about a lighthouse keeper."
-
 
 def run() -> Iterator[Row]:
     with our_worker(converted(DEFAULT_MODEL)) as backend:
         yield from _predictions(backend)
         yield _saved_chats(backend)
-    yield _kept_logits()
-
-
-def seconds(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
+    yield _logit_cache()
 
 
 def _predictions(backend: Backend) -> Iterator[Row]:
-    """The worst case: nothing changes, so all 300 tokens are drawn again."""
+    """Times the worst case of a prediction: no setting has changed, so all 300 tokens are drawn again."""
     for title, options in (
         ("top_k 40 and top_p 0.9", {}),
         ("top_p 0.9 alone", {"top_k": 0}),
@@ -61,14 +53,14 @@ def _predictions(backend: Backend) -> Iterator[Row]:
         predict = partial(bench.prediction, bench.turn)
         assert predict() == Prediction("same", 300)
         times = [1000 * seconds(predict) for _ in range(9)]
-        yield Row(f"Predicting a 300-token reply, {title}, ms", spread(times))
+        yield Row(f"Predicting a 300-token reply, {title}, ms", median_and_range(times))
 
 
-def _kept_logits() -> Row:
-    kept, prompt = LogitCache(), PromptInfo(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
-    trail, before = ReplyLogits(prompt, GeneratorParams()), psutil.Process().memory_info().rss
+def _logit_cache() -> Row:
+    cache, prompt = LogitCache(), PromptInfo(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
+    reply_logits, before = ReplyLogits(prompt, GeneratorParams()), psutil.Process().memory_info().rss
     for position in range(3000):
-        kept.put(trail, tuple(range(position)), np.ones(prompt.vocab_size, np.float32))
+        cache.put(reply_logits, tuple(range(position)), np.ones(prompt.vocab_size, np.float32))
     grown = psutil.Process().memory_info().rss - before
     return Row(
         "The server's growth over 3,000 tokens of a 200,000-token vocabulary, 2.4 GB of logits", byte_size(grown)
@@ -84,8 +76,8 @@ def _saved_chats(backend: Backend) -> Row:
             library.save(conversation, conversation.nodes, title=PROMPT)
         tab = new_tab(replace(backend, chats=Chats(library)))
 
-        def draw(words: str) -> float:
+        def render_ms(words: str) -> float:
             tab.fields[chat_list.SEARCH] = words
             return median(1000 * seconds(partial(chat_list.feature.views["chat-list"].draw, tab)) for _ in range(5))
 
-        return Row("Listing and searching 1,000 saved chats, ms", f"{draw(''):.0f} and {draw('absent'):.0f}")
+        return Row("Listing and searching 1,000 saved chats, ms", f"{render_ms(''):.0f} and {render_ms('absent'):.0f}")
