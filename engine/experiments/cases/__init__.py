@@ -1,1 +1,1 @@
-"""The cases of a sweep, from a file: `files` makes a table of it, and `layouts` finds the chat in each row."""
+"""Reads and writes an experiment's cases. `files` turns a file into rows, and `layouts` turns a row into a case."""

@@ -1,4 +1,4 @@
-"""One thing to ask a model, with whatever else its row holds."""
+"""A test case: a prompt or chat to send to a model, with the other columns of the row that it came from."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engine.core.chat.messages import Message
-from engine.experiments.cases.table import heading
+from engine.experiments.cases.table import find_column
 
 EXPECTED = "expected"
 
 
 @dataclass(frozen=True)
 class Case:
-    """Each of `follow_ups` is asked after the model's reply to what came before.
+    """One test case. `messages` are sent first, and each of `follow_ups` is sent after the model's previous reply.
 
-    `sent` has the cells that its messages were made of, and `columns` the row's others.
+    `sent` has the cells of the source row that the messages were built from, and `columns` has the row's other cells.
     """
 
     messages: tuple[Message, ...]
@@ -29,30 +29,37 @@ class Case:
 
     @property
     def prompt(self) -> str:
-        """The last thing that is asked."""
+        """The text of the last follow-up, or of the last message if the case has no follow-ups."""
+        if self.follow_ups:
+            return self.follow_ups[-1]
         last = self.messages[-1]
-        return self.follow_ups[-1] if self.follow_ups else last.content if last.results else last.text
+        return last.content if last.results else last.text
 
     @property
     def expected(self) -> str:
-        """The first, if several answers are right."""
+        """The expected answer, or "" if the case has none. If the cell lists several answers, this is the first."""
         value = self.cell(EXPECTED)
         text = as_text(value[0] if isinstance(value, list) and value else value)
         return text if text.strip() else ""
 
     def chat(self, replies: Sequence[str] = ()) -> tuple[Message, ...]:
-        """With a follow-up after each of these."""
+        """Returns the case's messages, then each of the model's `replies` so far with the follow-up that it gets."""
         pairs = zip(replies, self.follow_ups, strict=False)
         turns = [(Message.of("assistant", reply), Message.of("user", asked)) for reply, asked in pairs]
         return (*self.messages, *(message for turn in turns for message in turn))
 
     def cell(self, name: str) -> Any:
+        """Returns the case's value in the named column, or None if the case has no such column."""
         cells = {"prompt": self.prompt, **self.sent, **self.columns}
-        return cells.get(name, next((value for key, value in cells.items() if heading(key) == heading(name)), None))
+        column = find_column(name, cells)
+        return None if column is None else cells[column]
 
     def text_in(self, name: str) -> str:
         return as_text(self.cell(name))
 
 
 def as_text(value: object) -> str:
-    return str(value) if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    """Returns a string unchanged, None as "", and any other value as JSON."""
+    if value is None:
+        return ""
+    return str(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""CSV and TSV files, with whichever delimiter makes a table of them."""
+"""Reads CSV and TSV files into rows, and detects their delimiter."""
 
 import csv
 import io
@@ -7,28 +7,27 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.experiments.cases.grid import Line, find_header, first_lines, has_heading, under_header
-from engine.experiments.cases.table import Row, note_rows
+from engine.experiments.cases.grid import GridLine, find_header, first_lines, has_known_column, rows_under_header
+from engine.experiments.cases.table import TableRow, note_rows
 
-# In a lone column, commas are the prompts' own.
+# A file with one column is read with this delimiter, which never occurs, so that commas stay part of the prompts.
 _NO_DELIMITER = "\0"
 csv.field_size_limit(2**31 - 1)
 
 
-def read_csv(text: str, source: str, delimiters: str, headings: Collection[str], notes: list[str]) -> list[Row]:
+def read_csv(
+    text: str, source: str, delimiters: str, known_columns: Collection[str], notes: list[str]
+) -> list[TableRow]:
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
         text, delimiters = text[declared.end() :], declared[1]
     heads = {delimiter: first_lines(_lines(text, source, delimiter=delimiter)) for delimiter in delimiters}
-    delimiter = max(heads, key=lambda delimiter: _fit(heads[delimiter], headings))
-    header = find_header(heads[delimiter], headings)
-    delimiter = delimiter if header.cells[1:] else _NO_DELIMITER
-    # Spaces around the names show that the writer lined the columns up.
+    delimiter = max(heads, key=lambda delimiter: _table_score(heads[delimiter], known_columns))
+    header = find_header(heads[delimiter], known_columns)
+    delimiter = delimiter if len(header.cells) > 1 else _NO_DELIMITER
+    # Spaces around the column names mean that the whole file is padded to line its columns up.
     is_padded = any(name != name.strip() for name in header.cells)
-    text = (
-        re.sub(rf'" ++(?={re.escape(delimiter)}|[\r\n]|\Z)', '"', text)
-        if is_padded and delimiter != _NO_DELIMITER
-        else text
-    )
+    if is_padded and delimiter != _NO_DELIMITER:
+        text = re.sub(rf'" ++(?={re.escape(delimiter)}|[\r\n]|\Z)', '"', text)
     try:
         lines = list(_lines(text, source, delimiter=delimiter, strict=True, skipinitialspace=is_padded))
     except InputError as error:
@@ -37,28 +36,29 @@ def read_csv(text: str, source: str, delimiters: str, headings: Collection[str],
         notes.append(f"{str(error).split(': ')[0]}: the quotes do not pair up, so all quotes are read as text.")
         lines = list(_lines(text, source, delimiter=delimiter, quoting=csv.QUOTE_NONE))
     if is_padded:
-        lines = [Line(place, [cell.strip() for cell in cells]) for place, cells in lines]
+        lines = [GridLine(location, [cell.strip() for cell in cells]) for location, cells in lines]
     row_in_a_cell = re.compile(r"\n" if delimiter == _NO_DELIMITER else rf"(?m)(?<=\n).*{re.escape(delimiter)}")
-    merged = [place for place, cells in lines if any(map(row_in_a_cell.search, cells))]
-    note_rows(notes, source, merged, "text in quotes goes on over several lines, which are read as one row")
-    return under_header(lines, header, headings, source, notes)
+    merged = [location for location, cells in lines if any(map(row_in_a_cell.search, cells))]
+    note_rows(notes, source, merged, "quoted text spans several lines, which are read as one row")
+    return rows_under_header(lines, header, known_columns, source, notes)
 
 
-def _fit(head: Sequence[Line], headings: Collection[str]) -> tuple[bool, int, int]:
-    """How much like a table these lines look."""
-    header = find_header(head, headings)
-    regular = sum(len(line.cells) == len(header.cells) for line in head if line.filled) if header.cells[1:] else 0
-    return has_heading(header, headings), regular, len(header.cells)
+def _table_score(head: Sequence[GridLine], known_columns: Collection[str]) -> tuple[bool, int, int]:
+    """Rates a delimiter by the lines it gave: (has a known header, lines as wide as the header, the header's width)."""
+    header = find_header(head, known_columns)
+    width = len(header.cells)
+    regular = sum(len(line.cells) == width for line in head if line.filled) if width > 1 else 0
+    return has_known_column(header, known_columns), regular, width
 
 
-def _lines(text: str, source: str, **dialect: Any) -> Iterator[Line]:
+def _lines(text: str, source: str, **dialect: Any) -> Iterator[GridLine]:
     reader, number = csv.reader(io.StringIO(text, newline=""), **dialect), 1
     try:
         for cells in reader:
-            yield Line(f"line {number}", cells)
+            yield GridLine(f"line {number}", cells)
             number = reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"{source}, line {number}: a quote is not closed, or stands inside quoted text ({error}). "
-            'Write it there as "".'
+            f"{source}, line {number}: a quote is not closed, or appears inside quoted text ({error}). "
+            'Close the quote, or double it ("") if it is part of the text.'
         ) from None

@@ -1,4 +1,4 @@
-"""JSON and JSON Lines: a row for each record, also inside the wrappers that pandas and public sets put around them."""
+"""Reads JSON and JSON Lines into rows, including the wrappers that pandas and public data sets put around records."""
 
 import json
 import re
@@ -8,33 +8,35 @@ from typing import Any
 
 from engine.core.errors import InputError
 from engine.core.parsing.text_files import MAX_FORGIVEN_CHARACTERS, object_of, parse_json
-from engine.experiments.cases.table import Row, heading, note_rows
+from engine.experiments.cases.table import TableRow, column_key, note_rows
 
 _COMMENT_OR_RECORD = re.compile(r"(//.*|#.*)|[^\s,\ufeff\x1e]")
-# Python counts the lines above a record each time that it refuses one.
-_MOST_FORGIVEN_RECORDS = 1000
+# Malformed records are slow to read, since for each one Python's JSON decoder counts all the lines above it.
+_MAX_MALFORMED_RECORDS = 1000
 
 
-def read_json(text: str, source: str, headings: Collection[str], notes: list[str]) -> list[Row]:
+def read_json(text: str, source: str, known_columns: Collection[str], notes: list[str]) -> list[TableRow]:
     values = list(_values(text, source, notes))
     if len(values) == 1:
-        values = [(values[0][0], _unwrapped(values[0][1], source, headings, notes))]
-    rows: list[Row] = []
-    for place, value in values:
+        values = [(values[0][0], _unwrapped(values[0][1], source, known_columns, notes))]
+    rows: list[TableRow] = []
+    for location, value in values:
         if isinstance(value, list) and not _is_chat(value):
-            within = f"{place}, " * (len(values) > 1)
-            rows += [Row(f"{within}item {number}", cells_of(item)) for number, item in enumerate(value, 1)]
+            within = f"{location}, " if len(values) > 1 else ""
+            rows += [TableRow(f"{within}item {number}", cells_of(item)) for number, item in enumerate(value, 1)]
         else:
-            rows.append(Row(place, cells_of(value)))
+            rows.append(TableRow(location, cells_of(value)))
     return rows
 
 
 def _values(text: str, source: str, notes: list[str]) -> Iterator[tuple[str, Any]]:
-    """Record by record and not line by line, since some writers spread a record over several."""
+    """Yields each top-level JSON value in the text with its location. A value may span several lines."""
     decoder = json.JSONDecoder(strict=False, object_pairs_hook=partial(object_of, source, notes))
-    at, start, line, forgiven, forgiven_length = 0, 0, 1, list[str](), 0
+    at, start, line = 0, 0, 1
+    malformed, malformed_length = list[str](), 0
     while found := _COMMENT_OR_RECORD.search(text, at):
-        line, start, at = line + text.count("\n", start, found.start()), found.start(), found.end()
+        line += text.count("\n", start, found.start())
+        start, at = found.span()
         if found[1]:
             continue
         try:
@@ -43,19 +45,19 @@ def _values(text: str, source: str, notes: list[str]) -> Iterator[tuple[str, Any
             at = text.find("\n", start) + 1 or len(text)
             at = len(text) if found[0] == "[" or text[start:at].strip() == "{" else at
             value = parse_json(text[start:at].rstrip(", \n"), source, first_line=line)
-            forgiven.append(f"line {line}")
-            forgiven_length += at - start
-            if forgiven[_MOST_FORGIVEN_RECORDS:] or forgiven_length > MAX_FORGIVEN_CHARACTERS:
+            malformed.append(f"line {line}")
+            malformed_length += at - start
+            if len(malformed) > _MAX_MALFORMED_RECORDS or malformed_length > MAX_FORGIVEN_CHARACTERS:
                 raise InputError(
-                    f"{source} has too many records that are not strict JSON, from {forgiven[0]} on. "
+                    f"{source} has too many records that are not strict JSON, starting at {malformed[0]}. "
                     "Write them with double quotes, and with no comma before a closing brace."
                 ) from None
         yield f"line {line}", value
-    note_rows(notes, source, forgiven, "this is not strict JSON. It was read all the same")
+    note_rows(notes, source, malformed, "the record is not strict JSON, but could be read anyway")
 
 
-def _unwrapped(value: Any, source: str, headings: Collection[str], notes: list[str]) -> Any:
-    """The records in a file that is one object, which may also be the only record."""
+def _unwrapped(value: Any, source: str, known_columns: Collection[str], notes: list[str]) -> Any:
+    """Returns the records inside a file's only JSON value, or the value itself if it is a record or a list."""
     match value:
         case {"columns": list(names), "data": list(rows)} if all(
             isinstance(row, list) and len(row) == len(names) for row in rows
@@ -63,34 +65,28 @@ def _unwrapped(value: Any, source: str, headings: Collection[str], notes: list[s
             return [dict(zip(map(str, names), row, strict=True)) for row in rows]
         case {"rows": list(rows)} if all(isinstance(row, dict) and "row" in row for row in rows):
             return [row["row"] for row in rows]
-        case dict() if value and not any(
-            _is_chat(item) or heading(key) in ("turns", "body") for key, item in value.items()
-        ):
-            pass
-        case _:
-            return value
+    if not isinstance(value, dict) or not value:
+        return value
+    if any(_is_chat(item) or column_key(key) in ("turns", "body") for key, item in value.items()):
+        return value
     parts = list(value.values())
+    has_known_key = any(column_key(key) in known_columns for key in value)
     if all(isinstance(part, dict) for part in parts):
-        is_by_column = any(heading(key) in headings for key in value) or all(key.isdecimal() for key in parts[0])
-        keys = dict.fromkeys(key for part in parts for key in part) if is_by_column else {}
-        return [{name: part.get(key) for name, part in value.items()} for key in keys] if is_by_column else parts
-    if any(heading(key) in headings and isinstance(part, str) for key, part in value.items()):
+        if not (has_known_key or all(key.isdecimal() for key in parts[0])):
+            return parts  # {row id: {column: cell}}
+        keys = dict.fromkeys(key for part in parts for key in part)
+        return [{name: part.get(key) for name, part in value.items()} for key in keys]  # {column: {row id: cell}}
+    if any(column_key(key) in known_columns and isinstance(part, str) for key, part in value.items()):
         return value
     lists = {key: part for key, part in value.items() if isinstance(part, list)}
-    if (
-        len(lists) == len(parts) > 1
-        and len(set(map(len, parts))) == 1
-        and any(heading(key) in headings for key in value)
-    ):
-        return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]
+    if has_known_key and len(lists) == len(parts) > 1 and len(set(map(len, parts))) == 1:
+        return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]  # {column: [cells]}
     if not lists:
         return value
-    name = max(
-        lists,
-        key=lambda key: (heading(key) in headings, any(isinstance(item, dict) for item in lists[key]), len(lists[key])),
-    )
-    if parts[1:]:
-        notes.append(f"{source}: the cases are those under {name!r}, and what stands beside them is not read.")
+    has_records = {key: any(isinstance(item, dict) for item in items) for key, items in lists.items()}
+    name = max(lists, key=lambda key: (column_key(key) in known_columns, has_records[key], len(lists[key])))
+    if len(parts) > 1:
+        notes.append(f"{source}: the cases are read from the key {name!r}, and the other keys are ignored.")
     return lists[name]
 
 
@@ -100,4 +96,5 @@ def _is_chat(value: object) -> bool:
 
 
 def cells_of(record: Any) -> dict[str, Any]:
+    """Returns a record's cells by column. A bare chat goes under `messages`, and any other value under `prompt`."""
     return record if isinstance(record, dict) else {"messages" if _is_chat(record) else "prompt": record}

@@ -1,4 +1,4 @@
-"""The chat in a row, by the layouts of the well-known public sets."""
+"""Turns a row into a case, by recognising the column layouts of well-known public data sets."""
 
 import json
 import string
@@ -11,15 +11,15 @@ from engine.core.chat.messages import Message
 from engine.core.chat.openai_fields import with_fields
 from engine.core.errors import InputError
 from engine.core.parsing.text_files import with_plain_line_ends
-from engine.core.parsing.typed_values import listed, quote
+from engine.core.parsing.typed_values import quote
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.pictures import FindPicture, picture_at, pictures_in
-from engine.experiments.cases.table import heading
+from engine.experiments.cases.table import column_key
 
-_CHATS = ("messages", "conversations", "conversation", "turns", "body")
-# The first that a row has is its prompt.
-_PROMPTS = ("prompt", "prompts", "question", "instruction", "input", "message", "problem", "inputs", "text")
-HEADINGS = (*_CHATS, *_PROMPTS)
+_CHAT_COLUMNS = ("messages", "conversations", "conversation", "turns", "body")
+# The first of these columns that a row has is its prompt.
+_PROMPT_COLUMNS = ("prompt", "prompts", "question", "instruction", "input", "message", "problem", "inputs", "text")
+HEADINGS = (*_CHAT_COLUMNS, *_PROMPT_COLUMNS)
 _ROLES = MappingProxyType(
     {"system": "system", "developer": "system", "user": "user", "human": "user", "prompter": "user"}
     | {"tool": "tool"}
@@ -27,8 +27,8 @@ _ROLES = MappingProxyType(
 )
 
 
-class Layout(NamedTuple):
-    """Names of columns. `parts` make one user message, in that order, unless `main` holds a chat."""
+class RowLayout(NamedTuple):
+    """The columns of a row that are sent. `parts` are joined into one user message, unless `main` contains a chat."""
 
     main: str
     parts: tuple[str, ...]
@@ -39,35 +39,36 @@ class Layout(NamedTuple):
         return (self.system, *self.parts) if self.system else self.parts
 
 
-def find_layout(cells: Mapping[str, Any]) -> Layout | None:
-    names = {heading(name): name for name in reversed(list(cells))}
+def find_layout(cells: Mapping[str, Any]) -> RowLayout | None:
+    """Returns which of a row's columns to send to the model, or None if no column has a known prompt name."""
+    names = {column_key(name): name for name in reversed(list(cells))}
 
     def first(*keys: str) -> tuple[str, ...]:
         return tuple(names[key] for key in keys if key in names)[:1]
 
     system = next(iter(first("system", "systemprompt", "systemmessage")), None)
-    for name in (names[key] for key in _CHATS if key in names):
+    for name in (names[key] for key in _CHAT_COLUMNS if key in names):
         if _turns(name, cells[name]):
-            return Layout(name, (name,), system)
-    if not (main := first(*_PROMPTS)):
+            return RowLayout(name, (name,), system)
+    if not (main := first(*_PROMPT_COLUMNS)):
         return None
     choices = tuple(names[key] for key in "abcde" if key in names) if {"a", "b"} <= names.keys() else ()
     parts = {
         "instruction": (*main, *first("input", "context")),
         "question": (*first("context", "passage", "article"), *main, *(first("choices", "options") or choices)),
     }
-    return Layout(main[0], parts.get(heading(main[0]), main), system)
+    return RowLayout(main[0], parts.get(column_key(main[0]), main), system)
 
 
-def make_case(cells: Mapping[str, Any], layout: Layout, remarks: list[str], find: FindPicture) -> Case | None:
-    """None for a row with no prompt. Raises InputError for one that cannot be sent."""
+def make_case(cells: Mapping[str, Any], layout: RowLayout, warnings: list[str], find: FindPicture) -> Case | None:
+    """Returns the case in a row, or None if the row has no prompt. Raises InputError if the row cannot be sent."""
     others = {name: value for name, value in cells.items() if name not in layout.used}
     messages = [Message.of("system", system)] if layout.system and (system := _text(cells[layout.system])) else []
     turns, follow_ups = _turns(layout.main, cells[layout.main]), list[str]()
     if turns is None:
-        messages.append(Message.of("user", _joined(cells, layout)))
+        messages.append(Message.of("user", _user_text(cells, layout)))
     elif any(isinstance(turn, Mapping) and ("role" in turn or "from" in turn) for turn in turns):
-        while isinstance(turns[-1], Mapping) and turns[-1].get("after_reply") and turns[1:]:
+        while isinstance(turns[-1], Mapping) and turns[-1].get("after_reply") and len(turns) > 1:
             turns, follow_ups = turns[:-1], [_message(turns[-1], find).text, *follow_ups]
         messages += [_message(turn, find) for turn in turns]
     else:
@@ -76,40 +77,42 @@ def make_case(cells: Mapping[str, Any], layout: Layout, remarks: list[str], find
     while messages and messages[-1].role == "assistant":
         others["reference"] = others.get("reference") or messages[-1].text
         messages.pop()
-        remarks.append("the chat ends with the assistant's answer, which is not sent, so that the model gives its own")
+        warnings.append("the chat's final assistant message is not sent, so that the model gives its own answer")
     if messages and not messages[-1].results and not any(message.pictures for message in messages):
-        messages[-1] = Message.of(messages[-1].role, messages[-1].text, pictures_in(others, find, remarks))
+        messages[-1] = Message.of(messages[-1].role, messages[-1].text, pictures_in(others, find, warnings))
     if not any(message.role == "user" and (message.text.strip() or message.pictures) for message in messages):
         return None
     if turns is None and messages[-1].text != messages[-1].text.strip():
-        remarks.append("the prompt begins or ends with white space, which is sent too")
+        warnings.append("the prompt begins or ends with white space, which is sent too")
     return Case(tuple(messages), tuple(follow_ups), others, {name: cells[name] for name in layout.used})
 
 
 def _turns(name: str, value: Any) -> list[Any] | None:
-    """In a CSV file, a chat stands as JSON."""
-    if isinstance(value, str) and heading(name) in _CHATS and value.lstrip().startswith(("[", "{")):
+    """Returns the chat turns in a cell, or None if it has none. A chat given as JSON text, as in CSV, is parsed."""
+    if isinstance(value, str) and column_key(name) in _CHAT_COLUMNS and value.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
         if isinstance(value, str):
-            raise InputError(f"{quote(name)} is not JSON. Write the chat with double quotes")
+            raise InputError(f"the column {quote(name)} is not valid JSON. Write the chat with double quotes")
     value = value.get("messages") if isinstance(value, Mapping) else value
     return value if isinstance(value, list) and value else None
 
 
-def _joined(cells: Mapping[str, Any], layout: Layout) -> str:
+def _user_text(cells: Mapping[str, Any], layout: RowLayout) -> str:
+    """Returns the text of a row's user message: the layout's cells as paragraphs, with any choices lettered."""
     texts, lettered = list[str](), list[str]()
     for name in layout.parts:
-        if name != layout.main and heading(name) in ("choices", "options"):
-            texts.append(_choices(cells[name]))
-        elif name != layout.main and len(heading(name)) == 1:
-            lettered += [f"{name.upper()}. {_text(cells[name])}"] * bool(_text(cells[name]))
+        if name != layout.main and column_key(name) in ("choices", "options"):
+            texts.append(_lettered_choices(cells[name]))
+        elif name != layout.main and len(column_key(name)) == 1:
+            if choice := _text(cells[name]):
+                lettered.append(f"{name.upper()}. {choice}")
         else:
             texts.append(_text(cells[name]))
     return "\n\n".join(text for text in (*texts, "\n".join(lettered)) if text.strip())
 
 
-def _choices(value: Any) -> str:
+def _lettered_choices(value: Any) -> str:
     pairs: Iterable[tuple[object, object]]
     match value:
         case {"label": list(labels), "text": list(texts)} if len(labels) == len(texts):
@@ -125,8 +128,8 @@ def _choices(value: Any) -> str:
 
 def _message(turn: Any, find: FindPicture) -> Message:
     speaker = turn.get("role", turn.get("from")) if isinstance(turn, Mapping) else None
-    if not (role := _ROLES.get(heading(speaker))):
-        raise InputError(f"the chat holds a message that is not from {listed(['system', 'user', 'assistant', 'tool'])}")
+    if not (role := _ROLES.get(column_key(speaker))):
+        raise InputError("the chat has a message whose role is not system, user, assistant or tool")
     content = next(
         (turn[key] for key in ("content", "value", "text") if key in turn), "" if "tool_calls" in turn else turn
     )
@@ -143,5 +146,5 @@ def _message(turn: Any, find: FindPicture) -> Message:
 
 def _text(value: object) -> str:
     if isinstance(value, Mapping | list) and value:
-        raise InputError("a picture, a list or an object stands where text belongs")
+        raise InputError("a cell that should be text contains a picture, a list or an object")
     return "" if value in (None, [], {}) else with_plain_line_ends(str(value))

@@ -1,4 +1,4 @@
-"""A set of cases, with an account of how it was read."""
+"""Reads cases from a file or a list, and records which columns were used and which rows were skipped."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,20 +12,23 @@ from engine.core.storage import user_path
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.files import read_rows, trimmed
 from engine.experiments.cases.json_rows import cells_of
-from engine.experiments.cases.layouts import HEADINGS, Layout, find_layout, make_case
+from engine.experiments.cases.layouts import HEADINGS, RowLayout, find_layout, make_case
 from engine.experiments.cases.pictures import FindPicture, no_pictures
-from engine.experiments.cases.table import Row, heading, note_rows
+from engine.experiments.cases.table import TableRow, column_key, find_column, note_rows
 
 
 class UnclearColumnError(InputError):
-    """The user must pick one of `columns`."""
+    """Raised when the prompt column cannot be identified, so that the user must pick one of `columns`."""
 
     columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class CaseSet:
-    """`layouts` has, for each layout that was found, the columns that are sent. `choices` could be picked instead."""
+    """The cases of one file or list, with the warnings from reading them.
+
+    `layouts` lists each combination of columns that is sent, and `choices` the possible prompt columns to offer.
+    """
 
     source: str
     cases: tuple[Case, ...]
@@ -36,57 +39,60 @@ class CaseSet:
 
 
 def read_cases(path: Path, column: str = "", find: FindPicture | None = None) -> CaseSet:
-    """Pictures are looked for beside the file, unless there is another way to `find` them."""
+    """Returns the cases in a file. `column` is the prompt column. Without `find`, pictures are beside the file."""
     notes: list[str] = []
-    rows = read_rows(path, [heading(column), *HEADINGS] if column else HEADINGS, notes)
+    rows = read_rows(path, [column_key(column), *HEADINGS] if column else HEADINGS, notes)
     return _cases_in(rows, path.name, column, notes, find or (lambda name: open_picture(path.parent / user_path(name))))
 
 
 def listed_cases(items: Iterable[Any], source: str, column: str = "", find: FindPicture = no_pictures) -> CaseSet:
-    """Texts as they were typed, or records as a file has them."""
+    """Returns the cases in a list, whose items are prompts or records like those of a JSON file."""
     records = (trimmed(item) if isinstance(item, str) else item for item in items)
-    rows = [Row(f"item {number}", cells_of(record)) for number, record in enumerate(records, 1)]
+    rows = [TableRow(f"item {number}", cells_of(record)) for number, record in enumerate(records, 1)]
     return _cases_in(rows, source, column, [], find)
 
 
-def _cases_in(rows: Sequence[Row], source: str, column: str, notes: list[str], find: FindPicture) -> CaseSet:
+def _cases_in(rows: Sequence[TableRow], source: str, column: str, notes: list[str], find: FindPicture) -> CaseSet:
+    """Turns rows into cases. An unusable row is left out with a note, and InputError is raised if none is usable."""
     columns = tuple(dict.fromkeys(name for row in rows for name in row.cells))
-    picked = _picked(column, columns, source) if column and rows else None
-    cases, layouts, places = list[Case](), dict[tuple[str, ...], None](), dict[str, list[str]]()
-    for place, cells, _ in rows:
-        remarks: list[str] = []
+    picked = _layout_of_column(column, columns, source) if column and rows else None
+    cases, layouts, locations = list[Case](), dict[tuple[str, ...], None](), dict[str, list[str]]()
+    for location, cells, _ in rows:
+        warnings: list[str] = []
         try:
             layout = picked or find_layout(cells)
             if layout is None and cells:
-                raise _unclear(f"{source}, {place}: this row holds no prompt under a known name.", columns)
-            if layout and layout.main in cells and (case := make_case(cells, layout, remarks, find)):
+                raise _column_error(f"{source}, {location}: no column is recognised as the prompt.", columns)
+            if layout and layout.main in cells and (case := make_case(cells, layout, warnings, find)):
                 cases.append(case)
                 layouts[layout.used] = None
             else:
-                remarks = ["there is no prompt, so the row is left out"]
+                warnings = ["there is no prompt, so the row is left out"]
         except UnclearColumnError:
             raise
         except InputError as error:
-            remarks = [f"{str(error).rstrip('.')}. The row is left out"]
-        for remark in dict.fromkeys(remarks):
-            places.setdefault(remark, []).append(place)
-    for remark, found in places.items():
-        note_rows(notes, source, found, remark)
+            warnings = [f"{str(error).rstrip('.')}. The row is left out"]
+        for warning in dict.fromkeys(warnings):
+            locations.setdefault(warning, []).append(location)
+    for warning, found in locations.items():
+        note_rows(notes, source, found, warning)
     if not cases:
-        message = f"{source} holds no prompts. {' '.join(notes[-2:]) or 'Put one on each line or row.'}"
-        raise _unclear(message, columns) if columns[1:] else InputError(message)
-    choices = columns if columns[1:] else (cases[0].prompt,) * rows[0].may_be_header
+        message = f"{source} contains no prompts. {' '.join(notes[-2:]) or 'Put a prompt on each line or row.'}"
+        raise _column_error(message, columns) if len(columns) > 1 else InputError(message)
+    choices = columns if len(columns) > 1 else ()
+    if not choices and rows[0].may_be_header:
+        choices = (cases[0].prompt,)
     return CaseSet(source, tuple(cases), columns, tuple(layouts), tuple(dict.fromkeys(notes)), choices)
 
 
-def _picked(column: str, columns: Sequence[str], source: str) -> Layout:
-    name = column if column in columns else next((name for name in columns if heading(name) == heading(column)), None)
+def _layout_of_column(column: str, columns: Sequence[str], source: str) -> RowLayout:
+    name = find_column(column, columns)
     if name is None:
-        raise _unclear(f"{source} has no column {quote(column)}.{suggest(column, columns)}", columns)
-    return Layout(name, (name,))
+        raise _column_error(f"{source} has no column {quote(column)}.{suggest(column, columns)}", columns)
+    return RowLayout(name, (name,))
 
 
-def _unclear(cause: str, columns: Sequence[str]) -> UnclearColumnError:
+def _column_error(cause: str, columns: Sequence[str]) -> UnclearColumnError:
     error = UnclearColumnError(
         f"{cause} The columns are {listed([quote(name) for name in columns], 20)}. "
         "Choose one as the prompt column (`column` in a sweep file), or rename it to prompt."

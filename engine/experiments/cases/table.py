@@ -1,24 +1,35 @@
-"""What every kind of case file is read into."""
+"""The row type that every format of case file is read into, and helpers that the readers share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from engine.core.parsing.typed_values import listed, normalise_name
 
 
-class Row(NamedTuple):
-    """`place` is such as "line 3". The first row of a lone column with no known header `may_be_header`."""
+class TableRow(NamedTuple):
+    """One row of a file, as cells by column name. `location` names the row in messages, such as "line 3".
 
-    place: str
+    `may_be_header` marks the first row of a file that has a single column and no recognised header.
+    """
+
+    location: str
     cells: Mapping[str, Any]
     may_be_header: bool = False
 
 
-def heading(name: object) -> str:
-    """One key for Prompt, **prompt** and `# prompt:`."""
+def column_key(name: object) -> str:
+    """Normalises a column name, so that `Prompt`, `**prompt**` and `# prompt:` are the same column."""
     return normalise_name(name).strip("#*:")
 
 
-def note_rows(notes: list[str], source: str, places: Sequence[str], remark: str) -> None:
-    if places:
-        notes.append(f"{source}, {listed(places, 4)}: {remark}.")
+def find_column(name: str, columns: Collection[str]) -> str | None:
+    """Returns the column with exactly this name, or else the first whose normalised name matches, or None."""
+    if name in columns:
+        return name
+    return next((column for column in columns if column_key(column) == column_key(name)), None)
+
+
+def note_rows(notes: list[str], source: str, locations: Sequence[str], warning: str) -> None:
+    """Appends one note that gives the same warning for all the rows at `locations`, if there are any."""
+    if locations:
+        notes.append(f"{source}, {listed(locations, 4)}: {warning}.")

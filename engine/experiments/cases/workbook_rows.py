@@ -1,4 +1,4 @@
-"""Excel workbooks. The first visible sheet that has a known header is read."""
+"""Reads an Excel workbook into rows, from the first visible sheet that has a known header."""
 
 import io
 import warnings
@@ -7,12 +7,13 @@ from typing import Any
 
 from engine.core.errors import InputError
 from engine.core.parsing.typed_values import listed, quote
-from engine.experiments.cases.grid import Line, find_header, first_lines, has_heading, require_few_cells, under_header
-from engine.experiments.cases.table import Row, note_rows
+from engine.experiments.cases import grid
+from engine.experiments.cases.grid import GridLine, check_cell_count
+from engine.experiments.cases.table import TableRow, note_rows
 
 
-def read_workbook(data: bytes, source: str, headings: Collection[str], notes: list[str]) -> list[Row]:
-    import openpyxl  # Only here, since it takes a third of a second.
+def read_workbook(data: bytes, source: str, known_columns: Collection[str], notes: list[str]) -> list[TableRow]:
+    import openpyxl  # Imported on first use, since the import takes a third of a second.
 
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -20,41 +21,46 @@ def read_workbook(data: bytes, source: str, headings: Collection[str], notes: li
                 openpyxl.load_workbook(io.BytesIO(data), True, data_only=only) for only in (True, False)
             )
             sheets = {
-                sheet.title: find_header(first_lines(_sheet_lines(sheet, sheet, [])), headings)
+                sheet.title: grid.find_header(grid.first_lines(_sheet_lines(sheet, sheet, [])), known_columns)
                 for sheet in formulas.worksheets
                 if sheet.sheet_state == "visible"
             }
-            name, unworked = max(sheets, key=lambda name: has_heading(sheets[name], headings)), list[str]()
-            lines = list(_sheet_lines(values[name], formulas[name], unworked))
+            name = max(sheets, key=lambda name: grid.has_known_column(sheets[name], known_columns))
+            uncomputed: list[str] = []
+            lines = list(_sheet_lines(values[name], formulas[name], uncomputed))
     except InputError:
         raise
-    except Exception as error:  # openpyxl lets out whatever its parsers raise.
+    except Exception as error:  # openpyxl passes on any exception from its parsers.
         raise InputError(f"{source} cannot be read as a workbook ({error}). Save it again, with no password.") from None
     if others := [quote(other) for other in values.sheetnames if other != name]:
         notes.append(f"{source}: the sheet {quote(name)} is read, and not {listed(others)}.")
-    note_rows(notes, source, unworked, "a formula has no saved result, so its own text is read")
+    note_rows(notes, source, uncomputed, "a formula has no saved result, so the formula's text is used")
     while lines and not any(cell != "" for cell in lines[-1].cells):
         lines.pop()
     width = max((len(line.cells) for line in lines), default=0)
-    require_few_cells(width * len(lines))
-    even = [Line(place, cells + [""] * (width - len(cells))) for place, cells in lines]
-    return under_header(even, sheets[name], headings, source, notes)
+    check_cell_count(width * len(lines))
+    even = [GridLine(location, cells + [""] * (width - len(cells))) for location, cells in lines]
+    return grid.rows_under_header(even, sheets[name], known_columns, source, notes)
 
 
-def _sheet_lines(values: Any, formulas: Any, unworked: list[str]) -> Iterator[Line]:
-    # Some writers state a wrong size, by which rows would be cut off.
+def _sheet_lines(values: Any, formulas: Any, uncomputed: list[str]) -> Iterator[GridLine]:
+    """Yields a sheet's lines. A formula with no saved result is read as text, and its row is added to `uncomputed`."""
+    # Some programs record a wrong sheet size, which would make openpyxl cut rows off.
     values.reset_dimensions()
     formulas.reset_dimensions()
     seen = 0
     for number, (results, written) in enumerate(zip(values.values, formulas.values, strict=True), 1):
-        require_few_cells(seen := seen + len(results))
+        check_cell_count(seen := seen + len(results))
         cells = [formula if result is None else result for result, formula in zip(results, written, strict=True)]
-        unworked += [f"row {number}"] * (cells != list(results))
+        if cells != list(results):
+            uncomputed.append(f"row {number}")
         while cells and cells[-1] is None:
             cells.pop()
-        yield Line(f"row {number}", [_plain(cell) for cell in cells])
+        yield GridLine(f"row {number}", [_cell_value(cell) for cell in cells])
 
 
-def _plain(cell: object) -> object:
-    """Dates become text. Excel escapes the CR of a line end."""
-    return cell if isinstance(cell, int | float) else "" if cell is None else str(cell).replace("_x000D_\n", "\r\n")
+def _cell_value(cell: object) -> object:
+    """Returns a number unchanged, and any other cell, such as a date, as text. Restores CRs that Excel escaped."""
+    if isinstance(cell, int | float):
+        return cell
+    return "" if cell is None else str(cell).replace("_x000D_\n", "\r\n")

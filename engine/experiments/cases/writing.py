@@ -1,4 +1,4 @@
-"""Cases as records that read back the same."""
+"""Writes cases as JSON records, from which the same cases can be read again."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +10,7 @@ from engine.experiments.cases.pictures import as_data_url
 
 
 def as_records(cases: Sequence[Case]) -> tuple[str, list[dict[str, Any]]]:
-    """With the name of the column that is sent, so that no other is taken for part of the prompt."""
+    """Returns the prompt column's name and a record for each case. Naming that column keeps the others unsent."""
     is_plain = all(case.messages == (Message.of("user", case.prompt),) and not case.follow_ups for case in cases)
     kept = [
         {name: cell for name, cell in case.sent.items() if name != "prompt" and not isinstance(cell, list | dict)}
@@ -18,7 +18,9 @@ def as_records(cases: Sequence[Case]) -> tuple[str, list[dict[str, Any]]]:
     ]
     column = "prompt" if is_plain else "messages"
     if is_plain and all([*sent.values()] == [case.prompt] for case, sent in zip(cases, kept, strict=True)):
-        column = names.pop() if len(names := {name for sent in kept for name in sent}) == 1 else column
+        names = {name for sent in kept for name in sent}
+        if len(names) == 1:
+            column = names.pop()
     while any(column in case.columns for case in cases):
         column += "_"
     return column, [
@@ -28,7 +30,7 @@ def as_records(cases: Sequence[Case]) -> tuple[str, list[dict[str, Any]]]:
 
 
 def as_chat(case: Case) -> list[dict[str, Any]]:
-    """In OpenAI's form."""
+    """Returns a case's messages in OpenAI's chat format, followed by its follow-ups, marked `after_reply`."""
     chat = [fields for message in case.messages for fields in as_fields(message, _content(message))]
     return chat + [{"role": "user", "content": text, "after_reply": True} for text in case.follow_ups]
 
