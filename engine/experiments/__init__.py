@@ -1,1 +1,1 @@
-"""Variants times cases times seeds. Side by side, a sweep, a search and a precision report are all that."""
+"""Experiments, which run every variant on every case with every seed. Searches and fidelity reports are such runs."""

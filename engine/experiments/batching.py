@@ -1,4 +1,4 @@
-"""Which replies to one prompt can be asked for in one request."""
+"""Groups the settings to try on one prompt, so that their replies can be generated in a single request."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,12 @@ from engine.generation.admission import MAX_BATCH
 
 
 def single(params: GeneratorParams) -> GeneratorParams:
-    """For one reply, however many samples or beams were asked for."""
+    """Returns the settings changed to give exactly one reply, however many samples or sequences they asked for."""
     return params.replace(num_samples=1, num_return_sequences=1)
 
 
 def batches(rows: Sequence[GeneratorParams]) -> list[list[int]]:
-    """Indices of `rows`. A beam search is a batch in itself."""
+    """Groups the indices of `rows` into batches whose settings give the same prompt. A beam search runs alone."""
     groups: dict[object, list[int]] = {}
     for index, params in enumerate(rows):
         groups.setdefault(index if params.num_beams > 1 else prompt_values(params), []).append(index)

@@ -1,4 +1,4 @@
-"""The user's own test of a reply. Where it names a column, as in `{{expected}}`, each case has its own."""
+"""Checks that decide whether a reply is right. A placeholder such as `{{expected}}` is filled in from each case."""
 
 import json
 import math
@@ -20,118 +20,125 @@ from engine.core.parsing.typed_values import normalise_name, quote, read_float, 
 from engine.experiments.cases.case import Case, as_text
 
 MAX_MATCH_SECONDS = 1.0
-# The engine writes out each counted repeat.
-_MOST_REPEATS = 100_000
-_CLOSING = " \t\r\n.!?,;:…。"
+# The regex library expands each counted repeat, such as a{1000}, when it compiles a pattern.
+_MAX_REPEATS = 100_000
+_TRAILING = " \t\r\n.!?,;:…。"
 _NUMBER = re.compile(
     r"(?:(?<!\w)[-−])?(?<![\d.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d+)?", re.I
 )
-Test = Callable[[str], bool]
+Predicate = Callable[[str], bool]
 
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """Calling it raises InputError for a reply or a case that it cannot judge."""
+    """A test of a reply, such as `equals` or `regex`. With `is_literal`, placeholders in its value are plain text.
+
+    Calling a check returns whether a text passes, or raises InputError if the text or the case cannot be judged.
+    """
 
     kind: str
     given: Any
     is_literal: bool = False
-    _tests: dict[str, Test] = field(default_factory=dict, repr=False)
+    _tests: dict[str, Predicate] = field(default_factory=dict, repr=False)
 
     @cached_property
     def columns(self) -> list[str]:
-        return [] if self.is_literal else self.places
+        """The columns whose values the check takes from each case."""
+        return [] if self.is_literal else self.placeholders
 
     @cached_property
-    def places(self) -> list[str]:
+    def placeholders(self) -> list[str]:
         return places_in(json.dumps(self.given, ensure_ascii=False))
 
     def __call__(self, text: str, case: Case | None = None) -> bool:
         return self.test_for(case or Case.of(""))(text)
 
     def passes(self, text: str, start_length: int, case: Case) -> bool:
-        """With or without the start that the reply was given. What only that start contains does not count."""
-        texts = [text[start_length:], *[text] * (start_length > 0 and self.kind not in ("contains", "regex"))]
-        is_anchored = self.kind == "regex" and start_length > 0 and not self(text[:start_length], case)
-        return any(self(one, case) for one in (*texts, *[text] * is_anchored))
+        """Returns whether a reply passes with or without its reply_start. A match in that start alone never counts."""
+        if not start_length or self.kind == "contains" or (self.kind == "regex" and self(text[:start_length], case)):
+            return self(text[start_length:], case)
+        return self(text[start_length:], case) or self(text, case)
 
-    def obstacle(self, case: Case) -> str:
-        """Why it cannot judge the replies to that case. Empty if it can."""
+    def why_unscorable(self, case: Case) -> str:
+        """Returns why the check cannot judge replies to this case, or "" if it can."""
         try:
             self.test_for(case)
         except InputError as error:
             return str(error)
         return ""
 
-    def test_for(self, case: Case) -> Test:
+    def test_for(self, case: Case) -> Predicate:
+        """Returns the function that judges replies to this case. Raises InputError if the case's cells do not suit."""
         if empty := [name for name in self.columns if not case.text_in(name).strip()]:
-            raise InputError(f"The column {empty[0]} is empty there.")
-        given = self._filled(self.given, case) if self.columns else self.given
-        if (key := json.dumps(given)) not in self._tests:
-            self._tests[key] = _MAKERS[self.kind](given)
+            raise InputError(f"The column {empty[0]} is empty.")
+        value = self._filled(self.given, case) if self.columns else self.given
+        if (key := json.dumps(value)) not in self._tests:
+            self._tests[key] = _PREDICATE_BUILDERS[self.kind](value)
         return self._tests[key]
 
-    def _filled(self, given: Any, case: Case) -> Any:
-        if isinstance(given, Mapping):
-            return {key: self._filled(item, case) for key, item in given.items()}
-        if isinstance(given, list):
-            return [self._filled(item, case) for item in given]
-        if not isinstance(given, str) or not (names := places_in(given)):
-            return given
+    def _filled(self, value: Any, case: Case) -> Any:
+        """Fills the placeholders in `value` from the case. A placeholder on its own keeps the cell's type."""
+        if isinstance(value, Mapping):
+            return {key: self._filled(item, case) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._filled(item, case) for item in value]
+        if not isinstance(value, str) or not (names := places_in(value)):
+            return value
         if self.kind == "regex":
-            return fill(given, lambda name: re.escape(case.text_in(name)))
-        is_whole_cell = not names[1:] and not fill(given, lambda name: "").strip()
-        return case.cell(names[0]) if is_whole_cell else fill(given, case.text_in)
+            return fill(value, lambda name: re.escape(case.text_in(name)))
+        is_whole_cell = len(names) == 1 and not fill(value, lambda name: "").strip()
+        return case.cell(names[0]) if is_whole_cell else fill(value, case.text_in)
 
 
-def make_check(kind: str, given: object) -> Check:
+def make_check(kind: str, value: object) -> Check:
+    """Returns the check of this kind, such as `equals`. Raises InputError if the kind or the value is invalid."""
     if not (name := next((name for name in CHECKS if normalise_name(name) == normalise_name(kind)), None)):
         raise InputError(f"There is no check {quote(kind)}. Use one of {', '.join(CHECKS)}.")
-    if given in (None, "", []):
+    if value in (None, "", []):
         raise InputError(f"The check {kind} is empty, so every reply would pass. Give it a value, or leave it out.")
     if name == "json_fields":
-        given = _named_fields(given)
-    check = Check(name, json.loads(json.dumps(as_schema(given) if name.startswith("json") else given)))
+        value = _read_fields(value)
+    check = Check(name, json.loads(json.dumps(as_schema(value) if name.startswith("json") else value)))
     if not check.columns:
         check.test_for(Case.of(""))
     return check
 
 
 def as_label(text: str) -> str:
-    """Without case, outer space and closing punctuation, unless that is all there is."""
-    return _folded(text).strip().rstrip(_CLOSING) or text.strip()
+    """Returns the text case-folded, without surrounding spaces or final punctuation, unless nothing would be left."""
+    return _folded(text).strip().rstrip(_TRAILING) or text.strip()
 
 
-def _texts(given: object, kind: str) -> tuple[str, ...]:
+def _texts(value: object, kind: str) -> tuple[str, ...]:
     try:
-        texts = read_texts([as_text(item) for item in given] if isinstance(given, list) else as_text(given))
+        texts = read_texts([as_text(item) for item in value] if isinstance(value, list) else as_text(value))
     except ValueError:
         texts = ()
-    if not texts or isinstance(given, Mapping):
-        raise InputError(f"The check {kind} needs a text, or a list of which any will do, not {quote(given)}.")
+    if not texts or isinstance(value, Mapping):
+        raise InputError(f"The check {kind} needs a text, or a list of acceptable texts, not {quote(value)}.")
     return texts
 
 
-def _equals(given: object) -> Test:
-    is_json = isinstance(given, Mapping)
-    wanted = {as_label(text) for text in _texts(as_text(given) if is_json else given, "equals")}
-    return lambda text: as_label(text) in wanted or (is_json and _json_in(text) == given)
+def _equals(value: object) -> Predicate:
+    is_json = isinstance(value, Mapping)
+    wanted = {as_label(text) for text in _texts(as_text(value) if is_json else value, "equals")}
+    return lambda text: as_label(text) in wanted or (is_json and _json_or_none(text) == value)
 
 
-def _contains(given: object) -> Test:
-    wanted = [_folded(text) for text in _texts(given, "contains")]
+def _contains(value: object) -> Predicate:
+    wanted = [_folded(text) for text in _texts(value, "contains")]
     return lambda text: any(part in _folded(text) for part in wanted)
 
 
-def _has_number(given: Any) -> Test:
-    """The reply's last number, which is where a worked answer ends."""
-    found = re.fullmatch(r"(.*?)(?:(?:±|\+/?-)(.*))?", as_text(given), re.DOTALL)
+def _has_number(value: Any) -> Predicate:
+    """Returns a test of the last number in a reply, since a worked answer ends with its result."""
+    found = re.fullmatch(r"(.*?)(?:(?:±|\+/?-)(.*))?", as_text(value), re.DOTALL)
     assert found
-    parts = given if isinstance(given, Mapping) else {"value": found[1], "tolerance": found[2] or 0}
+    parts = value if isinstance(value, Mapping) else {"value": found[1], "tolerance": found[2] or 0}
     try:
         wanted, tolerance = _read_number(parts.get("value")), _read_number(parts.get("tolerance", 0))
     except ValueError:
-        raise InputError(f"The check number needs a number, such as 42 or 3.14 +- 0.01, not {quote(given)}.") from None
+        raise InputError(f"The check number needs a number, such as 42 or 3.14 +- 0.01, not {quote(value)}.") from None
 
     def test(text: str) -> bool:
         last = [float(number.replace(",", "").replace("−", "-")) for number in _NUMBER.findall(text)[-1:]]
@@ -140,8 +147,8 @@ def _has_number(given: Any) -> Test:
     return test
 
 
-def _read_number(given: object) -> float:
-    text = re.sub(r"^\s*[$€£]|[%€]\s*$", "", as_text(given))
+def _read_number(value: object) -> float:
+    text = re.sub(r"^\s*[$€£]|[%€]\s*$", "", as_text(value))
     if re.fullmatch(r"\s*-?[1-9]\d{0,2}(,\d{3})+\.\d+\s*", text):
         text = text.replace(",", "")
     try:
@@ -150,37 +157,37 @@ def _read_number(given: object) -> float:
         return read_int(text)
 
 
-def _named_fields(given: object) -> object:
-    """A list of names stands for the columns of those names."""
-    if isinstance(given, str) and not places_in(given) and not given.lstrip().startswith("{"):
-        given = given.split(",")
-    if isinstance(given, str) and not given.lstrip().startswith("{{"):
-        return parse_json(given, "The check's fields")
-    names = [str(name).strip() for name in given] if isinstance(given, list) else None
-    return {name: f"{{{{{name}}}}}" for name in names} if names else given
+def _read_fields(value: object) -> object:
+    """Parses the value of a json_fields check. A list of column names becomes `{name: "{{name}}"}` for each name."""
+    if isinstance(value, str) and not places_in(value) and not value.lstrip().startswith("{"):
+        value = value.split(",")
+    if isinstance(value, str) and not value.lstrip().startswith("{{"):
+        return parse_json(value, "The check's fields")
+    names = [str(name).strip() for name in value] if isinstance(value, list) else None
+    return {name: f"{{{{{name}}}}}" for name in names} if names else value
 
 
-def _has_fields(given: Any) -> Test:
-    wanted = parse_json(given, "The check's fields") if isinstance(given, str) else given
+def _has_fields(value: Any) -> Predicate:
+    wanted = parse_json(value, "The check's fields") if isinstance(value, str) else value
     if not isinstance(wanted, dict) or not wanted:
         raise InputError(
-            f'The check json_fields needs fields with values, such as {{"team": "billing"}}, not {quote(given)}.'
+            f'The check json_fields needs fields with values, such as {{"team": "billing"}}, not {quote(value)}.'
         )
-    return lambda text: _agrees(_json_in(text), wanted)
+    return lambda text: _covers(_json_or_none(text), wanted)
 
 
-def _agrees(found: Any, wanted: Any) -> bool:
-    """A table's cell is text, so 3 agrees with "3". Fields that are not asked for do not matter."""
+def _covers(found: Any, wanted: Any) -> bool:
+    """Returns whether `found` has all the wanted JSON values. The number 3 equals "3", since cells are text."""
     if isinstance(wanted, dict):
-        return isinstance(found, dict) and all(key in found and _agrees(found[key], wanted[key]) for key in wanted)
+        return isinstance(found, dict) and all(key in found and _covers(found[key], wanted[key]) for key in wanted)
     if isinstance(wanted, list):
-        return isinstance(found, list) and len(found) == len(wanted) and all(map(_agrees, found, wanted))
-    meant = _json_in(wanted) if isinstance(wanted, str) else wanted
+        return isinstance(found, list) and len(found) == len(wanted) and all(map(_covers, found, wanted))
+    meant = _json_or_none(wanted) if isinstance(wanted, str) else wanted
     is_same_value = meant is not None and found == meant and isinstance(found, bool) == isinstance(meant, bool)
     return is_same_value or as_label(as_text(found)) == as_label(as_text(wanted))
 
 
-def _json_in(text: str) -> Any:
+def _json_or_none(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -191,18 +198,18 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def _matches(given: object) -> Test:
-    if not isinstance(given, str):
-        raise InputError(f"The check's regex must be text, not {quote(given)}. Put quotes around it.")
+def _matches_regex(value: object) -> Predicate:
+    if not isinstance(value, str):
+        raise InputError(f"The check's regex must be text, not {quote(value)}. Put quotes around it.")
     try:
-        re.compile(given)
-        counts = [int(count) for count in re.findall(r"\{(\d+)(?:,\d*)?}", given)]
-        nested = [int(count) for count in re.findall(r"\)\{(\d+)(?:,\d*)?}", given)]
-        if max(counts, default=1) > _MOST_REPEATS or math.prod(counts if nested else []) > 100 * _MOST_REPEATS:
+        re.compile(value)
+        counts = [int(count) for count in re.findall(r"\{(\d+)(?:,\d*)?}", value)]
+        nested = [int(count) for count in re.findall(r"\)\{(\d+)(?:,\d*)?}", value)]
+        if max(counts, default=1) > _MAX_REPEATS or math.prod(counts if nested else []) > 100 * _MAX_REPEATS:
             raise OverflowError("it repeats too many times")
-        pattern = regex.compile(given)
+        pattern = regex.compile(value)
     except (re.error, regex.error, OverflowError, RecursionError, ValueError) as error:
-        raise InputError(f"The check's regex is broken: {error}. Correct it.") from None
+        raise InputError(f"The check's regex is invalid: {error}. Correct it.") from None
 
     def check(text: str) -> bool:
         try:
@@ -210,20 +217,20 @@ def _matches(given: object) -> Test:
         except (TimeoutError, MemoryError):
             raise InputError(
                 f"The check's regex took over {MAX_MATCH_SECONDS:g} s on a reply, which counts as failed. "
-                "Avoid a repeat inside a repeat."
+                "Avoid nested repeats, such as (a+)+."
             ) from None
 
     return check
 
 
-def _fits(given: object) -> Test:
-    schema: Any = parse_json(given, "The check's schema") if isinstance(given, str) else as_schema(given)
+def _fits_schema(value: object) -> Predicate:
+    schema: Any = parse_json(value, "The check's schema") if isinstance(value, str) else as_schema(value)
     if not isinstance(schema, dict):
         raise InputError(f'The check needs a JSON schema such as {{"type": "object"}}, not {quote(schema)}.')
     try:
-        validator = jsonschema_rs.validator_for(schema, retriever=_fetch_nothing, validate_formats=False)
+        validator = jsonschema_rs.validator_for(schema, retriever=_refuse_download, validate_formats=False)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        raise InputError(f"The check's schema is broken: {str(error).splitlines()[0]}. Correct it.") from None
+        raise InputError(f"The check's schema is invalid: {str(error).splitlines()[0]}. Correct it.") from None
 
     def check(text: str) -> bool:
         try:
@@ -234,16 +241,16 @@ def _fits(given: object) -> Test:
     return check
 
 
-def _fetch_nothing(address: str) -> NoReturn:
-    raise ValueError("it must be copied in, since nothing is fetched")
+def _refuse_download(address: str) -> NoReturn:
+    raise ValueError("external references are never downloaded, so copy the referenced schema into this one")
 
 
-_MAKERS: Mapping[str, Callable[[Any], Test]] = {
+_PREDICATE_BUILDERS: Mapping[str, Callable[[Any], Predicate]] = {
     "equals": _equals,
     "contains": _contains,
-    "regex": _matches,
+    "regex": _matches_regex,
     "number": _has_number,
-    "json_schema": _fits,
+    "json_schema": _fits_schema,
     "json_fields": _has_fields,
 }
-CHECKS = tuple(_MAKERS)
+CHECKS = tuple(_PREDICATE_BUILDERS)

@@ -1,7 +1,8 @@
-"""What an experiment is to run."""
+"""The design of an experiment: its variants, cases, seeds and check, which are validated before anything runs."""
 
 import itertools
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from engine.core.parsing.typed_values import listed, quote, suggest
 from engine.core.requests.request import Generate
 from engine.experiments.batching import single
 from engine.experiments.cases.case import EXPECTED, Case
-from engine.experiments.cases.table import heading
+from engine.experiments.cases.table import column_key
 from engine.experiments.checks import Check, as_label, make_check
 from engine.text.framing import framed
 
@@ -26,12 +27,15 @@ MAX_REPLIES = 20_000
 BUILD_SETTINGS = ("model", "precision", "provider")
 SET_BY_SEEDS = frozenset({"random_seed", "num_samples", "num_return_sequences"})
 _ANSWER_COLUMNS = ("label", "answer", "target", "category", "class", "intent", "expectedanswer", "expectedoutput")
-_MOST_LABELS, _LONGEST_LABEL = 24, 40
+_MAX_LABELS, _LONGEST_LABEL = 24, 40
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`settings` are options, and perhaps a model, precision or provider. A `preset` replaces the starting settings."""
+    """One configuration to test. `settings` override options, and may also change the model, precision or provider.
+
+    A `preset` replaces the experiment's starting settings.
+    """
 
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -39,11 +43,12 @@ class Variant:
 
     @cached_property
     def key(self) -> str:
-        """Its results are kept under this."""
+        """The identifier under which the variant's results are stored. It does not depend on the variant's name."""
         return json.dumps(self.written, sort_keys=True)
 
     @property
     def written(self) -> dict[str, Any]:
+        """The variant's preset name and settings, as a sweep file lists them."""
         return ({"preset": self.preset.name} if self.preset else {}) | dict(self.settings)
 
     @property
@@ -52,12 +57,13 @@ class Variant:
 
     @property
     def build(self) -> dict[str, Any]:
+        """The variant's changes to the model, precision or provider, which need another build to be loaded."""
         return {name: value for name, value in self.settings.items() if name in BUILD_SETTINGS}
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One setting's values, by the names that they are shown under."""
+    """A setting that an experiment varies, with the values to try, keyed by their display names."""
 
     setting: str
     values: Mapping[str, Any]
@@ -65,7 +71,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Optimize:
-    """A search's budget, of which None is no limit. It may set `options`, and use up to that many `examples`."""
+    """A search's budget (None is no limit), the `options` that it may change, and the most `examples` it may use."""
 
     trials: int | None = 30
     minutes: float | None = None
@@ -76,10 +82,10 @@ class Optimize:
 
 @dataclass(frozen=True)
 class Experiment:
-    """Each of the `listed` variants is tried with every combination of the values of the `axes`.
+    """An experiment's design: each listed variant is tried with every combination of the values of the `axes`.
 
-    With `optimize` those are only what a search may choose from. With `is_fidelity`, the second of two variants is
-    compared with the first, token by token.
+    With `optimize`, the variants and axes are only what a search may choose from. With `is_fidelity`, the second of
+    two variants is compared with the first, token by token. `base` has the starting settings.
     """
 
     base: GeneratorParams
@@ -92,35 +98,35 @@ class Experiment:
     is_fidelity: bool = False
 
     def __post_init__(self) -> None:
-        if SET_BY_SEEDS & {
-            *(axis.setting for axis in self.axes),
-            *(name for one in self.listed for name in one.settings),
-        }:
-            raise InputError(
-                "A variant has one reply for each case and seed. Vary another option, and give more seeds."
-            )
+        if fixed := SET_BY_SEEDS & self.varied_settings:
+            raise InputError(f"{min(fixed)} cannot be varied: a variant gets one reply per case and seed. Add seeds.")
         if not self.cases:
             raise InputError("There are no cases. Give at least one prompt.")
         if not self.optimize and self.size > MAX_REPLIES:
-            raise InputError(f"This makes {self.size:,} replies, and the limit is {MAX_REPLIES:,}. Split it up.")
+            raise InputError(f"The experiment needs {self.size:,} replies, but the limit is {MAX_REPLIES:,}. Split it.")
         if not self.optimize:
             self._check_variants()
         self._check_columns()
 
     @cached_property
     def variants(self) -> tuple[Variant, ...]:
+        """All the variants to run. A search has none here, since it creates its variants trial by trial."""
         picks = itertools.product(self.listed or [Variant("")], *(axis.values for axis in self.axes))
-        return tuple(self.combined(variant, names) for variant, *names in picks) if not self.optimize else ()
+        return () if self.optimize else tuple(self.combined(variant, names) for variant, *names in picks)
+
+    @property
+    def varied_settings(self) -> set[str]:
+        return {axis.setting for axis in self.axes} | {name for variant in self.listed for name in variant.settings}
 
     @property
     def size(self) -> int:
-        size = max(1, len(self.listed)) * len(self.cases) * len(self.seeds)
-        for axis in self.axes:
-            size *= len(axis.values)
-        return size
+        """The number of replies: variants times cases times seeds."""
+        variant_count = max(1, len(self.listed)) * math.prod(len(axis.values) for axis in self.axes)
+        return variant_count * len(self.cases) * len(self.seeds)
 
     @cached_property
     def check(self) -> Check | None:
+        """The user's own check, or else a comparison with the expected answers if the cases have any."""
         return self.own_check or (make_check("equals", f"{{{{{EXPECTED}}}}}") if self.has_expected else None)
 
     @cached_property
@@ -137,20 +143,21 @@ class Experiment:
 
     @cached_property
     def has_chats(self) -> bool:
-        return any(case.messages[1:] or case.follow_ups for case in self.cases)
+        return any(len(case.messages) > 1 or case.follow_ups for case in self.cases)
 
     def combined(self, variant: Variant, names: Sequence[str]) -> Variant:
-        """With the value of that name on each axis."""
+        """Returns the variant with one value from each axis added. `names` has the values' names, in axis order."""
         picked = list(zip(self.axes, names, strict=True))
         settings = {**variant.settings, **{axis.setting: axis.values[name] for axis, name in picked}}
         name = ", ".join(filter(None, [variant.name, *(f"{axis.setting} {name}" for axis, name in picked)]))
         return Variant(name or "starting settings", settings, variant.preset)
 
     def params(self, variant: Variant) -> GeneratorParams:
+        """Returns a variant's complete settings: its options on top of its preset or of the starting settings."""
         return single((GeneratorParams(variant.preset) if variant.preset else self.base).replace(**variant.options))
 
     def warnings(self) -> list[str]:
-        """For options that have no effect in any variant, and for a check that does less than it seems to."""
+        """Returns warnings about options that have no effect in any variant, and about a misleading check or score."""
         notes = []
         if rows := [self.params(variant) for variant in self.variants]:
             varied = dict.fromkeys(name for variant in self.variants for name in variant.options)
@@ -158,23 +165,25 @@ class Experiment:
             first, *others = (notes_on(params, but_for=varied) for params in rows)
             notes = [f"{name}: {rows[0].why_inert(name)}" for name in inert]
             notes += [note for note in first if all(note in own for own in others)]
-        if any(heading(name) == EXPECTED for template in self._templates() for name in columns_in(template)):
-            notes.append("prompt_template holds {{expected}}, so the model is shown the answer.")
+        if any(column_key(name) == EXPECTED for template in self._templates() for name in columns_in(template)):
+            notes.append("prompt_template contains {{expected}}, so the model is shown the answer.")
         if (check := self.check) and self.has_expected and not check.columns:
             notes.append(
-                f"The check {check.kind} takes no notice of the expected answers. "
-                "Write {{expected}} in it, or leave it out."
+                f"The check {check.kind} ignores the expected answers. "
+                "Write {{expected}} in the check, or remove the check."
             )
-        if not check and (answers := [name for name in self.other_columns if heading(name) in _ANSWER_COLUMNS]):
+        if not check and (answers := [name for name in self.other_columns if column_key(name) in _ANSWER_COLUMNS]):
             notes.append(
-                f"No column is called expected, so answers are not checked. If {answers[0]} holds the right ones, "
-                f"rename it, or choose the check equals with {{{{{answers[0]}}}}}."
+                f"No column is called expected, so answers are not checked. If {answers[0]} has the right answers, "
+                f"rename it to expected, or choose the check equals with {{{{{answers[0]}}}}}."
             )
-        if check and check.is_literal and check.places:
-            notes.append(f"The cases have no column {check.places[0]}, so the check looks for those very braces.")
-        if check and (unjudged := [number for number, case in enumerate(self.cases, 1) if check.obstacle(case)]):
-            why = check.obstacle(self.cases[unjudged[0] - 1])
-            notes.append(f"Not scored: case{'s' * bool(unjudged[1:])} {listed(unjudged)}. {why}")
+        if check and check.is_literal and check.placeholders:
+            notes.append(
+                f"The cases have no column {check.placeholders[0]}, so the check treats the braces as plain text."
+            )
+        if check and (unjudged := [number for number, case in enumerate(self.cases, 1) if check.why_unscorable(case)]):
+            why = check.why_unscorable(self.cases[unjudged[0] - 1])
+            notes.append(f"Not scored: {'cases' if len(unjudged) > 1 else 'case'} {listed(unjudged)}. {why}")
         return notes
 
     def _templates(self) -> set[str]:
@@ -192,28 +201,28 @@ class Experiment:
 
     def _check_columns(self) -> None:
         known = list(dict.fromkeys(name for case in self.cases for name in (*case.sent, *case.columns)))
-        users = {"prompt_template": [name for template in self._templates() for name in columns_in(template)]}
-        users["The check"] = self.check.columns if self.check else []
-        for user, names in users.items():
-            if unknown := [name for name in names if heading(name) not in map(heading, known)]:
+        in_templates = [name for template in self._templates() for name in columns_in(template)]
+        in_check = self.check.columns if self.check else []
+        for source, names in (("prompt_template", in_templates), ("The check", in_check)):
+            if unknown := [name for name in names if column_key(name) not in map(column_key, known)]:
                 raise InputError(
-                    f"{user} names {{{{{unknown[0]}}}}}, which is no column of the cases.{suggest(unknown[0], known)} "
-                    f"They have {listed(known, 20) if known else 'a prompt only'}."
+                    f"{source} uses {{{{{unknown[0]}}}}}, but no such column exists.{suggest(unknown[0], known)} "
+                    f"The cases have {listed(known, 20) if known else 'only a prompt'}."
                 )
-        if (check := self.check) and all(map(check.obstacle, self.cases)):
-            raise InputError(f"The check cannot judge any case. {check.obstacle(self.cases[0])}")
+        if (check := self.check) and all(map(check.why_unscorable, self.cases)):
+            raise InputError(f"The check cannot judge any case. {check.why_unscorable(self.cases[0])}")
 
 
 def labels_of(cases: Sequence[Case]) -> tuple[str, ...]:
-    """The expected answers, if they are a few short ones that recur."""
+    """Returns the distinct expected answers if they look like class labels (few, short and recurring), or else ()."""
     answers = [case.expected for case in cases if case.expected]
     labels = {as_label(answer): answer.strip() for answer in reversed(answers)}
     is_short = all(len(label) <= _LONGEST_LABEL and not {*"\n{}"} & {*label} for label in labels.values())
-    is_few = 2 <= len(labels) <= min(_MOST_LABELS, len(answers) - 1)
+    is_few = 2 <= len(labels) <= min(_MAX_LABELS, len(answers) - 1)
     return tuple(labels[label] for label in sorted(labels)) if is_short and is_few else ()
 
 
 def request_for(params: GeneratorParams, case: Case, chat: Sequence[Message] = ()) -> Generate:
-    """`chat` is the case's own, unless follow-ups have made it longer."""
+    """Returns the request for a case, with the prompt template applied. A `chat` replaces the case's messages."""
     messages = tuple(framed(message, params.prompt_template, case.text_in) for message in chat or case.messages)
     return Generate(params=params, messages=messages, is_framed=True, may_drop_turns=False)

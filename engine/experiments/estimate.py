@@ -1,4 +1,4 @@
-"""How long an experiment will take on this computer."""
+"""Estimates how long an experiment will take on this computer."""
 
 import time
 from dataclasses import dataclass
@@ -12,18 +12,18 @@ from engine.experiments.design import Experiment
 from engine.generation.admission import MAX_BATCH
 from engine.handle import ModelHandle
 
-# What each further row adds to a step, measured on the CPU.
+# On the CPU, each extra sequence in a batch adds about this fraction of a single sequence's time to a decode step.
 _COST_OF_A_ROW = 0.3
 _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
 class Throughput:
-    """Seconds for each token."""
+    """A model's measured seconds per token for prefill and for decode, and whether it can decode in batches."""
 
-    reading: float
-    writing: float
-    batches: bool
+    prefill_seconds: float
+    decode_seconds: float
+    can_batch: bool
 
 
 def measure_throughput(model: ModelHandle) -> Throughput:
@@ -32,18 +32,16 @@ def measure_throughput(model: ModelHandle) -> Throughput:
     result = model.submit(Generate(params=params, messages=messages, check_memory=False)).result()[0].finished
     if not result or not result.tokens_per_second:
         raise InputError("The model's speed could not be measured. Try again.")
-    read = max(1, result.prompt_tokens - result.cached_tokens)
-    return Throughput(
-        result.first_token_seconds / read, 1 / result.tokens_per_second, model.loaded.abilities.takes_batches
-    )
+    prefill_seconds = result.first_token_seconds / max(1, result.prompt_tokens - result.cached_tokens)
+    return Throughput(prefill_seconds, 1 / result.tokens_per_second, model.loaded.abilities.takes_batches)
 
 
-def estimate_seconds(experiment: Experiment, pace: Throughput) -> float:
-    """If every reply runs to max_new_tokens, and every build is as fast as this one."""
+def estimate_seconds(experiment: Experiment, speed: Throughput) -> float:
+    """Returns an experiment's duration if every reply reaches max_new_tokens and every build has this speed."""
     rows, cases = list(map(experiment.params, experiment.variants)), experiment.cases
-    width = min(MAX_BATCH, experiment.size) if pace.batches else 1
-    step = pace.writing * (1 + (width - 1) * _COST_OF_A_ROW) / width
+    width = min(MAX_BATCH, experiment.size) if speed.can_batch else 1
+    step = speed.decode_seconds * (1 + (width - 1) * _COST_OF_A_ROW) / width
     turns = sum(1 + len(case.follow_ups) for case in cases) * len(experiment.seeds)
-    writing = turns * sum(params.num_beams * params.max_new_tokens for params in rows) * step
+    decoding = turns * sum(params.num_beams * params.max_new_tokens for params in rows) * step
     characters = sum(len(message.text) for case in cases for message in case.messages)
-    return writing + len(batches(rows)) * characters / _CHARACTERS_PER_TOKEN * pace.reading
+    return decoding + len(batches(rows)) * characters / _CHARACTERS_PER_TOKEN * speed.prefill_seconds

@@ -1,4 +1,4 @@
-"""Carries an experiment out, one build of a model after the other."""
+"""Runs an experiment, loading one build of a model at a time."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,61 +8,62 @@ from typing import Any
 from engine.core.errors import EngineError, InputError, Interrupted
 from engine.core.requests.events import Progress
 from engine.experiments.design import Experiment, Variant
-from engine.experiments.fidelity import Fidelity
-from engine.experiments.replies import Caller, Replies
+from engine.experiments.fidelity import FidelityRunner
+from engine.experiments.replies import Caller, ReplyGenerator
 from engine.experiments.run import Build, Ending, Note, Run
 from engine.experiments.search import search
 from engine.handle import ModelHandle
 
-Borrow = Callable[[Mapping[str, Any]], AbstractContextManager[ModelHandle]]
-"""Opens the experiment's model, with these changes to its model, precision or provider."""
+OpenModel = Callable[[Mapping[str, Any]], AbstractContextManager[ModelHandle]]
+"""Opens the experiment's model, with a variant's changes to the model, precision or provider."""
 
 
-def carry_out(run: Run, borrow: Borrow, caller: Caller | None = None) -> None:
-    """It does what the run still lacks, and blocks until that is done or cancelled."""
+def carry_out(run: Run, open_model: OpenModel, caller: Caller | None = None) -> None:
+    """Generates the results that the run does not have yet. Blocks until the run is complete or cancelled."""
     experiment, caller = run.experiment, caller or Caller()
-    run.note(*experiment.warnings())
+    run.add_notes(*experiment.warnings())
     with suppress(Interrupted):
         if experiment.optimize:
-            with _opened(run, borrow, [Variant("")]) as model:
-                return search(run, model, caller)
-        elif experiment.is_fidelity:
-            with Fidelity(run, caller) as fidelity:
+            with _opened(run, open_model, [Variant("")]) as model:
+                search(run, model, caller)
+            return
+        if experiment.is_fidelity:
+            with FidelityRunner(run, caller) as fidelity:
                 for variant, measure in zip(experiment.variants, (fidelity.record, fidelity.compare), strict=True):
-                    with _opened(run, borrow, [variant]) as model:
+                    with _opened(run, open_model, [variant]) as model:
                         measure(model)
         else:
-            _compare(run, borrow, caller)
+            _run_variants(run, open_model, caller)
         if not any(note.variant for note in run.notes):
             run.add(Ending())
-    return None
 
 
 def require_runnable(model: ModelHandle, experiment: Experiment) -> None:
-    """As far as this model, which is the experiment's own, can tell."""
+    """Raises InputError if the experiment's model cannot run a variant. Variants on other models are not checked."""
     for variant in experiment.variants:
         if "model" not in variant.build:
-            _require_build(model, variant)
+            _require_precision_choice(model, variant)
             model.chat_format(params := experiment.params(variant)).require_usable(params)
 
 
-def _compare(run: Run, borrow: Borrow, caller: Caller) -> None:
+def _run_variants(run: Run, open_model: OpenModel, caller: Caller) -> None:
+    """Runs the unfinished variants, grouped by build. If an extra build fails, its variants get a note instead."""
     experiment, groups = run.experiment, dict[tuple[object, ...], list[Variant]]()
-    whole = len(experiment.cases) * len(experiment.seeds)
+    replies_per_variant = len(experiment.cases) * len(experiment.seeds)
     for variant in sorted(experiment.variants, key=lambda variant: bool(variant.build)):
-        if len(run.results_of(variant)) < whole:
+        if len(run.results_of(variant)) < replies_per_variant:
             groups.setdefault(tuple(sorted(variant.build.items())), []).append(variant)
     began, before = time.monotonic(), len(run.results)
 
-    def progress(growing: float) -> Progress:
-        done, wanted = len(run.results) - before + growing, experiment.size - before
+    def progress(partly_done: float) -> Progress:
+        done, wanted = len(run.results) - before + partly_done, experiment.size - before
         left = (time.monotonic() - began) * (wanted - done) / done if done > wanted / 50 else 0
         return Progress(phase="sweeping", done=len(run.results), total=experiment.size, detail=str(round(max(0, left))))
 
     for variants in groups.values():
         try:
-            with _opened(run, borrow, variants) as model:
-                Replies(run, model, caller, progress).write(variants, range(len(experiment.cases)))
+            with _opened(run, open_model, variants) as model:
+                ReplyGenerator(run, model, caller, progress).generate(variants, range(len(experiment.cases)))
         except EngineError as error:
             if not variants[0].build:
                 raise
@@ -71,17 +72,18 @@ def _compare(run: Run, borrow: Borrow, caller: Caller) -> None:
 
 
 @contextmanager
-def _opened(run: Run, borrow: Borrow, variants: Sequence[Variant]) -> Iterator[ModelHandle]:
-    with borrow(variants[0].build) as model:
-        _require_build(model, variants[0])
+def _opened(run: Run, open_model: OpenModel, variants: Sequence[Variant]) -> Iterator[ModelHandle]:
+    """Opens the build that these variants share, and records in the run that they ran on it."""
+    with open_model(variants[0].build) as model:
+        _require_precision_choice(model, variants[0])
         for variant in variants:
             run.add(Build.of(variant.key, model))
         yield model
 
 
-def _require_build(model: ModelHandle, variant: Variant) -> None:
+def _require_precision_choice(model: ModelHandle, variant: Variant) -> None:
     if "precision" in variant.build and not model.folder.is_converted:
         raise InputError(
-            f"{model.name} comes as ready ONNX files, so its precision cannot be chosen. "
+            f"{model.name} is already an ONNX model, so its precision cannot be chosen. "
             f"Name the folder of its {variant.build['precision']} build as the model instead."
         )

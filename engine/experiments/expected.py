@@ -1,4 +1,4 @@
-"""What a model makes of the answer that it should have given."""
+"""Computes how likely a model is to give a case's expected answer."""
 
 from typing import NamedTuple
 
@@ -8,19 +8,19 @@ from engine.handle import ModelHandle
 from engine.text.framing import framed
 
 
-class Expectation(NamedTuple):
-    """`token_ids` are the whole reply's, with its given start. `logprob` is that of the answer alone."""
+class ScoredAnswer(NamedTuple):
+    """An expected answer with its log-probability. `token_ids` include the reply_start, but `logprob` does not."""
 
     text: str
     token_ids: tuple[int, ...]
     logprob: float
 
 
-def expectation(model: ModelHandle, request: Generate, expected: str) -> Expectation:
-    """In the spelling that the model finds likeliest, since the check forgives case and outer space."""
+def score_expected_answer(model: ModelHandle, request: Generate, expected: str) -> ScoredAnswer:
+    """Scores the expected answer as a reply. Returns its likeliest capitalisation, since checks ignore letter case."""
     params, answer, tokenizer = request.params, expected.strip(), model.tokenizer
     asked = framed(request.messages[-1], "" if request.is_framed else params.prompt_template)
-    before = params.reply_start or asked.text * params.raw
+    before = params.reply_start or (asked.text if params.raw else "")
     start = tuple(tokenizer.encode_text(params.reply_start))
     jobs = {}
     for spelling in dict.fromkeys([answer, answer[:1].upper() + answer[1:], answer.lower()]):
@@ -31,7 +31,7 @@ def expectation(model: ModelHandle, request: Generate, expected: str) -> Expecta
         )
         jobs[text, ids] = model.submit(rescore)
     found = [
-        Expectation(text, ids, sum(job.result()[0].scores[at].logprob for at in range(len(start), len(ids))))
+        ScoredAnswer(text, ids, sum(job.result()[0].scores[at].logprob for at in range(len(start), len(ids))))
         for (text, ids), job in jobs.items()
     ]
     return max(found, key=lambda one: one.logprob)

@@ -1,4 +1,4 @@
-"""How far a second build of a model drifts from a first, on the first one's own greedy replies."""
+"""The fidelity report, which measures how far a second build of a model drifts from the first's greedy replies."""
 
 import tempfile
 import time
@@ -13,29 +13,30 @@ from engine.core.errors import InputError
 from engine.core.options.params import GeneratorParams
 from engine.core.requests.events import Progress
 from engine.core.requests.internal_events import TokenScore
+from engine.core.requests.load_options import PRECISIONS
 from engine.core.requests.reply import Reply
 from engine.core.requests.request import TOP_LOGPROBS, Recording, Request, Rescore
-from engine.core.storage import home, writing
+from engine.core.storage import home, user_path, writing
 from engine.core.tokens import Logits
 from engine.experiments.cases.case import Case
 from engine.experiments.checks import Check
 from engine.experiments.design import Experiment, Variant, request_for
-from engine.experiments.replies import Caller, result_of
+from engine.experiments.replies import Caller, make_result
 from engine.experiments.results import Drift, ReplyKey, Result
 from engine.experiments.run import Run
 from engine.handle import ModelHandle
 from engine.sampling.divergence import mean_kl
 from engine.text.tokenizer import Tokenizer
 
-# Each token's logits wait on disk while the second build loads.
-MOST_TOKENS = 128
-_FEWEST_TIMED = 100
+# Replies are kept short, since every token's logits are stored on disk until the second build has loaded.
+_MAX_REPLY_TOKENS = 128
+_MIN_TIMED_TOKENS = 100
 _WITH_LOGITS = Recording(TOP_LOGPROBS, logits=True)
 
 
 @dataclass(frozen=True)
 class FidelityReport:
-    """`pairs` has each case's result from the first build and the second. KL is in nats."""
+    """The comparison of two builds. `pairs` has each case's result from the first and the second. KL is in nats."""
 
     pairs: Sequence[tuple[Result, Result]]
 
@@ -56,29 +57,36 @@ class FidelityReport:
         return [(first, second) for first, second in self.pairs if first.text != second.text]
 
 
+def build_settings(against: str) -> dict[str, str]:
+    """Returns the variant settings that select a build, named either by a precision such as int4 or by a model."""
+    is_precision = against.lower() in PRECISIONS and not user_path(against).is_dir()
+    return {"precision": against.lower()} if is_precision else {"model": against}
+
+
 def fidelity_experiment(
     base: GeneratorParams, cases: Sequence[Case], builds: tuple[Variant, Variant], check: Check | None = None
 ) -> Experiment:
-    """Greedy, so that only the builds differ. A case is its first turn."""
-    base = base.replace(do_sample=False, num_beams=1, max_new_tokens=min(base.max_new_tokens, MOST_TOKENS))
+    """Returns an experiment that compares two builds on each case's first turn, greedily so that only they differ."""
+    base = base.replace(do_sample=False, num_beams=1, max_new_tokens=min(base.max_new_tokens, _MAX_REPLY_TOKENS))
     first_turns = tuple(replace(case, follow_ups=()) for case in cases)
     return Experiment(base, first_turns, listed=builds, own_check=check, is_fidelity=True)
 
 
 def fidelity_report(run: Run) -> FidelityReport | None:
-    first, second = ({one.place.case: one for one in run.results_of(variant)} for variant in run.variants)
+    """Returns the report on the cases that both builds have finished, or None if there is no such case yet."""
+    first, second = ({result.place.case: result for result in run.results_of(variant)} for variant in run.variants)
     pairs = [(first[case], result) for case, result in second.items() if result.drifts]
     return FidelityReport(pairs) if pairs else None
 
 
-class Fidelity:
-    """Cases run one at a time, so that the speed is that of a single reply."""
+class FidelityRunner:
+    """Runs a fidelity experiment. Cases run one at a time, so that the measured speed is that of a single reply."""
 
     def __init__(self, run: Run, caller: Caller) -> None:
         self._run, self._caller = run, caller
         self._first, self._second = run.experiment.variants
         done = {result.place.case for result in run.results_of(self._second)}
-        self._wanted = [number for number in range(len(run.experiment.cases)) if number not in done]
+        self._remaining = [number for number in range(len(run.experiment.cases)) if number not in done]
         self._replies: dict[int, tuple[Reply, int]] = {}
         self._tokenizer: Tokenizer | None = None
         self._steps = 0
@@ -93,51 +101,53 @@ class Fidelity:
         self._logits.close()
 
     def record(self, model: ModelHandle) -> None:
-        """With the first build."""
+        """Generates the first build's replies, and saves their logits to a temporary file."""
 
         def keep(logits: Logits) -> None:
             with writing(home()):
                 self._logits.write(logits.astype(np.float32).tobytes())
 
-        self._tokenizer, replies = model.tokenizer, []
-        for number in self._wanted:
+        self._tokenizer = model.tokenizer
+        for number in self._remaining:
             offset = self._logits.tell()
-            if answer := self._answer(model, self._first, number, keep):
-                self._replies[number] = answer[0], offset
-                self._run.add(answer[1])
-                replies.append(answer[0])
-        self._measure(model, self._first, replies)
+            if answer := self._generate(model, self._first, number, keep):
+                reply, result = answer
+                self._replies[number] = reply, offset
+                self._run.add(result)
+        self._measure(model, self._first, [reply for reply, _ in self._replies.values()])
 
     def compare(self, model: ModelHandle) -> None:
-        """With the second build."""
+        """Generates the second build's replies, and compares its logits with those saved from the first build."""
         if self._tokenizer and self._tokenizer.vocabulary() != model.tokenizer.vocabulary():
             raise InputError(
-                f"{model.name} has another tokenizer than the first model, so their odds cannot be compared. "
-                "Give two builds of one model."
+                f"{model.name} has a different tokenizer from the first model, so their logits cannot be compared. "
+                "Give two builds of the same model."
             )
         replies = []
         for number, (first, offset) in self._replies.items():
-            if answer := self._answer(model, self._second, number, lambda logits: None):
-                self._run.add(replace(answer[1], drifts=self._drifts(model, number, first, offset)))
-                replies.append(answer[0])
+            if answer := self._generate(model, self._second, number, lambda logits: None):
+                reply, result = answer
+                self._run.add(replace(result, drifts=self._drifts(model, number, first, offset)))
+                replies.append(reply)
         self._measure(model, self._second, replies)
 
-    def _answer(
+    def _generate(
         self, model: ModelHandle, variant: Variant, number: int, keep: Callable[[Logits], None]
     ) -> tuple[Reply, Result] | None:
+        """Generates the reply to a case, passing each token's logits to `keep`. Returns None if the case is refused."""
         experiment, began = self._run.experiment, time.monotonic()
         request = replace(request_for(experiment.params(variant), experiment.cases[number]), recording=_WITH_LOGITS)
         self._steps += 1
         try:
-            reply = self._follow(model, request, lambda position, logits: keep(logits))
+            reply = self._run_request(model, request, lambda position, logits: keep(logits))
         except InputError as error:
-            self._run.note(f"Case {number + 1} is left out: {error}")
+            self._run.add_notes(f"Case {number + 1} is left out: {error}")
             return None
-        place = ReplyKey(variant.key, number, experiment.seeds[0])
-        return reply, result_of(self._run, place, reply, time.monotonic() - began, ())
+        key = ReplyKey(variant.key, number, experiment.seeds[0])
+        return reply, make_result(self._run, key, reply, time.monotonic() - began, ())
 
     def _drifts(self, model: ModelHandle, number: int, first: Reply, offset: int) -> tuple[Drift, ...]:
-        """The second build reads the first one's very prompt and reply."""
+        """Runs the first build's exact prompt and reply through the second build, and returns each token's drift."""
         assert first.prompt and first.params
         request = request_for(first.params, self._run.experiment.cases[number])
         ids = None if first.started and first.started.image_tokens else tuple(first.prompt.ids.tolist())
@@ -149,16 +159,10 @@ class Fidelity:
                 shared = min(width, len(logits))
                 own, other = np.frombuffer(self._logits.read(4 * width), np.float32)[:shared], logits[:shared]
                 top = int(other.argmax())
-                drifts.append(
-                    Drift(
-                        piece(tokens[position]),
-                        max(0.0, mean_kl(own[None], other[None])),
-                        top == int(own.argmax()),
-                        piece(top),
-                    )
-                )
+                kl = max(0.0, mean_kl(own[None], other[None]))
+                drifts.append(Drift(piece(tokens[position]), kl, top == int(own.argmax()), piece(top)))
 
-        again = Rescore(
+        rescore = Rescore(
             params=first.params,
             messages=request.messages,
             is_framed=True,
@@ -167,24 +171,26 @@ class Fidelity:
             already_drawn=len(first.token_ids) - first.start_length,
             recording=Recording(logits=True),
         )
-        self._follow(model, again, compare)
+        self._run_request(model, rescore, compare)
         return tuple(drifts)
 
-    def _follow(self, model: ModelHandle, request: Request, take: Callable[[int, Logits], None]) -> Reply:
-        caller = self._caller
+    def _run_request(self, model: ModelHandle, request: Request, on_logits: Callable[[int, Logits], None]) -> Reply:
+        """Runs a request to its end, and passes each position with its logits to `on_logits`."""
+        caller, total = self._caller, 2 * len(self._remaining)
         job = model.submit(replace(request, owner=(*caller.owner, "experiment"), check_memory=caller.check_memory))
         try:
             while not job.is_read:
-                caller.go_on(Progress(phase="sweeping", done=self._steps - 1, total=2 * len(self._wanted), detail="0"))
+                caller.report_or_stop(Progress(phase="sweeping", done=self._steps - 1, total=total, detail="0"))
                 job.wait(0.1)
                 for event in job.poll():
                     if isinstance(event, TokenScore) and event.logits is not None:
-                        take(event.position, event.logits)
+                        on_logits(event.position, event.logits)
         finally:
             job.cancel()
         return job.replies[0]
 
     def _measure(self, model: ModelHandle, variant: Variant, replies: Sequence[Reply]) -> None:
+        """Records the build's file size, median decode speed and peak memory in the run."""
         ends = [reply.finished for reply in replies if reply.finished]
         build = replace(
             self._run.builds[variant.key],
@@ -193,5 +199,5 @@ class Fidelity:
             peak_memory_bytes=max((end.peak_memory_bytes for end in ends), default=0),
         )
         self._run.add(build)
-        if sum(len(end.token_ids) for end in ends) < _FEWEST_TIMED:
-            self._run.note(f"Fewer than {_FEWEST_TIMED} tokens were timed, so the speeds are rough.")
+        if sum(len(end.token_ids) for end in ends) < _MIN_TIMED_TOKENS:
+            self._run.add_notes(f"Fewer than {_MIN_TIMED_TOKENS} tokens were timed, so the speeds are rough.")

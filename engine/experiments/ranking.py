@@ -1,4 +1,4 @@
-"""How well each variant did, and how sure that is. The case is the unit, since its seeds are not independent."""
+"""Scores and ranks variants. The statistics count cases, not replies, since one case's seeds are not independent."""
 
 import math
 from collections import Counter, defaultdict
@@ -16,13 +16,13 @@ from engine.experiments.results import Result
 from engine.experiments.run import Run
 
 SIGNIFICANCE = 0.05
-Marks = Mapping[int, float]
-"""The share of good replies to each case, or to each seed where there is only one case."""
+CaseScores = Mapping[int, float]
+"""The share of good replies for each case, or for each seed if the experiment has only one case."""
 
 
 @dataclass(frozen=True)
 class VariantScore:
-    """A reply is good if it passes the check, or with no check if it ends by itself and does not loop."""
+    """One variant's results and its score, which is the share of its judged replies that are good."""
 
     experiment: Experiment
     variant: Variant
@@ -46,15 +46,15 @@ class VariantScore:
         return self.passed / self.total if self.total else None
 
     @cached_property
-    def marks(self) -> Marks:
+    def case_scores(self) -> CaseScores:
         verdicts: dict[int, list[bool]] = defaultdict(list)
         for result, verdict in self.judged:
-            verdicts[result.place.case if self.experiment.cases[1:] else result.place.seed].append(verdict)
+            verdicts[result.place.case if len(self.experiment.cases) > 1 else result.place.seed].append(verdict)
         return {unit: fmean(own) for unit, own in verdicts.items()}
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        return None if self.score is None else wilson_interval(self.score, len(self.marks))
+        return None if self.score is None else wilson_interval(self.score, len(self.case_scores))
 
     @property
     def seconds(self) -> float:
@@ -62,41 +62,41 @@ class VariantScore:
 
 
 class Lead(NamedTuple):
-    """On how many cases one side did better than the other, and on how many worse."""
+    """A case-by-case comparison of two variants: on how many cases the first did better, and on how many worse."""
 
     wins: int
     losses: int
 
     @classmethod
-    def of(cls, ours: Marks, theirs: Marks) -> "Lead":
-        gaps = [mark - theirs[unit] for unit, mark in ours.items() if unit in theirs]
+    def of(cls, ours: CaseScores, theirs: CaseScores) -> "Lead":
+        gaps = [score - theirs[unit] for unit, score in ours.items() if unit in theirs]
         return cls(sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps))
 
     @property
     def p_value(self) -> float:
-        """Of the exact two-sided sign test, which for one seed is McNemar's."""
+        """The p-value of the exact two-sided sign test, which with one seed is McNemar's test."""
         count = self.wins + self.losses
         return min(1.0, 2 * sum(math.comb(count, fewer) for fewer in range(min(self) + 1)) / (1 << count))
 
     def is_real(self, comparisons: int = 1) -> bool:
-        """The best of many was picked for its luck too, so each further comparison raises the bar."""
+        """Returns whether the first variant's lead is significant, with a Bonferroni correction for `comparisons`."""
         return self.wins > self.losses and self.p_value * comparisons < SIGNIFICANCE
 
 
 class Baseline(NamedTuple):
-    """What always giving the commonest expected answer would get."""
+    """The majority baseline: the commonest expected answer, and the scores from giving that answer to every case."""
 
     answer: str
-    marks: Marks
+    case_scores: CaseScores
 
     @property
     def score(self) -> float:
-        return fmean(self.marks.values())
+        return fmean(self.case_scores.values())
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A search's winner and its start, on the cases that it never saw."""
+    """The scores of a search's starting settings, its winner and the baseline on the held-out cases."""
 
     start: VariantScore
     best: VariantScore
@@ -104,35 +104,41 @@ class HeldOut:
 
     @property
     def over_start(self) -> Lead:
-        return Lead.of(self.best.marks, self.start.marks)
+        return Lead.of(self.best.case_scores, self.start.case_scores)
 
     @property
     def over_baseline(self) -> Lead | None:
-        return Lead.of(self.best.marks, self.baseline.marks) if self.baseline else None
+        return Lead.of(self.best.case_scores, self.baseline.case_scores) if self.baseline else None
 
     @property
     def is_real_gain(self) -> bool:
-        """Merely answering with some label beats a start that writes sentences, and has learned nothing."""
+        """Whether the winner significantly beats both the starting settings and the baseline.
+
+        The baseline matters because answering with any label at all beats starting settings that write sentences.
+        """
         return all(lead.is_real() for lead in (self.over_start, self.over_baseline) if lead is not None)
 
 
 def is_good(experiment: Experiment, result: Result) -> bool | None:
+    """Returns the check's verdict (None if unjudged). With no check, a good reply ends naturally and does not loop."""
     return result.passed if experiment.check else result.has_ended and not result.is_looping
 
 
-def standing(run: Run, variant: Variant, cases: Collection[int] | None = None) -> VariantScore:
+def variant_score(run: Run, variant: Variant, cases: Collection[int] | None = None) -> VariantScore:
     return VariantScore(run.experiment, variant, run.results_of(variant, cases))
 
 
 def standings(run: Run) -> list[VariantScore]:
-    """In the experiment's own order. A search's are on the cases that it was scored on."""
-    return [standing(run, variant, run.scored_cases) for variant in run.variants]
+    """Returns each variant's score, in the experiment's order. For a search, held-out cases are not counted."""
+    return [variant_score(run, variant, run.scored_cases) for variant in run.variants]
 
 
 def ranked(run: Run) -> list[VariantScore]:
-    """The best first, and the earlier of two equals. Trials that were stopped early come last."""
-    pruned = {trial.variant.key for trial in run.trials if trial.is_pruned}
-    return sorted(standings(run), key=lambda one: (one.variant.key in pruned, one.score is None, -(one.score or 0)))
+    """Returns the variants' scores, best first. Ties keep the experiment's order, and pruned trials come last."""
+    pruned = run.pruned_keys
+    return sorted(
+        standings(run), key=lambda scored: (scored.variant.key in pruned, scored.score is None, -(scored.score or 0))
+    )
 
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
@@ -142,31 +148,34 @@ def wilson_interval(share: float, count: int) -> tuple[float, float]:
 
 
 def baseline(experiment: Experiment, cases: Collection[int] | None = None) -> Baseline | None:
-    check, numbers = experiment.check, range(len(experiment.cases)) if cases is None else cases
+    """Returns the majority baseline on these cases, or None without a check and at least two expected answers."""
+    check = experiment.check
+    numbers = range(len(experiment.cases)) if cases is None else cases
     own = {number: experiment.cases[number] for number in numbers}
     answers = [case.expected for case in own.values() if case.expected]
-    if not check or not answers[1:]:
+    if not check or len(answers) < 2:
         return None
     commonest = Counter(map(as_label, answers)).most_common(1)[0][0]
-    answer, marks = next(answer for answer in answers if as_label(answer) == commonest), {}
+    answer, case_scores = next(answer for answer in answers if as_label(answer) == commonest), {}
     for number, case in own.items():
         with suppress(InputError):
-            marks[number] = float(check(answer, case))
-    return Baseline(answer, marks) if marks else None
+            case_scores[number] = float(check(answer, case))
+    return Baseline(answer, case_scores) if case_scores else None
 
 
 def held_out(run: Run) -> HeldOut | None:
+    """Returns a search's scores on its held-out cases, or None if the run is not a finished search."""
     if not (run.split and run.winner):
         return None
-    start, best = (standing(run, variant, run.split.held_out) for variant in (run.trials[0].variant, run.winner))
+    start, best = (variant_score(run, variant, run.split.held_out) for variant in (run.trials[0].variant, run.winner))
     return HeldOut(start, best, baseline(run.experiment, run.split.held_out))
 
 
-def confusion(one: VariantScore) -> dict[str, Counter[str]]:
-    """For each expected label, how often each was answered. Anything that is no label counts under ""."""
-    labels = {as_label(label): label for label in one.experiment.labels}
+def confusion(scored: VariantScore) -> dict[str, Counter[str]]:
+    """Returns the confusion matrix, as counts by expected and then answered label. A non-label counts under ""."""
+    labels = {as_label(label): label for label in scored.experiment.labels}
     table: dict[str, Counter[str]] = {label: Counter() for label in labels.values()}
-    for result in one.results:
-        if expected := labels.get(as_label(one.experiment.cases[result.place.case].expected)):
+    for result in scored.results:
+        if expected := labels.get(as_label(scored.experiment.cases[result.place.case].expected)):
             table[expected][labels.get(as_label(result.answer)) or labels.get(as_label(result.text), "")] += 1
     return table

@@ -1,4 +1,4 @@
-"""Where a reply repeats itself."""
+"""Finds the repeated passages in a reply, and decides whether the reply is stuck in a loop."""
 
 from collections.abc import Sequence
 
@@ -8,16 +8,16 @@ _LOOPING_SHARE = 0.25
 
 
 def repeated(token_ids: Sequence[int]) -> list[bool]:
-    """For each token, whether it lies in a run that the reply has had before."""
-    marks, seen = [False] * len(token_ids), set()
+    """Returns, for each token, whether it is part of a run of 8 tokens that occurred earlier in the reply."""
+    is_repeat, seen = [False] * len(token_ids), set()
     for start in range(len(token_ids) - _SHORTEST_REPEAT + 1):
         run = tuple(token_ids[start : start + _SHORTEST_REPEAT])
         if run in seen:
-            marks[start : start + _SHORTEST_REPEAT] = [True] * _SHORTEST_REPEAT
+            is_repeat[start : start + _SHORTEST_REPEAT] = [True] * _SHORTEST_REPEAT
         seen.add(run)
-    return marks
+    return is_repeat
 
 
 def loops(token_ids: Sequence[int]) -> bool:
-    """Whether a quarter of the reply, and at least two runs' worth, is repetition."""
+    """Returns whether at least a quarter of a reply's tokens, and at least 16, repeat earlier passages."""
     return sum(repeated(token_ids)) >= max(2 * _SHORTEST_REPEAT, _LOOPING_SHARE * len(token_ids))

@@ -1,4 +1,4 @@
-"""Has one model write an experiment's replies, with enough of them in the scheduler's hands to keep the batch full."""
+"""Generates an experiment's replies on one model, keeping enough requests queued for the batch to stay full."""
 
 import itertools
 import time
@@ -21,70 +21,74 @@ from engine.generation.admission import MAX_BATCH
 from engine.generation.job import Job
 from engine.handle import ModelHandle
 
-_REPLIES_AHEAD = 2 * MAX_BATCH
-# So many cases go through one prompt's beginning while it is in the cache, before the next variant has its turn.
+_MAX_IN_FLIGHT = 2 * MAX_BATCH
+# Each variant runs this many cases before the next takes over, so that its prompt prefix is reused from the KV cache.
 _CASES_IN_A_ROW = 64
-_MOST_WITH_SCORES = 200
+_MAX_REPLIES_WITH_SCORES = 200
 _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Whoever runs an experiment. `report` is called often."""
+    """The callbacks and request settings of the code that runs an experiment. `report` is called very often."""
 
     report: Callable[[Progress], object] = ignore_progress
     is_cancelled: Callable[[], bool] = lambda: False
     owner: tuple[str, ...] = ()
     check_memory: bool = True
 
-    def go_on(self, progress: Progress) -> None:
+    def report_or_stop(self, progress: Progress) -> None:
+        """Reports progress, and then raises Interrupted if the experiment has been cancelled."""
         self.report(progress)
         if self.is_cancelled():
             raise Interrupted
 
 
 @dataclass(frozen=True)
-class _Turn:
-    """One request: a case under some variants and seeds, and the replies to its earlier turns."""
+class _CaseTurn:
+    """One request: a turn of one case, with a row for each variant and seed, and the replies to its earlier turns."""
 
-    places: Sequence[ReplyKey]
+    keys: Sequence[ReplyKey]
     rows: Sequence[GeneratorParams]
     earlier: tuple[str, ...] = ()
 
 
-class Replies:
-    """`progress` is given how much of the growing replies is written."""
+class ReplyGenerator:
+    """Generates a run's replies on one model, and adds their results to the run.
+
+    `progress` builds each progress report from the unfinished work: two half-finished replies are passed as 1.0.
+    """
 
     def __init__(self, run: Run, model: ModelHandle, caller: Caller, progress: Callable[[float], Progress]) -> None:
         self._run, self._model, self._caller, self._progress = run, model, caller, progress
-        self._open: dict[Job, _Turn] = {}
-        self._follow_ups: list[_Turn] = []
+        self._jobs: dict[Job, _CaseTurn] = {}
+        self._follow_ups: list[_CaseTurn] = []
         self._seconds: dict[ReplyKey, float] = {}
         self._left_out: dict[str, set[int]] = {}
-        self._counted_at = 0.0
-        self._keeps_scores = run.experiment.size <= _MOST_WITH_SCORES and not run.experiment.optimize
+        self._charged_at = 0.0
+        self._keeps_scores = run.experiment.size <= _MAX_REPLIES_WITH_SCORES and not run.experiment.optimize
 
-    def write(self, variants: Sequence[Variant], cases: Sequence[int]) -> None:
-        """Those that the run lacks. However it ends, the run has the finished ones."""
-        self._counted_at = time.monotonic()
+    def generate(self, variants: Sequence[Variant], cases: Sequence[int]) -> None:
+        """Generates the missing replies of these variants and cases. Finished replies are kept even after an error."""
+        self._charged_at = time.monotonic()
         try:
             for turn in self._first_turns(variants, cases):
-                while len(self._run.growing) >= _REPLIES_AHEAD:
+                while len(self._run.growing) >= _MAX_IN_FLIGHT:
                     self._collect()
                 self._submit(turn)
-            while self._open:
+            while self._jobs:
                 self._collect()
         finally:
-            for job in list(self._open):
+            for job in list(self._jobs):
                 job.cancel()
                 with suppress(EngineError):
                     self._read(job)
-            self._open, self._follow_ups, self._run.growing = {}, [], {}
+            self._jobs, self._follow_ups, self._run.growing = {}, [], {}
             self._note_left_out()
 
-    def _first_turns(self, variants: Sequence[Variant], cases: Sequence[int]) -> Iterator[_Turn]:
+    def _first_turns(self, variants: Sequence[Variant], cases: Sequence[int]) -> Iterator[_CaseTurn]:
         experiment, folder = self._run.experiment, self._model.folder
-        # Seed by seed, since variants with one seed share their beginnings.
+        # Rows are ordered by seed, since replies with the same seed often start alike, and then share a cache slot.
         pairs = list(itertools.product(experiment.seeds, variants))
         rows = [
             folder.with_model_defaults(experiment.params(variant).replace(random_seed=seed)) for seed, variant in pairs
@@ -92,90 +96,96 @@ class Replies:
         groups = batches(rows)
         for at in range(0, len(cases), _CASES_IN_A_ROW):
             for batch, case in itertools.product(groups, cases[at : at + _CASES_IN_A_ROW]):
-                places = {ReplyKey(pairs[index][1].key, case, pairs[index][0]): rows[index] for index in batch}
-                if wanted := {place: row for place, row in places.items() if place not in self._run.results}:
-                    yield _Turn(list(wanted), list(wanted.values()))
+                keys = {ReplyKey(pairs[index][1].key, case, pairs[index][0]): rows[index] for index in batch}
+                if wanted := {key: row for key, row in keys.items() if key not in self._run.results}:
+                    yield _CaseTurn(list(wanted), list(wanted.values()))
 
-    def _submit(self, turn: _Turn) -> None:
-        case, caller = self._run.experiment.cases[turn.places[0].case], self._caller
+    def _submit(self, turn: _CaseTurn) -> None:
+        case, caller = self._run.experiment.cases[turn.keys[0].case], self._caller
         with self._leaving_out(turn):
             request = replace(
                 request_for(turn.rows[0], case, case.chat(turn.earlier)),
                 variants=tuple(turn.rows[1:]),
-                recording=Recording(TOP_LOGPROBS * self._keeps_scores),
+                recording=Recording(TOP_LOGPROBS if self._keeps_scores else 0),
                 owner=(*caller.owner, "experiment"),
                 check_memory=caller.check_memory,
             )
-            self._open[job := self._model.submit(request)] = turn
-            self._run.growing = self._run.growing | dict(zip(turn.places, job.replies, strict=True))
+            self._jobs[job := self._model.submit(request)] = turn
+            self._run.growing = self._run.growing | dict(zip(turn.keys, job.replies, strict=True))
 
     def _collect(self) -> None:
-        next(iter(self._open)).wait(_POLL_SECONDS)
-        self._share_out_time()
-        for job in list(self._open):
+        """Waits briefly, then records the finished replies, submits their follow-ups and reports progress."""
+        next(iter(self._jobs)).wait(_POLL_SECONDS)
+        self._charge_time()
+        for job in list(self._jobs):
             self._read(job)
         while self._follow_ups:
             self._submit(self._follow_ups.pop(0))
-        growing = list(self._run.growing.values())
-        written = sum(len(reply.token_ids) / reply.params.max_new_tokens for reply in growing if reply.params)
-        waits = [reply.progress for reply in growing if reply.progress and reply.progress.phase != "reading"]
-        self._caller.go_on(waits[0] if waits and len(waits) == len(growing) else self._progress(written))
+        replies = list(self._run.growing.values())
+        partly_done = sum(len(reply.token_ids) / reply.params.max_new_tokens for reply in replies if reply.params)
+        waits = [reply.progress for reply in replies if reply.progress and reply.progress.phase != "reading"]
+        self._caller.report_or_stop(waits[0] if waits and len(waits) == len(replies) else self._progress(partly_done))
 
-    def _share_out_time(self) -> None:
-        """Evenly among the replies that are not waiting for a seat."""
-        then, self._counted_at, growing = self._counted_at, time.monotonic(), self._run.growing
-        busy = [place for place, reply in growing.items() if not reply.progress or reply.progress.phase != "waiting"]
-        for place in busy:
-            self._seconds[place] = self._seconds.get(place, 0) + (self._counted_at - then) / len(busy)
+    def _charge_time(self) -> None:
+        """Divides the time since the last call evenly among the replies that are running rather than waiting."""
+        then, self._charged_at = self._charged_at, time.monotonic()
+        replies = self._run.growing
+        busy = [key for key, reply in replies.items() if not reply.progress or reply.progress.phase != "waiting"]
+        for key in busy:
+            self._seconds[key] = self._seconds.get(key, 0) + (self._charged_at - then) / len(busy)
 
     def _read(self, job: Job) -> None:
-        turn = self._open[job]
+        turn = self._jobs[job]
         with self._leaving_out(turn):
             for event in job.poll():
                 if isinstance(event, Notice):
-                    self._run.note(event.text)
+                    self._run.add_notes(event.text)
                 elif isinstance(event, Started):
-                    # What is idle in this variant alone is what the experiment is there to show.
-                    of_the_variant = notes_on(event.params)
-                    self._run.note(*(note for note in event.notes if note not in of_the_variant))
+                    # An option with no effect in just this variant needs no note: the results will show that.
+                    variant_notes = notes_on(event.params)
+                    self._run.add_notes(*(note for note in event.notes if note not in variant_notes))
                 elif isinstance(event, Finished) and event.finish_reason != "cancelled":
-                    self._go_on(turn, event.row, job.replies[event.row])
+                    self._finish_turn(turn, event.row, job.replies[event.row])
         if job.is_read:
-            del self._open[job]
+            del self._jobs[job]
         ended = job.replies if job.is_read else [reply for reply in job.replies if reply.finished]
-        self._run.growing = {place: reply for place, reply in self._run.growing.items() if reply not in ended}
+        self._run.growing = {key: reply for key, reply in self._run.growing.items() if reply not in ended}
 
-    def _go_on(self, turn: _Turn, row: int, reply: Reply) -> None:
-        place = turn.places[row]
-        if self._run.experiment.cases[place.case].follow_ups[len(turn.earlier) :]:
-            self._follow_ups.append(_Turn([place], [turn.rows[row]], (*turn.earlier, reply.parts().outcome)))
+    def _finish_turn(self, turn: _CaseTurn, row: int, reply: Reply) -> None:
+        """Queues the case's next follow-up, or records the result if this reply was to the case's last turn."""
+        key = turn.keys[row]
+        if len(turn.earlier) < len(self._run.experiment.cases[key.case].follow_ups):
+            self._follow_ups.append(_CaseTurn([key], [turn.rows[row]], (*turn.earlier, reply.parts().outcome)))
         else:
-            result = result_of(self._run, place, reply, self._seconds.pop(place, 0.0), turn.earlier)
+            result = make_result(self._run, key, reply, self._seconds.pop(key, 0.0), turn.earlier)
             self._run.add(result if self._keeps_scores else replace(result, scores={}))
 
     @contextmanager
-    def _leaving_out(self, turn: _Turn) -> Iterator[None]:
+    def _leaving_out(self, turn: _CaseTurn) -> Iterator[None]:
+        """Catches an InputError, and remembers it as the reason why the turn's case is left out."""
         try:
             yield
         except InputError as error:
-            self._left_out.setdefault(str(error), set()).add(turn.places[0].case + 1)
+            self._left_out.setdefault(str(error), set()).add(turn.keys[0].case + 1)
 
     def _note_left_out(self) -> None:
         for cause, numbers in self._left_out.items():
             which = f"Cases {listed(sorted(numbers))} are" if len(numbers) > 1 else f"Case {min(numbers)} is"
-            self._run.note(f"Some trials fail: {cause}" if self._run.split else f"{which} left out: {cause}")
+            self._run.add_notes(f"Some trials fail: {cause}" if self._run.split else f"{which} left out: {cause}")
         self._left_out = {}
 
 
-def result_of(run: Run, place: ReplyKey, reply: Reply, seconds: float, earlier: tuple[str, ...]) -> Result:
+def make_result(run: Run, key: ReplyKey, reply: Reply, seconds: float, earlier: tuple[str, ...]) -> Result:
+    """Returns the result for a finished reply, judged by the experiment's check. Adds any problem to the notes."""
     assert reply.finished and reply.params
-    start, check, case = reply.params.reply_start, run.experiment.check, run.experiment.cases[place.case]
+    start, check, case = reply.params.reply_start, run.experiment.check, run.experiment.cases[key.case]
     logprobs = [score.logprob for score in reply.scores.values()] or [0.0]
-    text = (parts := reply.parts()).outcome
+    parts = reply.parts()
+    text = parts.outcome
     if parts.is_thinking:
-        run.note("Some replies ended within their thought, with no answer. Raise max_new_tokens, or limit thinking.")
+        run.add_notes("Some replies ended while still thinking. Raise max_new_tokens, or limit thinking.")
     result = Result(
-        place,
+        key,
         text,
         reply.token_ids,
         reply.finished.finish_reason,
@@ -185,10 +195,10 @@ def result_of(run: Run, place: ReplyKey, reply: Reply, seconds: float, earlier: 
         earlier=earlier,
         scores=reply.scores,
     )
-    if not check or check.obstacle(case):
+    if not check or check.why_unscorable(case):
         return result
     try:
         return replace(result, passed=check.passes(result.text, result.start_length, case))
     except InputError as error:
-        run.note(str(error))
+        run.add_notes(str(error))
         return replace(result, passed=False)

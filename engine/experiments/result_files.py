@@ -1,4 +1,4 @@
-"""An experiment's replies as the rows of a file."""
+"""Writes an experiment's results as CSV or JSON Lines, with one row for each reply."""
 
 import csv
 import io
@@ -11,21 +11,28 @@ from engine.experiments.results import Result
 from engine.experiments.run import Run
 
 
-def as_json_lines(run: Run, results: Sequence[Result], goes_on: bool = False) -> str:
+def as_json_lines(run: Run, results: Sequence[Result], is_appending: bool = False) -> str:
+    """Returns the results as JSON Lines, with their token ids. The format has no header, so appending is the same."""
     rows = zip(_records(run, results), results, strict=True)
     return "".join(json.dumps(record | {"token_ids": result.token_ids}) + "\n" for record, result in rows)
 
 
-def as_csv(run: Run, results: Sequence[Result], goes_on: bool = False) -> str:
-    """With a header and a byte order mark, by which Excel knows UTF-8, unless it `goes_on` from earlier results."""
+def as_csv(run: Run, results: Sequence[Result], is_appending: bool = False) -> str:
+    """Returns the results as CSV. Unless appending, a byte order mark (for Excel) and a header come first."""
     file, records = io.StringIO(), _records(run, results)
-    rows = [*map(list, records[: not goes_on]), *(record.values() for record in records)]
-    csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(list(map(_inert_in_spreadsheets, row)) for row in rows)
-    return "\ufeff" * (not goes_on) + file.getvalue()
+    rows = [list(record.values()) for record in records]
+    if records and not is_appending:
+        file.write("\ufeff")
+        rows.insert(0, list(records[0]))
+    csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_escape_for_spreadsheets, row) for row in rows)
+    return file.getvalue()
 
 
 def _records(run: Run, results: Sequence[Result]) -> list[dict[str, Any]]:
-    """Release 1's columns keep their places. A search's settings stand in one column, since it makes them up."""
+    """Returns a row for each result: the variant and its settings, the case, the seed, the reply, verdict and measures.
+
+    A search's settings share the one column `settings`, since they are not known when the header is written.
+    """
     experiment, variants = run.experiment, {variant.key: variant for variant in run.variants}
     varied = dict.fromkeys(name for variant in experiment.variants for name in variant.written)
     records = []
@@ -35,27 +42,27 @@ def _records(run: Run, results: Sequence[Result]) -> list[dict[str, Any]]:
         chat = [{"role": message.role, "content": message.text} for message in case.chat(result.earlier)]
         records.append(
             {
+                "variant": variant.name,
                 **{name: values.get(name) for name in varied},
+                **({"settings": variant.written} if experiment.optimize else {}),
                 "prompt": case.prompt,
-                "seed": result.place.seed,
-                "text": result.text,
-                "tokens": len(result.token_ids),
-                "finish_reason": result.finish_reason,
-                "loops": result.is_looping,
-                "mean_logprob": round(result.mean_logprob, 4),
-                "check": result.passed,
                 **({"messages": chat} if experiment.has_chats else {}),
                 **{f"case.{name}": case.columns.get(name) for name in experiment.other_columns},
-                "variant": variant.name,
-                **({"settings": variant.written} if experiment.optimize else {}),
+                "seed": result.place.seed,
+                "text": result.text,
+                "check": result.passed,
+                "finish_reason": result.finish_reason,
+                "tokens": len(result.token_ids),
+                "loops": result.is_looping,
+                "mean_logprob": round(result.mean_logprob, 4),
             }
         )
     return records
 
 
-def _inert_in_spreadsheets(value: object) -> object:
-    """An apostrophe goes before text that would be taken for a formula, a number or a date."""
+def _escape_for_spreadsheets(value: object) -> object:
+    """Puts an apostrophe before text that a spreadsheet would read as a formula, a number or a date."""
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, tuple | list | dict) else value
-    return (
-        f"'{text}" if isinstance(text, str) and re.match(r"\s*[=+\-@＝＋－＠]|[\t\r]|[\d\s.,:/%eE+-]+$", text) else text
-    )
+    if isinstance(text, str) and re.match(r"\s*[=+\-@＝＋－＠]|[\t\r]|[\d\s.,:/%eE+-]+$", text):
+        return f"'{text}"
+    return text

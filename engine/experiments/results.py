@@ -1,4 +1,4 @@
-"""An experiment's replies, and what can be measured on them without a check."""
+"""The result of each reply in an experiment, and the measures, such as loop rate, that summarise many results."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,7 @@ from engine.experiments.repeats import loops
 
 
 class ReplyKey(NamedTuple):
-    """`variant` is a key, and `case` an index."""
+    """Identifies one reply of an experiment, by its variant's key, its case's index and its seed."""
 
     variant: str
     case: int
@@ -21,7 +21,10 @@ class ReplyKey(NamedTuple):
 
 
 class Drift(NamedTuple):
-    """At one token of the first build's reply: the KL from it to the second, and the second's likeliest token."""
+    """How two builds differ at one token of the first build's reply, whose text is `text`.
+
+    `kl` is from the first build to the second, `agrees` compares their top tokens, and `other_text` is the second's.
+    """
 
     text: str
     kl: float
@@ -31,10 +34,10 @@ class Drift(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """`text` leaves out any thought, and its first `start_length` characters were given.
+    """One finished reply. `text` leaves out any thought, and its first `start_length` characters are the reply_start.
 
-    `mean_logprob` is by the model's raw probabilities. `earlier` has the replies before the last follow-up, and
-    `seconds` its share of the time. Only a small experiment keeps `scores`.
+    `mean_logprob` uses the model's raw probabilities. `earlier` has the replies before the case's last follow-up.
+    `seconds` is this reply's share of the batch's time. Only a small experiment keeps the per-token `scores`.
     """
 
     place: ReplyKey
@@ -51,7 +54,7 @@ class Result:
 
     @property
     def answer(self) -> str:
-        """What the model wrote itself."""
+        """The text that the model generated, without the reply_start."""
         return self.text[self.start_length :]
 
     @property
@@ -64,13 +67,15 @@ class Result:
 
 
 class Measure(NamedTuple):
+    """A statistic of some results, which is the mean of the numbers that `values` returns for them."""
+
     label: str
-    form: str
+    format_spec: str
     values: Callable[[Sequence[Result]], list[float]]
 
 
 def _variety(results: Sequence[Result]) -> list[float]:
-    """For each two seeds of a prompt, the share of their token pairs that only one of them has."""
+    """Returns the Jaccard distance between the token bigrams of each pair of replies to the same case."""
     by_prompt: dict[int, list[set[tuple[int, int]]]] = {}
     for result in results:
         by_prompt.setdefault(result.place.case, []).append(set(itertools.pairwise((-1, *result.token_ids, -1))))
@@ -78,7 +83,7 @@ def _variety(results: Sequence[Result]) -> list[float]:
     return [len(one ^ other) / len(one | other) for one, other in couples]
 
 
-SCORES: Mapping[str, Measure] = MappingProxyType(
+MEASURES: Mapping[str, Measure] = MappingProxyType(
     {
         "loop_rate": Measure("Loop rate", ".0%", lambda results: [item.is_looping for item in results]),
         "natural_endings": Measure("Natural endings", ".0%", lambda results: [item.has_ended for item in results]),
@@ -93,9 +98,10 @@ SCORES: Mapping[str, Measure] = MappingProxyType(
 
 
 def score(name: str, results: Sequence[Result]) -> float | None:
-    values = SCORES[name].values(results)
+    """Returns the value of the named measure for these results, or None if it does not apply to them."""
+    values = MEASURES[name].values(results)
     return fmean(values) if values else None
 
 
-def show_score(name: str, value: float | None) -> str:
-    return "–" if value is None else format(value, SCORES[name].form)
+def format_measure(name: str, value: float | None) -> str:
+    return "–" if value is None else format(value, MEASURES[name].format_spec)

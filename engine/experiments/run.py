@@ -1,4 +1,4 @@
-"""An experiment with all that has come of it. One thread adds to it, while others read."""
+"""The state of an experiment's run, and the journal entries that build it. One thread adds while others read."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from engine.handle import ModelHandle
 
 @dataclass(frozen=True)
 class Note:
-    """One about a `variant` says why it has no replies."""
+    """A message for the user about a run. A note with a `variant` key explains why that variant could not run."""
 
     text: str
     variant: str = ""
@@ -19,7 +19,10 @@ class Note:
 
 @dataclass(frozen=True)
 class Build:
-    """What a variant really ran on. `precision` is empty for ready ONNX files. Only a precision report has figures."""
+    """The model, precision and provider that a variant actually ran on.
+
+    `precision` is empty unless this app converted the model. Only a fidelity report measures size, speed and memory.
+    """
 
     variant: str
     model: str
@@ -38,13 +41,13 @@ class Build:
             variant, model.name, precision, model.provider, str(model.folder.tokenizer_file), model.origin.fingerprint
         )
 
-    def is_like(self, model: ModelHandle) -> bool:
+    def matches(self, model: ModelHandle) -> bool:
         return (self.fingerprint, self.provider) == (model.origin.fingerprint, model.provider)
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Number 0 has the starting settings. One that `is_pruned` was stopped before it had seen all cases."""
+    """A variant that a search tried. Trial 0 has the starting settings, and a pruned trial was stopped early."""
 
     number: int
     variant: Variant
@@ -54,7 +57,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Split:
-    """A search's cases, by index: those that it is scored on, takes its examples from, and never sees."""
+    """The indices of the cases that a search scores trials on, takes examples from, and holds out for a final test."""
 
     scored: tuple[int, ...]
     examples: tuple[int, ...]
@@ -63,7 +66,7 @@ class Split:
 
 @dataclass(frozen=True)
 class Ending:
-    """It ran to its end. A search has a `winner`, which is the number of a trial."""
+    """The entry that marks a run as complete. For a search, `winner` is the number of the best trial."""
 
     winner: int | None = None
 
@@ -72,7 +75,10 @@ Entry = Result | Note | Build | Trial | Split | Ending
 
 
 class Run:
-    """`on_entry` hears of all that is added, so that it can be saved. `growing` has the replies being written."""
+    """An experiment with its results so far. `streaming` has the replies that are still being generated.
+
+    `on_entry` is called with each entry that is added, so that the entry can be saved.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
@@ -92,8 +98,12 @@ class Run:
 
     @property
     def scored_cases(self) -> tuple[int, ...] | None:
-        """None for all."""
+        """The indices of the cases that a search scores its trials on, or None if every case counts."""
         return self.split.scored if self.split else None
+
+    @property
+    def pruned_keys(self) -> set[str]:
+        return {trial.variant.key for trial in self.trials if trial.is_pruned}
 
     @property
     def winner(self) -> Variant | None:
@@ -104,6 +114,7 @@ class Run:
         return sum(result.seconds for result in list(self.results.values()))
 
     def add(self, entry: Entry) -> None:
+        """Applies an entry to the run, and passes it to `on_entry`. A note that the run already has is ignored."""
         match entry:
             case Result():
                 self.results[entry.place] = entry
@@ -123,21 +134,22 @@ class Run:
         self.version += 1
         self.on_entry(entry)
 
-    def note(self, *texts: str) -> None:
+    def add_notes(self, *texts: str) -> None:
         for text in texts:
             self.add(Note(text))
 
     def build_of(self, variant: Variant) -> Build | None:
-        """A search's trials all run on that of its start."""
+        """Returns the build that a variant ran on, if any. All the trials of a search share the first trial's build."""
         return self.builds.get((self.trials[0].variant if self.trials else variant).key)
 
     def results_of(self, variant: Variant, cases: Collection[int] | None = None) -> list[Result]:
-        """In the order of the cases, and then of the seeds."""
+        """Returns a variant's results for these cases, or for all, ordered by case and then by seed."""
         numbers = range(len(self.experiment.cases)) if cases is None else cases
-        places = (ReplyKey(variant.key, case, seed) for case in numbers for seed in self.experiment.seeds)
-        return [self.results[place] for place in places if place in self.results]
+        keys = (ReplyKey(variant.key, case, seed) for case in numbers for seed in self.experiment.seeds)
+        return [self.results[key] for key in keys if key in self.results]
 
     def in_order(self) -> list[Result]:
+        """Returns the results by case, seed and variant. A search's unfinished trial is left out."""
         order = {variant.key: index for index, variant in enumerate(self.variants)}
         seeds = {seed: index for index, seed in enumerate(self.experiment.seeds)}
         known = (result for result in list(self.results.values()) if result.place.variant in order)

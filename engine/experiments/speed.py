@@ -1,4 +1,4 @@
-"""How fast a model is on this computer."""
+"""Measures a model's prefill and decode speed on this computer, and suggests a thread count."""
 
 import random
 from collections.abc import Sequence
@@ -12,12 +12,14 @@ from engine.handle import ModelHandle
 from engine.runtime.machine import default_threads
 
 PROMPT_TOKENS, REPLY_TOKENS, ROUNDS = 256, 48, 3
-# More threads must gain this much, since they are taken from the rest of the app.
+# More threads are suggested only if they are faster by this factor, since they take cores from the rest of the app.
 _WORTH_MORE_THREADS = 1.05
 
 
 @dataclass(frozen=True)
 class Speed:
+    """A model's measured speed and peak memory with one thread count."""
+
     threads: int
     prompt_tokens_per_second: float
     reply_tokens_per_second: float
@@ -25,18 +27,18 @@ class Speed:
 
     @property
     def seconds(self) -> float:
-        """For a prompt and a reply of the measured lengths."""
+        """The time to process a prompt and generate a reply of the benchmark's lengths."""
         return PROMPT_TOKENS / self.prompt_tokens_per_second + REPLY_TOKENS / self.reply_tokens_per_second
 
 
 def thread_counts() -> list[int]:
-    """Powers of two, and one for each core that this process may use."""
+    """Returns the thread counts to try: the number of cores that this process may use, and the powers of two below."""
     cores = default_threads()
     return sorted({*(1 << power for power in range(cores.bit_length())), cores})
 
 
 def measure_speed(model: ModelHandle) -> Speed:
-    """The medians after one round of warming up. Each prompt is new, so that none of it is in the cache."""
+    """Returns the median speeds of a few rounds after one warm-up. Each round has a new prompt, so none is cached."""
     room = model.loaded.abilities.context_length
     reply_tokens = min(REPLY_TOKENS, room // 2)
     values = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "max_length": 0, "min_length": room}
@@ -46,7 +48,8 @@ def measure_speed(model: ModelHandle) -> Speed:
         length = min(PROMPT_TOKENS, room - reply_tokens)
         ids = (words[number], *random.Random(number).choices(words, k=length - 1))
         [reply] = model.submit(Generate(params=params, input_ids=ids, check_memory=model.options.check_memory)).result()
-        ends += [reply.finished] if reply.finished and number else []
+        if reply.finished and number > 0:
+            ends.append(reply.finished)
     return Speed(
         model.origin.threads,
         median((end.prompt_tokens - end.cached_tokens) / end.first_token_seconds for end in ends),
@@ -55,7 +58,7 @@ def measure_speed(model: ModelHandle) -> Speed:
     )
 
 
-def suggested(speeds: Sequence[Speed]) -> Speed:
-    """The fewest threads that are about as fast as any."""
+def suggested_speed(speeds: Sequence[Speed]) -> Speed:
+    """Returns the measurement with the fewest threads among those within 5% of the fastest."""
     least = min(speed.seconds for speed in speeds)
     return min((one for one in speeds if one.seconds <= least * _WORTH_MORE_THREADS), key=lambda one: one.threads)

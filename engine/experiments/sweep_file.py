@@ -1,4 +1,4 @@
-"""An experiment as a YAML file."""
+"""Reads and writes sweep files, which describe an experiment in YAML."""
 
 import json
 import os
@@ -23,42 +23,47 @@ from engine.experiments.axes import read_axes, read_seeds, read_variant, value_n
 from engine.experiments.cases.case import EXPECTED
 from engine.experiments.cases.layouts import HEADINGS
 from engine.experiments.cases.reading import CaseSet, listed_cases, read_cases
-from engine.experiments.cases.table import heading
+from engine.experiments.cases.table import column_key
 from engine.experiments.cases.writing import as_records
 from engine.experiments.checks import CHECKS, Check, make_check
 from engine.experiments.design import SET_BY_SEEDS, Axis, Experiment, Optimize, Variant
 from engine.experiments.search_space import read_searchable
 
-_MOST_BYTES = 100_000_000
+_MAX_BYTES = 100_000_000
 
 
-def _read_check(given: dict[str, Any]) -> Check | None:
-    if len(given) > 1:
-        raise InputError(f"a sweep has one check, not {len(given)}. Remove the others.")
-    return make_check(*next(iter(given.items()))) if given else None
+def _read_check(raw: dict[str, Any]) -> Check | None:
+    if len(raw) > 1:
+        raise InputError(f"a sweep file can have only one check, not {len(raw)}. Remove the others.")
+    return make_check(*next(iter(raw.items()))) if raw else None
 
 
-def _read_cases(given: object) -> object:
-    if not isinstance(given, str | list):
+def _read_cases(raw: object) -> object:
+    if not isinstance(raw, str | list):
         raise ValueError("the name of a file, or a list")
-    return given
+    return raw
 
 
-def _read_searched(given: object) -> tuple[str, ...]:
-    return tuple(read_searchable(name) for text in read_texts(given) for name in text.replace(",", " ").split())
+def _read_searched(raw: object) -> tuple[str, ...]:
+    return tuple(read_searchable(name) for text in read_texts(raw) for name in text.replace(",", " ").split())
 
 
 _Cases = Annotated[Any, BeforeValidator(_read_cases)]
 
 
-class _Keys(Section):
+class _SweepSection(Section):
+    """A section of a sweep file, which refuses unknown keys."""
+
     @classmethod
     def other_key(cls, key: str) -> str | None:
-        keys, what = cls.model_fields, "optimize" if "trials" in cls.model_fields else "a sweep"
-        raise EntryError(key, f"{what} has no {quote(key)}.{suggest(key, keys)} Its keys are {', '.join(keys)}.")
+        keys = cls.model_fields
+        section = "optimize" if "trials" in keys else "a sweep file"
+        raise EntryError(key, f"{section} has no key {quote(key)}.{suggest(key, keys)} Its keys are {', '.join(keys)}.")
 
 
-class _Optimize(_Keys):
+class _OptimizeSection(_SweepSection):
+    """The `optimize` section of a sweep file."""
+
     trials: Count | None = None
     minutes: Annotated[Number, Field(gt=0)] | None = None
     options: Annotated[tuple[str, ...], BeforeValidator(_read_searched)] = ()
@@ -70,66 +75,71 @@ class _Optimize(_Keys):
         return Optimize(trials, self.minutes, self.options, self.examples, self.seed)
 
 
-class _Entries(_Keys):
+class _SweepDocument(_SweepSection):
+    """The top-level keys of a sweep file."""
+
     model: Name | None = None
     preset: Name = DEFAULT_PRESET
     set: OptionValues | None = None
-    vary: Annotated[dict[str, Any], AfterValidator(lambda given: read_axes(list(given.items())))] | None = None
+    vary: Annotated[dict[str, Any], AfterValidator(lambda raw: read_axes(list(raw.items())))] | None = None
     variants: list[dict[str, Any]] = Field(default_factory=list)
     cases: _Cases = None
     prompts: _Cases = None
     column: Name = ""
     seeds: Annotated[Any, BeforeValidator(read_seeds)] = (0,)
     check: Annotated[dict[str, Any], AfterValidator(_read_check)] | None = None
-    optimize: _Optimize | None = None
+    optimize: _OptimizeSection | None = None
     description: Any = ""
 
 
 @dataclass(frozen=True)
 class SweepFile:
+    """The content of a sweep file, with the warnings from reading it in `notes`."""
+
     model: str | None
     experiment: Experiment
     cases: CaseSet
     notes: tuple[str, ...]
 
 
-def read_optimize(given: dict[str, Any], source: str) -> Optimize:
-    return _Optimize.checked(given, source).chosen()
+def read_optimize(raw: dict[str, Any], source: str) -> Optimize:
+    return _OptimizeSection.checked(raw, source).chosen()
 
 
 def read_sweep_file(path: Path) -> SweepFile:
-    """Files that it names are looked for beside it."""
-    notes, names = list[str](), [*_Entries.model_fields, *_Optimize.model_fields, *OPTIONS, *CHECKS]
-    given = read_yaml_file(path, _MOST_BYTES, names, lambda content: _Entries.checked(content, path), notes)
+    """Reads a sweep file. The models, presets, cases and pictures that it names are first looked for in its folder."""
+    notes, names = list[str](), [*_SweepDocument.model_fields, *_OptimizeSection.model_fields, *OPTIONS, *CHECKS]
+    parsed = read_yaml_file(path, _MAX_BYTES, names, lambda content: _SweepDocument.checked(content, path), notes)
 
-    def beside(name: str) -> str:
+    def resolve(name: str) -> str:
         near = path.parent / user_path(name)
-        return str(near) if os.path.exists(near) else name  # noqa: PTH110 - Path's raises on a name that is too long
+        return str(near) if os.path.exists(near) else name  # noqa: PTH110 - Path.exists raises on a very long name
 
     try:
-        experiment, cases = _experiment(given, beside, lambda name: load_preset(beside(name)))
+        experiment, cases = _experiment(parsed, resolve, lambda name: load_preset(resolve(name)))
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return SweepFile(given.model and beside(given.model), experiment, cases, tuple(notes))
+    return SweepFile(parsed.model and resolve(parsed.model), experiment, cases, tuple(notes))
 
 
 def read_document(
     document: dict[str, Any], source: str, find_preset: Callable[[str], Preset], is_fidelity: bool
 ) -> Experiment:
-    """What `as_document` made."""
-    return replace(_experiment(_Entries.checked(document, source), str, find_preset)[0], is_fidelity=is_fidelity)
+    """Returns the experiment in a document that `as_document` wrote."""
+    return replace(_experiment(_SweepDocument.checked(document, source), str, find_preset)[0], is_fidelity=is_fidelity)
 
 
 def as_document(experiment: Experiment, model: str, *, names_presets: bool = False) -> dict[str, Any]:
-    """It needs no other file: unless it `names_presets`, one of the user's own is written out in full."""
-    base, (column, cases), check = experiment.base, as_records(experiment.cases), experiment.own_check
+    """Returns a self-contained sweep file's content. The user's presets are written out, unless `names_presets`."""
+    base, check = experiment.base, experiment.own_check
+    column, cases = as_records(experiment.cases)
     is_own, chosen = base.preset.is_users_own and not names_presets, chosen_values(base)
     document = {
         "model": model,
         "preset": "model-default" if is_own else base.preset.name,
         "set": {name: value for name, value in chosen.items() if is_own or base.origin(name) == "override"},
-        "variants": [_written(variant, names_presets) for variant in experiment.listed],
-        "vary": {axis.setting: _values(axis) for axis in experiment.axes},
+        "variants": [_variant_entry(variant, names_presets) for variant in experiment.listed],
+        "vary": {axis.setting: _axis_entry(axis) for axis in experiment.axes},
         "seeds": experiment.seeds,
         "check": check and {check.kind: check.given},
         "optimize": experiment.optimize
@@ -145,59 +155,56 @@ def sweep_file_text(experiment: Experiment, model: str) -> str:
     return yaml_text(as_document(experiment, model))
 
 
-def _written(variant: Variant, names_presets: bool) -> dict[str, Any]:
+def _variant_entry(variant: Variant, names_presets: bool) -> dict[str, Any]:
     if variant.preset and variant.preset.is_users_own and not names_presets:
         values = {name: value for name, value in variant.preset.values.items() if name not in SET_BY_SEEDS}
         return {"name": variant.name, "preset": "model-default", **values, **variant.settings}
     return {"name": variant.name, **variant.written}
 
 
-def _values(axis: Axis) -> object:
+def _axis_entry(axis: Axis) -> object:
+    """Returns an axis's values as a mapping if the user named any of them, and otherwise as a list."""
     is_named = any(name not in (value_name(value), f"#{at}") for at, (name, value) in enumerate(axis.values.items(), 1))
     return dict(axis.values) if is_named else list(axis.values.values())
 
 
 def _experiment(
-    given: _Entries, beside: Callable[[str], str], find_preset: Callable[[str], Preset]
+    parsed: _SweepDocument, resolve: Callable[[str], str], find_preset: Callable[[str], Preset]
 ) -> tuple[Experiment, CaseSet]:
-    if given.cases is not None and given.prompts is not None:
-        raise InputError("cases and prompts are two names for one thing. Remove one.")
-    items = given.cases or given.prompts or []
+    if parsed.cases is not None and parsed.prompts is not None:
+        raise InputError("the keys cases and prompts mean the same. Remove one of them.")
+    items = parsed.cases or parsed.prompts or []
     if isinstance(items, str):
-        cases = read_cases(user_path(beside(items)), given.column)
+        cases = read_cases(user_path(resolve(items)), parsed.column)
     else:
-        records = [_as_case(item, given.column) for item in items]
-        cases = listed_cases(records, "The list of cases", given.column, lambda name: open_picture(beside(name)))
+        for item in items:
+            _refuse_unquoted_colon(item, parsed.column)
+        cases = listed_cases(items, "The list of cases", parsed.column, lambda name: open_picture(resolve(name)))
     axes = [
-        Axis(axis.setting, {name: beside(value) for name, value in axis.values.items()})
+        Axis(axis.setting, {name: resolve(value) for name, value in axis.values.items()})
         if axis.setting == "model"
         else axis
-        for axis in cast(tuple[Axis, ...], given.vary or ())
+        for axis in cast(tuple[Axis, ...], parsed.vary or ())
     ]
-    variants = [read_variant(entry, number, find_preset) for number, entry in enumerate(given.variants, 1)]
+    variants = [read_variant(entry, number, find_preset) for number, entry in enumerate(parsed.variants, 1)]
     variants = [
-        Variant(one.name, {**one.settings, "model": beside(one.settings["model"])}, one.preset)
+        Variant(one.name, {**one.settings, "model": resolve(one.settings["model"])}, one.preset)
         if "model" in one.build
         else one
         for one in variants
     ]
-    base = GeneratorParams(find_preset(given.preset), **(given.set.chosen if given.set else {}))
-    check, optimize = cast(Check | None, given.check), given.optimize.chosen() if given.optimize else None
-    if (
-        check
-        and not cases.columns[1:]
-        and not {EXPECTED, *map(heading, cases.columns)} & {*map(heading, check.columns)}
-    ):
-        # In release 1, braces in a check were text.
+    base = GeneratorParams(find_preset(parsed.preset), **(parsed.set.chosen if parsed.set else {}))
+    check = cast(Check | None, parsed.check)
+    optimize = parsed.optimize.chosen() if parsed.optimize else None
+    # If the cases have a single column, braces in the check are plain text, unless they name that column or `expected`.
+    known = {EXPECTED, *map(column_key, cases.columns)}
+    if check and len(cases.columns) == 1 and known.isdisjoint(map(column_key, check.columns)):
         check = replace(check, is_literal=True)
-    return Experiment(base, cases.cases, tuple(axes), tuple(variants), given.seeds, check, optimize), cases
+    return Experiment(base, cases.cases, tuple(axes), tuple(variants), parsed.seeds, check, optimize), cases
 
 
-def _as_case(item: Any, column: str) -> Any:
-    """YAML takes `- Translate: hello` for a mapping."""
+def _refuse_unquoted_colon(item: Any, column: str) -> None:
+    """Raises InputError for an unquoted prompt such as `- Translate: hello`, which YAML parses as a mapping."""
     if isinstance(item, dict) and len(item) == 1 and not {*item} <= {*HEADINGS, column}:
         [(key, value)] = item.items()
-        raise InputError(
-            f"the colon makes {quote(f'{key}: {value}')} a column with its value. Put quotes around that prompt."
-        )
-    return item
+        raise InputError(f"YAML reads {quote(f'{key}: {value}')} as a key and a value. Put quotes around that prompt.")
