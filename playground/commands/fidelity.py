@@ -11,7 +11,7 @@ from engine.core.storage import user_path
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.reading import read_cases
 from engine.experiments.design import Variant
-from engine.experiments.fidelity import fidelity_experiment, fidelity_report
+from engine.experiments.fidelity import build_settings, fidelity_experiment, fidelity_report
 from engine.experiments.ranking import standings
 from engine.experiments.run import Build
 from engine.sources.catalogue import DEFAULT_MODEL
@@ -22,7 +22,7 @@ from playground.store.experiments import ExperimentStore
 from playground.wording import findings
 from playground.wording.basics import shorten
 
-_USUAL_PROMPTS = (
+_DEFAULT_PROMPTS = (
     "Why is the sky blue?",
     "Write a Python function that reverses a string.",
     "What is 17 times 6?",
@@ -34,32 +34,30 @@ _CHANGES_SHOWN = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
-    parser.add_argument("--precision", type=str.lower, choices=PRECISIONS, help="of --model, if it is converted here")
-    parser.add_argument("--against", metavar="M", required=True, help="another model, or a precision of --model")
-    parser.add_argument("--cases", metavar="FILE", type=user_path, help="default: five general prompts")
-    parser.add_argument("--column", metavar="NAME", default="", help="the column of --cases that holds the prompt")
+    parser.add_argument("--precision", type=str.lower, choices=PRECISIONS, help="the precision to convert --model to")
+    parser.add_argument("--against", metavar="M", required=True, help="the model or precision to compare with")
+    parser.add_argument("--cases", metavar="FILE", type=user_path, help="a file of cases (default: five prompts)")
+    parser.add_argument("--column", metavar="NAME", default="", help="the column of --cases that contains the prompt")
     shared.add_params_flags(parser)
     shared.add_load_flags(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options, cases = shared.read_load_options(arguments, DEFAULT_MODEL), tuple(map(Case.of, _USUAL_PROMPTS))
+    options, cases = shared.read_load_options(arguments, DEFAULT_MODEL), tuple(map(Case.of, _DEFAULT_PROMPTS))
     if arguments.cases:
-        given = read_cases(arguments.cases, arguments.column)
-        shared.print_notes([findings.describe_cases(given), *given.notes])
-        cases = given.cases
-    is_precision = arguments.against.lower() in PRECISIONS and not user_path(arguments.against).is_dir()
+        case_set = read_cases(arguments.cases, arguments.column)
+        shared.print_notes([findings.describe_cases(case_set), *case_set.notes])
+        cases = case_set.cases
     own = {"precision": arguments.precision} if arguments.precision else {}
-    other = {"precision": arguments.against.lower()} if is_precision else {"model": arguments.against}
-    builds = Variant("model", own), Variant("against", other)
+    builds = Variant("model", own), Variant("against", build_settings(arguments.against))
     experiment = fidelity_experiment(shared.read_params(arguments), cases, builds)
     saved = ExperimentStore().new(experiment, options, f"{options.model} against {arguments.against}")
     with terminating_like_ctrl_c(), Host() as host:
         shared.follow(host, saved)
     if not (report := fidelity_report(saved.run)):
         raise InputError("No case could be compared. The notes above say why.")
-    sides = {one.variant.name: (saved.run.builds[one.variant.key], one) for one in standings(saved.run)}
+    sides = {scored.variant.name: (saved.run.builds[scored.variant.key], scored) for scored in standings(saved.run)}
     changes = [(cases[first.place.case].prompt, first.text, second.text) for first, second in report.changed]
     if arguments.json:
         figures: dict[str, Any] = {
@@ -70,15 +68,14 @@ def run(arguments: argparse.Namespace) -> None:
             "tokens": len(report.drifts),
             "changes": [dict(zip(("prompt", *sides), change, strict=True)) for change in changes],
         }
-        for name, (build, one) in sides.items():
-            figures[name] = _as_json(build) | ({"score": one.score} if experiment.check else {})
+        for name, (build, scored) in sides.items():
+            figures[name] = _as_json(build) | ({"score": scored.score} if experiment.check else {})
         return print(json.dumps(figures | {"notes": [note.text for note in saved.run.notes]}))
-    rows = [["build", "size", "tokens/s", "peak memory", *["right"] * bool(experiment.check)]]
-    for build, one in sides.values():
+    rows = [["build", "size", "tokens/s", "peak memory", *(["right"] if experiment.check else [])]]
+    for build, scored in sides.values():
         sizes = byte_size(build.file_bytes), f"{build.tokens_per_second:.1f}", byte_size(build.peak_memory_bytes)
-        rows.append(
-            [findings.describe_build(build), *sizes, *[f"{one.passed} of {one.total}"] * bool(experiment.check)]
-        )
+        right = [f"{scored.passed} of {scored.total}"] if experiment.check else []
+        rows.append([findings.describe_build(build), *sizes, *right])
     print(findings.describe_fidelity(report), shared.table(rows), sep="\n")
     for prompt, first, second in changes[:_CHANGES_SHOWN]:
         print(f"\n{shorten(prompt, 100)}\n  model:   {shorten(first, 100)}\n  against: {shorten(second, 100)}")

@@ -1,4 +1,4 @@
-"""Measure a model on this computer, and suggest a thread count."""
+"""Measure a model's speed on this computer, and suggest a thread count."""
 
 import argparse
 import json
@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.load_options import PROVIDER_TITLES
-from engine.experiments.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested, thread_counts
+from engine.experiments.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested_speed, thread_counts
 from engine.sources.catalogue import DEFAULT_MODEL
 from playground.commands import shared
 
@@ -14,19 +14,19 @@ from playground.commands import shared
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
     shared.add_load_flags(parser)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the measurements as one JSON object")
 
 
 def run(arguments: argparse.Namespace) -> None:
     options, speeds = shared.read_load_options(arguments, DEFAULT_MODEL), list[Speed]()
     for threads in [options.threads] if options.threads else thread_counts()[::-1]:
-        # A new worker each time, so that each peak is its own.
+        # Each thread count gets a new worker process, so that its peak memory is measured separately.
         with shared.opened(replace(options, threads=threads, fallback=False)) as model:
             speeds.insert(0, measure_speed(model))
             name, provider = model.name, model.provider
         if provider != "cpu":
             break
-    best = suggested(speeds).threads
+    best = suggested_speed(speeds).threads
     if arguments.json:
         runs = list(map(asdict, speeds))
         return print(json.dumps({"model": name, "provider": provider, "runs": runs, "suggested_threads": best}))
@@ -36,6 +36,6 @@ def run(arguments: argparse.Namespace) -> None:
         rows.append([str(one.threads), *rates, byte_size(one.peak_memory_bytes)])
     print(f"{name} on {PROVIDER_TITLES[provider]}: up to {PROMPT_TOKENS} tokens in and {REPLY_TOKENS} out")
     print(shared.table(rows))
-    if speeds[1:]:
-        print(f"Suggested: --threads {best}. In genai_config.json, that is intra_op_num_threads under session_options.")
+    if len(speeds) > 1:
+        print(f"Suggested: --threads {best}. In genai_config.json, set intra_op_num_threads under session_options.")
     return None

@@ -1,9 +1,10 @@
-"""Run the experiment of a YAML file, and print each variant's scores."""
+"""Run the experiment in a sweep file (YAML), and print each variant's scores."""
 
 import argparse
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from engine.experiments.estimate import estimate_seconds, measure_throughput
 from engine.experiments.execution import require_runnable
 from engine.experiments.ranking import VariantScore, baseline, held_out, ranked, standings
 from engine.experiments.result_files import as_csv, as_json_lines
-from engine.experiments.results import SCORES, score, show_score
+from engine.experiments.results import MEASURES, format_measure, score
 from engine.experiments.run import Run
 from engine.experiments.sweep_file import read_sweep_file
 from engine.sources.catalogue import DEFAULT_MODEL
@@ -30,37 +31,35 @@ _WRITERS = {".csv": as_csv, ".jsonl": as_json_lines}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", type=user_path, help="see docs/compare.md")
+    parser.add_argument("file", metavar="FILE", type=user_path, help="the sweep file (see docs/compare.md)")
     shared.add_model_flag(parser)
     shared.add_load_flags(parser)
-    about = "save every reply as it comes, as .csv or .jsonl"
+    about = "save each reply to this .csv or .jsonl file as soon as it is finished"
     parser.add_argument("--out", metavar="FILE", type=user_path, action="append", default=[], help=about)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--resume", action="store_true", help="go on from the last run of this very experiment")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+    parser.add_argument("--resume", action="store_true", help="continue the last run of the same experiment and model")
 
 
 def run(arguments: argparse.Namespace) -> None:
     for out in arguments.out:
         if out.suffix.lower() not in _WRITERS:
-            raise InputError(f"--out {out} has no known ending. Use .csv or .jsonl.")
+            raise InputError(f"--out {out} has an unsupported extension. Use .csv or .jsonl.")
         require_writable(out)
         if out.exists() and not arguments.resume:
-            raise InputError(f"{out} exists already. Name a new file, remove that one, or go on with --resume.")
-    given, store = read_sweep_file(arguments.file), ExperimentStore()
-    design, first = findings.describe_design(given.experiment), findings.describe_case(given.cases.cases[0], 200)
-    read = [*given.notes, design, findings.describe_cases(given.cases), f"The first is {first}", *given.cases.notes]
-    shared.print_notes(filter(None, read))
-    options = _with_common_build(shared.read_load_options(arguments, given.model or DEFAULT_MODEL), given.experiment)
+            raise InputError(f"{out} already exists. Name a new file, delete this one, or continue with --resume.")
+    sweep, store = read_sweep_file(arguments.file), ExperimentStore()
+    design, first = findings.describe_design(sweep.experiment), findings.describe_case(sweep.cases.cases[0], 200)
+    about_cases = [findings.describe_cases(sweep.cases), f"The first case is {first}", *sweep.cases.notes]
+    shared.print_notes(filter(None, [*sweep.notes, design, *about_cases]))
+    options = _with_common_build(shared.read_load_options(arguments, sweep.model or DEFAULT_MODEL), sweep.experiment)
     with terminating_like_ctrl_c(), shared.hosted(options) as host:
         model = host.current()
-        experiment = replace(given.experiment, base=model.folder.with_model_defaults(given.experiment.base))
+        experiment = replace(sweep.experiment, base=model.folder.with_model_defaults(sweep.experiment.base))
         load = load_of(model)
         require_runnable(model, experiment)
         saved = store.last_like(experiment, load) if arguments.resume else None
         if arguments.resume and not saved:
-            raise InputError(
-                "This experiment has not been run here with that model, or it has changed. Leave out --resume."
-            )
+            raise InputError("No earlier run has this exact experiment and model. Leave out --resume to start one.")
         saved = saved or store.new(experiment, load, arguments.file.name)
         if not experiment.optimize:
             seconds = estimate_seconds(experiment, measure_throughput(model))
@@ -69,37 +68,41 @@ def run(arguments: argparse.Namespace) -> None:
         try:
             files.write_in_order()
             shared.follow(host, saved, files.add_new)
-        finally:  # Ctrl+C keeps what is done.
+        finally:  # The finished replies are reported and saved even after Ctrl+C.
             print(json.dumps(_as_json(saved.run)) if arguments.json else _as_text(saved.run))
             files.write_in_order()
     if not saved.run.results:
-        raise InputError("No reply could be made. The notes above say why.")
+        raise InputError("No reply could be generated. The notes above say why.")
     if failures := [note.text for note in saved.run.notes if note.variant]:
         raise InputError(failures[0])
 
 
 def _with_common_build(options: LoadOptions, experiment: Experiment) -> LoadOptions:
-    """A model that no variant uses is not opened."""
+    """Returns the load options with any build setting that all variants override, so that no unused model is loaded."""
     builds = [variant.build for variant in experiment.variants] or [{}]
-    return replace(options, **{name: value for name, value in builds[0].items() if all(name in one for one in builds)})
+    return replace(options, **{name: value for name, value in builds[0].items() if all(name in own for own in builds)})
 
 
 class _ResultFiles:
-    """They grow with each result, so that even a kill loses none."""
+    """The files named by --out. Each result is appended when it is finished, so that killing the process loses none."""
 
     def __init__(self, run: Run, paths: Sequence[Path]) -> None:
         self._run, self._paths, self._written = run, paths, 0
 
     def add_new(self) -> None:
-        known, new = {variant.key for variant in self._run.variants}, list(self._run.results.values())[self._written :]
-        # A trial's results wait until it is listed.
-        if new := new[: next((at for at, one in enumerate(new) if one.place.variant not in known), len(new))]:
+        """Appends the new results. The first write replaces the file, so rows never go under another run's header."""
+        known = {variant.key for variant in self._run.variants}
+        unwritten = list(self._run.results.values())[self._written :]
+        # A search's results are held back until their trial has ended, since only then is their variant known.
+        if new := list(takewhile(lambda result: result.place.variant in known, unwritten)):
+            mode = "a" if self._written else "w"
             for path in self._paths:
-                with writing(path), path.open("a", encoding="utf-8", errors="replace", newline="") as file:
+                with writing(path), path.open(mode, encoding="utf-8", errors="replace", newline="") as file:
                     file.write(_WRITERS[path.suffix.lower()](self._run, new, self._written > 0))
             self._written += len(new)
 
     def write_in_order(self) -> None:
+        """Replaces each file with all the results so far, if there are any, ordered by case, seed and variant."""
         if results := self._run.in_order():
             for path in self._paths:
                 write_whole(path, _WRITERS[path.suffix.lower()](self._run, results))
@@ -107,16 +110,16 @@ class _ResultFiles:
 
 
 def _as_text(run: Run) -> str:
+    """Returns the table of scores. The verdict is printed to stderr with the notes, since programs parse the table."""
     experiment, found = run.experiment, held_out(run)
     is_grid = not (experiment.listed or experiment.optimize) and experiment.axes
     headings = [axis.setting for axis in experiment.axes] if is_grid else ["variant"]
-    rows = [[*headings, "replies", *SCORES, "interval", "seconds"]]
-    for one in ranked(run) if experiment.optimize else standings(run):
-        names = [_shown(axis, one.variant) for axis in experiment.axes] if is_grid else [one.variant.name]
-        interval = "{:.0%}-{:.0%}".format(*one.interval) if one.interval else "–"
-        scores = [show_score(name, score(name, one.results)) for name in SCORES]
-        rows.append([*names, str(len(one.results)), *scores, interval, f"{one.seconds:.1f}"])
-    # Programs read the table, so the words go beside the notes.
+    rows = [[*headings, "replies", *MEASURES, "interval", "seconds"]]
+    for scored in ranked(run) if experiment.optimize else standings(run):
+        names = [_axis_cell(axis, scored.variant) for axis in experiment.axes] if is_grid else [scored.variant.name]
+        interval = "{:.0%}-{:.0%}".format(*scored.interval) if scored.interval else "–"
+        scores = [format_measure(name, score(name, scored.results)) for name in MEASURES]
+        rows.append([*names, str(len(scored.results)), *scores, interval, f"{scored.seconds:.1f}"])
     verdict = findings.describe_held_out(found) if found else findings.describe_lead(ranked(run))
     legend = [
         f"{axis.setting} {name} is {json.dumps(value, ensure_ascii=False)}"
@@ -125,36 +128,35 @@ def _as_text(run: Run) -> str:
         if name.startswith("#")
     ]
     winner = f"The winner, {run.winner.name}, sets {json.dumps(run.winner.written)}" if run.winner else ""
-    usual = "" if found else findings.describe_baseline(run)
-    shared.print_notes(filter(None, [*legend, findings.describe_aim(experiment), usual, winner, verdict]))
+    majority = "" if found else findings.describe_baseline(run)
+    shared.print_notes(filter(None, [*legend, findings.describe_scoring(experiment), majority, winner, verdict]))
     return shared.table(rows)
 
 
-def _shown(axis: Axis, variant: Variant) -> str:
-    """A value, unless the file gives it a name."""
+def _axis_cell(axis: Axis, variant: Variant) -> str:
+    """Returns the variant's value on this axis as JSON, or the name that the sweep file gives that value."""
     value = variant.settings[axis.setting]
     name = next(name for name, own in axis.values.items() if own == value)
     return json.dumps(value, ensure_ascii=False) if name == value_name(value) or name.startswith("#") else name
 
 
 def _as_json(run: Run) -> dict[str, Any]:
-    order, usual = ranked(run), baseline(run.experiment, run.scored_cases)
-    pruned = {trial.variant.key: trial.is_pruned for trial in run.trials}
-    cells = {
-        one.variant.key: _cell(one) | ({"pruned": pruned[one.variant.key]} if pruned else {}) for one in standings(run)
-    }
-    best = run.winner or next((one.variant for one in order if one.total), None)
+    order, majority = ranked(run), baseline(run.experiment, run.scored_cases)
+    cells = {scored.variant.key: _cell(scored) for scored in standings(run)}
+    for trial in run.trials:
+        cells[trial.variant.key]["pruned"] = trial.is_pruned
+    best = run.winner or next((scored.variant for scored in order if scored.total), None)
     report = {
         "cells": list(cells.values()),
         "best": best and cells[best.key],
-        "baseline": usual and {"answer": usual.answer, "score": usual.score},
+        "baseline": majority and {"answer": majority.answer, "score": majority.score},
         "verdict": findings.describe_lead(order),
         "notes": [note.text for note in run.notes],
     }
     if found := held_out(run):
         report["verdict"] = findings.describe_held_out(found)
         report["held_out"] = {
-            "cases": len(found.best.marks),
+            "cases": len(found.best.case_scores),
             "start": _cell(found.start),
             "best": _cell(found.best),
             "baseline": found.baseline and {"answer": found.baseline.answer, "score": found.baseline.score},
@@ -164,6 +166,6 @@ def _as_json(run: Run) -> dict[str, Any]:
     return report
 
 
-def _cell(one: VariantScore) -> dict[str, Any]:
-    figures = {name: getattr(one, name) for name in ("passed", "total", "score", "interval", "seconds")}
-    return {"name": one.variant.name, "settings": one.variant.written, **figures}
+def _cell(scored: VariantScore) -> dict[str, Any]:
+    figures = {name: getattr(scored, name) for name in ("passed", "total", "score", "interval", "seconds")}
+    return {"name": scored.variant.name, "settings": scored.variant.written, **figures}

@@ -1,1 +1,1 @@
-"""The Compare tab: replies side by side, and sweeps."""
+"""The Experiments tab: a form for cases and variants, and views of the results."""

@@ -1,4 +1,4 @@
-"""The form's cases: those of a file, and those that are typed in the table or added from a chat."""
+"""The Cases section of the experiment form: an uploaded file, and a table of cases typed in or added from a chat."""
 
 import json
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from playground.wording.findings import describe_case, describe_cases
 
 FILE, PICTURES, COLUMN, PLACE = "cases-file", "cases-pictures", "prompt-column", "experiment-remark"
 ROWS, COLUMNS = "case-rows", "case-columns"
-# The first row is there from the start.
+# The id of the empty row that the table starts with.
 _FIRST_ROW = "0"
 feature = Feature({COLUMN: ""})
 _html = macros("experiments/cases.html")
@@ -36,7 +36,7 @@ _html = macros("experiments/cases.html")
 
 @dataclass(frozen=True)
 class TypedCase:
-    """`chat` is a file with its messages, the last of which only stands in for its prompt."""
+    """A row of the table of cases. `chat` has a JSON file of any earlier messages, ending in a dummy for the prompt."""
 
     prompt: str
     cells: tuple[tuple[str, str], ...]
@@ -52,7 +52,7 @@ class TypedCase:
 
 @dataclass(frozen=True)
 class CaseSource:
-    """What the form held at one moment. Reading it may take a while."""
+    """A snapshot of the form's cases, from which they can be read later, since parsing a file may be slow."""
 
     file: KeptFile | None
     column: str
@@ -72,6 +72,8 @@ class CaseSource:
 
 
 class CaseForm(SessionState):
+    """The state of the Cases section in one browser tab."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.preview = Later[str](self.host.runner)
@@ -82,22 +84,21 @@ class CaseForm(SessionState):
         return items(self.session, ROWS)
 
     def source(self) -> CaseSource:
+        """Returns a snapshot of the form's cases. Raises InputError for a row with no prompt or a bad column name."""
         session, files = self.session, self.session.record.files
-        names = {EXPECTED: EXPECTED} | {
-            one: session.text(field(one, "name")).strip() for one in items(session, COLUMNS)
-        }
+        added = {column: session.text(field(column, "name")).strip() for column in items(session, COLUMNS)}
+        names = {EXPECTED: EXPECTED} | added
         typed = []
         for number, row in enumerate(self.rows, 1):
             prompt, cells = session.text(field(row, "prompt")), {key: session.text(field(row, key)) for key in names}
             own, chat = (tuple(files.get(field(row, part), ())) for part in ("files", "chat"))
             if any(text and not names[key] for key, text in cells.items()):
-                raise InputError("A column of the cases has no name. Type one above it.")
+                raise InputError("A column of the cases has no name. Type a name in its header.")
             if len(named := [*filter(None, names.values())]) > len(set(named)):
-                raise InputError("Two columns of the cases have one name. Rename one.")
+                raise InputError("Two columns of the cases have the same name. Rename one.")
             if prompt.strip() or own:
-                typed.append(
-                    TypedCase(prompt, tuple((names[key], text) for key, text in cells.items() if text), own, chat)
-                )
+                filled = tuple((names[key], text) for key, text in cells.items() if text)
+                typed.append(TypedCase(prompt, filled, own, chat))
             elif any(cells.values()):
                 raise InputError(f"Row {number} of the cases has no prompt. Type one, or remove the row.")
         file = next(iter(files.get(FILE, ())), None)
@@ -108,21 +109,21 @@ class CaseForm(SessionState):
         self.session.fields.pop(COLUMN, None)
 
     def free_row(self) -> str:
-        session = self.session
-        for row in self.rows[-1:]:
-            held = (*session.fields.items(), *session.record.files.items())
-            if not any(content for name, content in held if name.startswith(field(row, ""))):
-                return row
+        """Returns the id of the table's last row if that row is empty, and otherwise of a newly added row."""
+        session, rows = self.session, self.rows
+        contents = (*session.fields.items(), *session.record.files.items())
+        if rows and not any(content for name, content in contents if name.startswith(field(rows[-1], ""))):
+            return rows[-1]
         return add_item(session, ROWS)
 
 
 @lru_cache(maxsize=2)
 def _cases_in(file: Path, column: str, pictures: tuple[KeptFile, ...]) -> CaseSet:
-    """Each edit of the form needs them. A kept file's folder is named after its content."""
+    """Reads an uploaded file of cases. Every edit needs them, so they are cached by path, which hashes the content."""
     by_name = {picture.name.casefold(): picture for picture in pictures}
 
     def find(name: str) -> Picture:
-        """Only among the uploads, so that a sheet cannot name a file of this computer."""
+        """Finds a picture among the uploads only, so that a spreadsheet cannot read other files on the server."""
         found = by_name.get(PureWindowsPath(name).name.casefold())
         if found and isinstance(part := found.attachment().part, Picture):
             return part
@@ -141,12 +142,13 @@ def _messages_in(file: Path) -> tuple[Message, ...]:
 
 @feature.action(f"attach-{FILE}", place=PLACE, is_slow=True)
 def _attach_file(session: Session, action: Action) -> None:
-    """With the pictures that its rows name, at once or later."""
+    """Takes an uploaded file of cases, its pictures, or both. With no file of cases, each picture becomes a case."""
     paths = list(map(uploaded, action.text.split("\n")))
     tables = [path for path in paths if path.suffix.lower() not in PICTURE_SUFFIXES]
-    if tables[1:]:
-        raise InputError(f"{tables[0].name} and {tables[1].name} would both be the cases. Choose one.")
-    kept, pictures = list(map(keep_file, tables)), [keep_attachment(attach(one)) for one in paths if one not in tables]
+    if len(tables) > 1:
+        raise InputError(f"The form takes one file of cases. Choose either {tables[0].name} or {tables[1].name}.")
+    kept = list(map(keep_file, tables))
+    pictures = [keep_attachment(attach(path)) for path in paths if path not in tables]
     with session.sessions.lock:
         files, form = session.record.files, session[CaseForm]
         if kept:
@@ -160,10 +162,8 @@ def _attach_file(session: Session, action: Action) -> None:
 
 @feature.action("attach-case", place=PLACE, is_slow=True)
 def _attach_to_row(session: Session, action: Action) -> None:
-    kept, name = (
-        [keep_attachment(attach(uploaded(path))) for path in action.text.split("\n")],
-        field(action.subject, "files"),
-    )
+    kept = [keep_attachment(attach(uploaded(path))) for path in action.text.split("\n")]
+    name = field(action.subject, "files")
     with session.sessions.lock:
         session.record.files[name] = [*session.record.files.get(name, ()), *kept]
 
@@ -184,27 +184,27 @@ def _add(session: Session, action: Action) -> None:
 @feature.action("add-case")
 def _add_from_chat(session: Session, action: Action) -> None:
     if not (turn := session[Chatting].conversation.find(action.numbers()[0])):
-        raise InputError("That turn is no longer in this chat. Look at the chat again.")
+        raise InputError("That reply is no longer in this chat. Choose another reply.")
     add_case(session, turn.messages(), turn.reply)
 
 
-def add_case(session: Session, messages: Sequence[Message], reply: Reply | None, more_words: str = "") -> None:
-    """The last message, or the last of its results, becomes the row's prompt."""
+def add_case(session: Session, messages: Sequence[Message], reply: Reply | None, extra_message: str = "") -> None:
+    """Adds a chat to the table of cases. Its last message or tool result is the prompt, and `reply` is expected."""
     last = messages[-1]
     if last.role not in ("user", "tool"):
-        raise InputError(f"This chat ends with a message of the {last.role}, so it has no prompt for a case.")
+        raise InputError(f"This chat cannot become a case, since its last message has the role {last.role}.")
     *earlier, asked = as_chat(Case(tuple(messages)))
     chat = json.dumps([*earlier, {**asked, "content": "?"}])
-    kept = [keep_text(chat, f"{len(earlier)}.json")] * bool(earlier)
+    kept = [keep_text(chat, f"{len(earlier)}.json")] if earlier else []
     files = [keep_attachment(Attachment(part)) for part in last.parts if isinstance(part, Picture | Document)]
     start = reply.params.reply_start if reply and reply.params else ""
     answer = reply.parts().outcome.removeprefix(start).strip() if reply and not reply.can_continue else ""
     row, prompt = session[CaseForm].free_row(), last.results[-1].text if last.results else last.text
     session.fields.update({field(row, "prompt"): prompt, field(row, EXPECTED): answer})
     session.record.files.update({field(row, "files"): files, field(row, "chat"): kept})
-    words = "Added to the cases, with this reply as the expected answer. Correct it there if it is wrong."
-    words = words if answer else "Added to the cases, with no expected answer, since this reply is not whole."
-    session.remark = Remark(words + more_words, "offer", (Button("Show the cases", "show-cases"),))
+    expected = "this reply as the expected answer" if answer else "no expected answer, since this reply is incomplete"
+    message = f"Added to the cases, with {expected}. You can edit the case on the Experiments tab.{extra_message}"
+    session.remark = Remark(message, "offer", (Button("Show the cases", "show-cases"),))
 
 
 @feature.action("show-cases")
@@ -223,7 +223,7 @@ def _file(session: Session) -> str:
         return ""
     column, pictures = session.text(COLUMN), tuple(session.record.files.get(PICTURES, ()))
 
-    def draw(task: Task) -> str:
+    def render(task: Task) -> str:
         try:
             columns = _cases_in(file.path, "", pictures).choices
         except EngineError as error:
@@ -235,4 +235,4 @@ def _file(session: Session) -> str:
         first = [describe_case(case, 70) for case in cases.cases[:2]]
         return str(_html.file(file, columns, describe_cases(cases), first, cases.notes))
 
-    return session[CaseForm].preview.get((file, column, pictures), draw, patience=0.1) or str(_html.file(file, ()))
+    return session[CaseForm].preview.get((file, column, pictures), render, patience=0.1) or str(_html.file(file, ()))

@@ -1,4 +1,4 @@
-"""The rest of the form, and the three things that it can start: a run, a search and a precision report."""
+"""The experiment form's check and time estimate, and the buttons that start a run, a search or a fidelity report."""
 
 import json
 from collections.abc import Callable
@@ -7,9 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from engine import EngineError, InputError
-from engine.core.requests.load_options import PRECISIONS
 from engine.core.requests.origin import Origin
-from engine.core.storage import user_path
 from engine.experiments.axes import read_seeds
 from engine.experiments.cases.reading import UnclearColumnError
 from engine.experiments.cases.writing import as_records
@@ -17,7 +15,7 @@ from engine.experiments.checks import CHECKS, make_check
 from engine.experiments.design import Experiment, Variant
 from engine.experiments.estimate import Throughput, estimate_seconds, measure_throughput
 from engine.experiments.execution import require_runnable
-from engine.experiments.fidelity import fidelity_experiment
+from engine.experiments.fidelity import build_settings, fidelity_experiment
 from engine.experiments.search import split_cases
 from engine.experiments.search_space import FOR_ANSWERS, FOR_ENDINGS, SEARCHABLE
 from engine.experiments.sweep_file import read_optimize
@@ -39,7 +37,7 @@ from playground.wording.basics import count, shorten
 from playground.wording.findings import describe_design, describe_estimate
 
 SAMPLE = Path(__file__).with_name("tickets.csv")
-_ONE_TEXT = 'The check looks for that whole text, with its |. For any of several, write ["one", "two"].'
+_PIPE_WARNING = 'The check treats | as part of the text. To accept any of several texts, write ["one", "two"].'
 _TYPING_SECONDS = 0.15
 feature = Feature(
     {"check": "", "check-against": "{{expected}}", "seeds": "1", "against": "int4"}
@@ -49,16 +47,16 @@ feature.view(PLACE, TAB)(partial(remark_in, PLACE))
 _html = macros("experiments/form.html")
 
 
-class Form(SessionState):
-    """`has_expected` is what the last estimate found."""
+class ExperimentForm(SessionState):
+    """One browser tab's experiment form. `has_expected` says whether the last estimate found expected answers."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.estimate, self.has_expected = Later[str](self.host.runner), False
-        self._pace: tuple[Origin, Throughput] | None = None
+        self._throughput: tuple[Origin, Throughput] | None = None
 
-    def reader(self, kind: str) -> Callable[[], Experiment]:
-        """Takes what the form holds now. The slow part is left to the function that it returns."""
+    def snapshot(self, kind: str) -> Callable[[], Experiment]:
+        """Takes a snapshot of the form, and returns a function that does the slow work of building its experiment."""
         session, read = self.session, partial(feature.read, self.session)
         base, source = session[Settings].checked(), session[CaseForm].source()
         check = make_check(read("check"), read("check-against")) if read("check") else None
@@ -75,45 +73,45 @@ class Form(SessionState):
         def search() -> Experiment:
             cases = source.cases()
             ticked = _ticked(ticks, any(case.expected for case in cases))
-            if not (options := tuple(name for name in SEARCHABLE if ticked[f"may-{name}"])) and not axes:
-                raise InputError("The search may change nothing. Tick an option, or vary a setting.")
-            split_cases(
-                experiment := Experiment(base, cases, axes, (), seeds, check, replace(optimize, options=options))
-            )
+            options = tuple(name for name in SEARCHABLE if ticked[f"may-{name}"])
+            if not options and not axes:
+                raise InputError("The search has nothing to change. Tick an option, or vary a setting.")
+            experiment = Experiment(base, cases, axes, (), seeds, check, replace(optimize, options=options))
+            split_cases(experiment)  # Raises InputError if the experiment cannot be searched.
             return experiment
 
         return search
 
-    def seconds(self, experiment: Experiment) -> float | None:
-        """The first time for a model, a few tokens are timed on it, which tells nothing while it is busy."""
-        require_runnable(model := self.host.current(), experiment)
-        if self._pace is None or self._pace[0] != model.origin:
+    def estimated_seconds(self, experiment: Experiment) -> float | None:
+        """Returns the estimated duration, or None if the model has not been timed yet and is too busy to time."""
+        model = self.host.current()
+        require_runnable(model, experiment)
+        if self._throughput is None or self._throughput[0] != model.origin:
             if not model.is_idle:
                 return None
-            self._pace = (model.origin, measure_throughput(model))
-        return estimate_seconds(experiment, self._pace[1])
+            self._throughput = (model.origin, measure_throughput(model))
+        return estimate_seconds(experiment, self._throughput[1])
 
     def _builds(self, against: str) -> tuple[Variant, Variant]:
         if not against:
             raise InputError("There is no build to compare with. Type a precision such as int4, or a model's folder.")
-        model, is_precision = self.host.current(), against.lower() in PRECISIONS and not user_path(against).is_dir()
+        model = self.host.current()
         own = model.options.precision if model.folder.is_converted else model.name
-        other = Variant(against, {"precision": against.lower()} if is_precision else {"model": against})
-        return Variant(f"{own}, as loaded"), other
+        return Variant(f"{own}, as loaded"), Variant(against, build_settings(against))
 
 
 def _ticked(fields: dict[str, Value], has_expected: bool) -> dict[str, Value]:
-    """A box that the user has not touched follows the search's aim."""
+    """Returns the search's checkboxes. The default of an untouched box depends on whether answers are expected."""
     usual = FOR_ANSWERS if has_expected else FOR_ENDINGS
     return {f"may-{name}": fields.get(f"may-{name}", name in usual) for name in SEARCHABLE}
 
 
-feature.show(lambda session: _ticked(session.fields, session[Form].has_expected))
+feature.show(lambda session: _ticked(session.fields, session[ExperimentForm].has_expected))
 
 
 @feature.view("check", TAB)
 def _check(session: Session) -> str:
-    return str(_html.check(CHECKS, feature.read(session, "check"), session[Form].has_expected))
+    return str(_html.check(CHECKS, feature.read(session, "check"), session[ExperimentForm].has_expected))
 
 
 @feature.view("search-options", TAB)
@@ -123,18 +121,19 @@ def _search_options(session: Session) -> str:
 
 @feature.view("estimate", TAB)
 def _estimate(session: Session) -> str:
-    form, model, against = session[Form], session.backend.host.model, feature.read(session, "check-against")
-    is_one_text = session.text("check") == "contains" and "|" in against and not against.startswith('["')
+    form, model, against = session[ExperimentForm], session.backend.host.model, feature.read(session, "check-against")
+    has_pipe = session.text("check") == "contains" and "|" in against and not against.startswith('["')
 
     def estimate(task: Task) -> str:
         task.pause(_TYPING_SECONDS)
         form.has_expected = any(case.expected for case in source.cases())
         experiment = read()
-        words = f"{describe_design(experiment)} {describe_estimate(experiment.size, form.seconds(experiment))}".strip()
-        return str(_html.estimate(words, [*experiment.warnings(), *[_ONE_TEXT] * is_one_text]))
+        design, seconds = describe_design(experiment), form.estimated_seconds(experiment)
+        words = f"{design} {describe_estimate(experiment.size, seconds)}".strip()
+        return str(_html.estimate(words, experiment.warnings() + ([_PIPE_WARNING] if has_pipe else [])))
 
     try:
-        source, read = session[CaseForm].source(), form.reader("run")
+        source, read = session[CaseForm].source(), form.snapshot("run")
         if not (source.file or source.typed):
             form.has_expected = False
             return str(_html.estimate("There are no cases yet.", ()))
@@ -150,7 +149,7 @@ def _estimate(session: Session) -> str:
 @feature.action("run-experiment", place=PLACE, is_slow=True)
 def _start(session: Session, action: Action) -> None:
     with session.sessions.lock:
-        read, title = session[Form].reader(action.subject), shorten(session[CaseForm].source().title, 50)
+        read, title = session[ExperimentForm].snapshot(action.subject), shorten(session[CaseForm].source().title, 50)
     experiment, backend = read(), session.backend
     require_runnable(model := backend.host.current(), experiment)
     what = count(len(experiment.variants), "variant") if action.subject == "run" else "search"
@@ -167,7 +166,7 @@ def _reuse_cases(session: Session, action: Action) -> None:
     with session.sessions.lock:
         saved, source = session[Viewing].current(), session[CaseForm].source()
     if source.file:
-        raise InputError(f"The form has the cases of {source.file.name}. Remove that file first.")
+        raise InputError(f"The form already has a file of cases, {source.file.name}. Remove that file first.")
     typed = source.cases()
     if not (missing := [case for case in saved.run.experiment.cases if case not in typed]):
         raise InputError("The form has all of these cases already. Change its variants, and run it again.")
@@ -181,11 +180,11 @@ def _reuse_cases(session: Session, action: Action) -> None:
 
 @feature.action("begin-with")
 def _begin_with(session: Session, action: Action) -> None:
-    """Fills in the form for one of the usual jobs, beside whatever it holds."""
+    """Fills in the form for one of the examples on the welcome screen, and keeps what the form already contains."""
     cases = session[CaseForm]
     if action.subject == "tickets":
         if session.record.files.get(FILE):
-            raise InputError("The form has a file of cases already. Remove that first.")
+            raise InputError("The form already has a file of cases. Remove that file first.")
         cases.use_file(keep_file(SAMPLE))
         return session.focus("#run-search")
     if not (cases.source().file or cases.source().typed):

@@ -1,25 +1,31 @@
-"""Lists in the form that the user adds to. A list is a field of ids, and an item's fields are named after its id."""
+"""The experiment form's editable lists, such as its cases and variants, with undo for removed items.
+
+A list is stored as one field of space-separated item ids, and each item's own fields are named after its id.
+"""
 
 from collections.abc import Mapping
 
 from playground.web.feature import Action, Feature
 from playground.web.session import Button, Remark, Session
 
-TAB = "Compare"
+TAB = "Experiments"
 feature = Feature()
 _LAST_ID, _REMOVED = "last-item", "removed-items"
-_MOST_UNDONE = 20
+_MAX_UNDO = 20
 
 
 def items(session: Session, name: str) -> list[str]:
+    """Returns the ids of the items in the named list."""
     return session.text(name).split()
 
 
 def field(item: str, part: str) -> str:
+    """Returns the name of the page field for one part of an item, such as "item-3-prompt"."""
     return f"item-{item}-{part}"
 
 
 def add_item(session: Session, name: str, parts: Mapping[str, str] | None = None) -> str:
+    """Appends an item to the named list, with `parts` as the initial text of its fields. Returns the item's id."""
     item = session.fields[_LAST_ID] = str(int(session.text(_LAST_ID) or 0) + 1)
     session.fields[name] = " ".join([*items(session, name), item])
     session.fields.update({field(item, part): text for part, text in (parts or {}).items()})
@@ -28,14 +34,14 @@ def add_item(session: Session, name: str, parts: Mapping[str, str] | None = None
 
 @feature.action("remove-item")
 def _remove(session: Session, action: Action) -> None:
-    """What was typed in it stays until many more have been removed."""
+    """Removes an item from a list. The fields of the last 20 removed items are kept, so that they can be restored."""
     name, item = action.subject.split()
     if item in (listed := items(session, name)):
         session.fields[name] = " ".join(one for one in listed if one != item)
         removed = [*items(session, _REMOVED), f"{name}:{item}"]
-        for old in removed[:-_MOST_UNDONE]:
+        for old in removed[:-_MAX_UNDO]:
             _forget(session, old.partition(":")[2])
-        session.fields[_REMOVED] = " ".join(removed[-_MOST_UNDONE:])
+        session.fields[_REMOVED] = " ".join(removed[-_MAX_UNDO:])
         session.remark = Remark("Removed.", buttons=(Button("Undo", "restore-item"),))
     session.focus(f"#add-to-{name}")
 
@@ -47,7 +53,7 @@ def _restore(session: Session, action: Action) -> None:
         session.fields[name] = " ".join(sorted([*items(session, name), item], key=int))
         session.fields[_REMOVED] = " ".join(removed)
     if removed:
-        session.remark = Remark("It is back.", buttons=(Button("Undo the removal before", "restore-item"),))
+        session.remark = Remark("Restored.", buttons=(Button("Undo the previous removal", "restore-item"),))
 
 
 def _forget(session: Session, item: str) -> None:

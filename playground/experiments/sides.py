@@ -1,4 +1,4 @@
-"""The replies to one case side by side, each marked where it leaves the first."""
+"""Renders several variants' replies to one case side by side, marking where each diverges from the first reply."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from engine.experiments.run import Build, Run
 from engine.shipping.near_ties import explain_split
 from engine.text.tokenizer import Tokenizer
 from playground.config.tokens import Pieces, token_name
-from playground.experiments.viewing import MOST_SIDES, Viewing
+from playground.experiments.viewing import MAX_SIDES, Viewing
 from playground.web.templates import macros
 from playground.wording.findings import describe_build
 
@@ -23,8 +23,11 @@ _html = macros("experiments/sides.html")
 
 
 @dataclass
-class Side:
-    """It has no `result` while it grows. `split` is the first token that differs, and `odds` are those there."""
+class ReplyColumn:
+    """One variant's reply in the side-by-side view. `result` is None until the reply is finished.
+
+    `divergence` is the index of the first token that differs between this reply and those it is compared with.
+    """
 
     variant: Variant
     build: Build | None
@@ -35,25 +38,25 @@ class Side:
     token_ids: tuple[int, ...] = ()
     scores: Mapping[int, TokenScore] = field(default_factory=dict)
     pieces: Sequence[str] = ()
-    split: int | None = None
-    remark: str = ""
+    divergence: int | None = None
+    explanation: str = ""
 
     @property
-    def where(self) -> str:
+    def build_label(self) -> str:
         return describe_build(self.build) if self.build else ""
 
     @property
-    def cut(self) -> tuple[str, ...]:
-        """Its text before the token at `split`, that token, and the rest."""
-        if self.split is None:
+    def segments(self) -> tuple[str, ...]:
+        """The text before the diverging token, that token and the rest, or just the whole text if nothing diverges."""
+        if self.divergence is None:
             return (self.text,)
-        start, end = (len("".join(self.pieces[:length])) for length in (self.split, self.split + 1))
+        start, end = (len("".join(self.pieces[:length])) for length in (self.divergence, self.divergence + 1))
         return self.text[:start], self.text[start:end], self.text[end:]
 
     @property
-    def odds(self) -> list[tuple[str, float, bool]]:
-        """A name, a chance, and whether it was taken."""
-        if self.split is None or not self.tokenizer or not (score := self.scores.get(self.split)):
+    def candidates(self) -> list[tuple[str, float, bool]]:
+        """The likeliest tokens where the reply diverges, each as (name, probability, whether it was drawn)."""
+        if self.divergence is None or not self.tokenizer or not (score := self.scores.get(self.divergence)):
             return []
         logprobs = dict(score.top_logprobs) | {score.token_id: score.logprob}
         return [(token_name(one, self.tokenizer), math.exp(logprobs[one]), one == score.token_id) for one in logprobs]
@@ -61,54 +64,53 @@ class Side:
 
 def side_by_side(viewing: Viewing, run: Run) -> str:
     experiment = run.experiment
-    case, seed = viewing.number("case", len(experiment.cases)), viewing.number("seed", len(experiment.seeds))
-    variants = viewing.leading(run, MOST_SIDES)
-    first, *others = sides = [
-        _side(viewing, run, one, ReplyKey(one.key, case, experiment.seeds[seed])) for one in variants
-    ]
+    case = viewing.picked_index("case", len(experiment.cases))
+    seed = viewing.picked_index("seed", len(experiment.seeds))
+    variants = viewing.shown_variants(run, MAX_SIDES)
+    sides = [_column(viewing, run, variant, case, experiment.seeds[seed]) for variant in variants]
+    first, *others = sides
     for side in others:
-        side.split = _split(first, side)
-        if side.split is not None:
-            side.remark = _explanation(run, first, side, side.split)
+        side.divergence = _divergence(first, side)
+        if side.divergence is not None:
+            side.explanation = _explanation(run, first, side, side.divergence)
         elif side.result and first.result:
-            side.remark = "The same as the first."
-    first.split = min((side.split for side in others if side.split is not None), default=None)
+            side.explanation = "This reply is the same as the first."
+    first.divergence = min((side.divergence for side in others if side.divergence is not None), default=None)
     columns = [
         (run.variants.index(side.variant), side, side.result and is_good(experiment, side.result)) for side in sides
     ]
     return str(_html.sides(experiment, case, seed, columns, len(run.variants) - len(sides)))
 
 
-def _side(viewing: Viewing, run: Run, variant: Variant, place: ReplyKey) -> Side:
-    build, growing, result = run.build_of(variant), run.growing.get(place), run.results.get(place)
+def _column(viewing: Viewing, run: Run, variant: Variant, case: int, seed: int) -> ReplyColumn:
+    key = ReplyKey(variant.key, case, seed)
+    build, unfinished, result = run.build_of(variant), run.growing.get(key), run.results.get(key)
     file = Path(build.tokenizer_file) if build else None
-    side = Side(variant, build, viewing.backend.kept.tokenizer(file) if file and file.is_file() else None, result)
-    if reply := result or growing:
+    tokenizer = viewing.backend.kept.tokenizer(file) if file and file.is_file() else None
+    side = ReplyColumn(variant, build, tokenizer, result)
+    if reply := result or unfinished:
         side.text, side.token_ids, side.scores = reply.text, reply.token_ids, reply.scores
         side.pieces = Pieces(side.tokenizer).of(side.token_ids) if side.tokenizer else ()
-        # A result's text has no thought and no markers, and replies may part within those.
-        written = "".join(side.pieces)
-        side.text = written if result and written and not (side.text and written.startswith(side.text)) else side.text
-    side.progress = growing.progress if growing and not result else None
+        # Replies may diverge inside a thought or a marker, which a result's text leaves out, so show the full text.
+        full_text = "".join(side.pieces)
+        if result and full_text and not (side.text and full_text.startswith(side.text)):
+            side.text = full_text
+    side.progress = unfinished.progress if unfinished and not result else None
     return side
 
 
-def _split(first: Side, other: Side) -> int | None:
-    """By the tokens' text, since two models may have other ids."""
-    if (
-        not (first.pieces or first.result)
-        or not (other.pieces or other.result)
-        or not (first.tokenizer and other.tokenizer)
-    ):
+def _divergence(first: ReplyColumn, other: ReplyColumn) -> int | None:
+    """Returns the index of the first differing token, if any. Compares text, since models may have different ids."""
+    if not all(side.tokenizer and (side.pieces or side.result) for side in (first, other)):
         return None
     common, shorter = common_length(first.pieces, other.pieces), min(first, other, key=lambda side: len(side.pieces))
-    is_open = common == len(shorter.pieces) and not shorter.result
-    return None if first.pieces == other.pieces or is_open else common
+    may_still_match = common == len(shorter.pieces) and not shorter.result
+    return None if first.pieces == other.pieces or may_still_match else common
 
 
-def _explanation(run: Run, first: Side, side: Side, split: int) -> str:
-    """For two builds under the same settings."""
+def _explanation(run: Run, first: ReplyColumn, side: ReplyColumn, position: int) -> str:
+    """Explains why two builds with the same settings diverged at this token. Returns "" if their settings differ."""
     has_same_settings = run.experiment.params(first.variant) == run.experiment.params(side.variant)
-    scores = first.scores.get(split), side.scores.get(split)
-    is_comparable = has_same_settings and first.token_ids[:split] == side.token_ids[:split]
+    scores = first.scores.get(position), side.scores.get(position)
+    is_comparable = has_same_settings and first.token_ids[:position] == side.token_ids[:position]
     return explain_split(scores[0], scores[1]) if is_comparable and scores[0] and scores[1] else ""

@@ -1,4 +1,4 @@
-"""Takes a variant out of its experiment: into the tab's settings, a preset, an export, or onto the bench."""
+"""The actions on a variant's results: use its settings, save it as a preset, export it, or open a reply in Config."""
 
 import itertools
 import re
@@ -14,7 +14,7 @@ from engine.core.parsing.typed_values import listed
 from engine.core.requests.request import Generate
 from engine.core.tokens import common_length
 from engine.experiments.design import Variant, request_for
-from engine.experiments.expected import Expectation, expectation
+from engine.experiments.expected import ScoredAnswer, score_expected_answer
 from engine.experiments.results import ReplyKey
 from engine.handle import ModelHandle
 from playground.config.bench import Bench
@@ -34,45 +34,50 @@ feature = Feature()
 _html = macros("experiments/sides.html")
 
 
-class Expecting(SessionState):
-    """The expected answers of the cases on the bench. A first reply to one is `unvisited` until its token is picked."""
+class ExpectedAnswers(SessionState):
+    """The expected answers of the cases that were opened in the Config tab.
+
+    `unvisited` is a newly opened reply, until the token where it diverges from its expected answer has been selected.
+    """
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.answers: WeakKeyDictionary[UserMessage, str] = WeakKeyDictionary()
-        self.odds = Later[Expectation](self.host.runner)
+        self.odds = Later[ScoredAnswer](self.host.runner)
         self.unvisited: Turn | None = None
 
 
-def _chosen(session: Session, action: Action) -> tuple[SavedExperiment, Variant, GeneratorParams]:
+def _selected_variant(session: Session, action: Action) -> tuple[SavedExperiment, Variant, GeneratorParams]:
     saved = session[Viewing].current()
     variant = saved.run.variants[action.numbers()[0]]
     return saved, variant, saved.run.experiment.params(variant)
 
 
-def _other_build(session: Session, saved: SavedExperiment, variant: Variant, index: int) -> tuple[Button, ...]:
-    """The way to the model that it ran on, unless that is loaded."""
+def _open_build_buttons(session: Session, saved: SavedExperiment, variant: Variant, index: int) -> tuple[Button, ...]:
+    """Returns a button that opens the build that the variant ran on, or no button if that build is already loaded."""
     model, build = session.backend.host.model, saved.run.build_of(variant)
-    is_loaded = model is not None and (build.is_like(model) if build else not variant.build)
+    is_loaded = model is not None and (build.matches(model) if build else not variant.build)
     return () if is_loaded else (Button("Open that model", "open-build", index),)
 
 
-def _own_model(session: Session, saved: SavedExperiment, variant: Variant, action: Action) -> ModelHandle:
-    if buttons := _other_build(session, saved, variant, action.numbers()[0]):
-        raise Refusal(f"“{variant.name}” ran on another model, precision or provider than is loaded.", *buttons)
+def _require_variant_model(session: Session, saved: SavedExperiment, variant: Variant, action: Action) -> ModelHandle:
+    """Returns the loaded model. Raises Refusal, with a button to switch, if the variant ran on another build."""
+    if buttons := _open_build_buttons(session, saved, variant, action.numbers()[0]):
+        raise Refusal(f"“{variant.name}” ran on another model, precision or provider than the loaded one.", *buttons)
     return session.backend.host.current()
 
 
 @feature.action("open-build")
 def _open_build(session: Session, action: Action) -> None:
-    saved, variant, _ = _chosen(session, action)
+    saved, variant, _ = _selected_variant(session, action)
     session.backend.host.open(replace(saved.load, **variant.build))
 
 
 @feature.action("adopt-variant")
 def _adopt(session: Session, action: Action) -> None:
-    """Only what was varied changes."""
-    (saved, variant, params), settings = _chosen(session, action), session[Settings]
+    """Applies a variant to the user's settings. Only the varied options change, unless the variant has a preset."""
+    saved, variant, params = _selected_variant(session, action)
+    settings = session[Settings]
     varied = list(variant.options if saved.run.trials else {name for one in saved.run.variants for name in one.options})
     if variant.preset:
         settings.adopt(params)
@@ -82,63 +87,60 @@ def _adopt(session: Session, action: Action) -> None:
             if name in variant.options or settings.params.values[name] != params.values[name]:
                 settings.set(name, params.values[name])
     model = session.backend.host.model
-    theirs, words = (
-        model.folder.with_model_defaults(params) if model else params,
-        f"The chat and the Config tab now use “{variant.name}”.",
-    )
-    if differing := [
-        name for name in OPTIONS if settings.params.values[name] != theirs.values[name] and name != "random_seed"
-    ]:
-        words += f" Yours still differ from the experiment's in {listed(differing)}."
-    other = _other_build(session, saved, variant, action.numbers()[0])
-    undo = (UNDO_RESET,) * bool(variant.preset or varied)
-    session.remark = Remark(words + " It ran on another build than is loaded." * bool(other), "offer", (*other, *undo))
+    tested = (model.folder.with_model_defaults(params) if model else params).values
+    message = f"The chat and the Config tab now use “{variant.name}”."
+    differing = [name for name in OPTIONS if settings.params.values[name] != tested[name] and name != "random_seed"]
+    if differing:
+        message += f" Your settings still differ from the experiment's in {listed(differing)}."
+    if switch := _open_build_buttons(session, saved, variant, action.numbers()[0]):
+        message += " The variant ran on another model, precision or provider than the loaded one."
+    undo = (UNDO_RESET,) if variant.preset or varied else ()
+    session.remark = Remark(message, "offer", (*switch, *undo))
 
 
 @feature.action("save-variant")
 def _save(session: Session, action: Action) -> None:
-    saved, variant, params = _chosen(session, action)
-    stem, taken = (
-        "-".join(re.findall(r"[^\W_]+", saved.title.split(",")[0].rsplit(".", 1)[0])[:3]).lower()[:30],
-        preset_files(),
-    )
+    saved, variant, params = _selected_variant(session, action)
+    cases_name = saved.title.split(",")[0].rsplit(".", 1)[0]
+    stem = "-".join(re.findall(r"[^\W_]+", cases_name)[:3]).lower()[:30]
+    taken = {name.lower() for name in preset_files()}
     names = (f"{stem or 'experiment'}-{number}" for number in itertools.count(1))
-    name = next(name for name in names if name not in map(str.lower, taken))
+    name = next(name for name in names if name not in taken)
     preset = save_preset(name, chosen_values(params), f"“{variant.name}” of {saved.title}.")
-    session.remark = Remark(f'Saved as the preset {preset.name}. On the command line it is --preset "{preset.name}".')
+    session.remark = Remark(f'Saved as the preset {preset.name}. On the command line, use --preset "{preset.name}".')
 
 
 @feature.action("export-variant", is_slow=True)
 def _export(session: Session, action: Action) -> None:
     with session.sessions.lock:
-        saved, variant, params = _chosen(session, action)
-        model, exporting = _own_model(session, saved, variant, action), session[Exporting]
+        saved, variant, params = _selected_variant(session, action)
+        model, exporting = _require_variant_model(session, saved, variant, action), session[Exporting]
     exporting.open(model.folder.with_model_defaults(params), opener="#export-variant")
 
 
 @feature.action("open-case")
 def _open_case(session: Session, action: Action) -> None:
-    (saved, variant, params), (_, number, seed) = _chosen(session, action), action.numbers()
-    model, case = _own_model(session, saved, variant, action), saved.run.experiment.cases[number]
-    result, is_framed = (
-        saved.run.results.get(ReplyKey(variant.key, number, seed)),
-        bool(columns_in(params.prompt_template)),
-    )
+    saved, variant, params = _selected_variant(session, action)
+    _, number, seed = action.numbers()
+    model, case = _require_variant_model(session, saved, variant, action), saved.run.experiment.cases[number]
+    result = saved.run.results.get(ReplyKey(variant.key, number, seed))
+    is_framed = bool(columns_in(params.prompt_template))
     chat = case.chat(result.earlier if result else ())
     messages = request_for(params, case, chat).messages if is_framed else chat
     params = model.folder.with_model_defaults(params.replace(random_seed=seed) if params.random_seed >= 0 else params)
     turn = open_on_bench(session, params, messages, seed, is_framed=is_framed)
     if case.expected:
-        session[Expecting].answers[turn.parent], session[Expecting].unvisited = case.expected, turn
+        session[ExpectedAnswers].answers[turn.parent], session[ExpectedAnswers].unvisited = case.expected, turn
 
 
 @feature.view("expected", "Config")
 def _expected(session: Session) -> str:
-    bench, expecting, model = session[Bench], session[Expecting], session.backend.host.model
+    """Renders, for a case opened in the Config tab, how likely the expected answer is and where the reply left it."""
+    bench, expecting, model = session[Bench], session[ExpectedAnswers], session.backend.host.model
     turn = bench.turn
     if not (turn and (answer := expecting.answers.get(turn.parent)) and model and bench.has_model_of(turn.reply)):
         return ""
-    # The odds of an answer depend on the thought before it.
+    # A reply with a thought is skipped, since the answer's probability would depend on that thought.
     if turn.reply.running or not turn.reply.params or turn.reply.parts().answer_start != 0:
         return ""
     request = Generate(
@@ -146,9 +148,9 @@ def _expected(session: Session) -> str:
     )
     try:
         found = expecting.odds.get(
-            (request.params, turn.parent, id(model)), lambda task: expectation(model, request, answer)
+            (request.params, turn.parent, id(model)), lambda task: score_expected_answer(model, request, answer)
         )
-    except InputError:  # Such as a constraint that rules it out.
+    except InputError:  # For example, a regex or schema rules the answer out.
         return str(parts.notice(f"These settings cannot give the expected answer, “{answer}”."))
     except EngineError as error:
         return str(parts.notice(str(error), "error"))

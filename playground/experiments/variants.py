@@ -1,4 +1,4 @@
-"""The form's variants: settings that are varied over values, and variants that are listed one by one."""
+"""The Variants section of the experiment form: settings to vary (the axes), and variants listed one by one."""
 
 import re
 
@@ -6,7 +6,7 @@ from engine import InputError
 from engine.core.options.table import OPTIONS
 from engine.core.requests.load_options import PRECISIONS, PROVIDERS
 from engine.experiments.axes import Named, read_axes, read_variant, setting_named
-from engine.experiments.design import BUILD_SETTINGS, Axis, Variant
+from engine.experiments.design import BUILD_SETTINGS, SET_BY_SEEDS, Axis, Variant
 from playground.experiments.items import TAB, add_item, field, items
 from playground.settings.box_text import from_box
 from playground.settings.settings import Settings
@@ -14,28 +14,28 @@ from playground.web.feature import Action, Feature
 from playground.web.session import Session
 from playground.web.templates import macros
 
-AXES, LISTED, MINE = "axes", "listed-variants", "my settings"
-_USUAL_AXES = {"temperature": "0.3, 0.7, 1.1", "repetition_penalty": "1, 1.1, 1.3", "top_p": "0.5, 0.9, 1"}
-_SETTINGS = (
-    *(name for name in OPTIONS if name not in ("random_seed", "num_samples", "num_return_sequences")),
-    *BUILD_SETTINGS,
-)
+AXES, LISTED, MY_SETTINGS = "axes", "listed-variants", "my settings"
+_DEFAULT_AXES = {"temperature": "0.3, 0.7, 1.1", "repetition_penalty": "1, 1.1, 1.3", "top_p": "0.5, 0.9, 1"}
+_SETTINGS = (*(name for name in OPTIONS if name not in SET_BY_SEEDS), *BUILD_SETTINGS)
 _HINTS = {"precision": ", ".join(PRECISIONS), "provider": ", ".join(PROVIDERS[1:]), "model": "A folder or Hub id"}
 feature = Feature()
 _html = macros("experiments/variants.html")
 
 
 def read_changes(typed: str) -> dict[str, object]:
-    """Such as `temperature=1.2, top_k=5`. A text runs to the next setting's name after a comma or on a new line."""
+    """Parses changes such as `temperature=1.2, top_k=5` into raw values by setting.
+
+    A text value ends only where a comma, semicolon or line break is followed by the name of a setting and `=`.
+    """
     changes, name, at = dict[str, object](), "", 0
     for found in [*re.finditer(r"(^|[,;\s]+)([A-Za-z][\w-]*)\s*=", typed), None]:
-        if found and name and _has_editor(name) and not (re.search(r"[,;\n]", found[1]) and _is_setting(found[2])):
+        if found and name and _takes_text(name) and not (re.search(r"[,;\n]", found[1]) and _is_setting(found[2])):
             continue
         value = typed[at : found.start() if found else None].strip()
         if value and not name:
             raise InputError(f"{value} has no value. Write changes as temperature=1.2, top_k=5.")
         if name:
-            changes[name] = value if _has_editor(name) else value.strip(",;")
+            changes[name] = value if _takes_text(name) else value.strip(",;")
         if found:
             if (name := setting_named(found[2])) in changes:
                 raise InputError(f"{name} is set twice in one variant. Remove one.")
@@ -44,47 +44,44 @@ def read_changes(typed: str) -> dict[str, object]:
 
 
 def typed_axes(session: Session) -> tuple[Axis, ...]:
-    given: list[tuple[str, object]] = []
-    for axis in items(session, AXES):
-        setting, texts = session.text(field(axis, "setting")), items(session, field(axis, "texts"))
-        named = [
-            Named(
-                (
-                    session.text(field(text, "name")).strip(),
-                    from_box(OPTIONS[setting], typed) if setting in OPTIONS else typed,
-                )
-            )
-            for text in (texts if _has_editor(setting) else ())
-            for typed in [session.text(field(text, "text"))]
-        ]
-        given.append((setting, named if _has_editor(setting) else session.text(field(axis, "values"))))
-    return read_axes(given)
+    settings = [(axis, session.text(field(axis, "setting"))) for axis in items(session, AXES)]
+    return read_axes([(setting, _typed_values(session, axis, setting)) for axis, setting in settings])
+
+
+def _typed_values(session: Session, axis: str, setting: str) -> object:
+    if not _takes_text(setting):
+        return session.text(field(axis, "values"))
+    values = []
+    for item in items(session, field(axis, "texts")):
+        name, text = session.text(field(item, "name")).strip(), session.text(field(item, "text"))
+        values.append(Named((name, from_box(OPTIONS[setting], text) if setting in OPTIONS else text)))
+    return values
 
 
 def typed_variants(session: Session) -> tuple[Variant, ...]:
     variants = []
     for number, item in enumerate(items(session, LISTED), 1):
         name, preset, changes = (session.text(field(item, part)) for part in ("name", "preset", "changes"))
-        given = {"name": name, "preset": "" if preset == MINE else preset, **read_changes(changes)}
-        variant = read_variant(given, number, session[Settings].preset_named)
-        variants.append(variant if variant.written or name.strip() else Variant(MINE))
+        entry = {"name": name, "preset": "" if preset == MY_SETTINGS else preset, **read_changes(changes)}
+        variant = read_variant(entry, number, session[Settings].preset_named)
+        variants.append(variant if variant.written or name.strip() else Variant(MY_SETTINGS))
     return tuple(variants)
 
 
 def add_axis(session: Session) -> str:
     taken = [session.text(field(axis, "setting")) for axis in items(session, AXES)]
-    setting = next((name for name in (*_USUAL_AXES, *_SETTINGS) if name not in taken), _SETTINGS[0])
-    axis = add_item(session, AXES, {"setting": setting, "values": _USUAL_AXES.get(setting, "")})
+    setting = next((name for name in (*_DEFAULT_AXES, *_SETTINGS) if name not in taken), _SETTINGS[0])
+    axis = add_item(session, AXES, {"setting": setting, "values": _DEFAULT_AXES.get(setting, "")})
     for _ in range(2):
         add_item(session, field(axis, "texts"))
     return axis
 
 
 def add_variant(session: Session) -> str:
-    """The first comes with one to compare it to."""
+    """Adds a variant to the form and returns its id. An empty list first gets "my settings", to compare with."""
     if is_first := not items(session, LISTED):
-        add_item(session, LISTED, {"preset": MINE})
-    return add_item(session, LISTED, {"preset": "creative" if is_first else MINE})
+        add_item(session, LISTED, {"preset": MY_SETTINGS})
+    return add_item(session, LISTED, {"preset": "creative" if is_first else MY_SETTINGS})
 
 
 def _is_setting(name: str) -> bool:
@@ -94,8 +91,8 @@ def _is_setting(name: str) -> bool:
         return False
 
 
-def _has_editor(setting: str) -> bool:
-    """Its values are texts, each of which gets a box and a name."""
+def _takes_text(setting: str) -> bool:
+    """Returns whether a setting's values are text, so that the form gives each value its own box and name."""
     return setting == "model" or (setting in OPTIONS and not isinstance(OPTIONS[setting].default, int | float))
 
 
@@ -116,10 +113,12 @@ def _form(session: Session) -> str:
         setting = session.text(field(axis, "setting"))
         option = OPTIONS.get(setting)
         is_switch = option is not None and isinstance(option.default, bool)
-        usual = "Empty for none" if _has_editor(setting) else "true, false" if is_switch else "1, 2, 3 or 1 to 3 by 0.5"
-        hint = _HINTS.get(setting) or (option and option.example) or usual
-        axes.append((axis, setting, hint, items(session, field(axis, "texts")) if _has_editor(setting) else None))
+        list_hint = "true, false" if is_switch else "1, 2, 3 or 1 to 3 by 0.5"
+        default_hint = "Leave empty for none" if _takes_text(setting) else list_hint
+        hint = _HINTS.get(setting) or (option and option.example) or default_hint
+        axes.append((axis, setting, hint, items(session, field(axis, "texts")) if _takes_text(setting) else None))
     listed = items(session, LISTED)
-    presets = [MINE, *session[Settings].preset_names(), *(session.text(field(item, "preset")) for item in listed)]
-    alone = [item for item in listed if session.text(field(item, "preset")) != MINE]
+    chosen = {item: session.text(field(item, "preset")) for item in listed}
+    presets = [MY_SETTINGS, *session[Settings].preset_names(), *chosen.values()]
+    alone = [item for item in listed if chosen[item] != MY_SETTINGS]
     return str(_html.form(axes, _SETTINGS, listed, list(dict.fromkeys(presets)), alone, field))

@@ -1,4 +1,4 @@
-"""The experiment that a tab has on show, its head, and the list of saved ones."""
+"""Tracks which experiment a browser tab shows, and renders that experiment's header and the list of saved ones."""
 
 import time
 from contextlib import suppress
@@ -15,14 +15,14 @@ from playground.web.session import Session, SessionState
 from playground.web.templates import macros
 
 _SHOWN = "experiment"
-_DISK_SECONDS = 10
-MOST_SIDES = 4
+_RELIST_SECONDS = 10
+MAX_SIDES = 4
 feature = Feature()
 _html = macros("experiments/viewing.html")
 
 
 class Viewing(SessionState):
-    """`picks` are what was chosen within the results: a view, a variant, a case, a seed, a score or a page."""
+    """The experiment that a browser tab shows. `picks` has the selected view, variant, case, seed, measure and page."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -43,31 +43,35 @@ class Viewing(SessionState):
             raise InputError("That experiment has been deleted. Choose another.")
         return saved
 
-    def number(self, name: str, count: int) -> int:
-        """A picked index, within range."""
+    def picked_index(self, name: str, count: int) -> int:
+        """Returns the selected index for `name`, such as "case" or "page", clamped to the `count` that exist."""
         return max(0, min(int(self.picks.get(name, 0)), count - 1))
 
     def variant(self, run: Run) -> Variant | None:
-        """The picked one, or else the best."""
+        """Returns the selected variant, or the best variant if none is selected."""
         if "variant" in self.picks:
-            return run.variants[self.number("variant", len(run.variants))]
+            return run.variants[self.picked_index("variant", len(run.variants))]
         return run.winner or next((one.variant for one in ranked(run)), None)
 
-    def leading(self, run: Run, most: int) -> list[Variant]:
-        """The picked one and the best, or a search's start and winner, in their own order."""
+    def shown_variants(self, run: Run, limit: int) -> list[Variant]:
+        """Returns the selected variant and the best ones (for a search, its start and winner), in the run's order."""
         others = [run.variants[0], run.winner] if run.trials else [one.variant for one in ranked(run)]
-        keys = list(dict.fromkeys(variant.key for variant in (self.variant(run), *others) if variant))[:most]
+        keys = list(dict.fromkeys(variant.key for variant in (self.variant(run), *others) if variant))[:limit]
         return [variant for variant in run.variants if variant.key in keys]
 
     def views(self, run: Run) -> list[str]:
-        """Those that suit it. The first is shown unless another is picked."""
+        """Returns the names of the result views that suit this run, with the default view first."""
         experiment = run.experiment
-        views = ["Ranking", "Cases", "Side by side", *["Confusion"] * bool(experiment.labels)]
-        if 1 <= len(experiment.axes) <= 2 and not experiment.listed[1:] and not experiment.optimize:
-            views.insert(0 if experiment.axes[1:] else 1, "Heat map")
-        if experiment.size == len(experiment.variants) <= MOST_SIDES:
+        views = ["Ranking", "Cases", "Side by side"]
+        if experiment.labels:
+            views.append("Confusion")
+        if 1 <= len(experiment.axes) <= 2 and len(experiment.listed) <= 1 and not experiment.optimize:
+            views.insert(0 if len(experiment.axes) == 2 else 1, "Heat map")
+        if experiment.size == len(experiment.variants) <= MAX_SIDES:
             views.insert(0, "Side by side")
-        return list(dict.fromkeys(["Precision"] * experiment.is_fidelity + views))
+        if experiment.is_fidelity:
+            views.insert(0, "Fidelity")
+        return list(dict.fromkeys(views))
 
     def view(self, run: Run) -> str:
         views = self.views(run)
@@ -83,13 +87,14 @@ def _head(session: Session) -> str:
     return str(_html.head(saved, notes, viewing.views(saved.run), viewing.view(saved.run)))
 
 
-def _list_state(session: Session) -> object:
+def _list_key(session: Session) -> object:
+    """Returns a value that changes when the saved list should be reread: after an action, and every 10 s when idle."""
     saved = session[Viewing].saved
-    moment = None if session.backend.host.runner.running() else time.monotonic() // _DISK_SECONDS
+    moment = None if session.backend.host.runner.running() else time.monotonic() // _RELIST_SECONDS
     return session.actions, saved and saved.key, moment
 
 
-@feature.view("saved-experiments", TAB, key=_list_state)
+@feature.view("saved-experiments", TAB, key=_list_key)
 def _list(session: Session) -> str:
     saved, listing = session[Viewing].saved, session.backend.experiments.listing()
     rows = [(item, time.strftime("%d %b, %H:%M", time.localtime(item.created))) for item in listing]
@@ -98,7 +103,7 @@ def _list(session: Session) -> str:
 
 @feature.action("pick-result")
 def _pick(session: Session, action: Action) -> None:
-    """Its subject is such as `case=3,view=Side by side`."""
+    """Stores the selections in the action's subject, such as `case=3,view=Side by side`."""
     session[Viewing].picks |= dict(pick.split("=") for pick in action.subject.split(","))
 
 

@@ -1,1 +1,1 @@
-"""Sentences that the page and the command line both use."""
+"""Text for the user that the page and the command line share."""

@@ -1,4 +1,4 @@
-"""Plain words for the engine's states, the same on the page and in the terminal."""
+"""Formats progress, finish reasons, counts, probabilities and durations for the page and the terminal."""
 
 import math
 import time
@@ -22,7 +22,7 @@ def describe_progress(progress: Progress) -> str:
         case "compiling":
             return f"Compiling for the GPU, which can take minutes: {time.time() - progress.since:.0f} s so far"
         case "checking":
-            return "Checking the GPU's numbers"
+            return "Checking that the GPU gives correct results"
         case "waiting":
             why = f"{count(total, 'request')} ahead" if total else progress.detail
             return f"Waiting for the model: {why}" if why else "Waiting for the model"
@@ -35,9 +35,9 @@ def describe_progress(progress: Progress) -> str:
             trials = f"{done:,} of {total:,} trials" if total else count(done, "trial")
             return f"Searching: {trials}, {int(progress.detail):,} replies"
         case "testing":
-            return "Trying the winner on the held-out cases"
+            return "Testing the search's winner on the held-out cases"
         case "rescoring":
-            return f"Working out the probabilities again: {done:,} of {total:,} tokens"
+            return f"Recomputing the probabilities: {done:,} of {total:,} tokens"
         case "reading":
             return f"Reading the prompt: {done:,} of {total:,} tokens"
     return progress.detail or progress.phase.capitalize()
@@ -54,6 +54,7 @@ def describe_ending(reason: FinishReason) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Returns the number with its noun, in the plural if needed, such as "1 case" or "1,200 cases"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -64,7 +65,7 @@ def percent(share: float) -> str:
 
 
 def odds(logprob: float) -> str:
-    """Also for what is too unlikely for a percentage."""
+    """Formats a log-probability as a percentage or, below 0.1%, as odds such as "1 in 25,000"."""
     if logprob >= math.log(0.001):
         return percent(math.exp(logprob))
     digits = -logprob / math.log(10)
@@ -78,6 +79,6 @@ def duration(seconds: float) -> str:
 
 
 def shorten(text: str, length: int) -> str:
-    """On one line."""
+    """Returns the text on one line, cut to `length` characters with an ellipsis if it is longer."""
     line = " ".join(text.split())
     return line if len(line) <= length else f"{line[: length - 1]}…"

@@ -1,4 +1,4 @@
-"""What an experiment will run and what it found, in the same words on the page and in the terminal."""
+"""Describes what an experiment will run and what it found, in the same words on the page and in the terminal."""
 
 import json
 from collections.abc import Sequence
@@ -20,17 +20,17 @@ from playground.wording.basics import count, duration, shorten
 
 def describe_design(experiment: Experiment) -> str:
     parts = [f"{axis.setting} takes {listed(list(axis.values), 12)}" for axis in experiment.axes]
-    if experiment.listed[1:]:
+    if len(experiment.listed) > 1:
         parts.insert(0, f"{len(experiment.listed)} variants")
     if optimize := experiment.optimize:
         split, options = split_cases(experiment), searched_options(experiment)
         limits = [count(optimize.trials, "trial")] if optimize.trials else []
         limits += [duration(60 * optimize.minutes)] if optimize.minutes else []
-        parts += [f"it makes up {listed(options, 12)}"] if options else []
-        lent = f", takes examples from {len(split.examples)}" * bool(split.examples)
+        parts += [f"it chooses values for {listed(options, 12)}"] if options else []
+        examples = f", takes examples from {len(split.examples)}" if split.examples else ""
         return (
-            f"A search of up to {' or '.join(limits)}: {'; '.join(parts)}. It is scored on "
-            f"{count(len(split.scored), 'case')}{lent} and holds out {len(split.held_out)}."
+            f"A search of up to {' or '.join(limits)}: {'; '.join(parts)}. The search scores its trials on "
+            f"{count(len(split.scored), 'case')}{examples} and holds out {len(split.held_out)}."
         )
     return f"{'; '.join(parts)}." if parts else ""
 
@@ -40,14 +40,14 @@ def describe_estimate(replies: int, seconds: float | None) -> str:
     return f"{size}." if seconds is None else f"{size}: about {duration(seconds)} if all run to max_new_tokens."
 
 
-def describe_aim(experiment: Experiment) -> str:
-    """What makes a reply count as good."""
+def describe_scoring(experiment: Experiment) -> str:
+    """Returns a sentence that says which replies count as good in this experiment."""
     if not (check := experiment.check):
         return "With no check, a reply is good if it ends by itself and does not loop."
     if not experiment.own_check:
-        return "A reply is right if it equals the expected answer, but for case, outer space and closing punctuation."
-    given = check.given if isinstance(check.given, str) else json.dumps(check.given, ensure_ascii=False)
-    return f"A reply is right if it passes the check {check.kind} “{shorten(given, 80)}”."
+        return "A reply is right if it equals the expected answer, ignoring case, outer spaces and final punctuation."
+    value = check.given if isinstance(check.given, str) else json.dumps(check.given, ensure_ascii=False)
+    return f"A reply is right if it passes the check {check.kind} “{shorten(value, 80)}”."
 
 
 def describe_cases(cases: CaseSet) -> str:
@@ -57,47 +57,54 @@ def describe_cases(cases: CaseSet) -> str:
     if pictures := sum(any(message.pictures for message in case.messages) for case in cases.cases):
         text += f", {pictures:,} with pictures"
     others = dict.fromkeys(repr(name) for case in cases.cases for name in case.columns)
-    return f"{text}. Kept with the results, and not sent: {listed(list(others))}." if others else f"{text}."
+    if others:
+        text += f". Kept with the results, but not sent to the model: {listed(list(others))}"
+    return f"{text}."
 
 
 def describe_case(case: Case, length: int) -> str:
-    """Each message in at most `length` characters."""
+    """Returns a one-line preview of a case, with each message cut to `length` characters."""
     turns = [(message.role, message.text) for message in case.messages] + [("then", text) for text in case.follow_ups]
-    shown = [
-        f"{role}: " * bool(turns[1:]) + f"“{shorten(text.replace(chr(10), ' ↵ '), length)}”" for role, text in turns
-    ]
+    shown = []
+    for role, text in turns:
+        line = shorten(text.replace("\n", " ↵ "), length)
+        shown.append(f"{role}: “{line}”" if len(turns) > 1 else f"“{line}”")
     return " ".join(shown if len(shown) <= 5 else [*shown[:2], f"({len(shown) - 4} more)", *shown[-2:]])
 
 
 def describe_build(build: Build) -> str:
-    return f"{build.model}{f', {build.precision},' * bool(build.precision)} on {PROVIDER_TITLES[build.provider]}"
+    precision = f", {build.precision}," if build.precision else ""
+    return f"{build.model}{precision} on {PROVIDER_TITLES[build.provider]}"
 
 
 def unnamed_settings(variant: Variant) -> dict[str, Any]:
-    """Those that its name does not spell out."""
-    spelled = variant.name.split(", ")
-    return {name: value for name, value in variant.settings.items() if f"{name} {value_name(value)}" not in spelled}
+    """Returns the variant's settings whose values are not already shown in the variant's name."""
+    named = variant.name.split(", ")
+    return {name: value for name, value in variant.settings.items() if f"{name} {value_name(value)}" not in named}
 
 
 def ties_with_best(best: VariantScore, other: VariantScore, rivals: int) -> bool:
-    return not Lead.of(best.marks, other.marks).is_real(rivals)
+    return not Lead.of(best.case_scores, other.case_scores).is_real(rivals)
 
 
 def describe_lead(ranking: Sequence[VariantScore]) -> str:
-    if not (scored := [one for one in ranking if one.total])[1:]:
+    """Returns a verdict on whether the best variant's lead is significant, or "" if fewer than two have a score."""
+    scored = [one for one in ranking if one.total]
+    if len(scored) < 2:
         return ""
     best, *others = scored
-    lead, unit = Lead.of(best.marks, others[0].marks), "case" if best.experiment.cases[1:] else "seed"
+    lead = Lead.of(best.case_scores, others[0].case_scores)
+    unit = "case" if len(best.experiment.cases) > 1 else "seed"
     if best.score == others[-1].score:
         return "All variants score the same."
     tied = sum(ties_with_best(best, other, len(others)) for other in others)
-    rivals = f"{tied} of the {len(others)} others" if others[1:] else "the other"
+    rivals = f"{tied} of the {len(others)} others" if len(others) > 1 else "the other variant"
     record = f"it did better on {count(lead.wins, unit)} and worse on {lead.losses}"
     if not tied:
-        return f"The lead of “{best.variant.name}” is more than noise. Against the next one {record}."
+        return f"The lead of “{best.variant.name}” is more than noise. Against the runner-up {record}."
     return (
         f"The lead of “{best.variant.name}” is within the noise: {rivals} may be as good. "
-        f"Against the next one {record}. More {unit}s would tell."
+        f"Against the runner-up {record}. Add more {unit}s to find out."
     )
 
 
@@ -107,24 +114,25 @@ def describe_baseline(run: Run) -> str:
 
 
 def describe_held_out(found: HeldOut) -> str:
-    start, best, usual = found.start, found.best, found.baseline
-    cases = count(len(best.marks), "case")
+    """Returns a search's verdict: whether its winner is a real gain on the held-out cases, with the scores."""
+    start, best, majority = found.start, found.best, found.baseline
+    cases = count(len(best.case_scores), "case")
     if best.variant.key == start.variant.key:
-        return f"No real gain: no trial beat the starting settings. Held out, they score {start.score or 0:.0%}."
+        return f"No real gain: no trial beat the starting settings ({start.score or 0:.0%} on the held-out cases)."
     figures = (
         f"On {cases} that the search never saw, the winner scores {best.score or 0:.0%} "
         f"and the starting settings {start.score or 0:.0%}."
     )
-    figures += f" Always answering “{shorten(usual.answer, 40)}” scores {usual.score:.0%}." if usual else ""
+    if majority:
+        figures += f" Always answering “{shorten(majority.answer, 40)}” scores {majority.score:.0%}."
     if found.is_real_gain:
         return f"A real gain. {figures}"
     lead = found.over_start
     if lead.is_real():
-        return f"No real gain. {figures} The winner is not clearly above that."
-    return (
-        f"No real gain. {figures} It did better on {lead.wins} and worse on {lead.losses}, "
-        f"which is {'within the noise. More cases would tell.' if lead.wins > lead.losses else 'no lead.'}"
-    )
+        return f"No real gain. {figures} The winner is not clearly better than always giving that answer."
+    record = f"The winner beat the starting settings on {count(lead.wins, 'case')} and lost on {lead.losses}"
+    meaning = ", which is within the noise. Add more cases to find out" if lead.wins > lead.losses else ""
+    return f"No real gain. {figures} {record}{meaning}."
 
 
 def describe_fidelity(report: FidelityReport) -> str:
