@@ -1,1 +1,1 @@
-"""What is kept on disk: the chats, and what each browser tab has open and typed."""
+"""What the app saves on disk: chats, experiments, uploads, and the state of each browser tab."""

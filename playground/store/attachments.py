@@ -1,4 +1,4 @@
-"""A picture or a document that goes with a message."""
+"""Reads a file as a picture or a document to attach to a message."""
 
 import base64
 import io
@@ -17,7 +17,7 @@ _THUMBNAIL_SIZE = (480, 320)
 
 @dataclass(frozen=True)
 class Attachment:
-    """A picture has a `thumbnail` that any browser can show. `notes` tell what was assumed in reading a document."""
+    """A picture with its `thumbnail` (a data URL), or a document with `notes` on what was assumed in reading it."""
 
     part: Picture | Document
     thumbnail: str = field(default="", repr=False)
@@ -25,6 +25,7 @@ class Attachment:
 
 
 def attach(path: Path) -> Attachment:
+    """Reads a file as a picture or a document. Raises InputError if it is neither."""
     if path.suffix.lower() in PICTURE_SUFFIXES:
         return attach_picture(path, path.name)
     notes: list[str] = []
@@ -44,6 +45,7 @@ def attach_picture(path: Path, name: str) -> Attachment:
 
 
 def thumbnail_url(image: Image.Image) -> str:
+    """Shrinks `image` in place, and returns it as a JPEG data URL, which any browser can show."""
     image.thumbnail(_THUMBNAIL_SIZE)
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=85)

@@ -1,4 +1,4 @@
-"""The chats that are open. All browser tabs share one object for each, which writes every change to the store."""
+"""The chats that are open in memory. All browser tabs share one `Chat` for each, which saves changes to the store."""
 
 from __future__ import annotations
 
@@ -19,10 +19,13 @@ _versions = count(1)
 
 
 class Chat:
-    """One that has no `chats` is never saved. `version` differs after every change, and after a look elsewhere."""
+    """An open conversation, with its title and unsaved changes. A chat created with `chats=None` is never saved.
+
+    `version` changes whenever the conversation does, or another branch of it is shown.
+    """
 
     def __init__(self, chats: Chats | None, conversation: Conversation | None = None, title: str = "") -> None:
-        self.conversation, self.own_title = conversation or Conversation(), title
+        self.conversation, self.stored_title = conversation or Conversation(), title
         self.version = next(_versions)
         self.replying: Task | None = None
         self.is_deleted = False
@@ -38,7 +41,8 @@ class Chat:
 
     @property
     def title(self) -> str:
-        return self.own_title or as_title(next((turn.title for turn in self.conversation.turns), "")) or "Chat"
+        first_message = next((turn.title for turn in self.conversation.turns), "")
+        return self.stored_title or as_title(first_message) or "Chat"
 
     @property
     def is_replying(self) -> bool:
@@ -46,7 +50,7 @@ class Chat:
 
     @contextmanager
     def changing(self) -> Iterator[Conversation]:
-        """For a change to the tree, which the thread of a reply may make too. It writes nothing."""
+        """Locks the conversation for a change, since a reply's thread may change it too. Does not save the change."""
         with self._lock:
             try:
                 yield self.conversation
@@ -63,7 +67,7 @@ class Chat:
             self.save()
 
     def save(self, *turns: Turn) -> None:
-        """These, and whatever an earlier try failed to. A failure costs nothing, and is tried again by itself."""
+        """Saves `turns` and any earlier unsaved changes. A failed save sets `save_error` and is retried later."""
         with self.changing() as conversation:
             if self._chats is None or self.is_deleted:
                 return
@@ -74,11 +78,14 @@ class Chat:
                 self._changed, self._removed, self.save_error = {}, [], ""
             except EngineError as error:
                 self.save_error = str(error)
-            self._chats.note_save(self)
+            self._chats.record_save(self)
 
 
 class Chats:
-    """`version` differs whenever the list may. `damaged` has the keys of the chats that failed to open."""
+    """Opens, lists, renames and deletes chats, keeping one `Chat` object for each open chat.
+
+    `version` changes whenever the list of chats may have changed. `damaged` has the keys of chats that failed to open.
+    """
 
     def __init__(self, library: ChatStore) -> None:
         self.library = library
@@ -113,7 +120,7 @@ class Chats:
         return [chat for chat in list(self._open.values()) if chat.is_replying]
 
     def listing(self, search: str = "") -> list[ChatSummary]:
-        """Those that wait to be saved are always listed, even where the store cannot be read."""
+        """Returns all unsaved chats, even if the store cannot be read, and then the saved chats that match `search`."""
         waiting = {
             chat.key: ChatSummary(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last
         }
@@ -127,7 +134,7 @@ class Chats:
     def rename(self, key: str, title: str) -> None:
         self.library.rename(key, title)
         if chat := self._open.get(key):
-            chat.own_title = as_title(title)
+            chat.stored_title = as_title(title)
         self.version = next(_versions)
 
     def delete(self, key: str) -> None:
@@ -139,16 +146,17 @@ class Chats:
             self._forget(key)
 
     def follow_other_apps(self) -> None:
-        """Reads the open chats again, if another app has written to the store."""
+        """Reloads the open chats if another running copy of the app has written to the store."""
         with suppress(EngineError):
-            if not self.library.was_written_elsewhere():
+            if not self.library.was_changed_externally():
                 return
             self.version = next(_versions)
             for chat in list(self._open.values()):
                 if chat.conversation.nodes and not (chat.is_replying or chat.save_error):
-                    self._read_again(chat)
+                    self._reload(chat)
 
-    def note_save(self, chat: Chat) -> None:
+    def record_save(self, chat: Chat) -> None:
+        """Records the outcome of an attempt to save `chat`, and schedules a retry if the attempt failed."""
         with self._lock:
             self.version = next(_versions)
             self._unsaved.pop(chat.key, None)
@@ -164,14 +172,14 @@ class Chats:
         for chat in self.unsaved:
             chat.save()
 
-    def _read_again(self, chat: Chat) -> None:
+    def _reload(self, chat: Chat) -> None:
         if not (title := self.library.title(chat.key)):
-            return self._forget(chat.key)
-        chat.own_title, stored = title, self.library.load(chat.key)
-        with chat.changing() as known:
-            if _outline(stored) != _outline(known):
+            self._forget(chat.key)
+            return
+        chat.stored_title, stored = title, self.library.load(chat.key)
+        with chat.changing() as current:
+            if _reply_texts(stored) != _reply_texts(current):
                 chat.conversation = stored
-        return None
 
     def _forget(self, key: str) -> None:
         if chat := self._open.pop(key, None):
@@ -180,5 +188,5 @@ class Chats:
         self.version = next(_versions)
 
 
-def _outline(conversation: Conversation) -> set[tuple[int, str]]:
+def _reply_texts(conversation: Conversation) -> set[tuple[int, str]]:
     return {(turn.number, turn.reply.text) for turn in conversation.turns}

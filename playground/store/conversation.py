@@ -1,4 +1,4 @@
-"""A chat as a tree of messages. Its truth is their parts and not tokens, since the model can change on the way."""
+"""A chat as a tree of messages. The history is kept as text, not tokens, since the model can change mid-chat."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from playground.store.attachments import Attachment
 
 @dataclass(eq=False)
 class Node(ABC):
-    """An edit is a sibling of a message, and a retry, a sample or a branch is a sibling of its reply."""
+    """A message in a chat's tree. A message's edits are siblings, as are a reply's retries, samples and branches."""
 
     number: int
     parent: Node | None
@@ -29,7 +29,7 @@ class Node(ABC):
     def message(self) -> Message: ...
 
     def lineage(self) -> list[Node]:
-        """From the first message to this one."""
+        """Returns the nodes from the chat's first message down to this node, inclusive."""
         nodes = [self]
         while nodes[-1].parent:
             nodes.append(nodes[-1].parent)
@@ -38,10 +38,10 @@ class Node(ABC):
 
 @dataclass(eq=False)
 class UserMessage(Node):
-    """A message that no model wrote. `thumbnails` are by the digest of its pictures.
+    """A message that was not generated here, such as typed text or tool results. `thumbnails` are by picture digest.
 
-    One that `is_raw` is the whole prompt, special tokens and all, and one that `is_framed` has the columns of its case
-    filled in. Only the bench has those, and they are not stored.
+    With `is_raw` the text is the whole prompt, including special tokens. With `is_framed` the prompt template has
+    already been filled in from a case's columns. Only the bench sets these two flags, and they are not stored.
     """
 
     content: Message
@@ -51,7 +51,7 @@ class UserMessage(Node):
 
     @classmethod
     def typed(cls, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False) -> UserMessage:
-        """It has no place in a chat yet."""
+        """Returns a message that is not yet part of a chat. `Conversation.add` gives it a number and a parent."""
         message = Message.of("user", text, (item.part for item in attachments))
         thumbnails = {item.part.digest: item.thumbnail for item in attachments if isinstance(item.part, Picture)}
         return cls(0, None, message, thumbnails, is_raw)
@@ -63,7 +63,7 @@ class UserMessage(Node):
 
 @dataclass(eq=False)
 class Turn(Node):
-    """A model's reply. The page shows it together with the message that it answers, whose `text` it offers."""
+    """A model's reply. `text`, `title` and `attachments` describe the user message that the reply answers."""
 
     parent: UserMessage
     reply: Reply
@@ -83,10 +83,9 @@ class Turn(Node):
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:
-        given = self.parent
         return tuple(
-            Attachment(part, given.thumbnails[part.digest] if isinstance(part, Picture) else "")
-            for part in given.message.parts
+            Attachment(part, self.parent.thumbnails[part.digest] if isinstance(part, Picture) else "")
+            for part in self.parent.message.parts
             if isinstance(part, Picture | Document)
         )
 
@@ -98,27 +97,31 @@ class Turn(Node):
         return node
 
     def history(self) -> list[Turn]:
-        """The earlier turns that the model is given. One without a reply is left out, so that roles alternate."""
+        """Returns the earlier turns that the model is given, which excludes turns with an empty reply."""
         return [node for node in self.parent.lineage() if isinstance(node, Turn) and node.reply.text]
 
     def messages(self) -> tuple[Message, ...]:
-        """What this reply answers."""
-        return _answered(self.parent.lineage())
+        """Returns the chat that this reply answers, ending with the user message."""
+        return _answered_messages(self.parent.lineage())
 
     def followed_by(self, message: Message) -> tuple[Message, ...]:
-        return (*_answered(self.lineage()), message)
+        """Returns the chat up to and including this reply, with `message` appended."""
+        return (*_answered_messages(self.lineage()), message)
 
 
-def _answered(nodes: Sequence[Node]) -> tuple[Message, ...]:
-    unanswered = {
-        one for node in nodes if isinstance(node, Turn) and not node.reply.text for one in (node, node.parent)
-    }
-    return tuple(node.message for node in nodes if node not in unanswered)
+def _answered_messages(nodes: Sequence[Node]) -> tuple[Message, ...]:
+    """Returns the nodes' messages without empty replies and the messages they answer, so that roles alternate."""
+    empty = [node for node in nodes if isinstance(node, Turn) and not node.reply.text]
+    skipped = {*empty, *(turn.parent for turn in empty)}
+    return tuple(node.message for node in nodes if node not in skipped)
 
 
 @dataclass(eq=False)
 class Conversation:
-    """It keeps one seed, so that the effect of a slider is not lost in noise. Nothing follows `last`."""
+    """A chat's tree of messages. `last` is the final turn of the branch that is shown.
+
+    Replies share one `seed`, so that the effect of changing a setting is not lost in sampling noise.
+    """
 
     key: str = field(default_factory=lambda: uuid4().hex)
     seed: int = field(default_factory=new_seed)
@@ -130,38 +133,38 @@ class Conversation:
         return [node for node in self.nodes if isinstance(node, Turn)]
 
     def path(self) -> list[Turn]:
-        """The turns on show, oldest first."""
+        """Returns the turns of the branch that is shown, oldest first."""
         last = self.last
         return [node for node in last.lineage() if isinstance(node, Turn)] if last else []
 
-    def add(self, previous: Node | None, given: UserMessage, reply: Reply) -> Turn:
-        """A reply to that message, which is added too unless it is there already."""
+    def add(self, previous: Node | None, message: UserMessage, reply: Reply) -> Turn:
+        """Adds `message` after `previous`, unless an equal message is already there, and adds `reply` to it."""
         # Numbered by the clock, so that two apps that add to one saved chat do not clash.
         number = max(time.time_ns() // 1000, max((node.number for node in self.nodes), default=0) + 1)
-        new = replace(given, number=number, parent=previous, last_visited_child=None)
+        new = replace(message, number=number, parent=previous, last_visited_child=None)
         siblings = (node for node in self.nodes if node.parent is previous and isinstance(node, UserMessage))
-        given = next((node for node in siblings if (node.message, node.is_raw) == (new.message, new.is_raw)), new)
-        turn = Turn(number + 1, given, reply)
-        # A new list each time, since other threads read it.
-        self.nodes = [*self.nodes, *([new] if given is new else []), turn]
+        parent = next((node for node in siblings if (node.message, node.is_raw) == (new.message, new.is_raw)), new)
+        turn = Turn(number + 1, parent, reply)
+        # The list is replaced and not changed in place, since other threads read it.
+        self.nodes = [*self.nodes, new, turn] if parent is new else [*self.nodes, turn]
         return turn
 
     def find(self, number: int) -> Turn | None:
         return next((turn for turn in self.turns if turn.number == number), None)
 
     def versions(self, turn: Turn) -> list[Turn]:
-        """The replies to its message and to that message's edits."""
+        """Returns every reply to the turn's user message or to an edit of that message, including `turn` itself."""
         return self.all_versions()[turn.parent.parent]
 
     def all_versions(self) -> dict[Node | None, list[Turn]]:
-        """By what their messages follow."""
+        """Returns all turns, grouped by the node that their user message follows (None at the start of the chat)."""
         versions: dict[Node | None, list[Turn]] = defaultdict(list)
         for turn in self.turns:
             versions[turn.parent.parent].append(turn)
         return versions
 
     def visit(self, turn: Turn) -> None:
-        """Shows this turn, what led to it, and what last followed it, or else the newest that does."""
+        """Shows the branch through `turn`. Below `turn` it follows the last visited child, or else the newest."""
         for step in turn.lineage():
             if step.parent:
                 step.parent.last_visited_child = step
@@ -173,19 +176,20 @@ class Conversation:
         self.last = turn
 
     def remove(self, turn: Turn) -> list[Node]:
-        """`turn` has nothing after it. Its message goes too, if no other reply answers it. Returns what went.
+        """Removes a childless turn, and its user message unless that has another reply. Returns the removed nodes.
 
-        If it was on show, the version before it is shown, or else the turn before it.
+        If the turn was shown, a neighbouring version is shown instead, or else the previous turn.
         """
         versions = self.versions(turn)
         others = [version for version in versions if version is not turn]
-        gone: list[Node] = [turn] if any(other.parent is turn.parent for other in others) else [turn, turn.parent]
-        self.nodes = [node for node in self.nodes if node not in gone]
-        for node in gone:
+        has_sibling = any(other.parent is turn.parent for other in others)
+        removed: list[Node] = [turn] if has_sibling else [turn, turn.parent]
+        self.nodes = [node for node in self.nodes if node not in removed]
+        for node in removed:
             if node.parent and node.parent.last_visited_child is node:
                 node.parent.last_visited_child = None
         if self.last is turn:
             self.last = turn.previous
             if others:
                 self.visit(others[max(0, versions.index(turn) - 1)])
-        return gone
+        return removed

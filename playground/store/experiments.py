@@ -1,4 +1,6 @@
-"""Each experiment in a folder: its design, and a line for each thing that came of it. A change needs a new format."""
+"""Saves each experiment in its own folder: the design, the title, and a journal with a JSON line for each entry.
+
+A change to the records, or to the fields of the entries in `_PLAIN_KINDS`, needs a new format and a migration."""
 
 from __future__ import annotations
 
@@ -23,19 +25,19 @@ from engine.core.options.table import read_options
 from engine.core.requests.load_options import LoadOptions
 from engine.core.storage import home, write_whole, writing
 from engine.experiments.axes import read_variant
-from engine.experiments.design import Experiment, Variant
+from engine.experiments.design import Experiment
 from engine.experiments.results import Drift, ReplyKey, Result
 from engine.experiments.run import Build, Ending, Entry, Note, Run, Split, Trial
 from engine.experiments.sweep_file import as_document, read_document
 from engine.shipping.replay import scores_from_json, scores_to_json
 from playground.background.tasks import Task
 
-_KEY = re.compile(r"(\d+)-[0-9a-f]{8}")
-_DESIGN, _TITLE, _ENTRIES = "experiment.json", "title.txt", "entries.jsonl"
+_KEY = re.compile(r"(\d+)-[0-9a-f]{8}")  # A folder's name: the creation time in milliseconds, and a random suffix.
+_DESIGN_FILE, _TITLE_FILE, _JOURNAL_FILE = "experiment.json", "title.txt", "entries.jsonl"
 
 
-class _Design(BaseModel):
-    """`document` is a sweep file's content, and `presets` has the values of those that it names."""
+class _DesignRecord(BaseModel):
+    """An experiment's design. `document` is a sweep file's content, and `presets` has a copy of each preset in it."""
 
     format: Literal[1] = 1
     load: LoadOptions
@@ -48,7 +50,8 @@ class _Design(BaseModel):
         return Preset(name, read_options(values), is_users_own=is_users_own)
 
 
-class _Result(BaseModel):
+# The three shapes of a journal line.
+class _ResultRecord(BaseModel):
     kind: Literal["result"] = "result"
     place: tuple[str, int, int]
     text: str
@@ -63,7 +66,7 @@ class _Result(BaseModel):
     drifts: list[tuple[str, float, bool, str]]
 
 
-class _Trial(BaseModel):
+class _TrialRecord(BaseModel):
     kind: Literal["trial"] = "trial"
     number: int
     variant: dict[str, Any]
@@ -71,33 +74,35 @@ class _Trial(BaseModel):
     is_pruned: bool
 
 
-class _Plain(BaseModel):
+class _PlainRecord(BaseModel):
     kind: Literal["note", "build", "split", "ending"]
     content: dict[str, Any]
 
 
-_LINE: TypeAdapter[_Result | _Trial | _Plain] = TypeAdapter(
-    Annotated[_Result | _Trial | _Plain, Field(discriminator="kind")]
-)
-_PLAIN: dict[str, TypeAdapter[Any]] = {
-    kind.__name__.lower(): TypeAdapter(kind) for kind in (Note, Build, Split, Ending)
-}
+_Line = _ResultRecord | _TrialRecord | _PlainRecord
+_LINE_READER: TypeAdapter[_Line] = TypeAdapter(Annotated[_Line, Field(discriminator="kind")])
+# The entries that are stored field by field, with their names in the journal. Stored names must never change.
+_PLAIN_KINDS: dict[type[Entry], str] = {Note: "note", Build: "build", Split: "split", Ending: "ending"}
+_PLAIN_READERS: dict[str, TypeAdapter[Entry]] = {kind: TypeAdapter(cls) for cls, kind in _PLAIN_KINDS.items()}
 
 
 class ExperimentSummary(NamedTuple):
+    """An entry in the list of saved experiments. `created` is a Unix time."""
+
     key: str
     title: str
     created: float
 
 
 class SavedExperiment:
-    """All browser tabs share one object for each. What could not be written is tried again with the next entry."""
+    """An open experiment, shared by all browser tabs, which appends each new entry of its run to the journal."""
 
     def __init__(self, key: str, title: str, load: LoadOptions, run: Run, design: str = "") -> None:
         self.key, self.title, self.load, self.run = key, title, load, run
         self.task: Task | None = None
         self.save_error, self.is_deleted = "", False
-        self._design, self._unwritten, self._lock = design, list[str](), threading.Lock()
+        self._unwritten_design, self._unwritten_lines = design, list[str]()
+        self._lock = threading.Lock()
         run.on_entry = self._append
 
     @property
@@ -105,27 +110,30 @@ class SavedExperiment:
         return self.task is not None and self.task.running
 
     def save(self) -> None:
+        """Writes whatever is not yet on disk. A failure sets `save_error`, and the next save tries again."""
         folder = _folder() / self.key
         with self._lock:
             try:
-                if self._design:
-                    write_whole(folder / _DESIGN, self._design)
-                    write_whole(folder / _TITLE, self.title)
-                    self._design = ""
-                # Each begins a line, since a kill may have cut the one before.
-                with writing(folder), (folder / _ENTRIES).open("a", encoding="ascii", newline="") as file:
-                    file.write("".join(f"\n{line}" for line in self._unwritten))
-                self._unwritten, self.save_error = [], ""
+                if self._unwritten_design:
+                    write_whole(folder / _DESIGN_FILE, self._unwritten_design)
+                    write_whole(folder / _TITLE_FILE, self.title)
+                    self._unwritten_design = ""
+                # The line break comes before each entry, since a kill may have left the previous line incomplete.
+                with writing(folder), (folder / _JOURNAL_FILE).open("a", encoding="ascii", newline="") as file:
+                    file.write("".join(f"\n{line}" for line in self._unwritten_lines))
+                self._unwritten_lines, self.save_error = [], ""
             except EngineError as error:
                 self.save_error = str(error)
 
     def _append(self, entry: Entry) -> None:
         with self._lock:
-            self._unwritten.append(json.dumps(_as_record(entry).model_dump()))
+            self._unwritten_lines.append(json.dumps(_as_record(entry).model_dump()))
         self.save()
 
 
 class ExperimentStore:
+    """Creates, opens, lists and deletes the experiments in the data folder."""
+
     def __init__(self) -> None:
         self._open: WeakValueDictionary[str, SavedExperiment] = WeakValueDictionary()
 
@@ -142,35 +150,32 @@ class ExperimentStore:
         if not (_KEY.fullmatch(key) and folder.is_dir()):
             raise InputError("That experiment has been deleted. Choose another.")
         try:
-            design = _Design.model_validate(json.loads((folder / _DESIGN).read_bytes()))
+            design = _DesignRecord.model_validate(json.loads((folder / _DESIGN_FILE).read_bytes()))
             run = Run(read_document(design.document, str(folder), design.preset, design.is_fidelity))
-            for entry in _entries(folder, design):
+            for entry in _read_journal(folder, design):
                 run.add(entry)
         except (OSError, ValueError, LookupError) as error:
-            raise EngineError(
-                f"The experiment in {folder} is damaged, or from a newer version. The others open."
-            ) from error
-        saved = self._open[key] = SavedExperiment(key, _title(folder), design.load, run)
+            problem = f"The experiment in {folder} is damaged, or from a newer version of ONNX Playground."
+            raise EngineError(f"{problem} The other experiments are not affected.") from error
+        saved = self._open[key] = SavedExperiment(key, _read_title(folder), design.load, run)
         return saved
 
     def last_like(self, experiment: Experiment, load: LoadOptions) -> SavedExperiment | None:
+        """Returns the newest saved experiment with the same design and load options, or None."""
         wanted = _design_text(experiment, load).encode()
         for item in self.listing():
             with suppress(OSError):
-                if (_folder() / item.key / _DESIGN).read_bytes() == wanted:
+                if (_folder() / item.key / _DESIGN_FILE).read_bytes() == wanted:
                     return self.open(item.key)
         return None
 
     def listing(self) -> list[ExperimentSummary]:
-        """Newest first."""
-        titles = {path.parent.name: _title(path.parent) for path in _folder().glob(f"*/{_DESIGN}")}
+        """Returns the experiments, newest first, including open ones that could not be written to disk."""
+        titles = {path.parent.name: _read_title(path.parent) for path in _folder().glob(f"*/{_DESIGN_FILE}")}
         titles |= {key: saved.title for key, saved in list(self._open.items()) if saved.save_error}
-        found = [
-            ExperimentSummary(key, title, int(made[1]) / 1000)
-            for key, title in titles.items()
-            if (made := _KEY.fullmatch(key))
-        ]
-        return sorted(found, key=lambda item: -item.created)
+        matches = filter(None, map(_KEY.fullmatch, titles))
+        summaries = [ExperimentSummary(match[0], titles[match[0]], int(match[1]) / 1000) for match in matches]
+        return sorted(summaries, key=lambda item: -item.created)
 
     def delete(self, key: str) -> None:
         if saved := self._open.pop(key, None):
@@ -184,7 +189,7 @@ class ExperimentStore:
 
 def _design_text(experiment: Experiment, load: LoadOptions) -> str:
     presets = [experiment.base.preset, *(variant.preset for variant in experiment.listed if variant.preset)]
-    design = _Design(
+    design = _DesignRecord(
         load=load,
         document=as_document(experiment, "", names_presets=True),
         presets={preset.name: (json.loads(json.dumps(dict(preset.values))), preset.is_users_own) for preset in presets},
@@ -196,36 +201,35 @@ def _design_text(experiment: Experiment, load: LoadOptions) -> str:
 def _as_record(entry: Entry) -> BaseModel:
     match entry:
         case Result():
-            fields = {name: getattr(entry, name) for name in _Result.model_fields if name != "kind"}
-            return _Result.model_validate(fields | {"scores": scores_to_json(entry.scores)})
+            fields = {name: getattr(entry, name) for name in _ResultRecord.model_fields if name != "kind"}
+            return _ResultRecord.model_validate(fields | {"scores": scores_to_json(entry.scores)})
         case Trial(number, variant, score, is_pruned):
             written = json.loads(json.dumps({"name": variant.name, **variant.written}))
-            return _Trial(number=number, variant=written, score=score, is_pruned=is_pruned)
-    return _Plain.model_validate({"kind": type(entry).__name__.lower(), "content": asdict(entry)})
+            return _TrialRecord(number=number, variant=written, score=score, is_pruned=is_pruned)
+    return _PlainRecord.model_validate({"kind": _PLAIN_KINDS[type(entry)], "content": asdict(entry)})
 
 
-def _entries(folder: Path, design: _Design) -> Iterator[Entry]:
-    """A line that was cut is passed over, and its reply is made again when the experiment is resumed."""
-    lines = (folder / _ENTRIES).read_bytes().split(b"\n") if (folder / _ENTRIES).exists() else []
+def _read_journal(folder: Path, design: _DesignRecord) -> Iterator[Entry]:
+    """Yields the journal's entries. An incomplete line is skipped, so resuming the experiment repeats that reply."""
+    lines = (folder / _JOURNAL_FILE).read_bytes().split(b"\n") if (folder / _JOURNAL_FILE).exists() else []
     for line in lines:
         with suppress(ValueError):
-            match record := _LINE.validate_python(json.loads(line)):
-                case _Result():
+            match record := _LINE_READER.validate_python(json.loads(line)):
+                case _ResultRecord():
                     fields = record.model_dump(exclude={"kind", "place", "scores", "drifts"})
                     drifts = tuple(Drift(*drift) for drift in record.drifts)
-                    yield Result(
-                        ReplyKey(*record.place), **fields, scores=scores_from_json(record.scores), drifts=drifts
-                    )
-                case _Trial():
-                    variant: Variant = read_variant(record.variant, record.number, design.preset)
+                    scores = scores_from_json(record.scores)
+                    yield Result(ReplyKey(*record.place), **fields, scores=scores, drifts=drifts)
+                case _TrialRecord():
+                    variant = read_variant(record.variant, record.number, design.preset)
                     yield Trial(record.number, variant, record.score, record.is_pruned)
-                case _Plain():
-                    yield _PLAIN[record.kind].validate_python(record.content)
+                case _PlainRecord():
+                    yield _PLAIN_READERS[record.kind].validate_python(record.content)
 
 
-def _title(folder: Path) -> str:
+def _read_title(folder: Path) -> str:
     with suppress(OSError):
-        return (folder / _TITLE).read_text(encoding="utf-8", errors="replace")
+        return (folder / _TITLE_FILE).read_text(encoding="utf-8", errors="replace")
     return "Experiment"
 
 

@@ -1,4 +1,4 @@
-"""The SQLite store of chats. Each change is one transaction, so a kill leaves it whole."""
+"""The SQLite store of chats. Each change is one transaction, so killing the app cannot corrupt the store."""
 
 import json
 import sqlite3
@@ -14,13 +14,14 @@ from engine import EngineError, InputError
 from engine.core.chat.messages import Message
 from engine.core.chat.pictures import Picture
 from playground.store.conversation import Conversation, Node, Turn, UserMessage
+from playground.store.migrations import migrate_chats
 from playground.store.records import MessageRecord
-from playground.store.schema import FORMAT, bring_up_to_date, stored_format
+from playground.store.schema import CHATS_FORMAT, stored_format
 
-_TITLE_LENGTH = 80
-# A damaged row may hold anything.
-_TITLE = "coalesce(nullif(CAST(title AS TEXT), ''), 'Chat')"
-_CHANGED = "min(max(coalesce(CAST(changed AS REAL), 0), 86400), 1e10)"
+_MAX_TITLE_LENGTH = 80
+# These expressions give a usable title and time even for a damaged row.
+_TITLE_SQL = "coalesce(nullif(CAST(title AS TEXT), ''), 'Chat')"
+_CHANGED_SQL = "min(max(coalesce(CAST(changed AS REAL), 0), 86400), 1e10)"
 
 
 class DamagedChatError(EngineError):
@@ -28,12 +29,16 @@ class DamagedChatError(EngineError):
 
 
 class ChatSummary(NamedTuple):
+    """An entry in the list of chats. `changed` is the Unix time of the last save."""
+
     key: str
     title: str
     changed: float
 
 
 class ChatStore:
+    """Reads and writes the chats in one SQLite file, which is opened, and migrated if necessary, on first use."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
@@ -43,7 +48,7 @@ class ChatStore:
     def save(
         self, conversation: Conversation, changed: Sequence[Node], removed: Sequence[Node] = (), title: str = ""
     ) -> None:
-        """With whatever the changed messages follow, if the store lacks it. `title` is for a chat that is new here."""
+        """Writes the `changed` nodes and any unsaved ancestors, and deletes `removed`. `title` names a new chat."""
         last = conversation.last and conversation.last.number
         chat = {"key": conversation.key, "seed": conversation.seed, "last": last, "now": time.time()}
         with self._transaction() as database:
@@ -56,7 +61,7 @@ class ChatStore:
                 _write_message(database, conversation.key, node)
                 while (parent := node.parent) and not _is_stored(database, conversation.key, parent):
                     _write_message(database, conversation.key, node := parent)
-            # Another app may have gone on from it.
+            # Another running app may have continued the chat from a removed message, which must then stay.
             childless = "NOT EXISTS (SELECT 1 FROM messages WHERE chat=:key AND parent=:number)"
             for node in removed:
                 delete = f"DELETE FROM messages WHERE chat=:key AND number=:number AND {childless}"
@@ -68,21 +73,22 @@ class ChatStore:
             database.execute(f"DELETE FROM chats WHERE key=:key AND {empty}", chat)
 
     def listing(self, search: str = "") -> list[ChatSummary]:
-        """Newest first. Each word of `search` must be in the title, a message or a reply."""
+        """Returns the chats that have each word of `search` in their title or messages, most recently changed first."""
         words = _storable(search).casefold().split()[:20]
-        found = f"(instr(folded({_TITLE}), ?) OR EXISTS (SELECT 1 FROM messages WHERE chat=key AND instr(searched, ?)))"
-        matches = " AND ".join(["1", *[found] * len(words)])
-        query = f"SELECT key, {_TITLE}, {_CHANGED} FROM chats WHERE {matches} ORDER BY changed DESC"
+        in_messages = "EXISTS (SELECT 1 FROM messages WHERE chat=key AND instr(searched, ?))"
+        matches = " AND ".join(f"(instr(folded({_TITLE_SQL}), ?) OR {in_messages})" for _ in words) or "1"
+        query = f"SELECT key, {_TITLE_SQL}, {_CHANGED_SQL} FROM chats WHERE {matches} ORDER BY changed DESC"
         with self._transaction() as database:
             return [ChatSummary(*row) for row in database.execute(query, [word for word in words for _ in range(2)])]
 
     def title(self, key: str) -> str:
-        """Empty for a chat that is not here."""
+        """Returns a chat's title, or an empty string if the store has no such chat."""
         with self._transaction() as database:
-            return next((title for (title,) in database.execute(f"SELECT {_TITLE} FROM chats WHERE key=?", [key])), "")
+            row = database.execute(f"SELECT {_TITLE_SQL} FROM chats WHERE key=?", [key]).fetchone()
+        return row[0] if row else ""
 
-    def was_written_elsewhere(self) -> bool:
-        """Since this was last asked."""
+    def was_changed_externally(self) -> bool:
+        """Returns whether another connection has written to the store since the last call of this method."""
         with self._transaction() as database:
             before, self._data_version = self._data_version, database.execute("PRAGMA data_version").fetchone()[0]
         return before not in (None, self._data_version)
@@ -101,14 +107,13 @@ class ChatStore:
             conversation = Conversation(key, int(chat[0]), _read_messages(rows, pictures))
             conversation.visit(conversation.find(chat[1]) or conversation.turns[-1])
         except (ValueError, LookupError, TypeError) as error:
-            raise DamagedChatError(
-                f"That chat is damaged in {self._path}, and cannot be opened. The others can."
-            ) from error
+            problem = f"That chat is damaged and cannot be opened. The other chats in {self._path} are not affected."
+            raise DamagedChatError(problem) from error
         return conversation
 
     def rename(self, key: str, title: str) -> None:
         if not title.strip():
-            raise InputError("The name is empty. Type one.")
+            raise InputError("The chat's name is empty. Type a name.")
         with self._transaction() as database:
             database.execute("UPDATE chats SET title=? WHERE key=?", [as_title(title), key])
 
@@ -132,14 +137,14 @@ class ChatStore:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(self._path, check_same_thread=False)
         version = stored_format(database)
-        if version > FORMAT:
+        if version > CHATS_FORMAT:
             database.close()
-            raise EngineError(f"The saved chats in {self._path} are from a newer ONNX Playground. Update this one.")
+            raise EngineError(f"The saved chats in {self._path} are from a newer ONNX Playground. Update the app.")
         database.text_factory = lambda data: data.decode(errors="replace")
         database.create_function("folded", 1, str.casefold, deterministic=True)
         database.executescript("PRAGMA journal_mode=WAL; PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON;")
-        if version < FORMAT:
-            bring_up_to_date(database, self._path)
+        if version < CHATS_FORMAT:
+            migrate_chats(database, self._path)
         return database
 
 
@@ -148,9 +153,10 @@ def _is_stored(database: sqlite3.Connection, key: str, node: Node) -> bool:
 
 
 def _write_message(database: sqlite3.Connection, key: str, node: Node) -> None:
-    # A reply is kept as it was written, with its markers, since its tokens spell that text.
-    message = Message.of("assistant", node.reply.text) if isinstance(node, Turn) else node.message
-    content = json.dumps(MessageRecord.of(message, node.reply if isinstance(node, Turn) else None).model_dump())
+    reply = node.reply if isinstance(node, Turn) else None
+    # A reply is stored as generated, with its thought and tool call markers, so that the text matches its tokens.
+    message = Message.of("assistant", reply.text) if reply else node.message
+    content = json.dumps(MessageRecord.of(message, reply).model_dump())
     row = (key, node.number, node.parent and node.parent.number, _storable(message.content).casefold(), content)
     database.execute("INSERT OR REPLACE INTO messages VALUES (?,?,?,?,?)", row)
     if isinstance(node, UserMessage):
@@ -164,30 +170,29 @@ def _read_messages(rows: Sequence[tuple[int, int, str]], stored: Mapping[str, Se
         digest: Picture("", digest, (width, height), data) for digest, (width, height, _, data) in stored.items()
     }
     records = {number: MessageRecord.model_validate(json.loads(content)) for number, _, content in rows}
-    given, nodes = dict[int, UserMessage](), dict[int, Node]()
+    user_messages, nodes = dict[int, UserMessage](), dict[int, Node]()
     for number, record in records.items():
         if record.reply is None:
             message = record.restore(pictures)
             thumbnails = {picture.digest: stored[picture.digest][2] for picture in message.pictures}
-            given[number] = UserMessage(number, None, message, thumbnails)
+            user_messages[number] = UserMessage(number, None, message, thumbnails)
     for number, parent, _ in rows:
-        reply = records[number].reply
-        nodes[number] = (
-            Turn(number, given[parent], reply.restore(records[number].restore(pictures).text))
-            if reply
-            else given[number]
-        )
+        record = records[number]
+        if record.reply:
+            nodes[number] = Turn(number, user_messages[parent], record.reply.restore(record.restore(pictures).text))
+        else:
+            nodes[number] = user_messages[number]
     for number, parent, _ in rows:
-        if number in given:
-            given[number].parent = nodes.get(parent)
+        if number in user_messages:
+            user_messages[number].parent = nodes.get(parent)
     TopologicalSorter({node: [node.parent] for node in nodes.values()}).prepare()  # Raises on a cycle.
     return list(nodes.values())
 
 
 def as_title(text: str) -> str:
-    return " ".join(_storable(text).split())[:_TITLE_LENGTH]
+    return " ".join(_storable(text).split())[:_MAX_TITLE_LENGTH]
 
 
 def _storable(text: str) -> str:
-    """Without the lone surrogates that SQLite refuses."""
+    """Returns `text` with lone surrogates replaced, since SQLite refuses them."""
     return text.encode(errors="replace").decode()

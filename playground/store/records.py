@@ -1,4 +1,4 @@
-"""A message and a reply as the store keeps them. A change that old records do not fit needs a new format version."""
+"""The JSON form of messages and replies in the chat store. A change that old records do not fit needs a migration."""
 
 from __future__ import annotations
 
@@ -18,45 +18,49 @@ from engine.core.requests.origin import Origin
 from engine.core.requests.reply import Reply
 from engine.shipping.replay import params_from_json, scores_from_json, scores_to_json
 
+# Stored replies are recognised as interrupted by this exact text, so it must not be reworded.
 INTERRUPTED = "The app ended while this reply was being written."
 
 
-class Record(BaseModel):
+class _Record(BaseModel):
+    """A stored record, which can be filled from the attributes of the engine object that it mirrors."""
+
     model_config = ConfigDict(from_attributes=True)
 
 
-class TextPart(Record):
+# One record for each kind of message part.
+class TextPart(_Record):
     kind: Literal["text"] = "text"
     text: str
 
 
-class PicturePart(Record):
-    """Its bytes are in a table of their own, by `digest`."""
+class PicturePart(_Record):
+    """A reference to a picture, whose bytes are in the `pictures` table under `digest`."""
 
     kind: Literal["picture"] = "picture"
     name: str
     digest: str
 
 
-class DocumentPart(Record):
+class DocumentPart(_Record):
     kind: Literal["document"] = "document"
     name: str
     text: str
 
 
-class ThinkingPart(Record):
+class ThinkingPart(_Record):
     kind: Literal["thinking"] = "thinking"
     text: str
 
 
-class ToolCallPart(Record):
+class ToolCallPart(_Record):
     kind: Literal["tool_call"] = "tool_call"
     id: str
     name: str
     arguments: str
 
 
-class ToolResultPart(Record):
+class ToolResultPart(_Record):
     kind: Literal["tool_result"] = "tool_result"
     call_id: str
     text: str
@@ -76,7 +80,8 @@ _RECORD_OF: Mapping[type[Any], type[PartRecord]] = MappingProxyType(
 _PART_OF = MappingProxyType({record: part for part, record in _RECORD_OF.items()})
 
 
-class OriginRecord(Record):
+# The next four records mirror the engine's Origin, Started, Finished and Hypothesis.
+class OriginRecord(_Record):
     model: str = ""
     source: str = ""
     fingerprint: str = ""
@@ -87,7 +92,7 @@ class OriginRecord(Record):
     versions: dict[str, str] = Field(default_factory=dict)
 
 
-class StartRecord(Record):
+class StartRecord(_Record):
     prompt_tokens: int
     image_tokens: int
     context_length: int
@@ -97,7 +102,7 @@ class StartRecord(Record):
     notes: tuple[str, ...]
 
 
-class EndRecord(Record):
+class EndRecord(_Record):
     finish_reason: Literal["eos", "stop", "length", "context", "cancelled"]
     prompt_tokens: int
     image_tokens: int
@@ -109,21 +114,21 @@ class EndRecord(Record):
     row: int
 
 
-class BeamRecord(Record):
+class BeamRecord(_Record):
     token_ids: tuple[int, ...]
     logprob: float
     end_id: int | None
 
 
-class BeamsRecord(Record):
-    """The last step of the search."""
+class BeamsRecord(_Record):
+    """The open and ended beams at the last step of a beam search."""
 
     open: tuple[BeamRecord, ...]
     ended: tuple[BeamRecord, ...]
 
 
-class FormatRecord(Record):
-    """How a reply's text is read. One that has none is plain text."""
+class FormatRecord(_Record):
+    """How thoughts and tool calls are marked in a reply's text. The defaults mean plain text."""
 
     thought: str = ""
     may_think: bool = False
@@ -133,8 +138,8 @@ class FormatRecord(Record):
     verbatim: tuple[tuple[str, str], ...] = ()
 
 
-class ReplyRecord(Record):
-    """How a model came to write a message. Each of `scores` is a position, a token, its logprob and the top ones."""
+class ReplyRecord(_Record):
+    """Everything about a reply except its text. A score is (position, token id, logprob, top tokens with logprobs)."""
 
     seed: int
     token_ids: tuple[int, ...]
@@ -155,22 +160,27 @@ class ReplyRecord(Record):
 
     @classmethod
     def of(cls, reply: Reply) -> ReplyRecord:
-        """That of a growing reply is read only if the app is killed, and does without its many scores."""
-        fields, is_growing = dict(vars(reply)), reply.running and not reply.finished
+        """Returns a reply's record. A streaming reply is stored as interrupted and without its scores, which are large.
+
+        That record is replaced when the reply ends, so it is read only if the app is killed first.
+        """
+        fields, is_streaming = dict(vars(reply)), reply.running and not reply.finished
         return cls.model_validate(
             fields
             | {
                 "params": reply.params and dict(reply.params.values),
-                "error": INTERRUPTED if is_growing else reply.error,
-                "scores": [] if is_growing else scores_to_json(reply.scores),
+                "error": INTERRUPTED if is_streaming else reply.error,
+                "scores": [] if is_streaming else scores_to_json(reply.scores),
                 "beams": reply.beams[-1] if reply.beams else None,
             }
         )
 
     def restore(self, text: str) -> Reply:
-        own = self.model_dump(exclude={"origin", "params", "started", "finished", "scores", "beams", "reply_format"})
+        plain_fields = self.model_dump(
+            exclude={"origin", "params", "started", "finished", "scores", "beams", "reply_format"}
+        )
         origin, scores = Origin(**self.origin.model_dump()), scores_from_json(self.scores)
-        reply = Reply(**own, text=text, origin=origin, scores=scores, running=False)
+        reply = Reply(**plain_fields, text=text, origin=origin, scores=scores, running=False)
         reply.reply_format = ReplyFormat(**self.reply_format.model_dump())
         if self.params:
             params = reply.params = params_from_json(self.params)
@@ -186,7 +196,9 @@ class ReplyRecord(Record):
         return reply
 
 
-class MessageRecord(Record):
+class MessageRecord(_Record):
+    """The `content` column of a row in the `messages` table. Only a generated message has a `reply`."""
+
     role: str
     parts: list[Annotated[PartRecord, Field(discriminator="kind")]]
     reply: ReplyRecord | None = None
@@ -197,7 +209,7 @@ class MessageRecord(Record):
         return cls(role=message.role, parts=parts, reply=ReplyRecord.of(reply) if reply else None)
 
     def restore(self, pictures: Mapping[str, Picture]) -> Message:
-        """`pictures` are by digest."""
+        """Returns the stored message, looking up its pictures by digest in `pictures`."""
         parts = [
             replace(pictures[part.digest], name=part.name)
             if isinstance(part, PicturePart)

@@ -1,4 +1,4 @@
-"""What a browser tab has open, typed and attached, in a file of its own. A change here needs a new format version."""
+"""Saves each browser tab's state in a JSON file. A change to the records needs a new format and a migration."""
 
 import hashlib
 import json
@@ -19,18 +19,19 @@ from engine.core.chat.messages import Document
 from engine.core.chat.pictures import Picture
 from engine.core.storage import home, write_whole, writing
 from playground.store.attachments import Attachment, attach_picture
+from playground.store.migrations import migrate_tab
 
 TAB_ID = re.compile(r"[0-9a-z-]{1,64}")
-# A message, an open editor, or a typed case.
-_UNSENT = re.compile(r"draft|edit-.*|item-\d+-prompt")
-_TABS_KEPT = 100
-# Another app may have kept a file, and not yet saved the tab that names it.
-_YOUNG_SECONDS = 3600
+# The fields with text that must not be lost: the message box, an open editor, or a typed case.
+_UNSENT_FIELD = re.compile(r"draft|edit-.*|item-\d+-prompt")
+_MAX_TABS = 100
+# A new file is not deleted, since another running app may not yet have saved the tab that refers to it.
+_GRACE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
 class KeptFile:
-    """`place` is its path within the folder of kept files. A document is kept as the text that was read from it."""
+    """A copy of a file attached in a tab, at the path `place` in tabs/files. A document's copy is its text only."""
 
     kind: Literal["picture", "document", "file"]
     name: str
@@ -39,23 +40,23 @@ class KeptFile:
 
     @property
     def path(self) -> Path:
-        return _files() / self.place
+        return _files_folder() / self.place
 
     def attachment(self) -> Attachment:
         if not self.path.is_file():
-            raise InputError(f"{self.name} is gone from the data folder. Remove it here, and attach it again.")
+            raise InputError(f"{self.name} is gone from the data folder. Remove the attachment, and attach it again.")
         return _read_attachment(self.path, self)
 
 
 @dataclass
 class TabRecord:
-    """`fields` has what is typed in each box, and `files` what is attached to it. `turn` is the one on show in `chat`.
+    """The saved state of a browser tab. `fields` has each field's value, and `files` each field's attachments.
 
-    `started_with` is the preset that the app was started with. The last message that is part of this record is number
-    `heard` of the browser's `client`.
+    `chat` is the key of the open chat, and `turn` the number of its last shown turn. `started_with` is the preset that
+    the app was started with. The record includes the messages from the browser's `client` up to number `heard`.
     """
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     fields: dict[str, str | bool] = field(default_factory=dict)
     files: dict[str, list[KeptFile]] = field(default_factory=dict)
     chat: str = ""
@@ -68,7 +69,7 @@ class TabRecord:
 
     @property
     def has_unsent_text(self) -> bool:
-        is_typed = any(value for name, value in self.fields.items() if _UNSENT.fullmatch(name))
+        is_typed = any(value for name, value in self.fields.items() if _UNSENT_FIELD.fullmatch(name))
         return is_typed or bool(self.files.get("draft"))
 
     def as_json(self) -> str:
@@ -79,23 +80,25 @@ _RECORD = TypeAdapter(TabRecord)
 
 
 def record_from(text: str) -> TabRecord:
-    return _RECORD.validate_python(json.loads(text))
+    """Parses a tab's JSON, of the current format or an older one. Raises ValueError if the JSON does not fit."""
+    return _RECORD.validate_python(migrate_tab(json.loads(text)))
 
 
 def read_tab(tab: str) -> TabRecord | None:
+    """Returns a tab's saved state, or None if its file is missing or damaged."""
     with suppress(OSError, ValueError):
-        return record_from(_file(tab).read_text(encoding="utf-8"))
+        return record_from(_tab_file(tab).read_text(encoding="utf-8"))
     return None
 
 
 def write_tab(tab: str, text: str) -> None:
-    write_whole(_file(tab), text)
+    write_whole(_tab_file(tab), text)
 
 
 def stored_tabs() -> list[str]:
-    """The last used first."""
+    """Returns the ids of the saved tabs, most recently used first."""
     with suppress(OSError):
-        files = sorted(_folder().glob("*.json"), key=lambda path: -path.stat().st_mtime_ns)
+        files = sorted(_tabs_folder().glob("*.json"), key=lambda path: -path.stat().st_mtime_ns)
         return [path.stem for path in files if TAB_ID.fullmatch(path.stem)]
     return []
 
@@ -103,40 +106,41 @@ def stored_tabs() -> list[str]:
 def keep_attachment(attachment: Attachment) -> KeptFile:
     part = attachment.part
     if isinstance(part, Picture):
-        return KeptFile("picture", part.name, _keep(part.data, "picture"))
-    return KeptFile("document", part.name, _keep(part.text.encode(errors="replace"), "text"), attachment.notes)
+        return KeptFile("picture", part.name, _store(part.data, "picture"))
+    return KeptFile("document", part.name, _store(part.text.encode(errors="replace"), "text"), attachment.notes)
 
 
 def keep_file(path: Path) -> KeptFile:
-    return KeptFile("file", path.name, _keep(path.read_bytes(), path.name))
+    return KeptFile("file", path.name, _store(path.read_bytes(), path.name))
 
 
 def keep_text(text: str, name: str) -> KeptFile:
-    return KeptFile("file", name, _keep(text.encode(), name))
+    return KeptFile("file", name, _store(text.encode(), name))
 
 
 def tidy_tabs(open_tabs: Collection[str] = ()) -> None:
-    """Removes the oldest tabs that hold nothing unsent, and the files that no tab names."""
-    named: set[Path] = set()
+    """Deletes the oldest tabs beyond the limit, unless they are open or have unsent text, and files no tab uses."""
+    in_use: set[Path] = set()
     with suppress(OSError):
         for age, tab in enumerate(stored_tabs()):
             record = read_tab(tab) or TabRecord()
-            if age < _TABS_KEPT or tab in open_tabs or record.has_unsent_text:
-                named |= {file.path.parent for files in record.files.values() for file in files}
+            if age < _MAX_TABS or tab in open_tabs or record.has_unsent_text:
+                in_use |= {file.path.parent for files in record.files.values() for file in files}
             else:
-                _file(tab).unlink()
-        for folder in _files().glob("*"):
-            if folder not in named and folder.stat().st_mtime < time.time() - _YOUNG_SECONDS:
+                _tab_file(tab).unlink()
+        for folder in _files_folder().glob("*"):
+            if folder not in in_use and folder.stat().st_mtime < time.time() - _GRACE_SECONDS:
                 shutil.rmtree(folder)
 
 
-def _keep(data: bytes, name: str) -> str:
-    path = _files() / hashlib.sha256(data).hexdigest()[:24] / name
+def _store(data: bytes, name: str) -> str:
+    """Writes `data` to a folder named after its hash, and returns the file's path relative to tabs/files."""
+    path = _files_folder() / hashlib.sha256(data).hexdigest()[:24] / name
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         (partial := path.with_name(".partial")).write_bytes(data)
         partial.replace(path)
-    return path.relative_to(_files()).as_posix()
+    return path.relative_to(_files_folder()).as_posix()
 
 
 @lru_cache(maxsize=40)
@@ -146,13 +150,13 @@ def _read_attachment(path: Path, file: KeptFile) -> Attachment:
     return Attachment(Document(file.name, path.read_bytes().decode(errors="replace")), notes=file.notes)
 
 
-def _folder() -> Path:
+def _tabs_folder() -> Path:
     return home() / "tabs"
 
 
-def _files() -> Path:
-    return _folder() / "files"
+def _files_folder() -> Path:
+    return _tabs_folder() / "files"
 
 
-def _file(tab: str) -> Path:
-    return _folder() / f"{tab}.json"
+def _tab_file(tab: str) -> Path:
+    return _tabs_folder() / f"{tab}.json"

@@ -1,0 +1,94 @@
+"""Every step that brings stored data from an older format to the current one. tests/fixtures has a file of each."""
+
+import itertools
+import json
+import logging
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from playground.store.schema import CHATS_FORMAT, CHATS_TABLE, MESSAGES_TABLE, PICTURES_TABLE, stored_format
+
+_log = logging.getLogger(__name__)
+
+
+def migrate_tab(record: Any) -> Any:
+    """Returns the JSON of a browser tab's file in the current format. Damaged content is left for validation to refuse.
+
+    Format 2 differs from format 1 only in calling the Compare tab Experiments.
+    """
+    match record:
+        # The field names the open tab, and then any tabs that are open inside that one.
+        case {"format": 1, "fields": {"tabs": str(open_tabs)} as fields}:
+            renamed = " ".join("Experiments" if name == "Compare" else name for name in open_tabs.split())
+            return record | {"format": 2, "fields": {**fields, "tabs": renamed}}
+        case {"format": 1}:
+            return record | {"format": 2}
+    return record
+
+
+def migrate_chats(database: sqlite3.Connection, path: Path) -> None:
+    """Creates the tables of a new chat store, or backs up an older store and brings it to the current format.
+
+    All changes are one transaction, so a kill or a full disk leaves the old store intact.
+    """
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        # Read under the lock, since another running app may have just migrated the store.
+        version = stored_format(database)
+        if version == 0:
+            for table in (CHATS_TABLE, MESSAGES_TABLE, PICTURES_TABLE):
+                database.execute(table)
+        elif version == 1:
+            _back_up(path, version)
+            _chats_1_to_2(database)
+            _log.info("Migrated the saved chats from format %d to %d", version, CHATS_FORMAT)
+        database.execute(f"PRAGMA user_version = {CHATS_FORMAT}")
+
+
+def _back_up(path: Path, version: int) -> None:
+    """Copies the chat store to a new file beside it, without overwriting an earlier backup."""
+    backup, number = path.with_stem(f"{path.stem}-format-{version}"), 1
+    while backup.exists():
+        number += 1
+        backup = path.with_stem(f"{path.stem}-format-{version}-{number}")
+    partial = path.with_name(f".{path.name}.copy")
+    partial.unlink(missing_ok=True)
+    # Copying the file itself would miss changes that are still in the write-ahead log.
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(partial)) as target:
+        source.backup(target)
+    partial.replace(backup)
+
+
+def _chats_1_to_2(database: sqlite3.Connection) -> None:
+    """Splits each row of format 1, a message with its reply, into two rows. The reply keeps the old row's number."""
+    database.execute(MESSAGES_TABLE)
+    insert = "INSERT INTO messages VALUES (?,?,?,?,?)"
+    for (chat,) in database.execute("SELECT key FROM chats").fetchall():
+        query = "SELECT number, parent, searched, content FROM turns WHERE chat=? ORDER BY number"
+        turns = database.execute(query, [chat]).fetchall()
+        taken = {number for number, *_ in turns}
+        message_numbers: dict[tuple[int | None, str], int] = {}
+        for number, parent, searched, content in turns:
+            try:
+                message, reply = _split_turn(json.loads(content))
+            except (ValueError, KeyError, TypeError, AttributeError):
+                # A damaged row is copied unchanged, so that only its own chat fails to open.
+                database.execute(insert, (chat, number, parent, searched, content))
+                continue
+            if (parent, message) not in message_numbers:
+                free = next(candidate for candidate in itertools.count(number, -1) if candidate not in taken)
+                message_numbers[parent, message] = free
+                taken.add(free)
+                database.execute(insert, (chat, free, parent, "", message))
+            database.execute(insert, (chat, number, message_numbers[parent, message], searched, reply))
+    database.execute("DROP TABLE turns")
+
+
+def _split_turn(turn: dict[str, Any]) -> tuple[str, str]:
+    """Returns the user message and the reply of a format 1 turn, each as the JSON of a format 2 message."""
+    pictures = [{"kind": "picture", "name": name, "digest": digest} for name, digest in turn["pictures"]]
+    message = {"role": "user", "parts": [*pictures, {"kind": "text", "text": turn["text"]}]}
+    reply_parts = [{"kind": "text", "text": turn["reply"].pop("text")}]
+    return json.dumps(message), json.dumps({"role": "assistant", "parts": reply_parts, "reply": turn["reply"]})
