@@ -1,4 +1,4 @@
-"""What the answers to all kinds of call share: what is new in a reply, the counts, and the lines of a stream."""
+"""What the routes' HTTP answers share: finding the unsent part of a reply, counting tokens, and server-sent events."""
 
 import json
 import time
@@ -20,8 +20,8 @@ from playground.api.errors import describe_error
 Json = dict[str, Any]
 
 
-class News(NamedTuple):
-    """More text of one part of a reply. A call has its `number`, and its text is that of the arguments."""
+class ReplyPiece(NamedTuple):
+    """New text in a reply's thought, its answer, or the arguments of its tool call with index `number`."""
 
     kind: Literal["thought", "answer", "call"]
     text: str
@@ -30,65 +30,71 @@ class News(NamedTuple):
     call: ToolCall | None = None
 
 
-def news(sent: ReplyParts, now: ReplyParts) -> Iterator[News]:
+def news(sent: ReplyParts, now: ReplyParts) -> Iterator[ReplyPiece]:
+    """Yields the text that a reply has gained between the states `sent` and `now`."""
     if more := now.thought[len(sent.thought) :]:
-        yield News("thought", more, not sent.thought)
+        yield ReplyPiece("thought", more, not sent.thought)
     if more := now.answer[len(sent.answer) :]:
-        yield News("answer", more, not sent.answer)
+        yield ReplyPiece("answer", more, not sent.answer)
     for number, call in enumerate(now.calls):
         is_first = number >= len(sent.calls)
-        more = call.arguments[0 if is_first else len(sent.calls[number].arguments) :]
+        more = call.arguments if is_first else call.arguments[len(sent.calls[number].arguments) :]
         if more or is_first:
-            yield News("call", more, is_first, number, call)
+            yield ReplyPiece("call", more, is_first, number, call)
 
 
-class Jobs(NamedTuple):
-    """Those of one prompt. At least one is there."""
+class PromptJobs(NamedTuple):
+    """The jobs that generate the replies to one prompt and score that prompt. At least one of the two is set."""
 
-    writing: Job | None
+    generation: Job | None
     scoring: Job | None
 
     @property
     def main(self) -> Job:
-        job = self.writing or self.scoring
+        job = self.generation or self.scoring
         assert job
         return job
 
 
 class Answer(ABC):
-    def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
+    """Formats the replies to an API call, either as one JSON object or as a stream of server-sent events."""
+
+    def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[PromptJobs]) -> None:
         self._call, self._tokenizer, self._jobs = call, tokenizer, jobs
         self._request, self._created = jobs[0].main.request, int(time.time())
 
     @abstractmethod
-    def whole(self) -> Json: ...
+    def whole(self) -> Json:
+        """Returns the body of an answer that is not streamed."""
 
     @abstractmethod
-    def more(self) -> Iterator[str]:
-        """The stream's events for what is new and certain. Text that has been sent cannot be taken back."""
+    def new_events(self) -> Iterator[str]:
+        """Yields events for the unsent text that can no longer change, since a stream cannot take text back."""
 
     @abstractmethod
-    def ending(self) -> str: ...
+    def final_events(self) -> str:
+        """Returns the events that end a successful stream."""
 
-    def failure(self, error: EngineError) -> str:
-        return event(describe_error(error)[1])
+    def error_event(self, error: EngineError) -> str:
+        return server_event(describe_error(error)[1])
 
     def _parts(self, reply: Reply) -> ReplyParts | None:
-        """None while it is only the leading beam."""
+        """Returns a reply's thought, answer and calls, or None while a beam search may still replace the text."""
         is_certain = reply.finished or (reply.params and reply.params.num_beams == 1)
         return reply.parts(f"call_{self._request.id[:16]}{reply.row}_") if is_certain else None
 
-    def _counts(self) -> tuple[int, int, int]:
-        """The tokens that were read, those of them that the cache had, and those that were written."""
+    def _token_counts(self) -> tuple[int, int, int]:
+        """Returns the numbers of prompt tokens, of cached prompt tokens, and of generated tokens."""
         firsts = [jobs.main.replies[0] for jobs in self._jobs]
-        written = sum(len(reply.token_ids) for jobs in self._jobs for reply in jobs.main.replies)
-        given = firsts[0].start_length if self._call.given_length else 0
-        read = sum(reply.started.prompt_tokens for reply in firsts if reply.started)
+        generated = sum(len(reply.token_ids) for jobs in self._jobs for reply in jobs.main.replies)
+        # The tokens of a continued message count as prompt, although each reply begins with them.
+        continued = firsts[0].start_length if self._call.continued_length else 0
+        prompt = sum(reply.started.prompt_tokens for reply in firsts if reply.started)
         cached = sum(reply.finished.cached_tokens for reply in firsts if reply.finished)
-        return read + given, cached, written - given * len(self._jobs[0].main.replies)
+        return prompt + continued, cached, generated - continued * len(self._jobs[0].main.replies)
 
     def _thought_tokens(self) -> int:
-        """With their markers."""
+        """Returns the number of tokens in all the replies' thoughts, including the thought markers."""
         replies = (reply for jobs in self._jobs for reply in jobs.main.replies if reply.parts().thought)
         return sum(
             bisect_left(range(1, len(reply.token_ids) + 1), True, key=partial(self._is_past_thought, reply))
@@ -107,5 +113,6 @@ class Answer(ABC):
         return {"notes": notes} if notes else {}
 
 
-def event(content: Json, name: str = "") -> str:
-    return f"event: {name}\n" * bool(name) + f"data: {json.dumps(content)}\n\n"
+def server_event(content: Json, name: str = "") -> str:
+    data = f"data: {json.dumps(content)}\n\n"
+    return f"event: {name}\n{data}" if name else data

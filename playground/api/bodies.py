@@ -1,4 +1,4 @@
-"""The bodies of the calls. A field that is not declared here is an option, or is refused."""
+"""The request bodies of the API. A field that is not declared here must be a generation option, or it is refused."""
 
 import json
 from typing import Annotated, Any, Literal, Self
@@ -10,53 +10,55 @@ from engine import InputError
 from engine.core.parsing.typed_values import quote
 from playground.api.errors import FieldError
 
-MOST_TOP_LOGPROBS = 20
-LABEL = "Accepted, and changes nothing."
-Label = Annotated[Any, Field(description=LABEL)]
-TopCount = Annotated[int, Field(ge=0, le=MOST_TOP_LOGPROBS)]
+MAX_TOP_LOGPROBS = 20
+IGNORED_DESCRIPTION = "Accepted, but has no effect."
+Ignored = Annotated[Any, Field(description=IGNORED_DESCRIPTION)]
+TopCount = Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)]
 
 
-class ContentPart(BaseModel):
-    """null sets nothing."""
+class RequestObject(BaseModel):
+    """A JSON object in a request body. A field whose value is null counts as absent."""
 
     model_config = ConfigDict(strict=True, extra="allow", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
-    def _without_nulls(cls, given: Any) -> Any:
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+    def _without_nulls(cls, raw: Any) -> Any:
+        return {key: value for key, value in raw.items() if value is not None} if isinstance(raw, dict) else raw
 
     @property
-    def others(self) -> dict[str, Any]:
+    def extra_fields(self) -> dict[str, Any]:
         return self.model_extra or {}
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
+        """Parses and validates a request body. Raises InputError that names the first invalid field."""
         try:
-            given = json.loads(body)
+            raw = json.loads(body)
         except (ValueError, RecursionError) as error:
             raise InputError(f"The request is not valid JSON: {error}. Send one JSON object.") from None
-        if not isinstance(given, dict):
-            raise InputError("The request is not a JSON object. Send one, as /docs describes.")
+        if not isinstance(raw, dict):
+            raise InputError("The request is not a JSON object. Send an object with the fields in /docs.")
         try:
-            return cls.model_validate(given)
+            return cls.model_validate(raw)
         except ValidationError as failure:
-            raise _refusal(failure.errors()[0], given) from None
+            raise _field_error(failure.errors()[0], raw) from None
 
 
-class TextContent(ContentPart):
+# /docs and /openapi.json show the names of the classes below, and their field descriptions.
+class TextContent(RequestObject):
     type: Literal["text", "input_text", "output_text", "reasoning_text"]
     text: str
 
 
-class ImageUrl(ContentPart):
-    url: str = Field(description="A base64 data URL. Nothing is fetched.")
-    detail: str = Field(default="auto", description="With low for all pictures, each is one tile.")
+class ImageUrl(RequestObject):
+    url: str = Field(description="The picture as a base64 data URL. The server does not fetch other URLs.")
+    detail: str = Field(default="auto", description="If low is set on all pictures, each is encoded as one tile.")
 
 
-class ImageContent(ContentPart):
+class ImageContent(RequestObject):
     type: Literal["image_url", "input_image"]
-    image_url: Annotated[ImageUrl, BeforeValidator(lambda given: {"url": given} if isinstance(given, str) else given)]
+    image_url: Annotated[ImageUrl, BeforeValidator(lambda raw: {"url": raw} if isinstance(raw, str) else raw)]
     detail: str = "auto"
 
 
@@ -64,150 +66,149 @@ _Parts = list[Annotated[TextContent | ImageContent, Field(discriminator="type")]
 Content = Annotated[
     _Parts,
     BeforeValidator(
-        lambda given: [{"type": "text", "text": given}] if isinstance(given, str) else given,
+        lambda raw: [{"type": "text", "text": raw}] if isinstance(raw, str) else raw,
         json_schema_input_type=str | _Parts,
     ),
 ]
 
 
-class ChatMessage(ContentPart):
+class ChatMessage(RequestObject):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content = Field(default_factory=list)
     reasoning_content: str = Field(
-        default="", description="An assistant's thought. The template decides whether it is kept."
+        default="", description="An assistant message's thought. The chat template decides whether the model sees it."
     )
     reasoning: str = Field(default="", description="Another name for reasoning_content.")
     tool_calls: list[dict[str, Any]] = Field(default_factory=list)
     tool_call_id: str = ""
-    name: Label = None
-    id: Label = None
-    annotations: Label = None
-    refusal: Label = None
-    parsed: Label = None
-    status: Label = None
-    cache_control: Label = None
+    name: Ignored = None
+    id: Ignored = None
+    annotations: Ignored = None
+    refusal: Ignored = None
+    parsed: Ignored = None
+    status: Ignored = None
+    cache_control: Ignored = None
 
 
-class StreamOptions(ContentPart):
+class StreamOptions(RequestObject):
     include_usage: bool = False
 
 
-class Body(ContentPart):
-    model: str = Field(default="default", description="default, the loaded model's id, or a preset's name.")
-    preset: str = Field(default="", description="Without one, the preset that the server was started with.")
-    stream: bool = Field(default=False, description="Send the reply as it grows, in server-sent events.")
+class Body(RequestObject):
+    model: str = Field(default="default", description="The word default, the loaded model's id, or a preset's name.")
+    preset: str = Field(default="", description="A preset's name. The default is the server's starting preset.")
+    stream: bool = Field(default=False, description="Stream the reply as server-sent events.")
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
-    user: Label = None
-    metadata: Label = None
-    store: Label = None
-    service_tier: Label = None
-    safety_identifier: Label = None
-    prompt_cache_key: Label = None
-    prompt_cache_retention: Label = None
+    user: Ignored = None
+    metadata: Ignored = None
+    store: Ignored = None
+    service_tier: Ignored = None
+    safety_identifier: Ignored = None
+    prompt_cache_key: Ignored = None
+    prompt_cache_retention: Ignored = None
 
 
 class ChatBody(Body):
     messages: list[ChatMessage] = Field(min_length=1)
     response_format: dict[str, Any] | None = Field(
-        default=None, description="Of the type text, json_object or json_schema."
+        default=None, description="The reply's format, whose type is text, json_object or json_schema."
     )
     reasoning_effort: str = Field(
-        default="", description="none and minimal turn thinking off, and any other turns it on."
+        default="", description="The values none and minimal turn thinking off, and any other value turns it on."
     )
     logprobs: bool = False
     top_logprobs: TopCount = 0
     continue_final_message: bool = Field(
-        default=False, description="Go on with the last message, which is the assistant's."
+        default=False, description="Continue the last message, which must be the assistant's."
     )
     add_generation_prompt: bool | None = Field(
-        default=None, description="Only as the opposite of continue_final_message."
+        default=None, description="If sent, this must be the opposite of continue_final_message."
     )
-    prediction: Label = None
+    prediction: Ignored = None
 
 
 class CompletionBody(Body):
     prompt: str | list[Any] = Field(description="A text, a list of token ids, or a list of either.")
     response_format: dict[str, Any] | None = None
-    logprobs: TopCount | None = Field(default=None, description="How many of the likeliest tokens to give beside each.")
+    logprobs: TopCount | None = Field(default=None, description="How many top tokens to list at each position.")
     echo: bool = Field(
-        default=False, description="Give the prompt too. With logprobs and max_tokens 0, this scores it."
+        default=False, description="Return the prompt too. With logprobs and max_tokens 0, this scores the prompt."
     )
 
 
 class InputMessage(ChatMessage):
     type: Literal["message"] = "message"
-    phase: Label = None
+    phase: Ignored = None
 
 
-class FunctionCall(ContentPart):
+class FunctionCall(RequestObject):
     type: Literal["function_call"]
     call_id: str
     name: str
     arguments: str
 
 
-class FunctionOutput(ContentPart):
+class FunctionOutput(RequestObject):
     type: Literal["function_call_output"]
     call_id: str
     output: Content
 
 
-class Reasoning(ContentPart):
+class Reasoning(RequestObject):
     type: Literal["reasoning"]
     content: list[TextContent] = Field(default_factory=list)
 
 
-def _as_items(given: Any) -> Any:
-    items = [{"role": "user", "content": given}] if isinstance(given, str) else given
-    is_list = isinstance(items, list)
-    return [{"type": "message", **item} if isinstance(item, dict) else item for item in items] if is_list else given
+def _as_items(raw: Any) -> Any:
+    """Turns a plain text into a list of one user message, and gives the type "message" to items without a type."""
+    if isinstance(raw, str):
+        return [{"type": "message", "role": "user", "content": raw}]
+    if isinstance(raw, list):
+        return [{"type": "message", **item} if isinstance(item, dict) else item for item in raw]
+    return raw
 
 
 _Items = list[Annotated[InputMessage | FunctionCall | FunctionOutput | Reasoning, Field(discriminator="type")]]
 
 
-class ReasoningOptions(ContentPart):
+class ReasoningOptions(RequestObject):
     effort: str = ""
 
 
-class TextOptions(ContentPart):
+class TextOptions(RequestObject):
     format: dict[str, Any] | None = None
     verbosity: Literal["medium"] = "medium"
 
 
 class ResponseBody(Body):
-    input: Annotated[
-        _Items,
-        Field(min_length=1),
-        BeforeValidator(_as_items, json_schema_input_type=str | _Items),
-    ]
+    input: Annotated[_Items, Field(min_length=1), BeforeValidator(_as_items, json_schema_input_type=str | _Items)]
     instructions: str = ""
     text: TextOptions = Field(default_factory=TextOptions)
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
     truncation: Literal["disabled", "auto"] = Field(
-        default="disabled", description="auto drops old turns that do not fit."
+        default="disabled", description="With auto, old turns that do not fit the model's context are dropped."
     )
     include: list[Literal["reasoning.encrypted_content"]] = Field(default_factory=list)
 
 
 class TokenizeBody(Body):
-    prompt: str | None = Field(default=None, description="A text as it stands, in which special tokens count.")
+    prompt: str | None = Field(default=None, description="Text to tokenize unchanged. It may contain special tokens.")
     content: str | None = Field(default=None, description="Another name for prompt.")
-    messages: list[ChatMessage] | None = Field(None, description="A chat, through the template.")
+    messages: list[ChatMessage] | None = Field(None, description="A chat to tokenize with the chat template.")
     add_special_tokens: bool = Field(default=True, description="Put the tokenizer's start token before a prompt.")
-    return_token_strs: Label = None
+    return_token_strs: Ignored = None
 
 
-def _refusal(error: ErrorDetails, given: Any) -> FieldError:
-    """Named by its place in the caller's own body, without the names of a union's choices."""
-    place = list[str]()
+def _field_error(error: ErrorDetails, raw: Any) -> FieldError:
+    """Turns a pydantic error into one that gives the field's path in the request, without pydantic's union tags."""
+    path = list[str]()
     for step in error["loc"]:
-        is_there = step in given if isinstance(given, dict) else isinstance(given, list) and isinstance(step, int)
-        if is_there or (error["type"] == "missing" and step is error["loc"][-1]):
-            place.append(f"[{step}]" if isinstance(step, int) else f".{step}")
-            given = given[step] if is_there else None
-    name = "".join(place).removeprefix(".")
+        is_present = (isinstance(raw, dict) and step in raw) or (isinstance(raw, list) and isinstance(step, int))
+        if is_present or (error["type"] == "missing" and step is error["loc"][-1]):
+            path.append(f"[{step}]" if isinstance(step, int) else f".{step}")
+            raw = raw[step] if is_present else None
+    name = "".join(path).removeprefix(".")
     if error["type"] == "missing":
-        return FieldError(str(error["loc"][0]), f"{name} is missing. Send it, as /docs describes.")
+        return FieldError(str(error["loc"][0]), f"{name} is missing. Add this field, as /docs describes.")
     rule = "It should be an object" if error["type"].startswith("model_") else error["msg"].replace("Input", "It", 1)
     return FieldError(str(error["loc"][0]), f"{name} is {quote(error['input'])}. {rule}.")

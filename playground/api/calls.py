@@ -1,4 +1,4 @@
-"""The body of a call, read into engine requests."""
+"""Turns the body of an API call into engine requests."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,39 +14,40 @@ from engine.experiments.batching import single
 from engine.handle import ModelHandle
 from playground.api.bodies import Body, ChatBody, ChatMessage, CompletionBody, ResponseBody, TokenizeBody
 from playground.api.errors import FieldError
-from playground.api.fields import OUR_NAMES, about, read_params
-from playground.api.messages import MAX_CHARACTERS, chat_of, read_messages, wants_low_detail
+from playground.api.fields import OPTION_ALIASES, blaming_field, read_params
+from playground.api.messages import MAX_CHARACTERS, low_detail_flags, messages_of_response, read_messages
 
 MAX_PROMPTS = 64
 
 
 @dataclass(frozen=True)
 class ApiCall:
-    """Each of `requests` is answered if it `writes`, and its prompt is scored if it `scores`.
+    """A validated API call, with one request for each prompt. The call `generates` replies, `scores` prompts, or both.
 
-    The first `given_length` characters of a reply are the message that it goes on with.
+    With continue_final_message, the first `continued_length` characters of each reply are the client's own text.
     """
 
     body: Body
     requests: tuple[Generate, ...]
-    writes: bool = True
+    generates: bool = True
     scores: bool = False
-    given_length: int = 0
+    continued_length: int = 0
     notes: tuple[str, ...] = ()
 
 
-def read_call(body: Body, model: ModelHandle, usual: Preset) -> ApiCall:
+def read_call(body: Body, model: ModelHandle, preset: Preset) -> ApiCall:
+    """Validates a request body and returns its engine requests. `preset` applies unless the body names another."""
     if isinstance(body, CompletionBody):
-        call = _completion(body, model, usual)
+        call = _read_completion(body, model, preset)
     elif isinstance(body, ResponseBody):
-        fields = body.others | ({"text": body.text.format} if body.text.format else {})
-        call = _chat(body, chat_of(body), fields, body.reasoning.effort, model, usual)
+        fields = body.extra_fields | ({"text": body.text.format} if body.text.format else {})
+        call = _read_chat(body, messages_of_response(body), fields, body.reasoning.effort, model, preset)
         call = replace(call, requests=(replace(call.requests[0], params=single(call.requests[0].params)),))
-        if body.others.get("n", 1) != 1 or body.others.get("num_samples", 1) != 1:
-            raise FieldError("n", "A Response has one reply. Send a chat completion for several.")
+        if fields.get("n", 1) != 1 or fields.get("num_samples", 1) != 1:
+            raise FieldError("n", "/v1/responses gives only one reply. Use /v1/chat/completions for several.")
     else:
         assert isinstance(body, ChatBody)
-        call = _chat_completion(body, model, usual)
+        call = _read_chat_completion(body, model, preset)
     settings: dict[str, Any] = {
         "model": model.name,
         "may_drop_turns": isinstance(body, ResponseBody) and body.truncation == "auto",
@@ -55,67 +56,65 @@ def read_call(body: Body, model: ModelHandle, usual: Preset) -> ApiCall:
     return replace(call, requests=tuple(replace(request, **settings) for request in call.requests))
 
 
-def scoring(request: Generate) -> Score:
+def score_request(request: Generate) -> Score:
+    """Returns a request for the log-probabilities of the prompt of `request`."""
     params = request.params.replace(max_new_tokens=1, num_beams=1, num_return_sequences=1, reply_start="")
-    given = {
-        name: getattr(request, name) for name in ("messages", "input_ids", "raw", "model", "owner", "check_memory")
-    }
-    return Score(params=params, recording=request.recording or Recording(), **given)
+    copied = ("messages", "input_ids", "raw", "model", "owner", "check_memory")
+    fields = {name: getattr(request, name) for name in copied}
+    return Score(params=params, recording=request.recording or Recording(), **fields)
 
 
-def token_ids(body: TokenizeBody, model: ModelHandle, usual: Preset) -> list[int]:
-    """Those that a call with the same prompt or messages would give the model."""
+def tokenize_body(body: TokenizeBody, model: ModelHandle, preset: Preset) -> list[int]:
+    """Returns the token ids that a call with the same prompt or messages would give the model."""
     texts = [text for text in (body.prompt, body.content) if text is not None]
-    if len(texts) + bool(body.messages) != 1:
-        raise FieldError("prompt", "Send either a prompt or messages.")
+    if len(texts) != (0 if body.messages else 1):
+        raise FieldError("prompt", "/tokenize takes exactly one input. Send either a prompt or messages.")
     if body.messages:
-        return model.prompt_ids(_chat(body, body.messages, body.others, "", model, usual).requests[0])
-    read_params(body, body.others, model, usual)
-    with about("prompt"):
+        call = _read_chat(body, body.messages, body.extra_fields, "", model, preset)
+        return model.prompt_ids(call.requests[0])
+    read_params(body, body.extra_fields, model, preset)  # Refuses an unknown model, preset or field.
+    with blaming_field("prompt"):
         require_at_most(len(texts[0]), MAX_CHARACTERS, "characters")
     return model.tokenizer.encode_prompt(texts[0], body.add_special_tokens)
 
 
-def _chat_completion(body: ChatBody, model: ModelHandle, usual: Preset) -> ApiCall:
+def _read_chat_completion(body: ChatBody, model: ModelHandle, preset: Preset) -> ApiCall:
     if body.top_logprobs and not body.logprobs:
-        raise FieldError("top_logprobs", "top_logprobs needs logprobs: true. Send that too.")
+        raise FieldError("top_logprobs", "top_logprobs needs logprobs: true. Add that field to the request.")
     if body.add_generation_prompt == body.continue_final_message:
-        problem = "add_generation_prompt must be the opposite of continue_final_message. Leave it out."
+        problem = "add_generation_prompt must be the opposite of continue_final_message, or be left out."
         raise FieldError("add_generation_prompt", problem)
-    fields = body.others | ({"response_format": body.response_format} if body.response_format is not None else {})
-    call = _chat(body, body.messages, fields, body.reasoning_effort, model, usual)
+    fields = body.extra_fields | ({"response_format": body.response_format} if body.response_format is not None else {})
+    call = _read_chat(body, body.messages, fields, body.reasoning_effort, model, preset)
     request = replace(call.requests[0], recording=Recording(body.top_logprobs) if body.logprobs else None)
     if not body.continue_final_message:
         return replace(call, requests=(request,))
     *earlier, last = request.messages
     if not earlier or last != Message.of("assistant", last.text) or request.params.reply_start:
-        raise FieldError(
-            "continue_final_message",
-            "continue_final_message needs a chat that ends with the assistant's plain text, and no reply_start.",
-        )
-    # The text is the answer's beginning, unless it writes a thought itself.
-    has_thought = "<think>" in last.text or not model.chat_format(request.params).can_think
-    params = request.params.replace(reply_start=last.text, **{} if has_thought else {"thinking": "off"})
-    return replace(
-        call, requests=(replace(request, params=params, messages=tuple(earlier)),), given_length=len(last.text)
-    )
+        problem = "continue_final_message needs a chat that ends with the assistant's plain text, and no reply_start."
+        raise FieldError("continue_final_message", problem)
+    # Text without a thought of its own is the start of the answer, so the template must not open a thought before it.
+    skips_thought = "<think>" not in last.text and model.chat_format(request.params).can_think
+    params = request.params.replace(reply_start=last.text)
+    if skips_thought:
+        params = params.replace(thinking="off")
+    request = replace(request, params=params, messages=tuple(earlier))
+    return replace(call, requests=(request,), continued_length=len(last.text))
 
 
-def _chat(
-    body: Body, given: Sequence[ChatMessage], fields: dict[str, Any], effort: str, model: ModelHandle, usual: Preset
+def _read_chat(
+    body: Body, chat: Sequence[ChatMessage], fields: dict[str, Any], effort: str, model: ModelHandle, preset: Preset
 ) -> ApiCall:
-    params, notes = read_params(body, fields, model, usual), list[str]()
-    with about("input" if isinstance(body, ResponseBody) else "messages"):
-        messages = read_messages(given)
+    params, notes = read_params(body, fields, model, preset), list[str]()
+    with blaming_field("input" if isinstance(body, ResponseBody) else "messages"):
+        messages = read_messages(chat)
         if not model.folder.vision and any(message.pictures for message in messages):
-            raise InputError(f"{model.name} cannot see pictures. Open a vision model on the page.")
-    if True in (low := wants_low_detail(given)):
-        if False in low or "max_image_tiles" in fields:
-            notes.append(
-                f"detail has no effect: all pictures share max_image_tiles, which is {params.max_image_tiles}."
-            )
-        else:
-            params = params.replace(max_image_tiles=1)
+            raise InputError(f"{model.name} cannot see pictures. Open a vision model on the Models tab.")
+    is_low = low_detail_flags(chat)
+    if is_low and all(is_low) and "max_image_tiles" not in fields:
+        params = params.replace(max_image_tiles=1)
+    elif any(is_low):
+        notes.append(f"detail has no effect: all pictures share max_image_tiles, which is {params.max_image_tiles}.")
     if effort and params.origin("thinking") != "override":
         params = _with_effort(params, effort, model, notes)
     return ApiCall(body, (Generate(params=params, messages=messages),), notes=tuple(notes))
@@ -128,38 +127,36 @@ def _with_effort(params: GeneratorParams, effort: str, model: ModelHandle, notes
     if chat_format.template and "reasoning_effort" in chat_format.template.variables:
         return params.replace(thinking="on", template_args={"reasoning_effort": effort, **params.template_args})
     if not chat_format.can_think:
-        notes.append("The reasoning effort has no effect: this model's template and tokenizer know of no thoughts.")
+        notes.append("The reasoning effort has no effect: this model's template and tokenizer do not support thinking.")
         return params
-    notes.append("This model has no levels of reasoning effort, so thinking is just on. Send a budget as thinking.")
+    notes.append("This model has no levels of reasoning effort. Thinking is on; set thinking to a number to limit it.")
     return params.replace(thinking="on")
 
 
-def _completion(body: CompletionBody, model: ModelHandle, usual: Preset) -> ApiCall:
-    if body.others.get("tools"):
-        raise FieldError("tools", "A completion has no chat template, and so no tools. Send a chat completion.")
-    lengths = [
-        field for field, value in body.others.items() if OUR_NAMES.get(field, field) == "max_new_tokens" and value == 0
-    ]
-    writes = not (body.echo and lengths)
-    fields = {field: value for field, value in body.others.items() if writes or field not in lengths}
-    fields |= {"response_format": body.response_format} if body.response_format is not None else {}
-    params, recording = (
-        read_params(body, fields, model, usual),
-        None if body.logprobs is None else Recording(body.logprobs),
-    )
-    with about("prompt"):
+def _read_completion(body: CompletionBody, model: ModelHandle, preset: Preset) -> ApiCall:
+    if body.extra_fields.get("tools"):
+        raise FieldError("tools", "Tools need a chat template, which /v1/completions skips. Use /v1/chat/completions.")
+    # echo with max_tokens 0 asks only for the prompt's scores.
+    limits = [name for name in body.extra_fields if OPTION_ALIASES.get(name, name) == "max_new_tokens"]
+    zero_limits = [name for name in limits if body.extra_fields[name] == 0]
+    generates = not (body.echo and zero_limits)
+    fields = {name: value for name, value in body.extra_fields.items() if generates or name not in zero_limits}
+    if body.response_format is not None:
+        fields["response_format"] = body.response_format
+    params = read_params(body, fields, model, preset)
+    recording = None if body.logprobs is None else Recording(body.logprobs)
+    with blaming_field("prompt"):
         requests = [make_request(prompt, params, raw=True) for prompt in _prompts(body.prompt)]
-    scores = body.echo and (recording is not None or not writes)
-    return ApiCall(body, tuple(replace(request, recording=recording) for request in requests), writes, scores)
+    scores = body.echo and (recording is not None or not generates)
+    return ApiCall(body, tuple(replace(request, recording=recording) for request in requests), generates, scores)
 
 
 def _prompts(content: str | list[Any]) -> list[Any]:
-    is_several = isinstance(content, list) and bool(content) and isinstance(content[0], str | list)
-    prompts: list[Any] = content if isinstance(content, list) and is_several else [content]
-    if not all(
-        isinstance(prompt, str) or (isinstance(prompt, list) and dict not in map(type, prompt)) for prompt in prompts
-    ):
-        raise InputError("prompt must be a text, a list of token ids, or a list of either.")
+    """Returns the prompts in a completion's `prompt` field, each a text or a list of token ids."""
+    prompts = content if isinstance(content, list) and content and isinstance(content[0], str | list) else [content]
+    for prompt in prompts:
+        if not isinstance(prompt, str | list) or (isinstance(prompt, list) and dict in map(type, prompt)):
+            raise InputError("prompt must be a text, a list of token ids, or a list of either.")
     require_at_most(len(prompts), MAX_PROMPTS, "prompts")
-    require_at_most(sum(map(len, prompts)), MAX_CHARACTERS, "characters or ids")
+    require_at_most(sum(map(len, prompts)), MAX_CHARACTERS, "characters or token ids")
     return prompts

@@ -1,4 +1,4 @@
-"""A call's replies as OpenAI's chat completions and text completions, whole or in chunks."""
+"""Formats replies as OpenAI's chat completions and text completions, whole or as streamed chunks."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -8,136 +8,142 @@ from engine.core.chat.openai_fields import call_fields
 from engine.core.chat.reply_format import ReplyParts
 from engine.core.requests.reply import Reply
 from engine.text.tokenizer import Tokenizer
-from playground.api.answer import Answer, Jobs, Json, event, news
+from playground.api.answer import Answer, Json, PromptJobs, news, server_event
 from playground.api.bodies import CompletionBody
 from playground.api.calls import ApiCall
-from playground.api.logprobs import Offsets, chat_logprobs, text_logprobs
+from playground.api.logprobs import TokenOffsets, chat_logprobs, text_logprobs
 
 
 @dataclass
-class _Choice:
-    """A reply, and how much of it has been sent."""
+class _ChoiceState:
+    """One choice of a completion: its reply, and how much of the reply has been sent. `sent_length` is in tokens."""
 
     reply: Reply
-    jobs: Jobs
+    jobs: PromptJobs
     sent: ReplyParts = field(default_factory=ReplyParts)
     sent_length: int = 0
     has_begun: bool = False
-    is_sent: bool = False
-    offsets: Offsets | None = None
+    is_fully_sent: bool = False
+    offsets: TokenOffsets | None = None
 
     @property
     def is_done(self) -> bool:
-        return self.reply.finished is not None or not self.jobs.writing
+        return self.reply.finished is not None or not self.jobs.generation
 
-    def new_scores(self) -> list[int]:
-        """Their positions. The tokens of reply_start have no score."""
-        return [at for at in range(self.sent_length, len(self.reply.token_ids)) if at in self.reply.scores]
+    def unsent_positions(self) -> list[int]:
+        """Returns the positions of the unsent tokens that have a score. The tokens of reply_start have none."""
+        unsent = range(self.sent_length, len(self.reply.token_ids))
+        return [position for position in unsent if position in self.reply.scores]
 
 
 class _Completion(Answer):
-    id_prefix: str
-    kinds: tuple[str, str]
+    """What chat and text completions share. `chunk_type` and `whole_type` are the values of the `object` field."""
 
-    def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[Jobs]) -> None:
+    id_prefix: str
+    chunk_type: str
+    whole_type: str
+
+    def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[PromptJobs]) -> None:
         super().__init__(call, tokenizer, jobs)
-        self._choices = [_Choice(reply, one) for one in jobs for reply in one.main.replies]
+        self._choices = [_ChoiceState(reply, pair) for pair in jobs for reply in pair.main.replies]
         self._has_logprobs = call.requests[0].recording is not None
 
     def whole(self) -> Json:
-        return self._wrapped(list(self._new_choices(is_whole=True)), is_whole=True) | self._totals()
+        return self._envelope(list(self._new_choices(is_whole=True)), is_whole=True) | self._usage_and_notes()
 
-    def more(self) -> Iterator[str]:
-        return (event(self._wrapped([choice])) for choice in self._new_choices(is_whole=False))
+    def new_events(self) -> Iterator[str]:
+        return (server_event(self._envelope([choice])) for choice in self._new_choices(is_whole=False))
 
-    def ending(self) -> str:
-        usage = event(self._wrapped([]) | self._totals()) if self._call.body.stream_options.include_usage else ""
+    def final_events(self) -> str:
+        wants_usage = self._call.body.stream_options.include_usage
+        usage = server_event(self._envelope([]) | self._usage_and_notes()) if wants_usage else ""
         return f"{usage}data: [DONE]\n\n"
 
     @abstractmethod
-    def _content(self, choice: _Choice, parts: ReplyParts, *, is_whole: bool) -> Json:
-        """What has not been sent, with its logprobs."""
+    def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
+        """Returns the fields of a choice that carry its unsent text and that text's logprobs."""
 
     def _new_choices(self, *, is_whole: bool) -> Iterator[Json]:
         for index, choice in enumerate(self._choices):
             reply, scoring = choice.reply, choice.jobs.scoring
-            if choice.is_sent or (scoring and not scoring.is_read) or (is_whole and not choice.is_done):
+            if choice.is_fully_sent or (scoring and not scoring.is_read) or (is_whole and not choice.is_done):
                 continue
-            if (parts := self._parts(reply) if choice.jobs.writing else ReplyParts()) is None:
+            parts = self._parts(reply) if choice.jobs.generation else ReplyParts()
+            if parts is None:
                 continue
-            if length := self._call.given_length:
-                given = reply.reply_format.read(reply.text[:length], is_whole=False)
-                parts = replace(
-                    parts, thought=parts.thought[len(given.thought) :], answer=parts.answer[len(given.answer) :]
-                )
+            if length := self._call.continued_length:
+                continued = reply.reply_format.read(reply.text[:length], is_whole=False)
+                thought, answer = parts.thought[len(continued.thought) :], parts.answer[len(continued.answer) :]
+                parts = replace(parts, thought=thought, answer=answer)
             if choice.is_done or any(news(choice.sent, parts)):
                 content = self._content(choice, parts, is_whole=is_whole)
                 seed = {"seed": reply.finished.seed} if reply.finished else {}
-                yield {
-                    "index": index,
-                    **content,
-                    "finish_reason": _reason(reply, parts) if choice.is_done else None,
-                    **seed,
-                }
+                reason = _finish_reason(reply, parts) if choice.is_done else None
+                yield {"index": index, **content, "finish_reason": reason, **seed}
                 choice.sent, choice.sent_length = parts, len(reply.token_ids)
-                choice.has_begun, choice.is_sent = True, choice.is_done
+                choice.has_begun, choice.is_fully_sent = True, choice.is_done
 
-    def _wrapped(self, choices: list[Json], *, is_whole: bool = False) -> Json:
+    def _envelope(self, choices: list[Json], *, is_whole: bool = False) -> Json:
         head = {"id": f"{self.id_prefix}-{self._request.id}", "created": self._created, "model": self._request.model}
-        return {**head, "object": self.kinds[is_whole], "choices": choices}
+        return {**head, "object": self.whole_type if is_whole else self.chunk_type, "choices": choices}
 
-    def _totals(self) -> Json:
-        read, cached, written = self._counts()
-        usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    def _usage_and_notes(self) -> Json:
+        prompt, cached, generated = self._token_counts()
+        usage = {"prompt_tokens": prompt, "completion_tokens": generated, "total_tokens": prompt + generated}
         details = {"prompt_tokens_details": {"cached_tokens": cached}}
         details["completion_tokens_details"] = {"reasoning_tokens": self._thought_tokens()}
         return {"usage": usage | details} | self._notes()
 
 
 class ChatCompletion(_Completion):
-    id_prefix, kinds = "chatcmpl", ("chat.completion.chunk", "chat.completion")
+    """The answer of /v1/chat/completions."""
 
-    def _content(self, choice: _Choice, parts: ReplyParts, *, is_whole: bool) -> Json:
+    id_prefix, chunk_type, whole_type = "chatcmpl", "chat.completion.chunk", "chat.completion"
+
+    def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
         message: Json = {} if choice.has_begun else {"role": "assistant"}
-        for item in news(choice.sent, parts):
-            if item.call:
-                call = call_fields(item.call) if item.is_first else {"function": {"arguments": item.text}}
-                message.setdefault("tool_calls", []).append(call if is_whole else {"index": item.number, **call})
+        for piece in news(choice.sent, parts):
+            if piece.call:
+                call = call_fields(piece.call) if piece.is_first else {"function": {"arguments": piece.text}}
+                message.setdefault("tool_calls", []).append(call if is_whole else {"index": piece.number, **call})
             else:
-                message["content" if item.kind == "answer" else "reasoning_content"] = item.text
+                message["content" if piece.kind == "answer" else "reasoning_content"] = piece.text
         message.setdefault("content", None if is_whole and parts.calls else "")
-        scores = [choice.reply.scores[at] for at in choice.new_scores()]
+        scores = [choice.reply.scores[position] for position in choice.unsent_positions()]
         logprobs = chat_logprobs(scores, self._tokenizer) if self._has_logprobs else None
-        return {**({"message": {**message, "refusal": None}} if is_whole else {"delta": message}), "logprobs": logprobs}
+        if is_whole:
+            return {"message": {**message, "refusal": None}, "logprobs": logprobs}
+        return {"delta": message, "logprobs": logprobs}
 
 
 class TextCompletion(_Completion):
-    id_prefix, kinds = "cmpl", ("text_completion", "text_completion")
+    """The answer of /v1/completions, which with `echo` begins with the prompt and its scores."""
 
-    def _content(self, choice: _Choice, parts: ReplyParts, *, is_whole: bool) -> Json:
+    id_prefix, chunk_type, whole_type = "cmpl", "text_completion", "text_completion"
+
+    def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
         body, order, tokenizer = self._call.body, choice.jobs.main.order, self._tokenizer
-        echo, ids = "", order.prompt.ids.tolist() if not choice.has_begun else []
+        echo = ""
+        ids = [] if choice.has_begun else order.prompt.ids.tolist()
         if isinstance(body, CompletionBody) and body.echo and not choice.has_begun:
             echo = order.request.messages[0].text if order.request.messages else tokenizer.decode(ids)
         text = echo + parts.answer[len(choice.sent.answer) :]
         if not self._has_logprobs:
             return {"text": text, "logprobs": None}
-        reply, positions = choice.reply, choice.new_scores()
-        choice.offsets = choice.offsets or Offsets(tokenizer, ids[-4:], len(echo))
-        offsets = dict(enumerate(choice.offsets.of(reply.token_ids[choice.sent_length :]), choice.sent_length))
-        scores = dict(enumerate(reply.scores[at] for at in positions))
-        logprobs = text_logprobs(
-            [reply.token_ids[at] for at in positions], scores, [offsets[at] for at in positions], tokenizer
-        )
+        reply, positions = choice.reply, choice.unsent_positions()
+        choice.offsets = choice.offsets or TokenOffsets(tokenizer, ids[-4:], len(echo))
+        offsets = dict(enumerate(choice.offsets.advance(reply.token_ids[choice.sent_length :]), choice.sent_length))
+        scores = dict(enumerate(reply.scores[position] for position in positions))
+        new_ids = [reply.token_ids[position] for position in positions]
+        logprobs = text_logprobs(new_ids, scores, [offsets[position] for position in positions], tokenizer)
         if choice.jobs.scoring and not choice.has_begun:
-            before = text_logprobs(
-                ids, choice.jobs.scoring.replies[0].scores, Offsets(tokenizer).of(ids, echo), tokenizer
-            )
-            logprobs = {name: before[name] + values for name, values in logprobs.items()}
+            prompt_scores = choice.jobs.scoring.replies[0].scores
+            of_prompt = text_logprobs(ids, prompt_scores, TokenOffsets(tokenizer).advance(ids, echo), tokenizer)
+            logprobs = {name: of_prompt[name] + values for name, values in logprobs.items()}
         return {"text": text, "logprobs": logprobs}
 
 
-def _reason(reply: Reply, parts: ReplyParts) -> str:
+def _finish_reason(reply: Reply, parts: ReplyParts) -> str:
     if not reply.ended_itself:
         return "length"
     return "tool_calls" if parts.calls else "stop"

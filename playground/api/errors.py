@@ -1,4 +1,4 @@
-"""Any failure in the shape and with the status that OpenAI's clients expect."""
+"""The API's errors, and their conversion to the JSON and HTTP status that OpenAI's clients expect."""
 
 import json
 from typing import Any
@@ -11,6 +11,8 @@ from engine.core.errors import ModelGoneError, PromptTooLongError
 
 
 class FieldError(InputError):
+    """One field of the request is invalid. The client gets `field` as the error's `param`."""
+
     def __init__(self, field: str, message: str) -> None:
         super().__init__(message)
         self.field = field
@@ -25,14 +27,14 @@ class QueueFullError(InputError):
 
 
 class NoModelError(InputError):
-    """There is no model to answer just now."""
+    """No model is loaded, or the server is shutting down."""
 
 
 class StoppedError(EngineError):
-    """Someone stopped the call on the page. Its status is one that clients do not retry."""
+    """A user stopped the call on the page. The status is 410, which clients do not retry."""
 
 
-_KINDS = (
+_STATUS_AND_CODE = (
     (UnknownModelError, 404, "model_not_found"),
     (NoModelError, 503, "model_not_loaded"),
     (ModelGoneError, 503, "model_not_loaded"),
@@ -46,10 +48,12 @@ _KINDS = (
 
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
+    """Returns the HTTP status and the JSON body for an error."""
     if isinstance(error, HTTPException):
-        status, code, message = error.status_code, "invalid_api_key" if error.status_code == 401 else None, error.detail
+        status, message = error.status_code, error.detail
+        code = "invalid_api_key" if status == 401 else None
     else:
-        status, code = next((status, code) for kind, status, code in _KINDS if isinstance(error, kind))
+        status, code = next((status, code) for kind, status, code in _STATUS_AND_CODE if isinstance(error, kind))
         message = str(error)
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"
     return status, {"error": {"message": message, "type": kind, "param": getattr(error, "field", None), "code": code}}
@@ -62,5 +66,5 @@ def error_response(error: Exception) -> Response:
 
 
 def json_response(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """In ASCII, which can also hold a lone surrogate that came in with the request."""
+    """Returns `body` as ASCII JSON. Unlike UTF-8, that can carry a lone surrogate that came with the request."""
     return Response(json.dumps(body), status, headers, "application/json")

@@ -1,4 +1,4 @@
-"""A body's model, preset and further fields as params. Whatever cannot be honoured is refused by the caller's name."""
+"""Turns a request's model, preset and option fields into `GeneratorParams`. Errors use the client's field names."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from engine.handle import ModelHandle
 from playground.api.bodies import Body
 from playground.api.errors import FieldError, UnknownModelError
 
-OUR_NAMES = MappingProxyType(
+OPTION_ALIASES = MappingProxyType(
     {
         **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_new_tokens"),
         "seed": "random_seed",
@@ -24,8 +24,8 @@ OUR_NAMES = MappingProxyType(
         **dict.fromkeys(("enable_thinking", "think"), "thinking"),
     }
 )
-# OpenAI's fields that ask for nothing while they have these values.
-_IDLE: Mapping[str, object] = MappingProxyType(
+# These OpenAI fields are not supported, but are accepted with the value that has no effect.
+_NO_OP_VALUES: Mapping[str, object] = MappingProxyType(
     {
         "functions": [],
         "function_call": "none",
@@ -38,36 +38,37 @@ _IDLE: Mapping[str, object] = MappingProxyType(
         "top_logprobs": 0,
     }
 )
-# Clients send these with every call, and need no note on them.
-_ASK_FOR_NO_TOOL = (("none", True), ("none", False), ("auto", False))
-_STORED = "Nothing is stored here, so send the earlier items in input."
-_INSTEAD = MappingProxyType(
-    {"previous_response_id": _STORED, "conversation": _STORED, "functions": "Send them as tools."}
+# Clients send these values of (tool_choice, parallel_tool_calls) even without tools, which should not cause a note.
+_NO_OP_TOOL_SETTINGS = (("none", True), ("none", False), ("auto", False))
+_NO_HISTORY = "Nothing is stored on this server, so send the earlier items in input."
+_REMEDIES = MappingProxyType(
+    {"previous_response_id": _NO_HISTORY, "conversation": _NO_HISTORY, "functions": "Send them as tools."}
 )
 
 
 def require_loaded(name: str, model: ModelHandle) -> None:
+    """Raises UnknownModelError unless `name` refers to the loaded model."""
     if name not in ("default", model.name, model.options.model, PurePath(model.name).name):
         advice = f"Use {model.name!r}, default, or a preset's name; or open that model on the page."
         raise UnknownModelError("model", f"The model {quote(name)} is not loaded. {advice}")
 
 
-def preset_names(usual: Preset) -> list[str]:
-    return list(dict.fromkeys([*preset_files(), usual.name]))
+def preset_names(default_preset: Preset) -> list[str]:
+    return list(dict.fromkeys([*preset_files(), default_preset.name]))
 
 
-def read_params(body: Body, fields: Mapping[str, Any], model: ModelHandle, usual: Preset) -> GeneratorParams:
-    """`fields` are the body's undeclared ones, and any that stand for an option."""
+def read_params(body: Body, fields: Mapping[str, Any], model: ModelHandle, default_preset: Preset) -> GeneratorParams:
+    """Returns a call's params. `fields` has the body's undeclared fields, and any declared ones that set an option."""
     overrides: dict[str, Any] = {}
-    for field, given in fields.items():
-        if field in _IDLE and given == _IDLE[field]:
+    for field, raw in fields.items():
+        if field in _NO_OP_VALUES and raw == _NO_OP_VALUES[field]:
             continue
-        with about(field):
-            name, value = _option(field, given)
+        with blaming_field(field):
+            name, value = _read_option(field, raw)
             if overrides.setdefault(name, value) != value:
                 raise InputError(f"{field} and another field both set {name}. Leave one out.")
-    params = model.folder.with_model_defaults(GeneratorParams(_preset(body, model, usual), **overrides))
-    if not params.tools and (params.tool_choice, params.parallel_tool_calls) in _ASK_FOR_NO_TOOL:
+    params = model.folder.with_model_defaults(GeneratorParams(_choose_preset(body, model, default_preset), **overrides))
+    if not params.tools and (params.tool_choice, params.parallel_tool_calls) in _NO_OP_TOOL_SETTINGS:
         params = params.replace(tool_choice="auto", parallel_tool_calls=True)
     if params.num_beams > 1 and "n" in fields:
         params = params.replace(num_return_sequences=params.num_samples, num_samples=1)
@@ -76,69 +77,71 @@ def read_params(body: Body, fields: Mapping[str, Any], model: ModelHandle, usual
 
 
 @contextmanager
-def about(field: str) -> Iterator[None]:
+def blaming_field(field: str) -> Iterator[None]:
+    """Turns an InputError raised in the block into a FieldError for `field`."""
     try:
         yield
     except InputError as error:
         raise FieldError(field, str(error)) from None
 
 
-def _preset(body: Body, model: ModelHandle, usual: Preset) -> Preset:
-    """A client that cannot send extra fields names the preset as its model."""
+def _choose_preset(body: Body, model: ModelHandle, default_preset: Preset) -> Preset:
+    """Returns the call's preset, which a client that cannot send extra fields may name in `model`."""
     name, preset = body.model, body.preset
-    if name != model.name and name in preset_names(usual):
+    if name != model.name and name in preset_names(default_preset):
         name, preset = "default", preset or name
     require_loaded(name, model)
-    with about("preset"):
-        return usual if preset in ("", usual.name) else known_preset(preset)
+    with blaming_field("preset"):
+        return default_preset if preset in ("", default_preset.name) else known_preset(preset)
 
 
-def _option(field: str, given: Any) -> tuple[str, Any]:
-    name = "json_schema" if field in ("response_format", "text") else OUR_NAMES.get(field, field)
+def _read_option(field: str, raw: Any) -> tuple[str, Any]:
+    """Returns the name and the validated value of the option that a request field sets."""
+    is_format = field in ("response_format", "text")
+    name = "json_schema" if is_format else OPTION_ALIASES.get(field, field)
     if name not in OPTIONS:
-        advice = "" if field in _IDLE else suggest(field, [*OPTIONS, *OUR_NAMES])
-        remedy = _INSTEAD.get(field, "Leave it out.")
+        advice = "" if field in _NO_OP_VALUES else suggest(field, [*OPTIONS, *OPTION_ALIASES])
+        remedy = _REMEDIES.get(field, "Leave it out.")
         raise InputError(f"The field {quote(field)} is not supported here.{advice} {remedy}")
-    value = _schema(given) if name == "json_schema" != field else _ours(name, given)
+    value = _schema_of_format(raw) if is_format else _translate_value(name, raw)
     try:
         return name, OPTIONS[name].read(value)
     except InputError as error:
         raise InputError(str(error).replace(name, field)) from None
 
 
-def _ours(name: str, given: Any) -> object:
-    match name, given:
+def _translate_value(name: str, raw: Any) -> object:
+    """Translates the way other servers' clients write a value into the form that the option `name` takes."""
+    match name, raw:
         case "max_new_tokens", -1:
             return MAX_TOKENS
         case "top_k", -1:
             return 0
-        case "stop", str():  # Itself, even where it looks like a JSON list.
-            return [given]
-        case "tool_choice", {"type": "function", "function": {"name": str(tool)}} | {
-            "type": "function",
-            "name": str(tool),
-        }:
+        case "stop", str():  # A string is one stop text, even if it looks like a JSON list.
+            return [raw]
+        case "tool_choice", {"type": "function", "function": {"name": str(tool)}}:
+            return tool
+        case "tool_choice", {"type": "function", "name": str(tool)}:
             return tool
         case "tool_choice", "any":
             return "required"
         case "tool_choice", dict():
             raise InputError(
-                "tool_choice must be auto, none, required or one function. Send only the tools that it may call."
+                "tool_choice must be auto, none, required or one function. To allow a subset, send fewer tools."
             )
         case "thinking", {"type": "enabled" | "disabled" as kind, **more}:
             return kind == "enabled" and more.get("budget_tokens", True)
-    return given
+    return raw
 
 
-def _schema(given: object) -> object:
-    match given:
+def _schema_of_format(raw: object) -> object:
+    match raw:
         case {"type": "text"}:
             return ""
         case {"type": "json_object"}:
             return {"type": "object"}
-        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}} | {
-            "type": "json_schema",
-            "schema": dict(schema),
-        }:
+        case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
             return schema
-    raise InputError("The format must have the type text, json_object, or json_schema with a schema.")
+        case {"type": "json_schema", "schema": dict(schema)}:
+            return schema
+    raise InputError("The response format must have the type text, json_object, or json_schema with a schema.")

@@ -1,4 +1,4 @@
-"""Log-probabilities in OpenAI's two forms. A token that is part of a character is named by its bytes."""
+"""Formats log-probabilities in OpenAI's two forms: for chat completions and for text completions."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,20 +23,21 @@ def chat_logprobs(scores: Sequence[TokenScore], tokenizer: Tokenizer) -> Json:
 def text_logprobs(
     token_ids: Sequence[int], scores: Mapping[int, TokenScore], offsets: Sequence[int], tokenizer: Tokenizer
 ) -> Json:
-    """`scores` are by index. The first token of a prompt has none."""
-    own = [scores.get(index) for index in range(len(token_ids))]
+    """Returns a text completion's `logprobs`. `scores` is keyed by token index, and lacks a prompt's first token."""
+    in_order = [scores.get(index) for index in range(len(token_ids))]
     return {
         "tokens": [token_name(token_id, tokenizer) for token_id in token_ids],
-        "token_logprobs": [score and score.logprob for score in own],
+        "token_logprobs": [score and score.logprob for score in in_order],
         "top_logprobs": [
             score and {token_name(other, tokenizer): logprob for other, logprob in score.top_logprobs[::-1]}
-            for score in own
+            for score in in_order
         ],
         "text_offset": list(offsets),
     }
 
 
 def token_name(token_id: int, tokenizer: Tokenizer) -> str:
+    """Returns a token's text, or its escaped bytes if the token is only part of a character."""
     data = tokenizer.piece_bytes(token_id)
     try:
         return data.decode()
@@ -44,20 +45,19 @@ def token_name(token_id: int, tokenizer: Tokenizer) -> str:
         return "bytes:" + "".join(f"\\x{byte:02x}" for byte in data)
 
 
-class Offsets:
-    """Where each token of a text begins, a few tokens at a time."""
+class TokenOffsets:
+    """Tracks the character offset at which each token begins, as a text's tokens arrive."""
 
     def __init__(self, tokenizer: Tokenizer, context: Sequence[int] = (), start: int = 0) -> None:
-        self._tokenizer, self._stream, self._at = tokenizer, TextStream(tokenizer, context), start
+        self._tokenizer, self._stream, self._offset = tokenizer, TextStream(tokenizer, context), start
 
-    def of(self, token_ids: Sequence[int], text: str = "") -> list[int]:
-        """A special token has a length only where the text spells it."""
+    def advance(self, token_ids: Sequence[int], text: str = "") -> list[int]:
+        """Returns the offsets of the next tokens. A special token takes up characters only if `text` has it there."""
         offsets = []
         for token_id in token_ids:
-            offsets.append(self._at)
-            self._at += len(self._stream.push(token_id))
-            if self._tokenizer.is_special(token_id) and text.startswith(
-                piece := self._tokenizer.piece(token_id), self._at
-            ):
-                self._at += len(piece)
+            offsets.append(self._offset)
+            self._offset += len(self._stream.push(token_id))
+            special = self._tokenizer.piece(token_id) if self._tokenizer.is_special(token_id) else ""
+            if text.startswith(special, self._offset):
+                self._offset += len(special)
         return offsets

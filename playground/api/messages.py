@@ -1,4 +1,4 @@
-"""OpenAI's messages, and the items of its Responses, as the engine's messages."""
+"""Converts OpenAI's chat messages, and the input items of its Responses API, to the engine's messages."""
 
 from collections.abc import Sequence
 
@@ -24,21 +24,21 @@ MAX_PICTURES = 64
 MAX_CHARACTERS = 4_000_000
 
 
-def read_messages(given: Sequence[ChatMessage]) -> tuple[Message, ...]:
-    require_at_most(len(given), MAX_MESSAGES, "messages")
-    require_at_most(len(_pictures(given)), MAX_PICTURES, "pictures")
-    require_at_most(sum(map(_length, given)), MAX_CHARACTERS, "characters")
-    return tuple(map(_message, given))
+def read_messages(chat: Sequence[ChatMessage]) -> tuple[Message, ...]:
+    require_at_most(len(chat), MAX_MESSAGES, "messages")
+    require_at_most(len(_picture_parts(chat)), MAX_PICTURES, "pictures")
+    require_at_most(sum(map(_length, chat)), MAX_CHARACTERS, "characters")
+    return tuple(map(_read_message, chat))
 
 
-def wants_low_detail(given: Sequence[ChatMessage]) -> set[bool]:
-    """For each of the pictures."""
-    return {"low" in (part.detail, part.image_url.detail) for part in _pictures(given)}
+def low_detail_flags(chat: Sequence[ChatMessage]) -> list[bool]:
+    """Returns, for each picture in the chat, whether the client asked for `detail: low`."""
+    return ["low" in (part.detail, part.image_url.detail) for part in _picture_parts(chat)]
 
 
-def chat_of(body: ResponseBody) -> list[ChatMessage]:
-    """There a thought, a text and each call of one reply are items of their own."""
-    chat = [ChatMessage.model_validate({"role": "system", "content": body.instructions})] * bool(body.instructions)
+def messages_of_response(body: ResponseBody) -> list[ChatMessage]:
+    """Returns a Responses request as a chat, merging each reply's separate thought, text and call items."""
+    chat = [ChatMessage.model_validate({"role": "system", "content": body.instructions})] if body.instructions else []
     for item in body.input:
         if isinstance(item, FunctionOutput):
             chat.append(ChatMessage(role="tool", content=item.output, tool_call_id=item.call_id))
@@ -61,12 +61,12 @@ def _add_to_reply(reply: ChatMessage, item: InputMessage | FunctionCall | Reason
         reply.content, reply.tool_calls = item.content, item.tool_calls
 
 
-def _message(given: ChatMessage) -> Message:
-    if others := [key for key, value in given.others.items() if value]:
-        raise InputError(f"A message's {quote(others[0])} is not supported. Leave it out.")
-    pictures = [_picture(part.image_url.url) for part in _pictures([given])]
-    message = Message.of(given.role.replace("developer", "system"), _text(given), pictures)
-    return with_fields(message, {**dict(given), "reasoning_content": given.reasoning_content or given.reasoning})
+def _read_message(raw: ChatMessage) -> Message:
+    if unknown := [key for key, value in raw.extra_fields.items() if value]:
+        raise InputError(f"The message field {quote(unknown[0])} is not supported. Leave it out.")
+    pictures = [_read_picture(part.image_url.url) for part in _picture_parts([raw])]
+    message = Message.of(raw.role.replace("developer", "system"), _text(raw), pictures)
+    return with_fields(message, {**dict(raw), "reasoning_content": raw.reasoning_content or raw.reasoning})
 
 
 def _text(message: ChatMessage) -> str:
@@ -78,11 +78,13 @@ def _length(message: ChatMessage) -> int:
     return len(_text(message)) + len(message.reasoning_content or message.reasoning) + len(calls)
 
 
-def _pictures(messages: Sequence[ChatMessage]) -> list[ImageContent]:
+def _picture_parts(messages: Sequence[ChatMessage]) -> list[ImageContent]:
     return [part for message in messages for part in message.content if isinstance(part, ImageContent)]
 
 
-def _picture(url: str) -> Picture:
+def _read_picture(url: str) -> Picture:
     if not url.lower().startswith("data:"):
-        raise InputError(f"This server fetches nothing, so not {quote(url)}. Send the picture as a base64 data URL.")
+        raise InputError(
+            f"This server does not fetch URLs such as {quote(url)}. Send the picture as a base64 data URL."
+        )
     return open_picture(read_data_url(url))

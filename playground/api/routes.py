@@ -1,4 +1,4 @@
-"""The API's routes."""
+"""The FastAPI routes of the OpenAI-style API."""
 
 import asyncio
 
@@ -7,13 +7,13 @@ from fastapi.responses import HTMLResponse
 
 from engine.handle import ModelHandle
 from playground.api.bodies import ChatBody, CompletionBody, ResponseBody, TokenizeBody
-from playground.api.calls import token_ids
+from playground.api.calls import tokenize_body
 from playground.api.completions import ChatCompletion, TextCompletion
 from playground.api.errors import json_response
-from playground.api.exchange import Exchange, loaded_model
+from playground.api.exchange import Exchange, wait_for_model
 from playground.api.fields import preset_names, require_loaded
 from playground.api.logprobs import token_name
-from playground.api.openapi import ROUTES, description, docs_page
+from playground.api.openapi import ROUTES, docs_page, openapi_document
 from playground.api.responses import ResponseAnswer
 from playground.backend.shared import Backend
 
@@ -23,16 +23,17 @@ def api_routes(backend: Backend) -> APIRouter:
 
     @routes.get("/v1/models")
     def models() -> Response:
-        names = dict.fromkeys([model.name, *preset_names(backend.preset)]) if (model := host.model) else {}
-        return json_response({"object": "list", "data": list(map(_describe, names))})
+        model = host.model
+        names = dict.fromkeys([model.name, *preset_names(backend.preset)]) if model else {}
+        return json_response({"object": "list", "data": list(map(_model_entry, names))})
 
     @routes.get("/v1/models/{name:path}")
     async def one_model(name: str, http: Request) -> Response:
-        model = await loaded_model(host, http)
+        model = await wait_for_model(host, http)
         if name in preset_names(backend.preset):
-            return json_response(_describe(name))
+            return json_response(_model_entry(name))
         require_loaded(name, model)
-        return json_response(_describe(model.name))
+        return json_response(_model_entry(model.name))
 
     @routes.post("/v1/chat/completions")
     async def chat_completions(http: Request) -> Response:
@@ -48,7 +49,7 @@ def api_routes(backend: Backend) -> APIRouter:
 
     @routes.post("/tokenize")
     async def tokenize(http: Request) -> Response:
-        return await asyncio.to_thread(_tokenize, await http.body(), await loaded_model(host, http), backend)
+        return await asyncio.to_thread(_tokenize, await http.body(), await wait_for_model(host, http), backend)
 
     @routes.get("/health")
     def health() -> Response:
@@ -56,24 +57,24 @@ def api_routes(backend: Backend) -> APIRouter:
             return json_response({"status": "ok", "model": model.name, "provider": model.provider})
         return json_response({"status": "loading" if host.awaited() else "no model"}, 503, {"Retry-After": "2"})
 
-    routes.get("/openapi.json")(lambda: json_response(description()))
+    routes.get("/openapi.json")(lambda: json_response(openapi_document()))
     routes.get("/docs")(lambda: HTMLResponse(docs_page()))
 
     @routes.api_route("/v1/{other:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     def unknown(other: str) -> Response:
         listing = ", ".join(f"{method.upper()} {path}" for method, path, *_ in ROUTES)
         is_known = any(path == f"/v1/{other}" for _, path, *_ in ROUTES)
-        raise HTTPException(405 if is_known else 404, f"The routes are {listing}. /docs describes them.")
+        raise HTTPException(405 if is_known else 404, f"No route matches. The routes are {listing}; see /docs.")
 
     return routes
 
 
-def _describe(name: str) -> dict[str, object]:
+def _model_entry(name: str) -> dict[str, object]:
     return {"id": name, "object": "model", "created": 0, "owned_by": "onnx-playground"}
 
 
 def _tokenize(data: bytes, model: ModelHandle, backend: Backend) -> Response:
-    ids = token_ids(TokenizeBody.parse(data), model, backend.preset)
+    ids = tokenize_body(TokenizeBody.parse(data), model, backend.preset)
     names = {token_id: token_name(token_id, model.tokenizer) if token_id >= 0 else "" for token_id in set(ids)}
     counts = {"count": len(ids), "max_model_len": model.loaded.abilities.context_length}
     return json_response({"tokens": ids, "token_strs": [names[token_id] for token_id in ids], **counts})

@@ -1,4 +1,4 @@
-"""Calls to this server that use the settings in force."""
+"""Sample calls to this server with given settings, as a curl command and as a Python program."""
 
 import json
 import shlex
@@ -10,17 +10,14 @@ from engine.shipping.exports import Export
 
 _MESSAGES = ({"role": "user", "content": "Why is the sky blue?"},)
 _NOTES = ("If the server has a password, give it as the API key.",)
-_QUOTING = "This is quoted for sh. On Windows, run it in Git Bash or WSL."
+_QUOTING = "This command is quoted for sh. On Windows, run it in Git Bash or WSL."
 
 
 def curl_sample(params: GeneratorParams, url: str) -> Export:
     body = json.dumps({"messages": _MESSAGES, **_settings(params)}, indent=2)
     address = shlex.quote(f"{url}/v1/chat/completions")
-    return Export(
-        "request.sh",
-        f"curl {address} -H 'Content-Type: application/json' -d {shlex.quote(body)}\n",
-        (*_NOTES, _QUOTING),
-    )
+    command = f"curl {address} -H 'Content-Type: application/json' -d {shlex.quote(body)}\n"
+    return Export("request.sh", command, (*_NOTES, _QUOTING))
 
 
 def client_sample(params: GeneratorParams, url: str, model: str) -> Export:
@@ -40,5 +37,5 @@ print(reply.choices[0].message.content)
 
 
 def _settings(params: GeneratorParams) -> dict[str, object]:
-    """Every value is spelt out, so that the call still means the same after the preset is edited."""
+    """Returns request fields with every chosen value written out, so that editing the preset cannot change the call."""
     return {"preset": "model-default", **chosen_values(params)}

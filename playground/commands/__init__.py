@@ -1,1 +1,3 @@
-"""A file for each command. Each has `add_arguments` and `run`, and only `serve` ever imports Gradio."""
+"""The commands, one module each, with `add_arguments` and `run`. Only `serve` imports Gradio.
+
+A command's module docstring is its description in --help."""

@@ -1,4 +1,4 @@
-"""Report versions, providers, adapters and memory, and try a model on them."""
+"""Print versions, providers, GPUs and memory for a bug report, and optionally test a model."""
 
 import argparse
 from contextlib import suppress
@@ -12,13 +12,13 @@ from playground.commands import shared
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
     shared.add_load_flags(parser)
-    parser.add_argument("--compare", action="store_true", help="compare the GPU's numbers with the CPU's")
+    parser.add_argument("--compare", action="store_true", help="compare the model's output on the GPU and the CPU")
 
 
 def run(arguments: argparse.Namespace) -> None:
     with Host() as host:
         if arguments.model is not None or arguments.compare or arguments.provider:
-            with suppress(EngineError):  # The report comes first, and includes it.
+            with suppress(EngineError):  # The report includes a load error, which is raised afterwards.
                 shared.ProgressLine().follow(host.open(shared.read_load_options(arguments, DEFAULT_MODEL)))
         print(host.doctor_report(compare=arguments.compare))
         if host.opening and host.opening.error:

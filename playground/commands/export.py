@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_model_flag(parser)
     shared.add_provider_flag(parser, default="auto")
     shared.add_params_flags(parser)
-    parser.add_argument("--to", required=True, type=str.lower, choices=FORMATS)
-    about = "genai-config: the room that max_length leaves for the prompt; default: %(default)s"
+    parser.add_argument("--to", required=True, type=str.lower, choices=FORMATS, help="the format to print")
+    about = "for genai-config: how many tokens max_length allows for the prompt; default: %(default)s"
     parser.add_argument("--prompt-tokens", metavar="N", type=int, default=PROMPT_ALLOWANCE, help=about)
 
 
@@ -23,12 +23,12 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError(f"--prompt-tokens is {arguments.prompt_tokens}. Give the length of your longest prompt.")
     if arguments.to != "preset":
         if arguments.model is None:
-            raise InputError(f"An export to {arguments.to} is for one model. Name it with --model.")
-        line = shared.ProgressLine()
-        folder, provider = model_to_ship(arguments.model, arguments.provider, line)
-        line.clear()
+            raise InputError(f"An export to {arguments.to} needs a model. Name one with --model.")
+        progress = shared.ProgressLine()
+        folder, provider = model_to_ship(arguments.model, arguments.provider, progress)
+        progress.clear()
         shared.print_notes(folder.notes)
-    params = folder.with_model_defaults(params) if folder else params
+        params = folder.with_model_defaults(params)
     result = export(arguments.to, params, folder, arguments.prompt_tokens, provider)
     shared.print_notes(result.notes)
     print(result.text, end="")

@@ -1,4 +1,4 @@
-"""Stream one reply to stdout."""
+"""Generate a reply to a prompt, and stream it to stdout."""
 
 import argparse
 import json
@@ -32,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--raw", action="store_true", help="skip the chat template")
     parser.add_argument("--input-ids", metavar="FILE", help="a JSON list of token ids, in place of PROMPT")
-    parser.add_argument("--log-tensors", metavar="FILE", type=user_path, help="add each step's tensors to FILE")
+    parser.add_argument("--log-tensors", metavar="FILE", type=user_path, help="log each step's tensors to FILE")
     parser.add_argument("--save-replay", metavar="FILE", type=user_path, help="write a file for the replay command")
-    parser.add_argument("--json", action="store_true", help="print one JSON object at the end instead")
-    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="read from stdin if left out")
+    parser.add_argument("--json", action="store_true", help="print one JSON object at the end instead of streaming")
+    parser.add_argument("prompt", metavar="PROMPT", nargs="?", help="the message to send; default: read from stdin")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -47,33 +47,34 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.file:
         if arguments.input_ids is not None:
             raise InputError("A document cannot be added to token ids. Give the prompt as text.")
-        documents, [message] = [open_document(path, notes) for path in arguments.file], request.messages
+        documents = [open_document(path, notes) for path in arguments.file]
+        [message] = request.messages
         request = replace(request, messages=(replace(message, parts=(*documents, *message.parts)),))
     shared.print_notes(notes)
     options = shared.read_load_options(arguments, DEFAULT_VISION_MODEL if arguments.image else DEFAULT_MODEL)
-    request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors)
-    line = shared.ProgressLine()
-    request = replace(request, recording=Recording(TOP_LOGPROBS)) if arguments.save_replay else request
+    recording = Recording(TOP_LOGPROBS) if arguments.save_replay else None
+    request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors, recording=recording)
+    progress = shared.ProgressLine()
     with shared.opened(options) as model:
-        job, streamed, streams = model.submit(request), ReplyParts(), not arguments.json
+        job, streamed, is_streaming = model.submit(request), ReplyParts(), not arguments.json
         for event in job:
             if isinstance(event, Progress) and not job.replies[0].text:
-                line(event)
+                progress(event)
                 continue
-            line.clear()
+            progress.clear()
             if isinstance(event, Started):
                 shared.print_notes(event.notes)
-                # The leading beam changes, and a terminal cannot take text back.
-                streams &= event.params.num_beams == 1
+                # A beam search is not streamed: its leading beam changes, and printed text cannot be taken back.
+                is_streaming = is_streaming and event.params.num_beams == 1
             elif isinstance(event, Notice):
                 shared.print_notes([event.text])
-            elif isinstance(event, Delta) and streams and event.row == 0:
-                streamed = _print_more(streamed, job.replies[0].parts())
+            elif isinstance(event, Delta) and is_streaming and event.row == 0:
+                streamed = _print_new_text(streamed, job.replies[0].parts())
     results = [(reply.finished, reply.parts()) for reply in job.replies if reply.finished]
     if arguments.save_replay:
         reply, result = job.replies[0], results[0][0]
-        made_by = replace(request, params=single(result.params).replace(random_seed=result.seed))
-        replay = Replay(reply.origin, made_by, result.text, result.token_ids, result.finish_reason, reply.scores)
+        single_request = replace(request, params=single(result.params).replace(random_seed=result.seed))
+        replay = Replay(reply.origin, single_request, result.text, result.token_ids, result.finish_reason, reply.scores)
         write_whole(arguments.save_replay, replay_text(replay))
     if arguments.json:
         first, *others = starmap(_as_json, results)
@@ -92,7 +93,7 @@ def _read_prompt(arguments: argparse.Namespace, notes: list[str]) -> str | list[
         path = user_path(arguments.input_ids)
         ids = parse_json(read_text(path, MAX_CONFIG_BYTES), path)
         if not isinstance(ids, list) or not ids or isinstance(ids[0], dict):
-            raise InputError(f"{path} must hold a JSON list of token ids, such as [1, 450, 4996].")
+            raise InputError(f"{path} must contain a JSON list of token ids, such as [1, 450, 4996].")
         return ids
     prompt: str | None = arguments.prompt
     if prompt in (None, "-") and sys.stdin and not sys.stdin.isatty():
@@ -106,22 +107,25 @@ def _read_prompt(arguments: argparse.Namespace, notes: list[str]) -> str | list[
 def _as_json(result: Finished, parts: ReplyParts) -> dict[str, Any]:
     record = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "row"}
     record |= {"text": parts.answer, "reasoning": parts.thought}
-    record |= {"tool_calls": list(map(call_fields, parts.calls))} if parts.calls else {}
-    # With the seed that was drawn, so that these params make this reply again.
+    if parts.calls:
+        record["tool_calls"] = list(map(call_fields, parts.calls))
+    # The params include the seed that was used, so that they reproduce this reply.
     return record | {"params": {**result.params.values, "random_seed": result.seed}}
 
 
-def _print_more(printed: ReplyParts, parts: ReplyParts) -> ReplyParts:
-    """The thought goes to stderr, so that a pipe gets the answer alone."""
-    has_ended = parts.thought and printed.answer_start is None and parts.answer_start is not None
-    print(parts.thought[len(printed.thought) :], end="\n\n" if has_ended else "", file=sys.stderr, flush=True)
+def _print_new_text(printed: ReplyParts, parts: ReplyParts) -> ReplyParts:
+    """Prints the text added since `printed`. The thought goes to stderr, so that a pipe gets only the answer."""
+    thought_ended = parts.thought and printed.answer_start is None and parts.answer_start is not None
+    print(parts.thought[len(printed.thought) :], end="\n\n" if thought_ended else "", file=sys.stderr, flush=True)
     print(parts.answer[len(printed.answer) :], end="", flush=True)
     return parts
 
 
 def _print_rest(result: Finished, parts: ReplyParts, printed: ReplyParts) -> None:
-    print(end="\n" * bool(result.row))
-    print(_print_more(printed, parts).outcome.removeprefix(parts.answer), flush=True)
+    """Prints the rest of a finished reply, and then its token count, speed and seed on stderr."""
+    if result.row > 0:
+        print()
+    print(_print_new_text(printed, parts).outcome.removeprefix(parts.answer), flush=True)
     print(
         f"[{count(len(result.token_ids), 'token')}, {result.tokens_per_second:.1f} tokens/s, first after "
         f"{result.first_token_seconds:.2f} s, seed {result.seed}, {describe_ending(result.finish_reason)}]",

@@ -1,4 +1,4 @@
-"""Show the option values in force, and the layer that each comes from."""
+"""Show each option's value, and whether it comes from the defaults, the model, the preset or --set."""
 
 import argparse
 import json
@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     params = shared.read_params(arguments)
     if arguments.model is not None:
-        line = shared.ProgressLine()
-        params, notes = params_for(find_model(arguments.model, "cpu"), params, line)
-        line.clear()
+        progress = shared.ProgressLine()
+        params, notes = params_for(find_model(arguments.model, "cpu"), params, progress)
+        progress.clear()
         shared.print_notes(notes)
     shared.print_notes(notes_on(params))
     if arguments.json:

@@ -1,4 +1,4 @@
-"""Make the reply of a replay file again, and say "same" or show the first difference."""
+"""Generate a replay file's reply again, and print "same" or the first difference."""
 
 import argparse
 import math
@@ -19,53 +19,55 @@ from playground.commands import shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", type=user_path)
+    parser.add_argument("file", metavar="FILE", type=user_path, help="a replay file, from the page or --save-replay")
     shared.add_model_flag(parser)
     shared.add_load_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     replay = read_replay(arguments.file)
-    then = replay.origin
-    model_name = _model_of(then) if arguments.model is None else arguments.model
-    options = shared.with_load_flags(
-        arguments, LoadOptions(model_name, then.provider, precision=then.precision, fallback=False)
-    )
+    recorded = replay.origin
+    model_name = _find_model(recorded) if arguments.model is None else arguments.model
+    recorded_options = LoadOptions(model_name, recorded.provider, precision=recorded.precision, fallback=False)
+    options = shared.with_load_flags(arguments, recorded_options)
     with shared.opened(options) as model:
         replies = model.submit(replace(replay.request_again(), check_memory=options.check_memory)).result()
-    now = asdict(model.origin)
-    changed = [name for name, value in asdict(then).items() if value != now[name] and name not in ("source", "model")]
-    shared.print_notes(f"{name} was {asdict(then)[name]!r}, and is {now[name]!r}." for name in changed)
+    current = asdict(model.origin)
+    for name, value in asdict(recorded).items():
+        if value != current[name] and name not in ("source", "model"):
+            shared.print_notes([f"{name} was {value!r} in the replay file, and is now {current[name]!r}."])
     reply = next((reply for reply in replies if reply.row == replay.row), Reply())
     token_ids, scores, tokenizer = reply.token_ids, reply.scores, model.tokenizer
-    if (token_ids[: len(replay.token_ids)] if replay.finish_reason == "cancelled" else token_ids) == replay.token_ids:
+    compared = token_ids[: len(replay.token_ids)] if replay.finish_reason == "cancelled" else token_ids
+    if compared == replay.token_ids:
         print("same")
         return
-    at = common_length(replay.token_ids, token_ids)
-    print(f"differs at token {at + 1}, after {tokenizer.decode(token_ids[:at])[-60:]!r}")
-    for label, score in (("file", replay.scores.get(at)), ("now ", scores.get(at))):
-        print(f"  {label}: {_describe(score, tokenizer) if score else 'no token'}")
-    if at in scores and at in replay.scores:
-        print(explain_split(replay.scores[at], scores[at]))
-    if then.provider == "dml":
+    position = common_length(replay.token_ids, token_ids)
+    print(f"differs at token {position + 1}, after {tokenizer.decode(token_ids[:position])[-60:]!r}")
+    for label, score in (("file", replay.scores.get(position)), ("now ", scores.get(position))):
+        print(f"  {label}: {_describe_score(score, tokenizer) if score else 'no token'}")
+    if position in scores and position in replay.scores:
+        print(explain_split(replay.scores[position], scores[position]))
+    if recorded.provider == "dml":
         shared.print_notes(["On DirectML a reply replays exactly only if it was made with quick turns off."])
-    raise EngineError("The reply is not the same.")
+    raise EngineError("The new reply differs from the reply in the replay file.")
 
 
-def _model_of(origin: Origin) -> str:
-    """The file may name a Hub model, but never a path. A folder is known only if the page has opened it."""
+def _find_model(origin: Origin) -> str:
+    """Returns a replay's Hub model, or a recently opened folder of the same name. A path in the file is never used."""
     from playground.models.recents import recent_models
 
     if origin.source:
         return f"https://huggingface.co/{origin.source}"
-    known = [options.model for options in recent_models() if Path(options.model).name == origin.model.split("/")[0]]
-    if not known:
-        raise InputError(f"This reply is from a folder named {origin.model!r}. Give your copy of it with --model.")
-    return known[0]
+    folders = [options.model for options in recent_models() if Path(options.model).name == origin.model.split("/")[0]]
+    if not folders:
+        raise InputError(f"This reply is from the model folder {origin.model!r}. Give your copy of it with --model.")
+    return folders[0]
 
 
-def _describe(score: TokenScore, tokenizer: Tokenizer) -> str:
-    def chance(token_id: int, logprob: float) -> str:
+def _describe_score(score: TokenScore, tokenizer: Tokenizer) -> str:
+    def with_probability(token_id: int, logprob: float) -> str:
         return f"{tokenizer.piece(token_id)!r} {math.exp(min(logprob, 0)):.1%}"
 
-    return f"{chance(score.token_id, score.logprob)}, of {', '.join(chance(*other) for other in score.top_logprobs)}"
+    top_tokens = ", ".join(with_probability(*other) for other in score.top_logprobs)
+    return f"{with_probability(score.token_id, score.logprob)}, of {top_tokens}"

@@ -21,13 +21,15 @@ from playground.background.host import Host, Opening
 from playground.store.experiments import SavedExperiment
 from playground.wording.basics import describe_progress
 
-_SWITCHES = (
-    ("--force", "check_memory", "go ahead even where the memory estimate says no"),
-    ("--no-fallback", "fallback", "fail instead of carrying on with the CPU"),
+# Each of these flags turns off the field of LoadOptions that is named beside it.
+_OFF_SWITCHES = (
+    ("--force", "check_memory", "run even if the memory estimate says that there is not enough"),
+    ("--no-fallback", "fallback", "if the GPU fails, stop instead of falling back to the CPU"),
     ("--no-metacommands", "metacommands", "DirectML: avoid the driver's own kernels"),
     ("--no-capture", "capture", "DirectML: decode without graph capture"),
-    ("--no-quick-turns", "quick_turns", "DirectML: read the whole chat each turn, so that a seed is exact"),
+    ("--no-quick-turns", "quick_turns", "DirectML: read the whole chat each turn, so that a seed repeats exactly"),
 )
+_SLOW_PHASES = ("downloading", "converting", "compiling", "sweeping", "searching")
 
 
 def add_model_flag(parser: argparse.ArgumentParser) -> None:
@@ -40,30 +42,32 @@ def add_provider_flag(parser: argparse.ArgumentParser, default: str | None) -> N
 
 def add_load_flags(parser: argparse.ArgumentParser) -> None:
     add_provider_flag(parser, default=None)
-    parser.add_argument("--threads", metavar="N", type=int, help="default: one for each core")
-    parser.add_argument("--memory-limit", metavar="SIZE", help="the most that the model may take, such as 8GB")
-    for flag, name, about in _SWITCHES:
+    parser.add_argument("--threads", metavar="N", type=int, help="CPU threads; default: one for each core")
+    parser.add_argument("--memory-limit", metavar="SIZE", help="the most memory the model may use, such as 8GB")
+    for flag, name, about in _OFF_SWITCHES:
         parser.add_argument(flag, dest=name, action="store_false", default=None, help=about)
 
 
-def read_load_options(arguments: argparse.Namespace, otherwise: str | LoadOptions) -> LoadOptions:
-    """The flags that were given, over the model named by `--model` or else `otherwise`."""
-    base = otherwise if arguments.model is None else arguments.model
+def read_load_options(arguments: argparse.Namespace, default: str | LoadOptions) -> LoadOptions:
+    """Returns the load options for `--model`, or for `default` without that flag, with the load flags applied."""
+    base = default if arguments.model is None else arguments.model
     return with_load_flags(arguments, LoadOptions(base) if isinstance(base, str) else base)
 
 
 def with_load_flags(arguments: argparse.Namespace, options: LoadOptions) -> LoadOptions:
-    given = {name: getattr(arguments, name) for name in ("provider", "threads", *(name for _, name, _ in _SWITCHES))}
+    names = ["provider", "threads", *(name for _, name, _ in _OFF_SWITCHES)]
+    flags = {name: getattr(arguments, name) for name in names}
     if arguments.memory_limit is not None:
         try:
-            given["memory_limit"] = read_bytes(arguments.memory_limit)
+            flags["memory_limit"] = read_bytes(arguments.memory_limit)
         except ValueError as expected:
             raise InputError(f"--memory-limit must be {expected}, not {arguments.memory_limit}.") from None
-    return replace(options, **{name: value for name, value in given.items() if value is not None})
+    return replace(options, **{name: value for name, value in flags.items() if value is not None})
 
 
 def add_preset_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--preset", metavar="NAME|FILE", default=DEFAULT_PRESET, help="default: %(default)s")
+    about = "the preset that the options start from; default: %(default)s"
+    parser.add_argument("--preset", metavar="NAME|FILE", default=DEFAULT_PRESET, help=about)
 
 
 def add_params_flags(parser: argparse.ArgumentParser) -> None:
@@ -72,6 +76,7 @@ def add_params_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def read_params(arguments: argparse.Namespace) -> GeneratorParams:
+    """Returns `--preset` with each `--set` applied. Repeating `--set` for a list option adds to the list."""
     overrides: dict[str, Any] = {}
     for setting in arguments.set:
         name, equals, text = setting.partition("=")
@@ -79,18 +84,21 @@ def read_params(arguments: argparse.Namespace) -> GeneratorParams:
             raise InputError(f"--set {setting} has no value. Write it as KEY=VALUE, such as --set temperature=0.7.")
         option = find_option(name)
         if option.name == "chat_template" and text.strip() and "{" not in text:
-            text = read_text(user_path(text), MAX_CONFIG_BYTES, notes := list[str]())
+            notes: list[str] = []
+            text = read_text(user_path(text), MAX_CONFIG_BYTES, notes)
             print_notes(notes)
         value = option.read(text)
-        adds_up = option.name in overrides and isinstance(value, tuple | dict)
-        overrides[option.name] = overrides[option.name] + value if adds_up else value
+        accumulates = option.name in overrides and isinstance(value, tuple | dict)
+        overrides[option.name] = overrides[option.name] + value if accumulates else value
     return GeneratorParams(arguments.preset, **overrides)
 
 
 @contextmanager
 def hosted(options: LoadOptions) -> Iterator[Host]:
+    """Yields a Host with the model loaded, after printing the load's progress and notes on stderr."""
     with Host() as host:
-        ProgressLine().follow(opening := host.open(options))
+        opening = host.open(options)
+        ProgressLine().follow(opening)
         print_notes(note for note in host.current().file_notes if note not in opening.notices)
         yield host
 
@@ -103,23 +111,24 @@ def opened(options: LoadOptions) -> Iterator[ModelHandle]:
 
 def follow(host: Host, saved: SavedExperiment, on_progress: Callable[[], object] = lambda: None) -> None:
     """Runs an experiment until it ends or is interrupted, with its progress and notes on stderr."""
-    task, line, told = start(host, saved, on_progress=on_progress), ProgressLine(), set[str]()
+    task, line, printed = start(host, saved, on_progress=on_progress), ProgressLine(), set[str]()
 
-    def tell() -> None:
+    def print_new_notes() -> None:
         notes = [*task.notices, *(note.text for note in saved.run.notes), saved.save_error]
-        if news := [note for note in dict.fromkeys(notes) if note and note not in told]:
+        new_notes = [note for note in dict.fromkeys(notes) if note and note not in printed]
+        if new_notes:
             line.clear()
-            print_notes(news)
-            told.update(news)
+            print_notes(new_notes)
+            printed.update(new_notes)
 
     try:
         while not task.ended.wait(0.1):
-            tell()
+            print_new_notes()
             if task.progress:
                 line(task.progress)
     finally:
         task.cancel(wait=True)
-        tell()
+        print_new_notes()
         line.clear()
     if task.error:
         raise task.error
@@ -136,7 +145,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 class ProgressLine:
-    """One line on stderr, rewritten in place. A log gets a line for each slow phase instead."""
+    """Shows progress on stderr: in one rewritten line on a terminal, or else in a line every 10 s of a slow phase."""
 
     def __init__(self) -> None:
         self._width = 0
@@ -149,9 +158,7 @@ class ProgressLine:
             text = describe_progress(progress)
             print(f"\r{text:{self._width}}", end="", file=sys.stderr, flush=True)
             self._width = len(text)
-        elif progress.phase in ("downloading", "converting", "compiling", "sweeping", "searching") and (
-            is_new or time.monotonic() > self._shown_at + 10
-        ):
+        elif progress.phase in _SLOW_PHASES and (is_new or time.monotonic() > self._shown_at + 10):
             print(describe_progress(progress), file=sys.stderr, flush=True)
             self._shown_at = time.monotonic()
 
@@ -161,7 +168,7 @@ class ProgressLine:
             self._width = 0
 
     def follow(self, opening: Opening) -> None:
-        """Until the model is open; raises if it is not."""
+        """Shows a model's loading progress until the load ends, and raises the load's error if it failed."""
         while not opening.ended.wait(0.1):
             if opening.progress:
                 self(opening.progress)

@@ -63,7 +63,7 @@ def _back_up(path: Path, version: int) -> None:
 
 def _chats_1_to_2(database: sqlite3.Connection) -> None:
     """Splits each row of format 1, a message with its reply, into two rows. The reply keeps the old row's number."""
-    database.execute(MESSAGES_TABLE)
+    database.execute(MESSAGES_TABLE)  # If a later format changes this table, copy the format 2 definition here.
     insert = "INSERT INTO messages VALUES (?,?,?,?,?)"
     for (chat,) in database.execute("SELECT key FROM chats").fetchall():
         query = "SELECT number, parent, searched, content FROM turns WHERE chat=? ORDER BY number"
