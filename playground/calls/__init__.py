@@ -1,1 +1,1 @@
-"""The API tab: the latest calls, each a click from the bench."""
+"""The API tab, which lists the latest API calls and can open each on the Config tab."""

@@ -1,4 +1,4 @@
-"""The API tab: the server's address, and the log of its calls."""
+"""The API tab's views and actions: the server's address, and the log of API calls."""
 
 import json
 import time
@@ -25,8 +25,8 @@ feature = Feature()
 _html = macros("calls/tab.html")
 
 
-class Reading(SessionState):
-    """The number of the call that is unfolded."""
+class ExpandedCall(SessionState):
+    """Which logged call is expanded in this browser tab. `number` is 0 if none is."""
 
     number = 0
 
@@ -42,33 +42,28 @@ def _head(session: Session) -> str:
     return str(_html.head(session.origin, log.is_on, len(log.calls), MAX_LOGGED_CALLS, MAX_LOGGED_BYTES))
 
 
-def _state(session: Session) -> object:
+def _list_key(session: Session) -> object:
     calls = session.backend.calls.calls
-    return session[Reading].number, [(call.number, call.is_open) for call in calls]
+    return session[ExpandedCall].number, [(call.number, call.is_open) for call in calls]
 
 
-@feature.view("api-calls", TAB, key=_state)
+@feature.view("api-calls", TAB, key=_list_key)
 def _calls(session: Session) -> list[str]:
-    return [
-        _html.call(
-            call,
-            time.strftime("%H:%M:%S", time.localtime(call.time)),
-            _asked(call),
-            _outcome(call),
-            call.number == session[Reading].number,
-        )
-        for call in session.backend.calls.calls
-    ]
+    rows, expanded = [], session[ExpandedCall].number
+    for call in session.backend.calls.calls:
+        clock = time.strftime("%H:%M:%S", time.localtime(call.time))
+        rows.append(_html.call(call, clock, _prompt_summary(call), _outcome(call), call.number == expanded))
+    return rows
 
 
-def _detail_state(session: Session) -> object:
-    call = session.backend.calls.find(session[Reading].number)
+def _detail_key(session: Session) -> object:
+    call = session.backend.calls.find(session[ExpandedCall].number)
     return call and (call.number, call.is_open, [len(reply.token_ids) for reply in call.replies])
 
 
-@feature.view("api-call", TAB, key=_detail_state)
+@feature.view("api-call", TAB, key=_detail_key)
 def _detail(session: Session) -> str:
-    call = session.backend.calls.find(session[Reading].number)
+    call = session.backend.calls.find(session[ExpandedCall].number)
     if not (call and call.request):
         return ""
     params, reply = call.request.params, next(iter(call.replies), None)
@@ -83,13 +78,13 @@ def _detail(session: Session) -> str:
 
 
 @feature.action("show-call")
-def _show(session: Session, action: Action) -> None:
-    reading, [number] = session[Reading], action.numbers()
-    reading.number = 0 if reading.number == number else number
+def _toggle_call(session: Session, action: Action) -> None:
+    expanded, [number] = session[ExpandedCall], action.numbers()
+    expanded.number = 0 if expanded.number == number else number
 
 
 @feature.action("log-calls")
-def _switch(session: Session, action: Action) -> None:
+def _set_logging(session: Session, action: Action) -> None:
     session.backend.calls.is_on = action.subject == "on"
 
 
@@ -100,38 +95,39 @@ def _clear(session: Session, action: Action) -> None:
 
 @feature.action("open-call")
 def _open(session: Session, action: Action) -> None:
-    """It is run again with its seed, since the API keeps no logits."""
-    (call, request), model = _request(session, action), session.backend.host.current()
+    """Opens a logged call on the Config tab by running it again with the same seed, since the API caches no logits."""
+    (call, request), model = _logged_request(session, action), session.backend.host.current()
     seed = call.replies[0].seed if call.replies else new_seed()
-    turn = open_on_bench(
-        session, model.folder.with_model_defaults(request.params), request.messages, seed, is_raw=request.raw
-    )
+    params = model.folder.with_model_defaults(request.params)
+    turn = open_on_bench(session, params, request.messages, seed, is_raw=request.raw)
     if request.model != model.name:
-        turn.reply.notices += (f"The call was answered by {request.model}, and this reply is from {model.name}.",)
+        turn.reply.notices += (f"The API call was answered by {request.model}, but this reply is from {model.name}.",)
     elif _outcome(call) == "scored":
-        turn.reply.notices += ("The call only scored its prompt. Here the model goes on from it.",)
+        turn.reply.notices += ("The API call only scored its prompt. This reply is a new continuation of that prompt.",)
     elif call.request and call.request.input_ids:
-        turn.reply.notices += ("The call gave token ids. Here their text is tokenised again, perhaps otherwise.",)
+        turn.reply.notices += ("The API call sent token ids. Their text was tokenised again, so the ids may differ.",)
 
 
 @feature.action("add-call")
-def _add(session: Session, action: Action) -> None:
-    call, request = _request(session, action)
+def _add_as_case(session: Session, action: Action) -> None:
+    call, request = _logged_request(session, action)
     reply = next((reply for reply in call.replies if reply.finished), None)
-    needs = [name for name in ("tools", "json_schema") if request.params.values[name]] + ["raw"] * request.raw
-    more = f" A case has no settings, so set {' and '.join(needs)} yourself." if needs else ""
-    add_case(session, request.messages, reply, more)
+    needs = [name for name in ("tools", "json_schema") if request.params.values[name]]
+    if request.raw:
+        needs.append("raw")
+    advice = f" A case does not store the call's settings, so set {' and '.join(needs)} yourself." if needs else ""
+    add_case(session, request.messages, reply, advice)
 
 
-def _request(session: Session, action: Action) -> tuple[LoggedCall, Generate]:
-    """With token ids written out as text."""
+def _logged_request(session: Session, action: Action) -> tuple[LoggedCall, Generate]:
+    """Returns the logged call that an action names, and its request. A prompt of token ids is decoded to raw text."""
     call = session.backend.calls.find(action.numbers()[0])
     if not (call and (request := call.request)):
-        raise InputError("That call is no longer in the log. Send it again.")
+        raise InputError("That API call is no longer in the log. Send it again.")
     if request.input_ids is None:
         return call, request
     if not (call.replies and (prompt := call.replies[0].prompt) and prompt.tokenizer_file.is_file()):
-        raise InputError("This call has only token ids, which no model here has read. Send its prompt as text.")
+        raise InputError("No tokenizer is available to decode this call's token ids. Send its prompt as text.")
     text = session.backend.kept.tokenizer(prompt.tokenizer_file).decode_marked(request.input_ids, None)
     return call, replace(request, messages=(Message.of("user", text),), input_ids=None, raw=True)
 
@@ -139,15 +135,18 @@ def _request(session: Session, action: Action) -> tuple[LoggedCall, Generate]:
 def _outcome(call: LoggedCall) -> str:
     if call.is_open:
         return "running"
+    if call.error == CLIENT_LEFT:
+        return "stopped"
     if call.error:
-        return "stopped" if call.error == CLIENT_LEFT else "failed" if call.replies else "refused"
-    is_written = any(reply.finished for reply in call.replies)
-    return count(sum(len(reply.token_ids) for reply in call.replies), "token") if is_written else "scored"
+        return "failed" if call.replies else "refused"
+    has_reply = any(reply.finished for reply in call.replies)
+    return count(sum(len(reply.token_ids) for reply in call.replies), "token") if has_reply else "scored"
 
 
-def _asked(call: LoggedCall) -> str:
+def _prompt_summary(call: LoggedCall) -> str:
     request = call.request
     if request and request.messages:
         last = request.messages[-1]
-        return "Result: " * bool(last.results) + (last.content or "A picture" * bool(last.pictures))
-    return f"{len(request.input_ids or ()):,} token ids" if request else call.excerpt or "An empty body"
+        text = last.content or ("A picture" if last.pictures else "")
+        return f"Tool result: {text}" if last.results else text
+    return f"{len(request.input_ids or ()):,} token ids" if request else call.excerpt or "An empty request body"

@@ -1,1 +1,1 @@
-"""The Chat tab."""
+"""The Chat tab: the list of saved chats, the transcript and the message box."""

@@ -1,4 +1,4 @@
-"""What the buttons of the transcript and of the message box do."""
+"""Handlers for the buttons in the transcript and the message box."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,10 +8,10 @@ from engine import InputError, NotEnoughMemoryError
 from engine.core.requests.load_options import LoadOptions
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from playground.chat.chatting import Chatting
-from playground.chat.drafts import VISION_NAME, attachments_of, can_see_soon, vision_offer
-from playground.chat.results import reopen_results, result_fields, typed_results
+from playground.chat.drafts import VISION_MODEL_NAME, attachments_of, has_vision_model, vision_offer
+from playground.chat.results import reopen_results, result_fields, results_message
 from playground.chat.transcript import message_editor, reply_editor
-from playground.chat.writing import BlindModelError
+from playground.chat.writing import PicturesUnsupportedError
 from playground.settings.settings import Settings
 from playground.store.conversation import Turn
 from playground.store.tabs import keep_attachment
@@ -19,31 +19,31 @@ from playground.web.feature import Action, Feature, Value
 from playground.web.session import Button, Refusal, Remark, Session
 
 DRAFT, PLACE = "draft", "composer"
-_BOX = f"#{DRAFT} textarea"
+_MESSAGE_BOX = f"#{DRAFT} textarea"
 feature = Feature({DRAFT: ""})
 
 
 @contextmanager
 def offering_workarounds(session: Session, action: Action) -> Iterator[bool]:
-    """A refusal offers the same action again, with what would let it through. Yields whether to check the memory."""
+    """Adds workaround buttons to errors about pictures or memory. Yields False if the user waived the memory check."""
     host, model = session.backend.host, session.backend.host.model
-    if action.way == "vision" and not can_see_soon(session):
+    if action.way == "vision" and not has_vision_model(session):
         host.open(replace(model.options if model else LoadOptions(""), model=DEFAULT_VISION_MODEL))
 
-    def again(label: str, way: str) -> Button:
-        return Button(label, action.name, action.subject, way, action.takes)
+    def retry_button(label: str, workaround: str) -> Button:
+        return Button(label, action.name, action.subject, workaround, action.takes)
 
     try:
         yield action.way != "anyway"
-    except BlindModelError as error:
-        raise Refusal(f"{error} {vision_offer()}", again(f"Switch to {VISION_NAME}", "vision")) from None
+    except PicturesUnsupportedError as error:
+        raise Refusal(f"{error} {vision_offer()}", retry_button(f"Switch to {VISION_MODEL_NAME}", "vision")) from None
     except NotEnoughMemoryError as error:
-        on_cpu = [Button("Use the CPU", "use-provider", "cpu")] * error.on_gpu
-        raise Refusal(str(error), *on_cpu, again("Go ahead anyway", "anyway")) from None
+        on_cpu = [Button("Use the CPU", "use-provider", "cpu")] if error.on_gpu else []
+        raise Refusal(str(error), *on_cpu, retry_button("Go ahead anyway", "anyway")) from None
 
 
 @feature.edit(DRAFT)
-def _type(session: Session, field: str, typed: Value) -> None:
+def _type_message(session: Session, field: str, typed: Value) -> None:
     was_empty, session.fields[DRAFT] = not session.text(DRAFT), typed
     if typed and was_empty:
         session[Chatting].read_ahead()
@@ -52,24 +52,24 @@ def _type(session: Session, field: str, typed: Value) -> None:
 @feature.action("send", place=PLACE)
 def _send(session: Session, action: Action) -> None:
     attachments = attachments_of(session, DRAFT)
-    with offering_workarounds(session, action) as check:
+    with offering_workarounds(session, action) as check_memory:
         if not action.text.strip() and (not attachments or action.way == "vision"):
             return session.put_back(DRAFT, action.text)
         try:
-            session[Chatting].send(action.text, attachments, check)
-        except BlindModelError:
-            # The offer to switch stands above the box already.
+            session[Chatting].send(action.text, attachments, check_memory)
+        except PicturesUnsupportedError:
+            # The offer of a vision model is already shown above the message box.
             session.put_back(DRAFT, action.text)
             return session.focus("[data-way=vision]")
     session.record.files.pop(DRAFT, None)
-    return _follow(session)
+    return _scroll_to_end(session)
 
 
 @feature.action("example", place=PLACE)
-def _example(session: Session, action: Action) -> None:
-    with offering_workarounds(session, action) as check:
-        session[Chatting].send(action.subject, (), check)
-    _follow(session)
+def _send_example(session: Session, action: Action) -> None:
+    with offering_workarounds(session, action) as check_memory:
+        session[Chatting].send(action.subject, (), check_memory)
+    _scroll_to_end(session)
 
 
 @feature.action("stop", place=PLACE)
@@ -79,46 +79,46 @@ def _stop(session: Session, action: Action) -> None:
 
 @feature.action("retry", "continue", place=PLACE)
 def _retry_or_continue(session: Session, action: Action) -> None:
-    chatting = session[Chatting]
-    with offering_workarounds(session, action) as check:
-        (chatting.retry if action.name == "retry" else chatting.resume)(_turn(session, action), check)
-    _follow(session)
+    generate = session[Chatting].retry if action.name == "retry" else session[Chatting].resume
+    with offering_workarounds(session, action) as check_memory:
+        generate(_turn(session, action), check_memory)
+    _scroll_to_end(session)
 
 
 @feature.action("undo", place=PLACE)
 def _undo(session: Session, action: Action) -> None:
-    """The message goes back to the box, unless another reply to it stays. So does the user's own part of the reply."""
-    chatting, turn = session[Chatting], _turn(session, action)
-    if turn is not chatting.conversation.last:
-        raise InputError("That is no longer the last turn. Look at the chat again, and then undo.")
-    # Before the message goes, since the disk may be full.
+    """Removes the last turn. What the user typed returns to the message box, unless another version still has it."""
+    current, turn = session[Chatting], _turn(session, action)
+    if turn is not current.conversation.last:
+        raise InputError("Only the last turn can be undone, and the chat has changed. Press Undo on its last turn.")
+    # Save the attachments before the message is removed, since saving fails on a full disk.
     files = [keep_attachment(item) for item in turn.attachments]
-    chatting.undo(turn)
-    reply = turn.reply
-    if (written := reply.text[: reply.typed_length]) not in ("", chatting.settings.params.reply_start):
-        session.put_back(DRAFT, written)
-        session.remark = Remark("What you wrote of that reply is in the message box.", place=PLACE)
-    if turn.parent not in chatting.conversation.nodes:
+    current.undo(turn)
+    typed = turn.reply.text[: turn.reply.typed_length]
+    if typed not in ("", current.settings.params.reply_start):
+        session.put_back(DRAFT, typed)
+        session.remark = Remark("The text you typed into the removed reply is now in the message box.", place=PLACE)
+    if message_removed := turn.parent not in current.conversation.nodes:
         session.put_back(DRAFT, turn.text)
         session.record.files[DRAFT] = [*files, *session.record.files.get(DRAFT, ())]
     rescue_edits(session, [turn])
-    session.focus(_BOX)
-    if turn.parent not in chatting.conversation.nodes:
+    session.focus(_MESSAGE_BOX)
+    if message_removed:
         reopen_results(session, turn)
 
 
 @feature.action("previous", "next", place=PLACE)
 def _show_version(session: Session, action: Action) -> None:
-    chatting, turn = session[Chatting], _turn(session, action)
-    chatting.show_version(turn, 1 if action.name == "next" else -1)
-    shown = next(other for other in chatting.conversation.path() if other.parent.parent is turn.parent.parent)
+    current, turn = session[Chatting], _turn(session, action)
+    current.show_version(turn, 1 if action.name == "next" else -1)
+    shown = next(other for other in current.conversation.path() if other.parent.parent is turn.parent.parent)
     session.focus(f"#{action.name}-{shown.number}")
 
 
 @feature.action("show-turn", place=PLACE)
 def _show_turn(session: Session, action: Action) -> None:
     session[Chatting].chat.show(_turn(session, action))
-    _follow(session)
+    _scroll_to_end(session)
 
 
 @feature.action("edit-message", "edit-reply", place=PLACE)
@@ -135,8 +135,8 @@ def _close_editor(session: Session, action: Action) -> None:
     field, turn = action.subject, session[Chatting].conversation.find(int(action.subject.rpartition("-")[2]))
     typed = session.fields.pop(field, "")
     if turn and typed and typed != (turn.text if field == message_editor(turn) else turn.reply.text):
-        again = Button("Bring it back", "reopen-edit", f"{field} {typed}")
-        session.remark = Remark("Your edit was dropped.", buttons=(again,), place=PLACE)
+        restore = Button("Restore the edit", "reopen-edit", f"{field} {typed}")
+        session.remark = Remark("Your edit was discarded.", buttons=(restore,), place=PLACE)
     session.focus(f"#open-{field}")
 
 
@@ -152,17 +152,18 @@ def _reopen_editor(session: Session, action: Action) -> None:
 
 @feature.action("send-edit", "save-reply", "continue-reply", place=PLACE)
 def _finish_edit(session: Session, action: Action) -> None:
-    chatting, turn = session[Chatting], _turn(session, action)
+    current, turn = session[Chatting], _turn(session, action)
     field = message_editor(turn) if action.name == "send-edit" else reply_editor(turn)
     if field not in session.fields:
         return
-    with offering_workarounds(session, action) as check:
+    with offering_workarounds(session, action) as check_memory:
         if action.name == "send-edit":
-            chatting.edit(turn, session.text(field), check)
+            current.edit_message(turn, session.text(field), check_memory)
         else:
-            chatting.rewrite(turn, session.text(field), goes_on=action.name == "continue-reply", check=check)
+            continue_it = action.name == "continue-reply"
+            current.edit_reply(turn, session.text(field), continue_it=continue_it, check_memory=check_memory)
     del session.fields[field]
-    _follow(session)
+    _scroll_to_end(session)
 
 
 @feature.action("send-results", place=PLACE)
@@ -171,12 +172,12 @@ def _send_results(session: Session, action: Action) -> None:
     fields = result_fields(turn)
     if empty := [field for field in fields if not session.text(field).strip()]:
         session.focus(f"#{empty[0]}")
-        raise InputError("A call has no result yet. Type what the tool would give, such as ok or a JSON object.")
-    with offering_workarounds(session, action) as check:
-        session[Chatting].begin(turn, typed_results(session, turn), check=check)
+        raise InputError("A tool call has no result yet. Type what the tool would return, such as ok or a JSON object.")
+    with offering_workarounds(session, action) as check_memory:
+        session[Chatting].begin(turn, results_message(session, turn), check_memory=check_memory)
     for field in fields:
         del session.fields[field]
-    _follow(session)
+    _scroll_to_end(session)
 
 
 @feature.action("edit-results", place=PLACE)
@@ -189,10 +190,10 @@ def _set_thinking(session: Session, action: Action) -> None:
     session[Settings].set("thinking", action.subject)
 
 
-def rescue_edits(session: Session, gone: list[Turn]) -> None:
-    """What any tab was typing in the editors of these turns goes to its message box."""
+def rescue_edits(session: Session, removed: list[Turn]) -> None:
+    """Moves unsent text from the editors of removed turns to the message box, in every browser tab."""
     for other in session.sessions.all():
-        for turn in gone:
+        for turn in removed:
             originals = {message_editor(turn): turn.text, reply_editor(turn): turn.reply.text}
             for field, original in (originals | dict.fromkeys(result_fields(turn), "")).items():
                 if (typed := str(other.fields.pop(field, original))) != original:
@@ -201,10 +202,10 @@ def rescue_edits(session: Session, gone: list[Turn]) -> None:
 
 def _turn(session: Session, action: Action) -> Turn:
     if not (turn := session[Chatting].conversation.find(action.numbers()[0])):
-        raise InputError("That turn is no longer in this chat. Look at the chat again.")
+        raise InputError("That message is no longer in this chat. It may have been removed in another browser tab.")
     return turn
 
 
-def _follow(session: Session) -> None:
+def _scroll_to_end(session: Session) -> None:
     session.effects.append(("follow", ""))
-    session.focus(_BOX)
+    session.focus(_MESSAGE_BOX)

@@ -1,4 +1,4 @@
-"""The saved chats, beside the transcript."""
+"""The list of saved chats beside the transcript, with the actions that open, rename and delete them."""
 
 from datetime import date
 from functools import lru_cache
@@ -16,39 +16,35 @@ from playground.wording.basics import shorten
 SEARCH = "chat-search"
 feature = Feature({SEARCH: ""})
 _html = macros("chat/chat_list.html")
+_row = lru_cache(maxsize=4096)(_html.row)
 
 
-def _renaming(session: Session) -> list[str]:
+def _keys_being_renamed(session: Session) -> list[str]:
     return [name.removeprefix("rename-") for name in session.fields if name.startswith("rename-")]
 
 
-def _state(session: Session) -> object:
+def _list_key(session: Session) -> object:
     chats = session.backend.chats
-    replying = [chat.key for chat in chats.replying()]
-    return chats.version, session[Chatting].chat.key, session.text(SEARCH), _renaming(session), replying, date.today()
+    replying, renaming = [chat.key for chat in chats.replying()], _keys_being_renamed(session)
+    return chats.version, session[Chatting].chat.key, session.text(SEARCH), renaming, replying, date.today()
 
 
-@feature.view("chat-list", "Chat", key=_state)
+@feature.view("chat-list", "Chat", key=_list_key)
 def _chat_list(session: Session) -> list[str]:
-    chats, current, rows = session.backend.chats, session[Chatting].chat.key, list[str]()
-    marks = dict.fromkeys((chat.key for chat in chats.replying()), "replying")
-    marks |= dict.fromkeys((chat.key for chat in chats.unsaved), "not saved") | dict.fromkeys(chats.damaged, "damaged")
-    renaming = _renaming(session)
-    for heading, group in groupby(chats.listing(session.text(SEARCH)), lambda chat: _heading(chat.changed)):
+    chats, current_key, rows = session.backend.chats, session[Chatting].chat.key, list[str]()
+    badges = {chat.key: "replying" for chat in chats.replying()}
+    badges |= {chat.key: "not saved" for chat in chats.unsaved} | dict.fromkeys(chats.damaged, "damaged")
+    renaming = _keys_being_renamed(session)
+    for heading, group in groupby(chats.listing(session.text(SEARCH)), lambda chat: _date_heading(chat.changed)):
         rows.append(_html.heading(heading))
         rows += [
-            _row(chat.key, chat.title, marks.get(chat.key, ""), chat.key == current, chat.key in renaming)
+            _row(chat.key, chat.title, badges.get(chat.key, ""), chat.key == current_key, chat.key in renaming)
             for chat in group
         ]
     return rows or [_html.empty(bool(session.text(SEARCH)))]
 
 
-@lru_cache(maxsize=4096)
-def _row(key: str, title: str, mark: str, is_current: bool, is_renaming: bool) -> str:
-    return str(_html.row(key, title, mark, is_current, is_renaming))
-
-
-def _heading(changed: float) -> str:
+def _date_heading(changed: float) -> str:
     day = date.fromtimestamp(changed)
     return {0: "Today", 1: "Yesterday"}.get((date.today() - day).days, f"{day:%B %Y}")
 
@@ -60,8 +56,8 @@ def _open(session: Session, action: Action) -> None:
     session.effects += [("follow", ""), ("close-drawers", "")]
     session.focus(f"#{DRAFT} textarea")
     if (used := _last_system_prompt(session)) not in (None, session[Settings].params.system_prompt):
-        had = f"the system prompt “{shorten(used, 200)}”" if used else "no system prompt of yours"
-        button = Button("Use that again", "restore-system-prompt")
+        had = f"the system prompt “{shorten(used, 200)}”" if used else "no custom system prompt"
+        button = Button("Restore this chat's system prompt", "restore-system-prompt")
         session.remark = Remark(f"This chat's last reply had {had}.", "offer", (button,), PLACE)
 
 
@@ -71,12 +67,12 @@ def _restore_system_prompt(session: Session, action: Action) -> None:
     if (used := _last_system_prompt(session)) is not None:
         settings.reset("system_prompt")
         settings.set("system_prompt", used)
-        session.remark = Remark("The system prompt is this chat's again.", buttons=(UNDO_RESET,), place=PLACE)
+        session.remark = Remark("Restored this chat's system prompt.", buttons=(UNDO_RESET,), place=PLACE)
 
 
 def _last_system_prompt(session: Session) -> str | None:
-    made_with = [turn.reply.params for turn in session[Chatting].conversation.path() if turn.reply.params]
-    return made_with[-1].system_prompt if made_with else None
+    used = [turn.reply.params for turn in session[Chatting].conversation.path() if turn.reply.params]
+    return used[-1].system_prompt if used else None
 
 
 @feature.action("rename-chat")
@@ -96,11 +92,11 @@ def _end_renaming(session: Session, action: Action) -> None:
 
 @feature.action("delete-chat")
 def _delete(session: Session, action: Action) -> None:
-    chats, chatting = session.backend.chats, session[Chatting]
+    chats, current = session.backend.chats, session[Chatting]
     turns = chats.open(action.subject).conversation.turns if chats.is_open(action.subject) else []
-    was_open = chatting.chat.key == action.subject
+    was_open = current.chat.key == action.subject
     chats.delete(action.subject)
     if was_open:
-        chatting.switch_to(chats.new())
+        current.switch_to(chats.new())
     rescue_edits(session, turns)
     session.focus("#new-chat")

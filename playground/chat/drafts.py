@@ -1,4 +1,4 @@
-"""The files that are attached to a box, and what the model will make of them."""
+"""Attaches files to a prompt box, and previews each with its cost in tokens before the message is sent."""
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -20,14 +20,14 @@ from playground.web.feature import Action, Feature
 from playground.web.session import Session
 from playground.web.templates import macros
 
-VISION_NAME = DEFAULT_VISION_MODEL.split("/")[1]
+VISION_MODEL_NAME = DEFAULT_VISION_MODEL.split("/")[1]
 feature = Feature()
 _html = macros("chat/drafts.html")
 
 
 @dataclass(frozen=True)
-class Preview:
-    """A picture is shown as the model will see it, cut by `tiling`, if a model can."""
+class AttachmentPreview:
+    """The preview of one attached file. With a vision model loaded, a picture is shown resized and cut by `tiling`."""
 
     file: KeptFile
     picture: str = ""
@@ -42,42 +42,44 @@ def attachments_of(session: Session, field: str) -> list[Attachment]:
 
 
 def vision_offer() -> str:
-    cost = "it is on this computer already" if is_on_disk(DEFAULT_VISION_MODEL) else "it is a 520 MB download"
-    return f"{VISION_NAME} can; {cost}. Your message and chat are kept."
+    cost = "on this computer already" if is_on_disk(DEFAULT_VISION_MODEL) else "a 520 MB download"
+    return f"{VISION_MODEL_NAME} can see pictures, and it is {cost}. Switching keeps your message and chat."
 
 
-def can_see_soon(session: Session) -> bool:
+def has_vision_model(session: Session) -> bool:
+    """Returns whether a vision model is loaded, or the default vision model is being loaded."""
     host = session.backend.host
-    is_coming = host.is_opening and host.opening is not None and host.opening.options.model == DEFAULT_VISION_MODEL
-    return is_coming or bool(host.model and host.model.folder.vision)
+    is_loading = host.is_opening and host.opening is not None and host.opening.options.model == DEFAULT_VISION_MODEL
+    return is_loading or bool(host.model and host.model.folder.vision)
 
 
 def add_files_to(owner: Feature, field: str, tab: str, place: str, *, may_switch: bool = False) -> None:
-    """Gives a box its files. With `may_switch`, a picture brings the offer of a model that can see."""
-    owner.view(f"{field}-files", tab, key=partial(_files_state, field))(partial(_draw_files, field, may_switch))
+    """Lets the box `field` take attachments. With `may_switch`, attaching a picture may offer a vision model."""
+    owner.view(f"{field}-files", tab, key=partial(_previews_key, field))(partial(_render_previews, field, may_switch))
     owner.action(f"attach-{field}", place=place, is_slow=True)(partial(_attach, field))
 
 
-def _draw_files(field: str, may_switch: bool, session: Session) -> str:
+def _render_previews(field: str, may_switch: bool, session: Session) -> str:
     files, model = session.record.files.get(field, []), session.backend.host.model
     if not files:
         return ""
     previews, warnings = [_preview(session, file, model) for file in files], list[str]()
     if model:
-        limit = min(session[Settings].params.max_length or model.folder.context_length, model.folder.context_length)
-        if (total := sum(preview.tokens or 0 for preview in previews)) >= limit:
-            subject = "These files do not fit: they have" if files[1:] else f"{files[0].name} does not fit: it has"
-            is_own_limit = limit < model.folder.context_length
-            holder, remedy = ("max_length is", ", or raise it") if is_own_limit else ("the context holds", "")
-            warnings.append(f"{subject} {total:,} tokens, and {holder} {limit:,}. Attach less{remedy}.")
+        context, total = model.folder.context_length, sum(preview.tokens or 0 for preview in previews)
+        limit = min(session[Settings].params.max_length or context, context)
+        if total >= limit:
+            subject = "These files do not fit: they have" if len(files) > 1 else f"{files[0].name} does not fit: it has"
+            name, remedy = ("max_length", ", or raise max_length") if limit < context else ("the context length", "")
+            warnings.append(f"{subject} {total:,} tokens, and {name} is {limit:,}. Attach less{remedy}.")
     offer = ""
-    if may_switch and any(file.kind == "picture" for file in files) and not can_see_soon(session):
-        offer = f"{f'{model.name} cannot see pictures.' if model else 'Pictures need a vision model.'} {vision_offer()}"
-    return str(_html.files(field, previews, warnings, offer, VISION_NAME))
+    if may_switch and any(file.kind == "picture" for file in files) and not has_vision_model(session):
+        problem = f"{model.name} cannot see pictures." if model else "Pictures need a vision model."
+        offer = f"{problem} {vision_offer()}"
+    return str(_html.attachments(field, previews, warnings, offer, VISION_MODEL_NAME))
 
 
 def _attach(field: str, session: Session, action: Action) -> None:
-    """Each line of its text is the path of an upload. A bad file costs no other."""
+    """Attaches the uploads whose paths are the lines of `action.text`. One unreadable file does not stop the others."""
     kept, failures = [], []
     for path in action.text.split("\n"):
         try:
@@ -101,20 +103,20 @@ def _detach(session: Session, action: Action) -> None:
     session.focus(f"#{field} textarea")
 
 
-def _preview(session: Session, file: KeptFile, model: ModelHandle | None) -> Preview:
+def _preview(session: Session, file: KeptFile, model: ModelHandle | None) -> AttachmentPreview:
     try:
         attachment = file.attachment()
     except InputError as error:
-        return Preview(file, problem=str(error))
+        return AttachmentPreview(file, problem=str(error))
     part = attachment.part
     if isinstance(part, Document):
         tokens = _token_count(part, model.tokenizer) if model else None
-        return Preview(file, facts=(f"{len(part.text):,} characters",), tokens=tokens)
+        return AttachmentPreview(file, facts=(f"{len(part.text):,} characters",), tokens=tokens)
     size = f"{part.size[0]} × {part.size[1]} pixels"
     if not (model and (family := model.folder.vision_family())):
-        return Preview(file, attachment.thumbnail, facts=(size,))
+        return AttachmentPreview(file, attachment.thumbnail, facts=(size,))
     tiling = family.tiling(part.size, session[Settings].params)
-    return Preview(file, thumbnail_url(family.canvas(part.decode(), tiling)), tiling, (size,), tiling.tokens)
+    return AttachmentPreview(file, thumbnail_url(family.canvas(part.decode(), tiling)), tiling, (size,), tiling.tokens)
 
 
 @lru_cache(maxsize=40)
@@ -122,8 +124,8 @@ def _token_count(document: Document, tokenizer: Tokenizer) -> int:
     return len(tokenizer.encode_text(document.in_prompt))
 
 
-def _files_state(field: str, session: Session) -> object:
-    """Decoding a picture is slow, so its preview is drawn again only when this changes."""
+def _previews_key(field: str, session: Session) -> object:
+    """Returns the key that decides when the previews are rendered again, since decoding a picture is slow."""
     files, host = tuple(session.record.files.get(field, ())), session.backend.host
-    there = [file.path.is_file() for file in files]
-    return files and (files, there, id(host.model), can_see_soon(session), prompt_values(session[Settings].params))
+    exist = [file.path.is_file() for file in files]
+    return files and (files, exist, id(host.model), has_vision_model(session), prompt_values(session[Settings].params))

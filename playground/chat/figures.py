@@ -1,46 +1,50 @@
-"""How a reply came about, in words."""
+"""The statistics shown under a reply: its length, speed, seed and model, and why it ended."""
 
 from engine.core.options.inertness import greedy_cause
 from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.core.requests.reply import Reply
-from playground.chat.replying import typed_tokens
+from playground.chat.replying import typed_token_count
 from playground.store.records import INTERRUPTED
 from playground.wording.basics import count, describe_ending
 
 
-def headline(reply: Reply) -> list[str]:
-    """The few figures that are always shown."""
-    finished = reply.finished
+def main_stats(reply: Reply) -> list[str]:
+    """Returns the statistics that are always visible under a reply."""
     if reply.typed_length and reply.params is None and not reply.error:
         return ["written by you"]
-    parts = [count(len(reply.token_ids), "token")]
-    parts += [f"{finished.tokens_per_second:.1f} tokens/s"] if finished and finished.tokens_per_second else []
-    parts += ["begun by you"] * bool(reply.typed_length)
-    if picked := len(reply.forced) - typed_tokens(reply):
-        parts += [f"{picked:,} picked by you"]
-    return parts if ending(reply) == describe_ending("eos") else [*parts, ending(reply)]
+    stats = [count(len(reply.token_ids), "token")]
+    if reply.finished and reply.finished.tokens_per_second:
+        stats.append(f"{reply.finished.tokens_per_second:.1f} tokens/s")
+    if reply.typed_length:
+        stats.append("begun by you")
+    if forced := len(reply.forced) - typed_token_count(reply):
+        stats.append(f"{count(forced, 'token')} forced by you")
+    return stats if _ending(reply) == describe_ending("eos") else [*stats, _ending(reply)]
 
 
-def details(reply: Reply) -> list[str]:
-    started, finished, origin, parts = reply.started, reply.finished, reply.origin, list[str]()
+def extra_stats(reply: Reply) -> list[str]:
+    """Returns the statistics that appear when the user expands the line under a reply."""
+    started, finished, origin, stats = reply.started, reply.finished, reply.origin, list[str]()
     if finished and finished.first_token_seconds:
-        parts += [f"first after {finished.first_token_seconds:.2f} s"]
+        stats.append(f"first token after {finished.first_token_seconds:.2f} s")
     if started and reply.params:
         pictures = f" ({started.image_tokens:,} for pictures)" if started.image_tokens else ""
-        parts += [count(started.prompt_tokens, "prompt token") + pictures]
-        unused = " (unused: beams)" if reply.params.num_beams > 1 else " (unused: greedy)"
-        parts += [f"seed {reply.seed}" + (unused if greedy_cause(reply.params) else "")]
-    parts += [ending(reply)] if ending(reply) == describe_ending("eos") else []
+        stats.append(count(started.prompt_tokens, "prompt token") + pictures)
+        unused = " (unused in beam search)" if reply.params.num_beams > 1 else " (unused in greedy decoding)"
+        stats.append(f"seed {reply.seed}" + (unused if greedy_cause(reply.params) else ""))
+    if _ending(reply) == describe_ending("eos"):
+        stats.append(_ending(reply))
     if origin.model:
-        parts += [f"{origin.model.split('/')[:2][-1]} on {PROVIDER_TITLES.get(origin.provider, origin.provider)}"]
-    return parts
+        name = origin.model.split("/")[:2][-1]  # The middle of owner/name/subfolder.
+        stats.append(f"{name} on {PROVIDER_TITLES.get(origin.provider, origin.provider)}")
+    return stats
 
 
 def figures(reply: Reply) -> str:
-    return " · ".join([*headline(reply), *details(reply)])
+    return " · ".join([*main_stats(reply), *extra_stats(reply)])
 
 
-def ending(reply: Reply) -> str:
+def _ending(reply: Reply) -> str:
     if reply.error:
         return "interrupted" if reply.error == INTERRUPTED else "failed"
     return describe_ending(reply.finished.finish_reason if reply.finished else "cancelled")

@@ -1,4 +1,4 @@
-"""A chat as Markdown or JSON, and a reply as a replay file."""
+"""Builds the files that the user can download: a chat as Markdown or JSON, and a reply as a replay file."""
 
 import base64
 import json
@@ -17,36 +17,33 @@ _EXPORT_FORMAT = 1
 
 
 def chat_markdown(conversation: Conversation, title: str) -> str:
-    """The versions on show. Their text is fenced, so that no viewer runs or fetches anything in it."""
-    parts = [f"# {_plain(title)}"]
+    """Returns the displayed turns as Markdown. Text goes in code fences, so that no viewer runs or fetches anything."""
+    parts = [f"# {_escaped(title)}"]
     for turn in conversation.path():
-        parts += ["## You", *map(_attached, turn.attachments), _fenced(turn.text)]
+        parts += ["## You", *map(_attachment_markdown, turn.attachments), _fenced(turn.text)]
         if results := turn.parent.message.results:
             calls = turn.previous.message.calls if turn.previous else ()
             pairs = zip(calls, results, strict=False)
-            parts[-2:] = [f"## You, as {_plain(call.name)}\n\n{_fenced(result.text)}" for call, result in pairs]
-        author = _plain(turn.reply.origin.model or "Reply") + ", with text of yours" * bool(turn.reply.typed_length)
+            parts[-2:] = [f"## You, as {_escaped(call.name)}\n\n{_fenced(result.text)}" for call, result in pairs]
+        author = _escaped(turn.reply.origin.model or "Reply") + (", with your text" if turn.reply.typed_length else "")
         parts += [f"## {author}", _fenced(turn.reply.text)]
     return "\n\n".join(parts) + "\n"
 
 
 def chat_json(conversation: Conversation, title: str) -> str:
-    """The whole tree, with each reply beside the message that it answers."""
-    turns = [
-        {
-            "number": turn.number,
-            "parent": turn.previous and turn.previous.number,
-            "text": turn.text,
-            "pictures": [
-                {"name": picture.name, "base64": base64.b64encode(picture.data).decode()}
-                for picture in turn.parent.message.pictures
-            ],
-            **({"documents": list(map(asdict, own))} if (own := turn.parent.message.documents) else {}),
-            **({"results": list(map(asdict, results))} if (results := turn.parent.message.results) else {}),
-            "reply": {"text": turn.reply.text, **ReplyRecord.of(turn.reply).model_dump()},
-        }
-        for turn in conversation.turns
-    ]
+    """Returns the chat as JSON, with every version of every turn. Each entry is a user message and its reply."""
+    turns = []
+    for turn in conversation.turns:
+        message = turn.parent.message
+        pictures = [{"name": one.name, "base64": base64.b64encode(one.data).decode()} for one in message.pictures]
+        parent = turn.previous and turn.previous.number
+        entry: dict[str, object] = {"number": turn.number, "parent": parent, "text": turn.text, "pictures": pictures}
+        if message.documents:
+            entry["documents"] = list(map(asdict, message.documents))
+        if message.results:
+            entry["results"] = list(map(asdict, message.results))
+        entry["reply"] = {"text": turn.reply.text, **ReplyRecord.of(turn.reply).model_dump()}
+        turns.append(entry)
     last = conversation.last and conversation.last.number
     return json.dumps(
         {"format": _EXPORT_FORMAT, "title": title, "seed": conversation.seed, "last": last, "turns": turns}
@@ -54,7 +51,7 @@ def chat_json(conversation: Conversation, title: str) -> str:
 
 
 def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
-    """`ids_only` gives the prompt as token ids, in place of the chat's text."""
+    """Returns the replay file for a turn's reply. With `ids_only`, the prompt is stored as token ids, not messages."""
     reply, finished = turn.reply, turn.reply.finished
     if reply.params is None:
         raise InputError("This reply never started, so there is nothing to replay. Retry it first.")
@@ -68,7 +65,7 @@ def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
     )
     if ids_only:
         if reply.prompt is None or reply.prompt.ids.min() < 0:
-            raise InputError("This prompt cannot be given as token ids. Save the usual replay file.")
+            raise InputError("Token ids are not available for this prompt. Save the ordinary replay file instead.")
         request = replace(
             request, params=params.replace(system_prompt=""), messages=(), input_ids=tuple(reply.prompt.ids.tolist())
         )
@@ -77,11 +74,9 @@ def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
     return replay_text(Replay(reply.origin, request, reply.text, reply.token_ids, ending, reply.scores, row))
 
 
-def _attached(item: Attachment) -> str:
-    name = _plain(item.part.name)
-    return (
-        f"{name}:\n\n{_fenced(item.part.text)}" if isinstance(item.part, Document) else f"![{name}]({item.thumbnail})"
-    )
+def _attachment_markdown(item: Attachment) -> str:
+    part, name = item.part, _escaped(item.part.name)
+    return f"{name}:\n\n{_fenced(part.text)}" if isinstance(part, Document) else f"![{name}]({item.thumbnail})"
 
 
 def _fenced(text: str) -> str:
@@ -89,5 +84,5 @@ def _fenced(text: str) -> str:
     return f"{fence}text\n{text}\n{fence}"
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>&!#$|~:]", r"\\\g<0>", " ".join(text.split()))

@@ -1,4 +1,4 @@
-"""A reply's Markdown as HTML in which everything else stays text, and no character of the content is lost."""
+"""Renders a reply's Markdown as HTML. Raw HTML and ambiguous markup stay as text, so that no content is lost."""
 
 import re
 import textwrap
@@ -24,7 +24,7 @@ from pygments.util import ClassNotFound
 from playground.chat.maths import add_maths
 from playground.web.templates import macros
 
-# A block of code that is still growing is coloured in pieces of this many lines, so that only the last is done anew.
+# A streaming code block is highlighted in chunks of this many lines, so that only the last chunk is redone.
 _CODE_LINES = 30
 _BEFORE_EMPHASIS = re.compile(r"[^A-Za-z0-9)\]}./\\]")
 _AFTER_EMPHASIS = re.compile(r"[^A-Za-z0-9(\[{/\\]")
@@ -37,49 +37,51 @@ def render_markdown(text: str) -> Markup:
 
 
 class GrowingMarkdown:
-    """Renders a text that grows at its end, without parsing again what can no longer change."""
+    """Renders the Markdown of a streaming reply, without parsing again the blocks that can no longer change."""
 
     def __init__(self) -> None:
-        self._settled_text = ""
-        self._settled: list[str] = []
+        self._final_text = ""
+        self._final_html: list[str] = []
 
     def render(self, text: str) -> list[str]:
-        """One element in each entry."""
+        """Returns the HTML of the text so far as a list of elements, so that only the changed ones need be sent."""
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if not text.startswith(self._settled_text):
-            self._settled_text, self._settled = "", []
-        rest = text[len(self._settled_text) :]
+        if not text.startswith(self._final_text):
+            self._final_text, self._final_html = "", []
+        rest = text[len(self._final_text) :]
         tokens = _parser.parse(rest)
-        # The last block may yet turn out to belong to the one before it. A list's items count as blocks.
-        starts = sorted({token.map[0] for token in tokens if token.map and _can_begin_a_piece(token)})
-        if starts[2:]:
-            settled = "".join(f"{line}\n" for line in rest.split("\n")[: starts[-2]])
-            self._settled_text += settled
-            self._settled.append(_html.piece(render_markdown(settled)))
-            tokens = _parser.parse(rest[len(settled) :])
-        growing = _parser.renderer.render(tokens, _parser.options, {"is_growing": True})
-        return [*self._settled, _html.piece(Markup(growing))]
+        # The last two blocks are not final, since more text could merge them. Each list item counts as a block.
+        starts = sorted({token.map[0] for token in tokens if token.map and _starts_block(token)})
+        if len(starts) > 2:
+            final = "".join(f"{line}\n" for line in rest.split("\n")[: starts[-2]])
+            self._final_text += final
+            self._final_html.append(_html.element(render_markdown(final)))
+            tokens = _parser.parse(rest[len(final) :])
+        tail = _parser.renderer.render(tokens, _parser.options, {"is_streaming": True})
+        return [*self._final_html, _html.element(Markup(tail))]
 
 
-def _can_begin_a_piece(token: Token) -> bool:
+def _starts_block(token: Token) -> bool:
     return token.level == 0 or (token.level == 1 and token.type == "list_item_open")
 
 
 def _keep_code_in_its_list(state: StateCore) -> None:
-    """Small models indent a fence under a list item and not its code, which would end the list and the block."""
+    """Indents fenced code to match its fence. Small models indent only the fence, which would end the list item."""
 
     def indented(block: re.Match[str]) -> str:
         start, fence, label, code, end = block.groups()
         margin = " " * len(start)
         if any(line.strip() and not line.startswith(margin) for line in code.split("\n")):
             code = textwrap.indent(code, margin)
-        return f"{start}{fence}{label}{code}{margin + end.lstrip() if end and not end.startswith(margin) else end}"
+        if end and not end.startswith(margin):
+            end = margin + end.lstrip()
+        return f"{start}{fence}{label}{code}{end}"
 
     state.src = _FENCED.sub(indented, state.src)
 
 
-def _stars(state: StateInline, silent: bool) -> bool:
-    """Emphasis with stars only, and not within a word, a sum or a path: 2*3*4 and __init__ stay as they are."""
+def _parse_emphasis(state: StateInline, silent: bool) -> bool:
+    """Parses only asterisks as emphasis, and not inside a word, formula or path: 2*3*4 and __init__ stay text."""
     start, known = state.pos, len(state.delimiters)
     if state.src[start] != "*" or not emphasis.tokenize(state, silent):
         return False
@@ -90,8 +92,8 @@ def _stars(state: StateInline, silent: bool) -> bool:
     return True
 
 
-def _whole_table(state: StateBlock, first: int, end: int, silent: bool) -> bool:
-    """A row with more cells than the heading would lose them, so such a table stays text."""
+def _parse_table(state: StateBlock, first: int, end: int, silent: bool) -> bool:
+    """Parses a table, unless a row has more cells than the header. Markdown would drop the extra cells."""
     if not table(state, first, end, True):
         return False
     rows = takewhile(bool, (getLine(state, number).strip() for number in range(first, end)))
@@ -100,21 +102,22 @@ def _whole_table(state: StateBlock, first: int, end: int, silent: bool) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _coloured(code: str, language: str) -> str:
+def _highlight(code: str, language: str) -> str:
     with suppress(ClassNotFound):
         lexer = get_lexer_by_name(language, stripnl=False, ensurenl=False)
         return Markup(pygments.highlight(code, lexer, HtmlFormatter(nowrap=True, classprefix="code-")))
     return code
 
 
-def _code(renderer: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+def _render_code(renderer: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
     label, lines = tokens[index].info.strip(), re.findall(r".*\n|.+", tokens[index].content)
-    size, language = _CODE_LINES if env.get("is_growing") else len(lines) or 1, "".join(label.split()[:1]).lower()
-    pieces = [_coloured("".join(lines[at : at + size]), language) for at in range(0, len(lines), size)]
-    return str(_html.code(label, pieces))
+    size = _CODE_LINES if env.get("is_streaming") else len(lines) or 1
+    language = label.split()[0].lower() if label else ""
+    chunks = [_highlight("".join(lines[at : at + size]), language) for at in range(0, len(lines), size)]
+    return str(_html.code(label, chunks))
 
 
-def _attributes(renderer: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
+def _render_with_attributes(renderer: RendererHTML, tokens: Sequence[Token], index: int, options: Any, env: Any) -> str:
     token = tokens[index]
     token.hidden = False
     if token.type == "link_open":
@@ -122,30 +125,31 @@ def _attributes(renderer: RendererHTML, tokens: Sequence[Token], index: int, opt
     elif token.type == "table_open":
         token.attrs.update(tabindex=0)
     elif token.type == "list_item_open" and token.info:
-        # Each item shows the number that the model wrote.
+        # Show the number that the model wrote for this item, instead of renumbering the list.
         token.attrs.update(value=token.info)
     return renderer.renderToken(tokens, index, options, env)
 
 
-class _Parser(MarkdownIt):
+class _MarkdownParser(MarkdownIt):
+    """A parser that accepts only web and mail links, so that code such as handlers[0](event) stays text."""
+
     def validateLink(self, url: str) -> bool:
-        """Anything else, such as handlers[0](event), is no link."""
         return bool(re.match(r"https?://|mailto:", url, re.IGNORECASE))
 
 
 def _make_parser() -> MarkdownIt:
-    parser = _Parser("commonmark", {"html": False}).enable("table")
-    # Images would fetch from elsewhere, and the others make characters or indentation of the reply vanish.
+    parser = _MarkdownParser("commonmark", {"html": False}).enable("table")
+    # Images would make the browser fetch from other sites. The other rules would hide characters or indentation.
     parser.disable(["image", "entity", "escape", "reference", "autolink", "lheading", "newline"])
     parser.core.ruler.after("normalize", "code_in_lists", _keep_code_in_its_list)
-    parser.inline.ruler.at("emphasis", _stars)
-    parser.block.ruler.at("table", _whole_table, {"alt": ["paragraph"]})
+    parser.inline.ruler.at("emphasis", _parse_emphasis)
+    parser.block.ruler.at("table", _parse_table, {"alt": ["paragraph"]})
     add_maths(parser)
     parser.add_render_rule("maths", lambda renderer, tokens, index, options, env: tokens[index].content)
     for kind in ("fence", "code_block"):
-        parser.add_render_rule(kind, _code)
+        parser.add_render_rule(kind, _render_code)
     for kind in ("link_open", "table_open", "list_item_open", "paragraph_open", "paragraph_close"):
-        parser.add_render_rule(kind, _attributes)
+        parser.add_render_rule(kind, _render_with_attributes)
     return parser
 
 

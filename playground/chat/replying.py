@@ -1,4 +1,4 @@
-"""The task that writes a request's replies on the page, so that the model never waits for a browser."""
+"""Reads the page's replies from the model in a background task, so that the model never waits for a browser."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,12 +13,12 @@ from engine.generation.job import Job
 from playground.background.tasks import Task
 
 PAGE_RECORDING = Recording(TOP_LOGPROBS, logits=True)
-# How often `on_change` hears of a reply that is still growing.
+# The interval between calls of `on_change` for a streaming reply.
 _CHANGE_SECONDS = 2
 
 
-class Replying(Task):
-    """`on_change` hears of a reply now and then, when it is finished, and when it ends in any other way."""
+class ReplyTask(Task):
+    """Streams a job's events into its replies. Calls `on_change` for each reply as it streams, and when it ends."""
 
     def __init__(
         self,
@@ -30,14 +30,14 @@ class Replying(Task):
         super().__init__(title, owner)
         self.replies, self._on_change = list(replies), on_change
 
-    def record(self, job: Job, kept: LogitCache, keep_from: int = 0) -> None:
-        """Reads the job to its end."""
-        told_at: dict[int, float] = {}
-        for event in keeping_logits(job, kept, keep_from):
+    def read_job(self, job: Job, cache: LogitCache, first_position: int = 0) -> None:
+        """Blocks until the job ends, and caches the logits of its tokens from `first_position` onwards."""
+        notified_at: dict[int, float] = {}
+        for event in keeping_logits(job, cache, first_position):
             if isinstance(event, Finished) or (
-                isinstance(event, Delta) and time.monotonic() > told_at.get(event.row, 0) + _CHANGE_SECONDS
+                isinstance(event, Delta) and time.monotonic() > notified_at.get(event.row, 0) + _CHANGE_SECONDS
             ):
-                told_at[event.row] = time.monotonic()
+                notified_at[event.row] = time.monotonic()
                 self._on_change(job.replies[event.row])
 
     def _replies(self) -> list[Reply]:
@@ -54,17 +54,17 @@ class Replying(Task):
             super().end()
 
 
-def keeping_logits(job: Job, kept: LogitCache, keep_from: int = 0) -> Iterator[AnyEvent]:
-    """The job's events. Its logits are kept from the position `keep_from` on."""
-    # A reply longer than the cap keeps its beginning, which is where a prediction starts.
-    trails, room = [ReplyLogits(job.order.info, params) for params, _ in job.order.rows], kept.room(job.order.info)
+def keeping_logits(job: Job, cache: LogitCache, first_position: int = 0) -> Iterator[AnyEvent]:
+    """Yields the job's events, and caches the logits of its tokens from `first_position` onwards."""
+    # Caching stops at the cache's capacity, so a long reply keeps its first tokens, which a prediction needs first.
+    rows, room = [ReplyLogits(job.order.info, params) for params, _ in job.order.rows], cache.room(job.order.info)
     for event in job:
-        if isinstance(event, TokenScore) and event.logits is not None and room and event.position >= keep_from:
-            kept.put(trails[event.row], job.replies[event.row].token_ids[: event.position], event.logits)
+        if isinstance(event, TokenScore) and event.logits is not None and room and event.position >= first_position:
+            cache.put(rows[event.row], job.replies[event.row].token_ids[: event.position], event.logits)
             room -= 1
         yield event
 
 
-def typed_tokens(reply: Reply) -> int:
-    """How many tokens at its start are the user's own text, which does not count against max_new_tokens."""
+def typed_token_count(reply: Reply) -> int:
+    """Returns how many of a reply's first tokens the user typed. These do not count against max_new_tokens."""
     return common_length(reply.forced, range(len(reply.forced))) if reply.typed_length else 0

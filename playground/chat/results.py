@@ -1,4 +1,4 @@
-"""The results that a user types for a reply's tool calls. No tool is ever run."""
+"""The text boxes in which the user types the results of a reply's tool calls. The app never runs a tool."""
 
 from engine.core.chat.messages import Message, ToolResult
 from playground.store.conversation import Turn, UserMessage
@@ -10,19 +10,18 @@ def result_field(turn: Turn, index: int) -> str:
 
 
 def result_fields(turn: Turn) -> list[str]:
-    """One for each of its calls."""
+    """Returns the field name of the result box for each complete tool call in a turn's reply."""
     return [result_field(turn, index) for index in range(len(turn.reply.parts().whole_calls))]
 
 
-def typed_results(session: Session, turn: Turn) -> UserMessage:
+def results_message(session: Session, turn: Turn) -> UserMessage:
     pairs = zip(turn.message.calls, result_fields(turn), strict=True)
-    return UserMessage(
-        0, None, Message("tool", tuple(ToolResult(call.id, session.text(field)) for call, field in pairs))
-    )
+    results = tuple(ToolResult(call.id, session.text(field)) for call, field in pairs)
+    return UserMessage(0, None, Message("tool", results))
 
 
 def reopen_results(session: Session, turn: Turn) -> None:
-    """Those that this turn answers go back into the boxes under their calls."""
+    """Copies the tool results that were sent in `turn` back into the boxes under the previous reply's calls."""
     if turn.previous and (results := turn.parent.message.results):
         fields = result_fields(turn.previous)
         for field, result in zip(fields, results, strict=False):

@@ -1,4 +1,4 @@
-"""From a message to a reply that grows in its chat. It either begins, or raises EngineError and changes nothing."""
+"""Adds a message to a chat and starts its reply. A rejected request raises EngineError and changes nothing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from engine.core.requests.request import Generate
 from engine.experiments.batching import single
 from engine.generation.job import Job
 from engine.handle import ModelHandle
-from playground.chat.replying import PAGE_RECORDING, Replying, typed_tokens
+from playground.chat.replying import PAGE_RECORDING, ReplyTask, typed_token_count
 from playground.settings.settings import Settings, seed_for
 from playground.store.chats import Chat
 from playground.store.conversation import Conversation, Node, Turn, UserMessage
@@ -17,14 +17,14 @@ from playground.store.records import INTERRUPTED
 from playground.web.session import Session, SessionState
 
 
-class BlindModelError(InputError):
-    """The message has a picture, and the model cannot see."""
+class PicturesUnsupportedError(InputError):
+    """The message has a picture, but the loaded model is text-only."""
 
 
-class Writing(SessionState, ABC):
-    """Has the model write in a chat, with this tab's settings."""
+class ChatController(SessionState, ABC):
+    """Starts and stops replies in one chat, using the browser tab's settings. A subclass supplies the chat."""
 
-    title = "Chat"
+    task_label = "Chat"
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -42,81 +42,84 @@ class Writing(SessionState, ABC):
     def is_replying(self) -> bool:
         return self.chat.is_replying
 
-    def begin(self, previous: Node | None, given: UserMessage, reply: Reply | None = None, check: bool = True) -> Turn:
-        """A new reply, which is shown. `check` is that of the memory."""
-        if not (given.message.content.strip() or given.message.pictures or given.message.results):
+    def begin(
+        self, previous: Node | None, user: UserMessage, reply: Reply | None = None, check_memory: bool = True
+    ) -> Turn:
+        """Adds the user's message after `previous`, starts generating its reply, and shows the new turn."""
+        if not (user.message.content.strip() or user.message.pictures or user.message.results):
             raise InputError("The message is empty. Type something, or attach a file.")
-        return self._add(previous, given, reply or self.opening(self.conversation.seed), check, is_shown=True)
+        return self._add(previous, user, reply or self.new_reply(self.conversation.seed), check_memory, show=True)
 
-    def opening(self, seed: int) -> Reply:
+    def new_reply(self, seed: int) -> Reply:
         start = self.settings.params.reply_start
         return Reply(seed, start, typed_length=len(start))
 
-    def branch(self, turn: Turn, beginning: Reply) -> Turn:
-        """Another version of a turn, which goes on from `beginning`. The chat stays on the version that it shows."""
-        return self._add(turn.parent.parent, turn.parent, beginning, True, is_shown=False)
+    def branch(self, turn: Turn, prefix: Reply) -> Turn:
+        """Starts another version of a turn, which continues from `prefix`. The chat does not switch to that version."""
+        return self._add(turn.parent.parent, turn.parent, prefix, check_memory=True, show=False)
 
     def stop(self, *, wait: bool = True) -> None:
         if self.chat.replying:
             self.chat.replying.cancel(wait=wait)
 
-    def _add(self, previous: Node | None, given: UserMessage, reply: Reply, check: bool, *, is_shown: bool) -> Turn:
+    def _add(self, previous: Node | None, user: UserMessage, reply: Reply, check_memory: bool, *, show: bool) -> Turn:
         chat, params = self.chat, self.settings.checked()
         self.stop()
         with chat.changing() as conversation:
-            turn = conversation.add(previous, given, reply)
-            is_fresh_search = params.num_beams > 1 and len(reply.token_ids) == typed_tokens(reply)
+            turn = conversation.add(previous, user, reply)
+            is_new_beam_search = params.num_beams > 1 and len(reply.token_ids) == typed_token_count(reply)
             try:
-                start = self._prepare(turn, check, wants_all=is_shown or is_fresh_search, counts_start=not is_shown)
+                start = self._prepare(turn, check_memory, all_samples=show or is_new_beam_search, count_prefix=not show)
             except Exception:
                 conversation.remove(turn)
                 raise
-            if is_shown:
+            if show:
                 chat.show(turn)
             chat.save(turn)
         start()
         return turn
 
-    def _prepare(self, turn: Turn, check_memory: bool, *, wants_all: bool, counts_start: bool) -> Callable[[], None]:
-        """Raises a refusal at once, unless it must wait for a model. Then the refusal shows in the chat.
+    def _prepare(self, turn: Turn, check_memory: bool, *, all_samples: bool, count_prefix: bool) -> Callable[[], None]:
+        """Submits the request for a turn's reply, and returns a function that starts the task that reads the reply.
 
-        `wants_all` asks for every sample or beam. With `counts_start`, tokens that the model drew before count
-        against max_new_tokens.
+        A rejected request raises at once. If a model is still loading, the task submits the request later, and any
+        error shows in the chat. `all_samples` asks for every sample or beam instead of one. With `count_prefix`,
+        tokens that the model already generated for this reply count against max_new_tokens.
         """
         chat, host, settings, reply = self.chat, self.host, self.settings, turn.reply
         turns, needs_vision = {reply: turn}, bool(turn.parent.message.pictures)
 
-        def on_change(changed: Reply) -> None:
+        def save(changed: Reply) -> None:
             if host.runner.is_closing and task.cancelled.is_set():
                 changed.error = INTERRUPTED
             chat.save(turns[changed])
 
-        task = Replying(f"{self.title}: {turn.title}", self.session.owner, [reply], on_change)
+        task = ReplyTask(f"{self.task_label}: {turn.title}", self.session.owner, [reply], save)
 
         def submit() -> Job:
             model = host.current()
             if needs_vision and not model.folder.vision:
-                raise BlindModelError(f"{model.name} cannot see pictures.")
+                raise PicturesUnsupportedError(f"{model.name} cannot see pictures.")
             params = settings.params.replace(random_seed=seed_for(settings.params, reply))
             if params.reply_start and not (reply.text or reply.token_ids):
-                params = params.replace(reply_start="")  # It was set while this reply waited for a model.
-            # Another model's ids mean nothing to this one.
-            is_own = reply.origin.fingerprint == model.origin.fingerprint
+                params = params.replace(reply_start="")  # The option was set while this reply waited for a model.
+            # Token ids are valid only for the model that made them, so any other model is given the text.
+            same_model = reply.origin.fingerprint == model.origin.fingerprint
             request = Generate(
-                params=params if wants_all else single(params),
+                params=params if all_samples else single(params),
                 messages=turn.messages(),
                 raw=turn.parent.is_raw,
                 is_framed=turn.parent.is_framed,
-                reply_start=reply.token_ids if is_own else reply.text,
-                already_drawn=len(reply.token_ids) - typed_tokens(reply) if is_own and counts_start else 0,
+                reply_start=reply.token_ids if same_model else reply.text,
+                already_drawn=len(reply.token_ids) - typed_token_count(reply) if same_model and count_prefix else 0,
                 recording=PAGE_RECORDING,
                 owner=task.owner,
                 check_memory=check_memory,
                 tensor_log=settings.tensor_log,
             )
             job = task.adopt(model.submit(request, [reply]))
-            if not is_own:
-                _take_over(reply, job.order.start, model)
+            if not same_model:
+                _reassign_to_model(reply, job.order.start, model)
             with chat.changing() as conversation:
                 for other in job.replies[1:]:
                     other.typed_length, other.forced, other.origin = reply.typed_length, reply.forced, reply.origin
@@ -124,14 +127,14 @@ class Writing(SessionState, ABC):
             task.replies = job.replies
             return job
 
-        def write(task: Replying) -> None:
+        def generate(task: ReplyTask) -> None:
             try:
-                while at_once is None and (wait := host.awaited(needs_vision)):
-                    reply.apply(wait)
+                while submitted is None and (waiting := host.awaited(needs_vision)):
+                    reply.apply(waiting)
                     task.pause()
-                task.record(at_once or submit(), self.backend.kept)
+                task.read_job(submitted or submit(), self.backend.kept)
             finally:
-                # Further samples or beams that came to nothing.
+                # Remove the extra samples or beams that were stopped or failed before their first token.
                 task.replies, others = task.replies[:1], task.replies[1:]
                 for other in others:
                     if other.token_ids or (other.finished and not task.cancelled.is_set()):
@@ -140,20 +143,18 @@ class Writing(SessionState, ABC):
                         chat.remove(turns[other])
 
         def start() -> None:
-            chat.replying = host.runner.start(task, write)
+            chat.replying = host.runner.start(task, generate)
 
-        at_once = None if host.awaited(needs_vision) else submit()
+        submitted = None if host.awaited(needs_vision) else submit()
         reply.running, reply.error, reply.finished = True, "", None
         return start
 
 
-def _take_over(reply: Reply, token_ids: tuple[int, ...], model: ModelHandle) -> None:
-    """Gives a text this model's tokens. Those that the user typed count as picked by hand."""
-    if reply.origin.model and reply.text[reply.typed_length :]:
+def _reassign_to_model(reply: Reply, token_ids: tuple[int, ...], model: ModelHandle) -> None:
+    """Replaces a reply's tokens with `model`'s tokens for the same text, and marks those the user typed as forced."""
+    if reply.origin.model and len(reply.text) > reply.typed_length:
         ending = reply.text[-30:].strip()
-        reply.notices += (
-            f"{reply.origin.model} wrote this reply up to “{ending}”, and {model.name} went on from there.",
-        )
+        reply.notices += (f"{reply.origin.model} wrote this reply up to “{ending}”, and {model.name} continued it.",)
     typed = model.tokenizer.encode_text(reply.text[: reply.typed_length]) if reply.typed_length else []
     reply.token_ids, reply.origin, reply.scores = token_ids, model.origin, {}
     reply.forced = tuple(range(min(len(typed), len(token_ids))))

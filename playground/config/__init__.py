@@ -1,1 +1,1 @@
-"""The Config tab: all the options, and the bench beside them."""
+"""The Config tab: a control for every option, beside the bench, which shows a reply token by token."""

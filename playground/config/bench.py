@@ -1,4 +1,4 @@
-"""The bench beside the sliders: one reply, one token of it, and the branches that grow from there."""
+"""The state of the bench: the panel of the Config tab that shows a reply token by token and branches from it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,8 +14,8 @@ from engine.experiments.batching import single
 from engine.sampling.logprobs import score_token
 from engine.text.tokenizer import Tokenizer
 from playground.chat.chatting import Chatting
-from playground.chat.replying import PAGE_RECORDING, Replying, typed_tokens
-from playground.chat.writing import Writing
+from playground.chat.replying import PAGE_RECORDING, ReplyTask, typed_token_count
+from playground.chat.writing import ChatController
 from playground.config.what_if import WhatIf
 from playground.settings.settings import Settings
 from playground.store.attachments import Attachment
@@ -23,14 +23,14 @@ from playground.store.chats import Chat
 from playground.store.conversation import Turn, UserMessage
 from playground.web.session import Session, SessionState
 
-# A first look goes to the least certain of this many tokens, where the sliders have most to show.
-_FIRST_LOOK_TOKENS = 24
+# The default selection is the least certain of a reply's first tokens, where the sliders have the most visible effect.
+_AUTO_SELECT_TOKENS = 24
 
 
-class Scratch(Writing):
-    """The prompts that are run on the bench, in a chat that is not saved."""
+class Scratch(ChatController):
+    """Controls the unsaved chat that collects the prompts run on the Config tab."""
 
-    title = "Bench"
+    task_label = "Config tab"
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -42,30 +42,30 @@ class Scratch(Writing):
 
 
 class Bench(SessionState):
-    """It shows the open chat's last reply whenever that changes."""
+    """Tracks the reply and token selected on the Config tab. A new last reply in the chat replaces the selection."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._settings, self._chatting, self._scratch = session[Settings], session[Chatting], session[Scratch]
-        self._chats_last: Turn | None = None
+        self._settings, self._current_chat, self._bench_chat = session[Settings], session[Chatting], session[Scratch]
+        self._last_chat_turn: Turn | None = None
         self._shown: Turn | None = None
-        self._picked: int | None = None
-        self._rebuilding: Replying | None = None
-        self._rebuilt_for: object = None
-        self._guesses: tuple[object, SpeculationStats | None] = None, None
-        self.rebuilt: Reply | None = None
+        self._selected: int | None = None
+        self._rebuilding: ReplyTask | None = None
+        self._last_attempt: object = None
+        self._speculation: tuple[object, SpeculationStats | None] = None, None
+        self.rescored: Reply | None = None
 
     @property
     def turn(self) -> Turn | None:
-        last = self._chatting.conversation.last
-        is_gone = self._shown is not None and self._shown not in self._owner(self._shown).conversation.nodes
-        if last is not self._chats_last or is_gone:
-            self._chats_last, self._shown, self._picked = last, last, None
+        last = self._current_chat.conversation.last
+        is_gone = self._shown is not None and self._shown not in self._controller_of(self._shown).conversation.nodes
+        if last is not self._last_chat_turn or is_gone:
+            self._last_chat_turn, self._shown, self._selected = last, last, None
         return self._shown
 
     @property
     def is_busy(self) -> bool:
-        return self._chatting.is_replying or self._scratch.is_replying or self.is_rebuilding
+        return self._current_chat.is_replying or self._bench_chat.is_replying or self.is_rebuilding
 
     @property
     def is_rebuilding(self) -> bool:
@@ -73,36 +73,36 @@ class Bench(SessionState):
 
     @property
     def state(self) -> tuple[object, ...]:
-        """Differs whenever the shown reply, or what is known of it, does."""
+        """Returns a key that changes whenever the shown reply, its cached logits or the loaded model change."""
         reply = turn.reply if (turn := self.turn) else Reply()
         return turn, reply.running, len(reply.tokens), self.is_rebuilding, self._rebuilding, id(self.host.model)
 
     def position(self, reply: Reply) -> int:
+        """Returns the position of the token that the user selected in the reply, or else of a default token."""
         last = max(0, len(reply.tokens) - 1)
-        if self._picked is not None:
-            return min(self._picked, last)
+        if self._selected is not None:
+            return min(self._selected, last)
         if reply.beams or reply.running:
             return last
-        first = typed_tokens(reply)
-        scores = [
-            reply.scores[at] for at in range(first, min(last + 1, first + _FIRST_LOOK_TOKENS)) if at in reply.scores
-        ]
+        first = typed_token_count(reply)
+        end = min(last + 1, first + _AUTO_SELECT_TOKENS)
+        scores = [reply.scores[at] for at in range(first, end) if at in reply.scores]
         least_sure = min(scores, key=lambda score: score.top_logprobs[0][1] if score.top_logprobs else 0, default=None)
         return least_sure.position if least_sure else 0
 
     def versions(self, turn: Turn) -> list[Turn]:
-        """The replies to the very same message."""
-        return [other for other in self._owner(turn).conversation.turns if other.parent is turn.parent]
+        """Returns all turns that answer the same user message as `turn`, leaving out edits of that message."""
+        return [other for other in self._controller_of(turn).conversation.turns if other.parent is turn.parent]
 
     def find(self, number: int) -> Turn | None:
-        return self._chatting.conversation.find(number) or self._scratch.conversation.find(number)
+        return self._current_chat.conversation.find(number) or self._bench_chat.conversation.find(number)
 
     def tokenizer(self, reply: Reply) -> Tokenizer | None:
         model = self.host.model
         if model and self.has_model_of(reply):
             return model.tokenizer
-        is_there = reply.prompt is not None and reply.prompt.tokenizer_file.is_file()
-        return self.backend.kept.tokenizer(reply.prompt.tokenizer_file) if reply.prompt and is_there else None
+        file = reply.prompt.tokenizer_file if reply.prompt else None
+        return self.backend.kept.tokenizer(file) if file and file.is_file() else None
 
     def has_model_of(self, reply: Reply) -> bool:
         model = self.host.model
@@ -112,14 +112,14 @@ class Bench(SessionState):
         reply = turn.reply
         if reply.running or not (reply.prompt and reply.started and (tokenizer := self.tokenizer(reply))):
             return None
-        return WhatIf(turn, reply.prompt, tokenizer, self._kept_logits(reply), pause)
+        return WhatIf(turn, reply.prompt, tokenizer, self._cached_logits(reply), pause)
 
     def guesses(self, turn: Turn) -> SpeculationStats | None:
-        """Of a finished reply, worked out once."""
-        if self._guesses[0] != (state := (turn, self.state, turn.reply.prompt)):
+        """Returns which tokens of a finished reply speculation drafted, or would have. The result is cached."""
+        if self._speculation[0] != (key := (turn, self.state, turn.reply.prompt)):
             what_if = self.what_if(turn)
-            self._guesses = state, what_if.guesses() if what_if else None
-        return self._guesses[1]
+            self._speculation = key, what_if.speculation() if what_if else None
+        return self._speculation[1]
 
     def choice(self, turn: Turn) -> Choice | None:
         what_if = self.what_if(turn)
@@ -130,54 +130,55 @@ class Bench(SessionState):
         return what_if.prediction(self._settings.params) if what_if else None
 
     def show(self, turn: Turn | None, position: int | None = None) -> None:
-        self._chats_last, self._shown, self._picked = self._chatting.conversation.last, turn, position
+        self._last_chat_turn, self._shown, self._selected = self._current_chat.conversation.last, turn, position
 
     def pick(self, position: int) -> None:
-        self._picked = max(0, position)
+        self._selected = max(0, position)
 
     def run(
         self, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False, check: bool = True
     ) -> None:
         self._stop_rebuilding()
-        self.show(self._scratch.begin(None, UserMessage.typed(text, attachments, is_raw=is_raw), check=check))
+        message = UserMessage.typed(text, attachments, is_raw=is_raw)
+        self.show(self._bench_chat.begin(None, message, check_memory=check))
 
-    def run_case(self, given: UserMessage, seed: int) -> Turn:
-        """`given` may follow other messages."""
+    def run_conversation(self, last: UserMessage, seed: int) -> Turn:
+        """Generates and shows a reply to `last`, whose chain of parents is the earlier conversation."""
         self._stop_rebuilding()
-        self.show(turn := self._scratch.begin(given.parent, given, self._scratch.opening(seed)))
+        turn = self._bench_chat.begin(last.parent, last, self._bench_chat.new_reply(seed))
+        self.show(turn)
         return turn
 
     def regenerate(self, turn: Turn) -> None:
-        """From the first token that the settings would change."""
+        """Generates a new version of a reply, starting at the first token that the current settings would change."""
         prediction, reply = self.prediction(turn), turn.reply
         if prediction and prediction.position:
             return self._branch(turn, prediction.position, ())
         self._stop_rebuilding()
         typed, start = reply.text[: reply.typed_length], self._settings.params.reply_start
-        # An edit of the reply stays, and a start that came from the option follows that.
+        # Keep text that the user edited into the reply, but replace an old reply_start with the current one.
         start = start if reply.params and typed == reply.params.reply_start else typed
         fresh = Reply(reply.seed, start, sample=reply.sample, typed_length=len(start))
-        return self.show(self._owner(turn).branch(turn, fresh), None if self._settings.params.num_beams > 1 else 0)
+        selected = None if self._settings.params.num_beams > 1 else 0
+        return self.show(self._controller_of(turn).branch(turn, fresh), selected)
 
     def force(self, turn: Turn, position: int, token_ids: Sequence[int]) -> None:
         if not token_ids:
-            raise InputError("There is no text to force. Type some; a leading space makes another token.")
+            raise InputError("Type the text to force first. A leading space counts: it gives a different token.")
         self._branch(turn, min(position, len(turn.reply.token_ids)), token_ids)
 
     def use_in_chat(self, turn: Turn) -> None:
-        """A prompt that was run here begins a new chat."""
-        if self._owner(turn) is self._chatting:
-            self._chatting.chat.show(turn)
+        """Shows a turn on the Chat tab. A prompt that was run on the Config tab is copied into a new chat."""
+        if self._controller_of(turn) is self._current_chat:
+            self._current_chat.chat.show(turn)
         elif turn.parent.is_raw:
             raise InputError("A raw prompt is not a message, so it cannot begin a chat. Export the settings instead.")
         elif turn.parent.parent or turn.parent.is_framed:
-            raise InputError(
-                "A case with earlier messages or columns cannot begin a chat. Export the settings instead."
-            )
+            raise InputError("A prompt with earlier messages or case columns cannot begin a chat. Use Export instead.")
         else:
-            self._scratch.stop()
-            turn = self._chatting.adopt(turn, self.versions(turn))
-        self.show(turn, self._picked)
+            self._bench_chat.stop()
+            turn = self._current_chat.copy_to_new_chat(turn, self.versions(turn))
+        self.show(turn, self._selected)
 
     def open_model_of(self, reply: Reply) -> None:
         origin, host = reply.origin, self.host
@@ -185,30 +186,30 @@ class Bench(SessionState):
         host.open(replace(options, model=origin.source, provider=origin.provider, precision=origin.precision))
 
     def stop(self) -> None:
-        """What it shows."""
+        """Stops the shown reply, any prompt run on the Config tab, and any rebuilding of logits."""
         self._stop_rebuilding(wait=False)
-        self._scratch.stop(wait=False)
+        self._bench_chat.stop(wait=False)
         if (turn := self.turn) and turn.reply.running:
-            self._owner(turn).stop(wait=False)
+            self._controller_of(turn).stop(wait=False)
 
     def leave(self) -> None:
         self._stop_rebuilding(wait=False)
-        self._scratch.stop(wait=False)
+        self._bench_chat.stop(wait=False)
 
     def rebuild_logits(self) -> None:
-        """Has the model go through the shown reply again, if logits are missing that would fit under the cap."""
-        turn, kept = self.turn, self.backend.kept
+        """Rescores the shown reply in the background if the cache lacks logits around the selected token."""
+        turn, cache = self.turn, self.backend.kept
         if not turn or self.is_busy or not turn.reply.tokens or not self.has_model_of(turn.reply):
             return
         reply, tokens, position = turn.reply, turn.reply.tokens, self.position(turn.reply)
-        room = kept.room(reply.prompt) if reply.prompt else len(tokens)
+        room = cache.room(reply.prompt) if reply.prompt else len(tokens)
         first = 0 if position < room else position - room // 2
-        wanted = self._kept_logits(reply)[first : min(first + room, len(tokens))]
-        attempt = (reply, len(tokens), first, self._picked)
-        # A try that failed or was stopped is not made again and again.
-        if not reply.params or all(row is not None for row in wanted) or self._rebuilt_for == attempt:
+        wanted = self._cached_logits(reply)[first : min(first + room, len(tokens))]
+        attempt = (reply, len(tokens), first, self._selected)
+        # Do not repeat an attempt that failed or was stopped.
+        if not reply.params or all(row is not None for row in wanted) or self._last_attempt == attempt:
             return
-        self._rebuilt_for, start = attempt, reply.token_ids[: first + room]
+        self._last_attempt, start = attempt, reply.token_ids[: first + room]
         request = Rescore(
             params=single(reply.params),
             messages=turn.messages(),
@@ -219,16 +220,16 @@ class Bench(SessionState):
             recording=PAGE_RECORDING,
             owner=self.session.owner,
         )
-        model, rebuilt = self.host.current(), Reply(token_ids=start)
+        model, rescored = self.host.current(), Reply(token_ids=start)
 
-        def rebuild(task: Replying) -> None:
+        def rebuild(task: ReplyTask) -> None:
             try:
-                task.record(task.adopt(model.submit(request, [rebuilt])), kept, keep_from=first)
+                task.read_job(task.adopt(model.submit(request, [rescored])), cache, first)
             finally:
-                reply.prompt = rebuilt.prompt or reply.prompt
-                reply.scores = {at: score for at, score in rebuilt.scores.items() if at < len(start)} | reply.scores
+                reply.prompt = rescored.prompt or reply.prompt
+                reply.scores = {at: score for at, score in rescored.scores.items() if at < len(start)} | reply.scores
 
-        self.rebuilt, task = rebuilt, Replying("Bench: working out probabilities again", request.owner, [rebuilt])
+        self.rescored, task = rescored, ReplyTask("Config tab: recomputing probabilities", request.owner, [rescored])
         task.is_listed = False
         self._rebuilding = self.host.runner.start(task, rebuild)
 
@@ -241,20 +242,20 @@ class Bench(SessionState):
         logits = what_if.logits[position] if what_if else None
         if forced and logits is not None and forced[0] < len(logits):
             scores[position] = score_token(logits, forced[0], position, 0, replace(PAGE_RECORDING, logits=False))
-        kept_text = model.tokenizer.decode(source.token_ids[:position])
-        beginning = Reply(
+        prefix_text = model.tokenizer.decode(source.token_ids[:position])
+        prefix = Reply(
             source.seed,
             token_ids=(*source.token_ids[:position], *forced),
             scores=scores,
             forced=(*(at for at in source.forced if at < position), *range(position, position + len(forced))),
-            typed_length=min(source.typed_length, len(kept_text)),
+            typed_length=min(source.typed_length, len(prefix_text)),
             sample=source.sample,
             origin=source.origin,
         )
         self._stop_rebuilding()
-        self.show(self._owner(turn).branch(turn, beginning), position)
+        self.show(self._controller_of(turn).branch(turn, prefix), position)
 
-    def _kept_logits(self, reply: Reply) -> list[Logits | None]:
+    def _cached_logits(self, reply: Reply) -> list[Logits | None]:
         if not (reply.prompt and reply.params):
             return [None] * (len(reply.tokens) + 1)
         return self.backend.kept.along(reply.prompt, reply.params, reply.tokens)
@@ -263,5 +264,5 @@ class Bench(SessionState):
         if self._rebuilding:
             self._rebuilding.cancel(wait=wait)
 
-    def _owner(self, turn: Turn) -> Writing:
-        return self._scratch if turn in self._scratch.conversation.nodes else self._chatting
+    def _controller_of(self, turn: Turn) -> ChatController:
+        return self._bench_chat if turn in self._bench_chat.conversation.nodes else self._current_chat

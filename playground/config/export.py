@@ -1,4 +1,4 @@
-"""The Export dialog, and saving the settings as a preset."""
+"""The Export dialog, which shows the settings as a config file or as code, and the "Save as preset" action."""
 
 from engine import EngineError, GeneratorParams
 from engine.core.options.params import conflict_in
@@ -16,7 +16,7 @@ _html = macros("config/export.html")
 
 
 class Exporting(SessionState):
-    """The dialog is open while there are `pages`. One that is text says why there is no such export."""
+    """The Export dialog's state. `pages` has each format's export or error message, and is empty while it is closed."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -24,33 +24,36 @@ class Exporting(SessionState):
         self.shown = self.conflict = self.opener = ""
 
     def open(self, params: GeneratorParams, opener: str, prompt_tokens: int = 0) -> None:
-        """`opener` gets the focus back."""
+        """Builds every export and opens the dialog. `opener` is the CSS selector to focus when the dialog closes."""
         model, origin = self.host.model, self.session.origin
         folder, provider = (model.folder, model.provider) if model else (None, "cpu")
-        lacks_capture, room = model is not None and model.plan.captures is False, max(PROMPT_ALLOWANCE, prompt_tokens)
+        lacks_capture = model is not None and model.plan.captures is False
         pages: dict[str, Export | str] = {}
         for kind, title in zip(FORMATS, ("genai_config.json", "Python", "C#", "Preset"), strict=True):
             try:
-                pages[title] = export(kind, params, folder, room, provider, lacks_capture)
+                pages[title] = export(
+                    kind, params, folder, max(PROMPT_ALLOWANCE, prompt_tokens), provider, lacks_capture
+                )
             except EngineError as error:
                 pages[title] = str(error)
         pages["curl"] = curl_sample(params, origin)
         pages["OpenAI client"] = client_sample(params, origin, model.name if model else "default")
-        # A config would leave out what frames the prompt.
-        is_framed = params.prompt_template or params.examples or params.reply_start or params.raw
-        self.shown = next(title for title, page in [*pages.items()][bool(is_framed) :] if isinstance(page, Export))
+        # genai_config.json cannot express the options that change the prompt, so a program is shown first instead.
+        changes_prompt = params.prompt_template or params.examples or params.reply_start or params.raw
+        titles = list(pages)[1:] if changes_prompt else list(pages)
+        self.shown = next(title for title in titles if isinstance(pages[title], Export))
         self.pages, self.conflict, self.opener = pages, conflict_in(params), opener
 
 
 @feature.action("export", is_slow=True)
 def _open(session: Session, action: Action) -> None:
     with session.sessions.lock:
-        params, turn, exporting = session[Settings].checked(), session[Bench].turn, session[Exporting]
-    exporting.open(params, "#open-export", turn.reply.started.prompt_tokens if turn and turn.reply.started else 0)
+        params, turn, dialog = session[Settings].checked(), session[Bench].turn, session[Exporting]
+    dialog.open(params, "#open-export", turn.reply.started.prompt_tokens if turn and turn.reply.started else 0)
 
 
 @feature.action("export-page")
-def _turn_page(session: Session, action: Action) -> None:
+def _show_page(session: Session, action: Action) -> None:
     session[Exporting].shown = action.subject
 
 
@@ -62,16 +65,14 @@ def _close(session: Session, action: Action) -> None:
 
 @feature.view("export")
 def _dialog(session: Session) -> str:
-    exporting = session[Exporting]
-    return str(_html.dialog(exporting.pages, exporting.shown, exporting.conflict)) if exporting.pages else ""
+    dialog = session[Exporting]
+    return str(_html.dialog(dialog.pages, dialog.shown, dialog.conflict)) if dialog.pages else ""
 
 
 @feature.action("save-preset")
 def _save(session: Session, action: Action) -> None:
     settings = session[Settings]
     settings.save_as(session.text(PRESET_NAME))
-    saved, conflict = (
-        f'Saved. On the command line it is --preset "{settings.preset.name}".',
-        conflict_in(settings.params),
-    )
-    session.remark = Remark(f"{saved} But it cannot run as it is: {conflict}", "warning") if conflict else Remark(saved)
+    saved = f'Saved the preset. To use it on the command line, pass --preset "{settings.preset.name}".'
+    conflict = conflict_in(settings.params)
+    session.remark = Remark(f"{saved} But the preset cannot run: {conflict}", "warning") if conflict else Remark(saved)

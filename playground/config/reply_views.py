@@ -1,6 +1,6 @@
-"""The reply on the bench: its tokens, its exact prompt and its other versions."""
+"""Renders the reply shown on the Config tab: its tokens, its exact prompt and its other versions."""
 
-from functools import partial
+from markupsafe import Markup
 
 from engine.core.requests.reply import Reply
 from engine.core.tokens import common_length
@@ -8,7 +8,7 @@ from playground.chat.chatting import Chatting
 from playground.chat.figures import figures
 from playground.chat.transcript import EXAMPLES
 from playground.config.bench import Bench
-from playground.config.tokens import Pieces, legend, prompt_tokens, token_strip
+from playground.config.tokens import TINTS, Pieces, prompt_tokens, token_strip
 from playground.web.feature import Action, Feature
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
@@ -19,53 +19,52 @@ feature = Feature()
 _html, _tokens_html = macros("config/reply_views.html"), macros("config/tokens.html")
 
 
-class Looking(SessionState):
-    pieces: Pieces | None = None
+class ReplyViewState(SessionState):
+    """The decoded tokens of the reply on the Config tab, and whether its exact prompt is expanded."""
+
+    decoder: Pieces | None = None
     shows_prompt = False
 
 
-def _state(session: Session) -> object:
-    bench = session[Bench]
+def _reply_key(session: Session) -> object:
+    bench, shows_prompt = session[Bench], session[ReplyViewState].shows_prompt
     reply = bench.turn and bench.turn.reply
-    return bench.state, reply and (reply.progress, reply.notices), session[Chatting].chat.version
+    return bench.state, reply and (reply.progress, reply.notices), session[Chatting].chat.version, shows_prompt
 
 
-@feature.view(
-    "bench-reply", "Config", is_live=True, key=lambda session: (_state(session), session[Looking].shows_prompt)
-)
+@feature.view("bench-reply", "Config", is_live=True, key=_reply_key)
 def _reply(session: Session) -> str:
     if not (turn := session[Bench].turn):
-        words = (
-            "Run a prompt, then drag a slider. The chart follows at once, and the reply shows where it would change."
-        )
-        return str(parts.welcome("See what each slider does", words, "bench-example", EXAMPLES))
-    path, shows_prompt = session[Chatting].conversation.path(), session[Looking].shows_prompt
-    shown_figures, guesses = "" if turn.reply.running else figures(turn.reply), session[Bench].guesses(turn)
-    return str(_html.reply(turn, path, shown_figures, legend(turn.reply.speculated), guesses, shows_prompt))
+        hint = "Run a prompt, then drag a slider to see the new token probabilities and where the reply would change."
+        return str(parts.welcome("See what each slider does", hint, "bench-example", EXAMPLES))
+    path, shows_prompt = session[Chatting].conversation.path(), session[ReplyViewState].shows_prompt
+    stats = "" if turn.reply.running else figures(turn.reply)
+    legend = _tokens_html.legend(TINTS, turn.reply.speculated)
+    return str(_html.reply(turn, path, stats, legend, session[Bench].guesses(turn), shows_prompt))
 
 
 @feature.view("strip", "Config", is_live=True, key=lambda session: session[Bench].state)
 def _strip(session: Session) -> list[str]:
-    bench, looking = session[Bench], session[Looking]
+    bench, state = session[Bench], session[ReplyViewState]
     if not (turn := bench.turn):
         return []
     if not (turn.reply.token_ids or turn.reply.finished) or not (tokenizer := bench.tokenizer(turn.reply)):
         return [_html.plain(turn.reply.text)]
-    if not looking.pieces or looking.pieces.tokenizer is not tokenizer:
-        looking.pieces = Pieces(tokenizer)
-    guesses = bench.guesses(turn) if turn.reply.speculated else None
-    return token_strip(turn.reply, looking.pieces, guesses.guessed if guesses else ())
+    if not state.decoder or state.decoder.tokenizer is not tokenizer:
+        state.decoder = Pieces(tokenizer)
+    speculation = bench.guesses(turn) if turn.reply.speculated else None
+    return token_strip(turn.reply, state.decoder, speculation.guessed if speculation else ())
 
 
-def _prompt_state(session: Session) -> object:
+def _prompt_key(session: Session) -> object:
     turn = session[Bench].turn
-    return session[Looking].shows_prompt and turn and (turn, turn.reply.prompt)
+    return session[ReplyViewState].shows_prompt and turn and (turn, turn.reply.prompt)
 
 
-@feature.view("exact-prompt", "Config", key=_prompt_state)
+@feature.view("exact-prompt", "Config", key=_prompt_key)
 def _exact_prompt(session: Session) -> str:
     turn = session[Bench].turn
-    if not (session[Looking].shows_prompt and turn and (prompt := turn.reply.prompt)):
+    if not (session[ReplyViewState].shows_prompt and turn and (prompt := turn.reply.prompt)):
         return ""
     return str(exact_prompt(session, turn.reply)) + str(_html.replay_buttons(turn.number, prompt.ids.min() < 0))
 
@@ -75,25 +74,25 @@ def exact_prompt(session: Session, reply: Reply) -> str:
         return ""
     ids = reply.prompt.ids
     tokens = _tokens_html.prompt(prompt_tokens(ids[-_PROMPT_TOKENS_SHOWN:].tolist(), tokenizer))
-    html: str = _html.exact_prompt(tokens, len(ids), _PROMPT_TOKENS_SHOWN)
-    return html
+    return Markup(_html.exact_prompt(tokens, len(ids), _PROMPT_TOKENS_SHOWN))
 
 
 @feature.action("exact-prompt")
 def _toggle_prompt(session: Session, action: Action) -> None:
-    session[Looking].shows_prompt ^= True
+    session[ReplyViewState].shows_prompt ^= True
 
 
-@feature.view("bench-versions", "Config", key=lambda session: (_state(session), session[Bench].is_busy))
+@feature.view("bench-versions", "Config", key=lambda session: (_reply_key(session), session[Bench].is_busy))
 def _versions(session: Session) -> str:
-    """Each from just before where it leaves the others."""
-    bench, path = session[Bench], session[Chatting].conversation.path()
-    versions = bench.versions(shown) if (shown := bench.turn) else []
+    """Lists the versions of the shown reply, quoting each from just before it diverges from the other versions."""
+    shown, path = session[Bench].turn, session[Chatting].conversation.path()
+    versions = session[Bench].versions(shown) if shown else []
     if len(versions) < 2 and (not shown or shown in path or shown.parent.is_raw):
         return ""
     rows = []
     for number, turn in list(enumerate(versions, 1))[-_VERSIONS_SHOWN:]:
-        text, in_common = turn.reply.text, partial(common_length, turn.reply.text)
-        fork = max((in_common(other.reply.text) for other in versions if other is not turn), default=0)
-        rows.append((number, turn, "…" * (fork > 30) + text[max(0, fork - 30) : fork], text[fork : fork + 200]))
+        text = turn.reply.text
+        common = max((common_length(text, other.reply.text) for other in versions if other is not turn), default=0)
+        before = f"…{text[common - 30 : common]}" if common > 30 else text[:common]
+        rows.append((number, turn, before, text[common : common + 200]))
     return str(_html.versions(rows, shown, path))

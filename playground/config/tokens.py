@@ -1,10 +1,12 @@
-"""A reply or a prompt, token by token."""
+"""Renders a reply or a prompt as HTML with one element for each token."""
 
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, groupby
+
+from markupsafe import Markup
 
 from engine.core.requests.reply import Reply
 from engine.experiments.repeats import repeated
@@ -13,8 +15,8 @@ from engine.text.tokenizer import Tokenizer
 from playground.web.templates import macros
 from playground.wording.basics import percent
 
-# Lightness and a line below carry the level, so that it needs no colour vision.
-_LEVELS = ((0.8, "sure", "over 80%"), (0.4, "likely", "over 40%"), (0.1, "open", "over 10%"), (-1, "rare", "less"))
+# Each tint's lowest probability, CSS class and label. Tints differ in lightness and underline, for colour-blind users.
+TINTS = ((0.8, "sure", "over 80%"), (0.4, "likely", "over 40%"), (0.1, "open", "over 10%"), (-1, "rare", "up to 10%"))
 _VISIBLE = str.maketrans({"\n": "↵", "\t": "⇥", "\r": "␍", " ": "␣"})
 _html = macros("config/tokens.html")
 _token = lru_cache(maxsize=20_000)(_html.token)
@@ -22,7 +24,7 @@ _token = lru_cache(maxsize=20_000)(_html.token)
 
 @dataclass(frozen=True)
 class PromptToken:
-    """Its `kind` is plain, special, picture, or typed: part of a text that only looks like a special token."""
+    """One token of a prompt. `kind` is plain, special, picture, or typed (text that resembles a special token)."""
 
     token_id: int
     text: str
@@ -30,59 +32,56 @@ class PromptToken:
 
 
 class Pieces:
-    """The text of each token of a growing reply. A character of several tokens belongs to the last of them."""
+    """Decodes a streaming reply into one text per token. A character that spans tokens goes to the last of them."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self._token_ids: Sequence[int] = ()
-        self._stream, self._pieces = TextStream(tokenizer), list[str]()
+        self._stream, self._texts = TextStream(tokenizer), list[str]()
 
     def of(self, token_ids: Sequence[int]) -> list[str]:
         if token_ids[: len(self._token_ids)] != self._token_ids:
-            self._stream, self._pieces = TextStream(self.tokenizer), []
-        self._pieces = self._pieces + list(map(self._piece, token_ids[len(self._pieces) :]))
+            self._stream, self._texts = TextStream(self.tokenizer), []
+        self._texts = self._texts + list(map(self._next_text, token_ids[len(self._texts) :]))
         self._token_ids = token_ids
-        return self._pieces
+        return self._texts
 
-    def _piece(self, token_id: int) -> str:
+    def _next_text(self, token_id: int) -> str:
         text = self._stream.push(token_id)
         return self.tokenizer.piece(token_id) if self.tokenizer.is_special(token_id) else text
 
 
-def token_strip(reply: Reply, pieces: Pieces, guessed: Container[int]) -> list[str]:
-    """Tinted by how likely the model found each."""
+def token_strip(reply: Reply, decoder: Pieces, drafted: Container[int]) -> list[str]:
+    """Returns an element for each token of a reply, tinted by probability and marked if repeated, forced or drafted."""
     token_ids, tokens, forced, spans = reply.token_ids, reply.tokens, set(reply.forced), []
-    texts = pieces.of(token_ids) + ["⟨end⟩"] * (not reply.running and len(tokens) > len(token_ids))
+    texts = decoder.of(token_ids)
+    if not reply.running and len(tokens) > len(token_ids):
+        texts = [*texts, "⟨end⟩"]
     repeats = [False] * len(texts) if reply.running else repeated(tokens)
     for position, (text, is_repeat) in enumerate(zip(texts, repeats, strict=False)):
-        score, kinds, title = reply.scores.get(position), "", ""
+        score, tint, title = reply.scores.get(position), "", ""
         if score and score.token_id == tokens[position]:
-            chance = math.exp(score.logprob)
-            kinds, title = next(name for floor, name, _ in _LEVELS if chance > floor), percent(chance)
-        kinds += " again" * is_repeat + " forced" * (position in forced) + " guessed" * (position in guessed)
-        spans.append(_token(position, text, kinds, title))
+            probability = math.exp(score.logprob)
+            tint = next(name for floor, name, _ in TINTS if probability > floor)
+            title = percent(probability)
+        spans.append(_token(position, text, title, tint, is_repeat, position in forced, position in drafted))
     return spans
 
 
-def legend(has_guesses: bool) -> str:
-    html: str = _html.legend(_LEVELS, has_guesses)
-    return html
-
-
 def token_name(token_id: int, tokenizer: Tokenizer) -> str:
-    """One token on its own, with its white space visible."""
+    """Returns the HTML for a single token: its text with white space made visible, or its id if it has no text."""
     piece = tokenizer.piece(token_id)
-    html: str = _html.name(token_id, f"#{token_id}" if not piece or "\ufffd" in piece else piece.translate(_VISIBLE))
-    return html
+    text = piece.translate(_VISIBLE) if piece and "\ufffd" not in piece else f"#{token_id}"
+    return Markup(_html.name(token_id, text))
 
 
 def prompt_tokens(token_ids: Sequence[int], tokenizer: Tokenizer) -> list[PromptToken]:
     tokens = []
-    for kind, group in groupby(token_ids, lambda token_id: -1 if token_id < 0 else tokenizer.is_special(token_id)):
+    for kind, group in groupby(token_ids, lambda token_id: _token_kind(token_id, tokenizer)):
         run = list(group)
-        if kind < 0:
+        if kind == "picture":
             tokens.append(PromptToken(-1, f"⟨{len(run)} picture tokens⟩", "picture"))
-        elif kind:
+        elif kind == "special":
             tokens += [PromptToken(token_id, tokenizer.piece(token_id), "special") for token_id in run]
         else:
             stream = TextStream(tokenizer, tokenizer.anchor)
@@ -92,3 +91,9 @@ def prompt_tokens(token_ids: Sequence[int], tokenizer: Tokenizer) -> list[Prompt
                 is_typed = not typed.isdisjoint(range(end - len(text), end))
                 tokens.append(PromptToken(token_id, text, "typed" if is_typed else "plain"))
     return tokens
+
+
+def _token_kind(token_id: int, tokenizer: Tokenizer) -> str:
+    if token_id < 0:
+        return "picture"
+    return "special" if tokenizer.is_special(token_id) else "plain"

@@ -1,4 +1,4 @@
-"""What other settings would make of one finished reply, worked out from its kept logits with no call to the model."""
+"""Predicts how other settings would change a finished reply, from its cached logits and without running the model."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ from engine.core.requests.internal_events import PromptInfo
 from engine.core.tokens import Logits, common_length
 from engine.generation.sequence import TokenSequence
 from engine.text.tokenizer import Tokenizer
-from playground.chat.replying import typed_tokens
+from playground.chat.replying import typed_token_count
 from playground.settings.settings import seed_for
 from playground.store.conversation import Turn
 
-# The others make more replies or another prompt, which only a new run can show.
+# The sliders that show a stable range. The other sliders change the prompt or the number of replies, so need a new run.
 RANGED_OPTIONS = tuple(
     name
     for name, option in OPTIONS.items()
@@ -27,7 +27,10 @@ RANGED_OPTIONS = tuple(
 
 @dataclass(frozen=True)
 class WhatIf:
-    """`logits` are those before each token and after the last. `pause` is called often, and may raise to stop it."""
+    """Answers what other settings would do to one finished reply.
+
+    `logits` has the cached logits before each token and after the last. `pause` is called often; it raises to cancel.
+    """
 
     turn: Turn
     prompt: PromptInfo
@@ -47,45 +50,47 @@ class WhatIf:
         if params.num_beams > 1 or self._alters_prompt(params):
             is_same = reply.params is not None and reply.params.replace(random_seed=params.random_seed) == params
             return Prediction("same", len(reply.tokens)) if is_same else Prediction("unknown", 0)
-        return predict(self._sequence(params), reply.tokens, self._paced_logits(params), reply.forced)
+        return predict(self._sequence(params), reply.tokens, self._valid_logits(params), reply.forced)
 
-    def guesses(self) -> SpeculationStats | None:
-        """Those that its last run made, or that would be with speculate on."""
+    def speculation(self) -> SpeculationStats | None:
+        """Returns the tokens that were drafted in the reply's last run, or that would have been with speculate on."""
         reply = self.turn.reply
         if not reply.params or reply.params.num_beams > 1:
             return None
-        # What an earlier run wrote may have been written with other settings.
-        start = reply.start_length if reply.speculated else typed_tokens(reply)
-        given = reply.start_length - reply.already_drawn
-        return speculation_stats(
-            TokenSequence(0, reply.params, 0, self.prompt, self.tokenizer, given), reply.tokens, start
-        )
+        # Skip the tokens of earlier runs, which may have had speculate off.
+        start = reply.start_length if reply.speculated else typed_token_count(reply)
+        uncounted = reply.start_length - reply.already_drawn
+        sequence = TokenSequence(0, reply.params, 0, self.prompt, self.tokenizer, uncounted)
+        return speculation_stats(sequence, reply.tokens, start)
 
     def stable_range(self, params: GeneratorParams, name: str) -> StableRange | None:
-        """With the other options as they are. It lies around the present value, or else the one that made the reply."""
-        made_with = self.turn.reply.params
-        if not made_with or params.num_beams > 1:
+        """Returns the range of the option `name` that leaves the reply unchanged, with the other options fixed.
+
+        The range surrounds the current value, or else the value that the reply was generated with.
+        """
+        original = self.turn.reply.params
+        if not original or params.num_beams > 1:
             return None
 
         def is_same(value: float) -> bool:
             varied = params.replace(**{name: value})
             try:
                 return not conflict_in(varied) and self.prediction(varied).outcome == "same"
-            except InputError:  # Such as a constraint that leaves no token.
+            except InputError:  # For example, a constraint allows no token at this value.
                 return False
 
-        return stable_range(OPTIONS[name], (params.values[name], made_with.values[name]), is_same)
+        return stable_range(OPTIONS[name], (params.values[name], original.values[name]), is_same)
 
-    def _paced_logits(self, params: GeneratorParams) -> Iterator[Logits | None]:
-        """They hold until other guesses would put a token into another kind of step."""
-        made_with, known = self.turn.reply.params, len(self.logits)
-        if made_with and self.prompt.logits_key(params) != self.prompt.logits_key(made_with):
-            known = 1 + common_length(self._verified(made_with), self._verified(params))
+    def _valid_logits(self, params: GeneratorParams) -> Iterator[Logits | None]:
+        """Yields the cached logits, or None from the point where different drafts would change how they are rounded."""
+        original, known = self.turn.reply.params, len(self.logits)
+        if original and self.prompt.logits_key(params) != self.prompt.logits_key(original):
+            known = 1 + common_length(self._multi_token_steps(original), self._multi_token_steps(params))
         for position, logits in enumerate(self.logits):
             self.pause()
             yield logits if position < known else None
 
-    def _verified(self, params: GeneratorParams) -> list[bool]:
+    def _multi_token_steps(self, params: GeneratorParams) -> list[bool]:
         tokens = self.turn.reply.tokens
         if not self.prompt.speculates(params):
             return [False] * len(tokens)
@@ -93,14 +98,13 @@ class WhatIf:
 
     def _sequence(self, params: GeneratorParams) -> TokenSequence:
         reply = self.turn.reply
-        return TokenSequence(0, params, seed_for(params, reply), self.prompt, self.tokenizer, typed_tokens(reply))
+        return TokenSequence(0, params, seed_for(params, reply), self.prompt, self.tokenizer, typed_token_count(reply))
 
     def _alters_prompt(self, params: GeneratorParams) -> bool:
         before, started = self.turn.reply.params, self.turn.reply.started
         assert before and started
-        # In a full context, the room for the reply decides which old turns are dropped.
-        leaves_too_little = len(self.prompt.ids) + params.max_new_tokens > self.prompt.limit(params)
-        is_tight = started.dropped_messages or (self.turn.previous and leaves_too_little)
-        return prompt_values(before) != prompt_values(params) or bool(
-            is_tight and before.max_new_tokens != params.max_new_tokens
-        )
+        # When the context is full, max_new_tokens decides how many old turns are dropped from the prompt.
+        overflows = len(self.prompt.ids) + params.max_new_tokens > self.prompt.limit(params)
+        is_full = bool(started.dropped_messages or (self.turn.previous and overflows))
+        drops_other_turns = is_full and before.max_new_tokens != params.max_new_tokens
+        return prompt_values(before) != prompt_values(params) or drops_other_turns

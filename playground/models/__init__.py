@@ -1,1 +1,1 @@
-"""The Models tab, and the picker and banner above all tabs."""
+"""The Models tab, and the model picker and loading banner that are shown above every tab."""

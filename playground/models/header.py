@@ -1,4 +1,4 @@
-"""Above all tabs: the model's name with its picker, and the banner for one that is on its way in or failed to open."""
+"""The page header: the model picker, the loaded model's status, and the banner for loading progress and errors."""
 
 import time
 from dataclasses import replace
@@ -15,16 +15,16 @@ from playground.web.feature import Action, Feature
 from playground.web.session import Session
 from playground.web.templates import macros
 
-_DISK_SECONDS = 10
+_RESCAN_SECONDS = 10
 feature = Feature()
 _html = macros("models/header.html")
 
 
 def model_list_state(session: Session) -> object:
-    """The disk is looked at again after each action, and now and then while nothing runs."""
+    """Returns the key of the views that list models. It changes after each action, and periodically while idle."""
     host = session.backend.host
-    moment = None if host.runner.running() else time.monotonic() // _DISK_SECONDS
-    return id(host.model), host.opening, host.is_opening, session.actions, moment
+    period = None if host.runner.running() else time.monotonic() // _RESCAN_SECONDS
+    return id(host.model), host.opening, host.is_opening, session.actions, period
 
 
 @feature.view("picker", key=model_list_state)
@@ -38,39 +38,38 @@ def _facts(session: Session) -> str:
     if not (model := session.backend.host.model):
         return ""
     last = session[Chatting].conversation.last
-    is_own = last and last.reply.origin.fingerprint == model.origin.fingerprint
-    used = (
-        last.reply.started.prompt_tokens + len(last.reply.token_ids) if last and is_own and last.reply.started else None
-    )
-    gpu = next(iter(model.plan.gpus if model.provider == "cpu" else ()), "")
-    return str(_html.facts(model, _residence(model), used if last else 0, gpu, PROVIDER_TITLES.get(gpu)))
+    used = None if last else 0
+    if last and last.reply.started and last.reply.origin.fingerprint == model.origin.fingerprint:
+        used = last.reply.started.prompt_tokens + len(last.reply.token_ids)
+    gpu = next(iter(model.plan.gpus), "") if model.provider == "cpu" else ""
+    return str(_html.facts(model, _memory_status(model), used, gpu, PROVIDER_TITLES.get(gpu)))
 
 
-def _residence(model: ModelHandle) -> str:
+def _memory_status(model: ModelHandle) -> str:
     supervisor = model.supervisor
     if memory := supervisor.memory():
         return f"{byte_size(memory)} {'memory' if model.provider == 'cpu' else 'system memory'}"
     if supervisor.set_aside_for:
-        return f"set aside: {supervisor.set_aside_for}"
-    return "loading again" if supervisor.is_loading else "loads with the next message"
+        return f"unloaded for now: {supervisor.set_aside_for}"
+    return "reloading" if supervisor.is_loading else "loads with the next message"
 
 
 @feature.view("banner", is_live=True)
 def _banner(session: Session) -> str:
-    host, opening = session.backend.host, session.backend.host.opening
-    if opening is None:
+    host = session.backend.host
+    if (opening := host.opening) is None:
         return ""
     if opening.running:
         return str(_html.opening(opening))
     if isinstance(error := opening.error, ChoiceError):
         return str(_html.choice(error))
-    lacks_memory = error if isinstance(error, NotEnoughMemoryError) else None
-    return str(_html.opened(opening, lacks_memory, host.model is not None))
+    memory_error = error if isinstance(error, NotEnoughMemoryError) else None
+    return str(_html.opened(opening, memory_error, host.model is not None))
 
 
 @feature.action("pick-model")
 def _pick(session: Session, action: Action) -> None:
-    """As it was last opened, so that nothing is downloaded or converted anew."""
+    """Opens the picked model with the options it last had, so that nothing is downloaded or converted again."""
     host = session.backend.host
     for entry in list_models(host.model):
         if entry.key == action.subject and not entry.is_loaded:
@@ -79,7 +78,7 @@ def _pick(session: Session, action: Action) -> None:
 
 
 @feature.action("show-models", "cancel-opening")
-def _leave_opening(session: Session, action: Action) -> None:
+def _cancel_or_show_models(session: Session, action: Action) -> None:
     host = session.backend.host
     if action.name == "cancel-opening":
         host.cancel_opening()
@@ -94,7 +93,7 @@ def _use_provider(session: Session, action: Action) -> None:
 
 
 @feature.action("reopen", "force-open", "open-on-cpu", "open-choice", "dismiss-opening")
-def _answer_banner(session: Session, action: Action) -> None:
+def _handle_banner_button(session: Session, action: Action) -> None:
     host, opening = session.backend.host, session.backend.host.opening
     match action.name:
         case "reopen" if opening:

@@ -1,4 +1,4 @@
-"""One entry for each model that is loaded, was opened, is on disk, is in another's cache or is in the catalogue."""
+"""Builds one list of the loaded, recent, downloaded and catalogue models, and those in other programs' caches."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,15 +17,15 @@ from engine.sources.source import store_name
 from engine.sources.stored import Stored, stored_models
 from playground.models.recents import recent_models
 
-# Repacked weights, and the program with a short chat's cache.
-_WEIGHTS_FACTOR, _BESIDE_THE_WEIGHTS = 1.15, 500_000_000
-# Of a checkpoint with two bytes for a parameter.
-_CONVERTED_SHARE = {"int4": 0.5, "int8": 0.7, "fp16": 2.0, "fp32": 2.0}
+# The memory estimate: a factor for repacking the weights, plus bytes for the program and a short chat's KV cache.
+_WEIGHTS_FACTOR, _OVERHEAD_BYTES = 1.15, 500_000_000
+# The size of a converted model, relative to its 16-bit checkpoint.
+_CONVERTED_RATIO = {"int4": 0.5, "int8": 0.7, "fp16": 2.0, "fp32": 2.0}
 
 
 @dataclass(frozen=True)
 class Room:
-    """The bytes that a model may take in `memory`, and on each GPU that is present, if it has its own."""
+    """The bytes available to a model in system memory and on each GPU. A GPU with no memory of its own has None."""
 
     memory: int
     gpus: Mapping[str, int | None]
@@ -33,7 +33,7 @@ class Room:
 
 @dataclass
 class Entry:
-    """`source` opens it, and is empty for what was converted from a folder that is no longer known."""
+    """One model in the list. `source` is the folder or Hub id to open, or empty if a conversion's source is unknown."""
 
     key: str
     name: str
@@ -47,7 +47,7 @@ class Entry:
 
     @property
     def is_ready(self) -> bool:
-        """It opens with no download."""
+        """Returns whether the model can be opened without a download."""
         if self.folder:
             return self.folder.exists()
         return bool(self.source) and (self.is_loaded or any(item.is_whole for item in self.stored))
@@ -56,69 +56,67 @@ class Entry:
     def short_name(self) -> str:
         return self.name.split("/")[-1]
 
-    def whereabouts(self, provider: str) -> str:
+    def describe_location(self, provider: str) -> str:
         size = f", {byte_size(sum(item.size for item in self.stored))}" if self.stored else ""
         if self.discovered:
             return f"{byte_size(sum(self.discovered.builds.values()))} in the cache of {self.discovered.keeper}"
         if self.folder:
-            return "Your folder" if self.is_ready else "Its folder is gone"
+            return "Your folder" if self.is_ready else "Folder not found"
         if self.is_ready or (self.stored and not self.source):
             return f"On disk{size}"
         gigabytes = self.listed.build_for(provider).gigabytes if self.listed else 0
-        download = f"{gigabytes} GB download" if gigabytes else "To download"
-        return f"{download}; part is here{size}" if self.stored else download
+        download = f"{gigabytes} GB download" if gigabytes else "Needs a download"
+        return f"{download}; partly downloaded{size}" if self.stored else download
 
-    def fit(self, provider: str, precision: str, room: Room) -> tuple[bool, str] | None:
-        """Whether it fits, by the size of its weights, and the figures behind that."""
-        if not (weights := self._weights(provider, precision)):
+    def memory_fit(self, provider: str, precision: str, available: Room) -> tuple[bool, str] | None:
+        """Returns whether the model should fit in memory and the estimate in words, or None if its size is unknown."""
+        if not (weights := self._weight_bytes(provider, precision)):
             return None
         is_gpu_build = self.listed is not None and self.listed.build_for(provider) != self.listed.builds["cpu"]
-        own = room.gpus.get(provider) if is_gpu_build else None
-        needed, free = int(weights * _WEIGHTS_FACTOR) + _BESIDE_THE_WEIGHTS, own or room.memory
-        return (
-            needed <= free,
-            f"about {byte_size(needed)} of {byte_size(free)} {'on the GPU' if own else 'free memory'}",
-        )
+        gpu_memory = available.gpus.get(provider) if is_gpu_build else None
+        needed, free = int(weights * _WEIGHTS_FACTOR) + _OVERHEAD_BYTES, gpu_memory or available.memory
+        where = "on the GPU" if gpu_memory else "free memory"
+        return needed <= free, f"needs about {byte_size(needed)} of {byte_size(free)} {where}"
 
     def published_builds(self, gpus: Sequence[str]) -> list[str]:
-        """For the providers that this computer has."""
+        """Returns a label for each build in the catalogue that this computer can run, or none once files are stored."""
         listed = self.listed
         if not listed or self.stored:
             return []
         if listed.builds["cpu"].is_checkpoint:
             return ["converted when first opened"]
-        own = ("cpu", *(name for name in gpus if listed.build_for(name) != listed.builds["cpu"]))
-        sizes = {PROVIDER_TITLES[name]: listed.build_for(name).gigabytes for name in own}
+        providers = ("cpu", *(name for name in gpus if listed.build_for(name) != listed.builds["cpu"]))
+        sizes = {PROVIDER_TITLES[name]: listed.build_for(name).gigabytes for name in providers}
         return [f"{title} {size} GB" if size else title for title, size in sizes.items()]
 
     def other_sources(self) -> dict[str, str]:
-        """By label, what opens another of its builds."""
+        """Returns the folder or Hub id of each of the model's other known builds, keyed by a label for its button."""
         sources = {options.model: options.model for options in self.recents}
         if self.discovered:
             sources |= {str(self.discovered.folder / path): path for path in self.discovered.builds}
         return {label: source for source, label in sources.items() if source != self.source}
 
-    def _weights(self, provider: str, precision: str) -> float:
+    def _weight_bytes(self, provider: str, precision: str) -> float:
         if converted := [item.size for item in self.stored if item.precision == precision]:
             return max(converted)
         if self.listed:
             build = self.listed.build_for(provider)
-            return build.gigabytes * 1e9 * (_CONVERTED_SHARE[precision] if build.is_checkpoint else 1)
+            return build.gigabytes * 1e9 * (_CONVERTED_RATIO[precision] if build.is_checkpoint else 1)
         if self.discovered:
             path, size = next(iter(self.discovered.builds.items()))
-            return size * _CONVERTED_SHARE[precision] if path.endswith((".safetensors", ".json")) else size
+            return size * _CONVERTED_RATIO[precision] if path.endswith((".safetensors", ".json")) else size
         if self.folder:
             with suppress(OSError):
                 graphs, checkpoint = (
                     sum(path.stat().st_size for path in self.folder.glob(pattern))
                     for pattern in ("*.onnx*", "*.safetensors")
                 )
-                return graphs or checkpoint * _CONVERTED_SHARE[precision]
+                return graphs or checkpoint * _CONVERTED_RATIO[precision]
         return max((item.size for item in self.stored if item.is_whole), default=0)
 
 
 def list_models(loaded: ModelHandle | None, discovered: Sequence[Discovered] = ()) -> list[Entry]:
-    """The last used first, then the rest of what is on disk, then the catalogue."""
+    """Returns all known models: the loaded one, the others on disk (latest used first), then those not on disk."""
     entries: dict[str, Entry] = {}
     for options in recent_models():
         _entry_for(options.model, entries).recents.append(options)
@@ -133,14 +131,14 @@ def list_models(loaded: ModelHandle | None, discovered: Sequence[Discovered] = (
         key = item.path.parent.name
         repo = "/".join(item.source.split("/")[:2])
         is_from_hub = store_name(repo) == key
-        entries.setdefault(key, Entry(key, repo if is_from_hub else item.source, repo * is_from_hub)).stored.append(
-            item
-        )
+        entry = Entry(key, repo, source=repo) if is_from_hub else Entry(key, item.source)
+        entries.setdefault(key, entry).stored.append(item)
     for listed in CATALOGUE:
-        # A checkpoint has one build, so another program's copy is all of it.
-        is_new = listed.builds["cpu"].is_checkpoint and store_name(listed.repo) not in entries
+        # A checkpoint has only one build, so a copy in another program's cache can stand in for the catalogue's entry.
+        can_use_copy = listed.builds["cpu"].is_checkpoint and store_name(listed.repo) not in entries
         copy = next((one for one in entries.values() if one.discovered and one.name == listed.repo), None)
-        (copy if copy and is_new else _entry_for(listed.repo, entries)).listed = listed
+        entry = copy if copy and can_use_copy else _entry_for(listed.repo, entries)
+        entry.listed = listed
     return sorted(entries.values(), key=lambda entry: (not entry.is_loaded, not entry.is_ready))
 
 

@@ -1,4 +1,4 @@
-"""The models that the page has opened, newest first, each with the settings that it was opened with."""
+"""Stores the list of recently opened models, newest first, each with the options that it was opened with."""
 
 import json
 from collections.abc import Collection
@@ -16,16 +16,18 @@ from engine.core.storage import home, write_whole
 from engine.sources.locate import full_name
 
 _FORMAT = 1
-_KEPT = 30
+_MAX_RECENTS = 30
 
 
 def _known_fields(entry: object) -> object:
-    """A later version may have written more."""
+    """Drops the keys of a stored entry that LoadOptions lacks, since a later release may have written them."""
     known = {field.name for field in fields(LoadOptions)}
     return {key: value for key, value in entry.items() if key in known} if isinstance(entry, dict) else entry
 
 
 class _Recents(Section):
+    """The contents of recent-models.json."""
+
     models: list[Annotated[LoadOptions, BeforeValidator(_known_fields)]]
 
 
@@ -34,7 +36,7 @@ def _file() -> Path:
 
 
 def recent_models() -> list[LoadOptions]:
-    """A damaged file costs only the memory of these choices."""
+    """Returns the load options of the recent models, newest first, or an empty list if the file cannot be read."""
     with suppress(EngineError):
         return _Recents.from_file(_file()).models
     return []
@@ -43,8 +45,7 @@ def recent_models() -> list[LoadOptions]:
 def remember(options: LoadOptions) -> None:
     with suppress(EngineError):
         options = replace(options, model=full_name(options.model), check_memory=True)
-        models = [options, *(other for other in recent_models() if other.model != options.model)][:_KEPT]
-        _write(models)
+        _write([options, *(other for other in recent_models() if other.model != options.model)][:_MAX_RECENTS])
 
 
 def forget(unwanted: Collection[LoadOptions]) -> None:

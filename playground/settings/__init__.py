@@ -1,1 +1,1 @@
-"""A browser tab's preset and overrides, and their controls, which the Chat and Config tabs share."""
+"""The generation settings of a browser tab (a preset plus overrides), and their controls on Chat and Config."""

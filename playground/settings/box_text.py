@@ -1,4 +1,4 @@
-"""An option's value as the text in its box, and back."""
+"""Converts an option's value to the text shown in its input box, and typed text back to a value."""
 
 import json
 import re

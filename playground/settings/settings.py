@@ -1,4 +1,4 @@
-"""One browser tab's preset and overrides, and what is typed in their boxes."""
+"""The generation settings of one browser tab: its preset, its overrides, and the text typed in each option's box."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -27,23 +27,23 @@ def seed_for(params: GeneratorParams, reply: Reply) -> int:
 
 
 class Settings(SessionState):
-    """A box keeps its text as it was typed. If that cannot be read, `refusals` says why, and nothing runs."""
+    """A browser tab's preset and overrides. Invalid text stays in its box, is listed in `errors`, and blocks runs."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         record = self._record = session.record
-        self._first_preset = self._preset = self.backend.preset
+        self._startup_preset = self._preset = self.backend.preset
         self.refusals: dict[str, str] = {}
-        self._last: tuple[object, GeneratorParams] | None = None
+        self._cached: tuple[object, GeneratorParams] | None = None
         self._changes = 0
-        self._dropped: tuple[Preset, dict[str, Any], dict[str, Value]] | None = None
-        # Another --preset than last time is a newer choice than the tab's.
-        if record.preset and record.started_with == self._first_preset.name:
+        self._before_reset: tuple[Preset, dict[str, Any], dict[str, Value]] | None = None
+        # Restore the browser tab's preset, unless the app has since been started with a different --preset.
+        if record.preset and record.started_with == self._startup_preset.name:
             try:
                 self._preset = self.preset_named(record.preset)
             except EngineError as error:
-                session.remark = Remark(f"{error} This tab now uses {self._preset.name}.", "warning")
-        record.preset, record.started_with = self._preset.name, self._first_preset.name
+                session.remark = Remark(f"{error} This tab now uses the preset {self._preset.name}.", "warning")
+        record.preset, record.started_with = self._preset.name, self._startup_preset.name
         stored, self.overrides = record.overrides, {}
         for name in OPTIONS:
             if name in stored:
@@ -78,34 +78,35 @@ class Settings(SessionState):
 
     @property
     def params(self) -> GeneratorParams:
-        """The one source of both what the controls show and what a reply uses."""
+        """Returns the effective params. The controls show these and replies use these, so the two always agree."""
         model = self.host.model
         key = (self.preset, dict(self.overrides), self.ship_only, model and model.folder)
-        if (last := self._last) is None or last[0] != key:
+        if (cached := self._cached) is None or cached[0] != key:
             params = GeneratorParams(self.preset, **key[1])
             params = model.folder.with_model_defaults(params) if model else params
             off = [name for name in OPTIONS if self.is_off(name) and params.values[name] != OPTIONS[name].default]
             self._changes += 1
-            last = self._last = key, params.replace(**{name: OPTIONS[name].default for name in off})
-        return last[1]
+            cached = self._cached = key, params.replace(**{name: OPTIONS[name].default for name in off})
+        return cached[1]
 
     @property
     def version(self) -> object:
-        """Differs whenever `params` do, if only in where a value comes from."""
+        """Returns a key that changes whenever `params` do, even if only the origin of a value has changed."""
         return self.params, self._changes
 
     def checked(self) -> GeneratorParams:
-        """For a request, a preset or an export, which must carry what the boxes show."""
+        """Returns `params` for a request, preset or export. Raises ActionError if an option's box has invalid text."""
         for name, reason in self.refusals.items():
             if not self.is_off(name):
-                raise Refusal(f"{reason} Correct it in its box.", Button(f"Reset {name}", "reset-option", name))
+                raise Refusal(f"{reason} Correct or reset the option.", Button(f"Reset {name}", "reset-option", name))
         return self.params
 
     def is_off(self, name: str) -> bool:
+        """Returns whether an option is disabled because the user allows only what onnxruntime-genai can run."""
         return self.ship_only and (not can_ship(name) or bool(self.why_not_shipped(name)))
 
     def why_not_shipped(self, name: str) -> str:
-        """Of an option that onnxruntime-genai has, but not for the loaded model."""
+        """Returns why onnxruntime-genai cannot use one of its own options with the loaded model, or "" if it can."""
         if name != "speculate" or not (model := self.host.model):
             return ""
         return why_no_n_grams(model.folder, model.plan.decoder.graph, model.provider)
@@ -114,8 +115,8 @@ class Settings(SessionState):
         typed = None if self.is_off(name) else self.session.fields.get(field_of(name))
         return to_box(self.params.values[name]) if typed is None else typed
 
-    def set(self, name: str, given: object) -> None:
-        self.overrides[name] = OPTIONS[name].read(given)
+    def set(self, name: str, raw_value: object) -> None:
+        self.overrides[name] = OPTIONS[name].read(raw_value)
         self._clear_box(name)
 
     def type_in(self, name: str, typed: Value) -> None:
@@ -126,52 +127,53 @@ class Settings(SessionState):
         self.session.fields[field_of(name)] = typed
 
     def fix(self, name: str) -> None:
-        """Makes an inert option work."""
+        """Changes the other options that currently keep the option `name` from having any effect."""
         for cause, value in fixes_for(self.params, name).items():
             self.set(cause, value)
 
     def reset(self, *names: str) -> None:
-        """All options, if none is named."""
+        """Removes the overrides of the named options, or all overrides if none is named. `undo_reset` reverses this."""
         typed = {name: self.session.fields[field_of(name)] for name in OPTIONS if field_of(name) in self.session.fields}
-        self._dropped = (self.preset, dict(self.overrides), typed)
+        self._before_reset = (self.preset, dict(self.overrides), typed)
         for name in names or OPTIONS:
             self.overrides.pop(name, None)
             self._clear_box(name)
 
     def undo_reset(self) -> None:
-        if dropped := self._dropped:
+        if before := self._before_reset:
             self.reset()
-            self.preset, self.overrides, typed = dropped
+            self.preset, self.overrides, typed = before
             for name, text in typed.items():
                 self.type_in(name, text)
 
     def preset_names(self) -> list[str]:
-        return list(dict.fromkeys([*preset_files(), self._first_preset.name, self.preset.name]))
+        return list(dict.fromkeys([*preset_files(), self._startup_preset.name, self.preset.name]))
 
     def preset_named(self, name: str) -> Preset:
-        """A preset that was given as a file has no other place to be found."""
-        return self._first_preset if name == self._first_preset.name else known_preset(name)
+        """Returns the preset with this name. The startup preset is checked first, since it may be an unlisted file."""
+        return self._startup_preset if name == self._startup_preset.name else known_preset(name)
 
     def adopt(self, params: GeneratorParams) -> None:
+        """Replaces the preset and all overrides with those of `params`."""
         self.reset()
         self.preset = params.preset
         self.overrides = {name: params.values[name] for name in OPTIONS if params.origin(name) == "override"}
-        # An experiment asks for single replies, which the user never set.
+        # An experiment sets these options to 1 by itself, so they are not the user's overrides.
         for name in ("num_samples", "num_return_sequences"):
             if self.overrides.get(name) == 1 and name not in self.preset.values:
                 del self.overrides[name]
 
     def save_as(self, name: str) -> None:
-        """What is in force. Overrides that are switched off stay with the tab."""
+        """Saves the effective settings as a preset and selects it. Overrides of disabled options remain overrides."""
         is_selected, model = name.strip() == self.preset.name, self.host.model
         values = {
             option: value
             for option, value in chosen_values(self.checked()).items()
             if not self.is_off(option) or (model and option in model.folder.search)
         }
-        self.preset = save_preset(name, values, self.preset.description * is_selected, overwrite=is_selected)
-        if self.preset.name == self._first_preset.name:
-            self._first_preset = self.preset
+        self.preset = save_preset(name, values, self.preset.description if is_selected else "", overwrite=is_selected)
+        if self.preset.name == self._startup_preset.name:
+            self._startup_preset = self.preset
         self.reset(*(option for option in OPTIONS if not self.is_off(option)))
 
     def _clear_box(self, name: str) -> None:
