@@ -158,7 +158,7 @@ def _finish_edit(session: Session, action: Action) -> None:
         return
     with offering_workarounds(session, action) as check_memory:
         if action.name == "send-edit":
-            current.edit_message(turn, session.text(field), check_memory)
+            current.edit(turn, session.text(field), check_memory)
         else:
             continue_it = action.name == "continue-reply"
             current.edit_reply(turn, session.text(field), continue_it=continue_it, check_memory=check_memory)

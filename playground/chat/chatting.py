@@ -61,7 +61,7 @@ class Chatting(ChatController):
             conversation.seed = old_seed
             raise
 
-    def edit_message(self, turn: Turn, text: str, check_memory: bool = True) -> None:
+    def edit(self, turn: Turn, text: str, check_memory: bool = True) -> None:
         self.begin(turn.parent.parent, UserMessage.typed(text, turn.attachments), check_memory=check_memory)
 
     def edit_reply(self, turn: Turn, text: str, *, continue_it: bool, check_memory: bool = True) -> None:
