@@ -44,7 +44,7 @@ def _prompts(backend: Backend, experiment: Experiment) -> list[list[int]]:
     requests = (
         request_for(experiment.params(variant), case) for variant in experiment.variants for case in experiment.cases
     )
-    return [backend.host.current()._intake.take(request)[0].prompt.ids.tolist() for request in requests]
+    return [backend.host.current()._intake.validate(request)[0].prompt.ids.tolist() for request in requests]
 
 
 def _sampling_grid(backend: Backend) -> Row:

@@ -83,7 +83,7 @@ def _against_genai() -> Iterator[Row]:
             ours, theirs = interleaved(
                 ROUNDS,
                 partial(_rate, backend, prompt, params),
-                partial(in_genai, job.order.prompt.ids.tolist(), length),
+                partial(in_genai, job.validated.prompt.ids.tolist(), length),
             )
             yield comparison(f"{title} on genai's own folder, tokens/s", ours, "its n-gram mode", theirs)
 

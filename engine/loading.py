@@ -53,7 +53,7 @@ def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFold
     folder = model_on_disk(find_model(source, wanted), Target(provider=wanted), report)
     if provider == "auto":
         return folder, next(iter(folder.decoder.settings.provider_options), "cpu")
-    require_fit(provider_named(provider, anywhere=True), folder, inspect_graph(folder.decoder.path))
+    require_fit(provider_named(provider, allow_unavailable=True), folder, inspect_graph(folder.decoder.path))
     return folder, provider
 
 

@@ -162,7 +162,7 @@ class Experiment:
         if rows := [self.params(variant) for variant in self.variants]:
             varied = dict.fromkeys(name for variant in self.variants for name in variant.options)
             inert = [name for name in varied if all(params.why_inert(name) for params in rows)]
-            first, *others = (notes_on(params, but_for=varied) for params in rows)
+            first, *others = (notes_on(params, exclude=varied) for params in rows)
             notes = [f"{name}: {rows[0].why_inert(name)}" for name in inert]
             notes += [note for note in first if all(note in own for own in others)]
         if any(column_key(name) == EXPECTED for template in self._templates() for name in columns_in(template)):

@@ -55,7 +55,7 @@ class Plan:
         return ", ".join(parts)
 
     def on_cpu(self) -> "Plan":
-        return replace(self, provider="cpu", captures=None, gentle=False, vision_on_cpu=False, needed_tokens=0)
+        return replace(self, provider="cpu", captures=None, safe_mode=False, vision_on_cpu=False, needed_tokens=0)
 
 
 @dataclass(frozen=True)

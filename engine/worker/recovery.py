@@ -23,7 +23,7 @@ def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, st
     if isinstance(error, CacheFullError):
         return replace(plan, needed_tokens=error.needed_tokens), f"{error} Restarting with a larger cache."
     if plan.provider == "cpu":
-        return replace(plan, gentle=True), f"{error} Continuing in a new process, in smaller steps."
+        return replace(plan, safe_mode=True), f"{error} Continuing in a new process, in smaller steps."
     retry = f"{error} Continuing on {PROVIDER_TITLES[plan.provider]} in a new process"
     if error.worth_retrying:
         if error.in_vision_tower and not plan.vision_on_cpu:
@@ -31,7 +31,7 @@ def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, st
         if plan.captures:
             return replace(plan, captures=False), f"{retry}, without graph capture."
         if not plan.gentle:
-            safe = replace(plan, gentle=True, vision_on_cpu=True, wanted_tokens=_SAFE_MODE_CACHE_TOKENS)
+            safe = replace(plan, safe_mode=True, vision_on_cpu=True, wanted_tokens=_SAFE_MODE_CACHE_TOKENS)
             return safe, f"{retry}, in safe mode."
     if not plan.options.fallback:
         raise DeviceError(f"{error} The fallback to the CPU is off. Update the GPU's driver, or choose provider cpu.")
@@ -76,5 +76,5 @@ class TrackedJob:
             finished=frozenset(row for row, reply in self.replies.items() if reply.finished),
             scored=self.scored,
             # After a GPU failure the same tokens cannot be promised anyway, so the quicker chunked prefill will do.
-            skim=self.was_on_gpu,
+            prefill_replies=self.was_on_gpu,
         )

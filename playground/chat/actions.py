@@ -27,14 +27,14 @@ feature = Feature({DRAFT: ""})
 def offering_workarounds(session: Session, action: Action) -> Iterator[bool]:
     """Adds workaround buttons to errors about pictures or memory. Yields False if the user waived the memory check."""
     host, model = session.backend.host, session.backend.host.model
-    if action.way == "vision" and not has_vision_model(session):
+    if action.workaround == "vision" and not has_vision_model(session):
         host.open(replace(model.options if model else LoadOptions(""), model=DEFAULT_VISION_MODEL))
 
     def retry_button(label: str, workaround: str) -> Button:
         return Button(label, action.name, action.subject, workaround, action.takes)
 
     try:
-        yield action.way != "anyway"
+        yield action.workaround != "anyway"
     except PicturesUnsupportedError as error:
         raise Refusal(f"{error} {vision_offer()}", retry_button(f"Switch to {VISION_MODEL_NAME}", "vision")) from None
     except NotEnoughMemoryError as error:
@@ -53,14 +53,14 @@ def _type_message(session: Session, field: str, typed: Value) -> None:
 def _send(session: Session, action: Action) -> None:
     attachments = attachments_of(session, DRAFT)
     with offering_workarounds(session, action) as check_memory:
-        if not action.text.strip() and (not attachments or action.way == "vision"):
+        if not action.text.strip() and (not attachments or action.workaround == "vision"):
             return session.put_back(DRAFT, action.text)
         try:
             session[Chatting].send(action.text, attachments, check_memory)
         except PicturesUnsupportedError:
             # The offer of a vision model is already shown above the message box.
             session.put_back(DRAFT, action.text)
-            return session.focus("[data-way=vision]")
+            return session.focus("[data-workaround=vision]")
     session.record.files.pop(DRAFT, None)
     return _scroll_to_end(session)
 

@@ -22,7 +22,7 @@ from playground.web.templates import macros
 
 VISION_MODEL_NAME = DEFAULT_VISION_MODEL.split("/")[1]
 feature = Feature()
-_html = macros("chat/drafts.html")
+_html = macros("chat/attached_files.html")
 
 
 @dataclass(frozen=True)

@@ -136,11 +136,11 @@ class Bench(SessionState):
         self._selected = max(0, position)
 
     def run(
-        self, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False, check: bool = True
+        self, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False, check_memory: bool = True
     ) -> None:
         self._stop_rebuilding()
         message = UserMessage.typed(text, attachments, is_raw=is_raw)
-        self.show(self._bench_chat.begin(None, message, check_memory=check))
+        self.show(self._bench_chat.begin(None, message, check_memory=check_memory))
 
     def run_conversation(self, last: UserMessage, seed: int) -> Turn:
         """Generates and shows a reply to `last`, whose chain of parents is the earlier conversation."""

@@ -71,10 +71,10 @@ def _remark(session: Session) -> str:
 def _run(session: Session, action: Action) -> None:
     with offering_workarounds(session, action) as check:
         if action.name == "bench-example":
-            session[Bench].run(action.subject, check=check)
+            session[Bench].run(action.subject, check_memory=check)
         else:
             is_raw = session.fields.get(RAW) is True
-            session[Bench].run(session.text(PROMPT), attachments_of(session, PROMPT), is_raw=is_raw, check=check)
+            session[Bench].run(session.text(PROMPT), attachments_of(session, PROMPT), is_raw=is_raw, check_memory=check)
 
 
 @feature.action("bench-stop", place=PLACE)

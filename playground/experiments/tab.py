@@ -24,6 +24,6 @@ def build() -> None:
                 view("search-options")
             with container("pg-group"):
                 html(parts.fold("Is int4 good enough?"))
-                html(_html.precision())
+                html(_html.fidelity())
         with container(name="experiment-results"):
             view("saved-experiments", "experiment", "results")

@@ -54,7 +54,7 @@ def _shelf(session: Session) -> str:
     provider = (*gpus, "cpu")[0] if values["provider"] == "auto" else str(values["provider"])
     # Opening another model frees this one's memory.
     room = Room(free_memory() + (model.supervisor.memory() if model else 0), gpus)
-    return str(_html.shelf(list_models(model, discovered_models()), model, provider, values["precision"], room))
+    return str(_html.model_list(list_models(model, discovered_models()), model, provider, values["precision"], room))
 
 
 @feature.action("open-typed", "open-model", "reload-model")

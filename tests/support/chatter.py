@@ -18,7 +18,7 @@ if __name__ == "__main__":
         chat = Sessions(Backend(host, load_preset("creative")))["tab"][Chatting]
         chat.settings.set("max_new_tokens", 8)
         while True:
-            turn = chat.begin(None, UserMessage.typed("Hello"))
+            turn = chat.start_reply(None, UserMessage.typed("Hello"))
             while turn.reply.running:
                 time.sleep(0.001)
             print(json.dumps([chat.conversation.key, turn.number, turn.reply.token_ids]), flush=True)

@@ -29,7 +29,7 @@ class Visit:
 
     def look(self):
         """After a change that did not come through the stream."""
-        self.session.backend.host.runner.changes.tell()
+        self.session.backend.host.runner.changes.notify()
         return self.draw()
 
     def draw(self):

@@ -172,4 +172,4 @@ def uncapturable(folder, copy):
 
 def other_notes(notes):
     """Without the warning that every tiny model gets for an end token that it cannot write."""
-    return [note for note in notes if "does not fit this model's ids" not in note]
+    return [note for note in notes if "outside the model's vocabulary" not in note]

@@ -49,7 +49,7 @@ def start(gpu, prompt, images=(), count=5):
 
 def held_to_the_cpu(job, cpu):
     """The reply, each token of which is the CPU's greedy one or a near-tie."""
-    ours, request = np.array(logits_of(job)), job.order.request
+    ours, request = np.array(logits_of(job)), job.validated.request
     [reply] = job.replies
     ids, given = reply.token_ids, {name: getattr(request, name) for name in ("params", "messages", "input_ids")}
     theirs = np.array(logits_of(cpu.submit(Rescore(**given, reply=ids, recording=request.recording))))[: len(ids)]
@@ -86,7 +86,7 @@ def test_three_turns_a_retry_a_branch_a_stop_and_an_outgrown_cache(phi_builds, c
         outgrown = held_to_the_cpu(start(gpu, list(range(253)), count=6), cpu)
         assert [len(outgrown.token_ids), *outgrown.notices] == [
             6,
-            "The cache on the GPU holds 256 tokens, and 257 are needed. Restarting with a larger one.",
+            "The GPU's KV cache has room for 256 tokens, but 257 are needed. Restarting with a larger cache.",
         ]
         assert (gpu.plan.mode, gpu.loaded.abilities.fixed_tokens) == (mode, 512)
 
@@ -119,7 +119,7 @@ def test_our_conversion_of_phi_4_is_captured_across_the_longrope_switch(phi_buil
 def test_a_graph_that_cannot_be_captured_runs_without(tmp_path):
     folder = tiny.uncapturable(tiny.tiny_model(tmp_path / "model", "fp16", "dml"), tmp_path / "copy")
     gpu = in_process(plan_for(folder, 256))
-    assert (gpu.plan.mode, "cannot be captured" in gpu.loaded.notes[0]) == ("DirectML, no graph capture", True)
+    assert (gpu.plan.mode, "does not support" in gpu.loaded.notes[0]) == ("DirectML, no graph capture", True)
     held_to_the_cpu(start(gpu, "Hi", count=2), InspectableModel(folder, provider="cpu"))
 
 

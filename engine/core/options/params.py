@@ -121,12 +121,12 @@ def is_chosen(params: GeneratorParams, name: str) -> bool:
     return origin == "override" or (origin == "preset" and params.preset.is_users_own)
 
 
-def notes_on(params: GeneratorParams, but_for: Container[str] = ()) -> list[str]:
+def notes_on(params: GeneratorParams, exclude: Container[str] = ()) -> list[str]:
     """Returns the preset's notes, and notes on options that the user set but that have no effect, or only in part."""
     names_by_reason: dict[str, list[str]] = {}
     for name, option in OPTIONS.items():
         # A seed asks for a repeatable reply, which greedy decoding gives too.
-        if name in but_for or name == "random_seed" or not is_chosen(params, name):
+        if name in exclude or name == "random_seed" or not is_chosen(params, name):
             continue
         # Choosing an option's default asks for no effect, except that any temperature asks for sampling.
         expects_effect = params.values[name] != option.default or name == "temperature"

@@ -16,10 +16,10 @@ CPU = Provider()
 GPUS = (Cuda(), DirectMl(), WebGpu())
 
 
-def provider_named(name: str, *, anywhere: bool = False) -> Provider:
+def provider_named(name: str, *, allow_unavailable: bool = False) -> Provider:
     """Returns the provider called `name`. By default, raises InputError if this computer cannot use it."""
     provider = next(provider for provider in (CPU, *GPUS) if provider.name == name)
-    if not anywhere and (reason := provider.why_unavailable()):
+    if not allow_unavailable and (reason := provider.why_unavailable()):
         raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {reason} Or choose provider cpu.")
     return provider
 

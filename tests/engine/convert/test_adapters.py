@@ -112,7 +112,7 @@ def test_what_cannot_be_merged_is_refused_by_name(adapter, changes, message):
 
 def test_another_base_and_unknown_tensors_are_refused(tuned, adapter):
     configure(adapter, base_model_name_or_path=str(tuned[0] / "base-phi"))
-    with pytest.raises(InputError, match=r"does not fit .*base-phi at model\.layers\.0"):
+    with pytest.raises(InputError, match=r"does not fit .*base-phi at weight model\.layers\.0"):
         Model(adapter)
     weights = load_file(file := adapter / "adapter_model.safetensors")
     save_file(weights | {"prompt_embeddings": next(iter(weights.values()))}, file)

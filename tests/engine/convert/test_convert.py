@@ -44,7 +44,7 @@ def test_quantised_weights_are_within_a_step(bits):
         ({"model_type": "gemma2"}, "gemma2 architecture.*models.builder -i"),
         ({"rope_scaling": {"rope_type": "yarn"}}, "yarn.*models.builder -i"),
         ({"model_type": "falcon"}, "falcon architecture.*Look for an ONNX release"),
-        ({"quantization_config": {"bits": 4}}, "quantised already. Name the model that it was made from"),
+        ({"quantization_config": {"bits": 4}}, "quantised already. Name the original, unquantised model"),
         ({"rope_scaling": {"type": "su", "short_factor": [1], "long_factor": [1]}}, "original_max.* is missing"),
     ],
 )
@@ -62,7 +62,7 @@ def test_a_killed_conversion_leaves_nothing_that_looks_whole(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", script, source, out], cwd=ROOT).returncode == 9
     assert not out.exists()
-    with pytest.raises(InputError, match="holds no model"):
+    with pytest.raises(InputError, match="contains no model"):
         InspectableModel(out.parent)
     cli("convert", source, out)
     assert os.listdir(out.parent) == ["out"]  # noqa: PTH208

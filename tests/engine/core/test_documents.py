@@ -24,13 +24,13 @@ def test_text_reads_alike_however_it_was_saved(tmp_path, encoding):
 def test_a_pdf_gives_its_text_and_names_the_pages_that_have_none(tmp_path, password):
     notes = []
     assert open_document(pdf(tmp_path / "a.pdf", "Café", None, "End", password=password), notes).text == "Café\n\nEnd"
-    assert notes == ["a.pdf: page 2 holds no text, and may be scanned. The model gets the other pages."]
+    assert notes == ["a.pdf: page 2 contains no text, and may be scanned. The model gets the other pages."]
 
 
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda path: pdf(path, None, None), "looks scanned. Run it through OCR"),
+        (lambda path: pdf(path, None, None), "may be a scan. Run it through OCR"),
         (lambda path: pdf(path, "Secret", password="open"), "locked with a password"),
         (lambda path: path.write_bytes(pdf(path, "Text").read_bytes()[:200]), "damaged, or not a PDF"),
         (lambda path: path.write_bytes(b"PK\x03\x04word/"), "Office file or an archive"),

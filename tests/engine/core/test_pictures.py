@@ -151,7 +151,7 @@ def test_too_many_bytes_are_refused(tmp_path):
         (b"", "not a picture"),
         (b"<svg xmlns='http://www.w3.org/2000/svg'/>", "not a picture"),
         (saved(flag(), "EPS"), "not a picture"),
-        (saved(flag(), "JPEG")[:-200], "cut short"),
+        (saved(flag(), "JPEG")[:-200], "damaged or incomplete"),
     ],
     ids=["empty", "svg", "eps", "cut"],
 )

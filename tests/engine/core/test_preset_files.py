@@ -83,9 +83,9 @@ def test_spellings_of_numbers_and_booleans(read, name, spellings, value):
         ("# " + "x" * 100_000, "larger than the limit of 100 kB"),
         ("stop: " + "[" * 40_000, "nested too deeply"),
         ('{"stop": ' + "[" * 40_000, "nested too deeply"),
-        ("search: &a {search: *a}", "through its aliases"),
+        ("search: &a {search: *a}", "an alias inside itself"),
         ("model: {" + ", ".join(f"k{n}: &a{n} [{f'*a{n - 1},' * 9 * (n > 0)}]" for n in range(30)) + "}\nstop: *a29",
-         "too large through its aliases"),
+         "once its YAML aliases are expanded"),
     ],
     ids=lambda value: value[:20],
 )  # fmt: skip
@@ -191,7 +191,7 @@ def test_a_generation_config_is_a_preset(tmp_path):
     assert (preset.values, preset.notes) == ({"do_sample": True, "temperature": 0.6, "top_p": 0.9}, ())
     (path := tmp_path / "generation_config.json").write_text('{"stop_strings": ["x"], "epsilon_cutoff": 0.1}')
     assert load_preset(path).values == {"stop": ("x",)}
-    assert "no option like epsilon_cutoff" in load_preset(path).notes[0]
+    assert "epsilon_cutoff is ignored" in load_preset(path).notes[0]
 
 
 def test_long_white_space_in_a_bias_is_refused():

@@ -123,11 +123,11 @@ def test_of_a_prompts_logits_only_the_last_row_is_copied(directml, phi_builds):
 
 def with_pace(model, prompt_in_steps):
     """Fixes what the runner has measured: a prompt takes as long as so many single steps."""
-    pace = runner_of(model).pace
+    pace = runner_of(model).step_times
     for _ in range(50):
-        pace.note(1, 1.0)
-    pace.note(2, prompt_in_steps)
-    pace.note = lambda tokens, seconds: None
+        pace.record(1, 1.0)
+    pace.record(2, prompt_in_steps)
+    pace.record = lambda tokens, seconds: None
     return model
 
 
@@ -194,7 +194,7 @@ def test_a_conversion_by_release_1_stays_in_use_and_says_how_to_get_capture(dire
     directml.play()
     model = InspectableModel(source, provider="dml")
     assert (model.folder.path, model.plan.captures) == (old, False)
-    assert "it is converted again" in model.notes[0]
+    assert "to convert it again" in model.notes[0]
 
 
 def test_a_session_that_is_really_on_the_cpu_is_a_failure(directml, dml_text):
@@ -221,7 +221,7 @@ def test_the_adapter_and_a_foreign_library_are_reported(directml, dml_text, tmp_
     directml.play(library=str(library), adapters=LAPTOP)
     model = InspectableModel(dml_text)
     [warning], facts = tiny.other_notes(model.notes), model.loaded.facts
-    assert warning.startswith("DirectML uses Slow Card, but Windows rates Fast Card as faster. To use that, open")
+    assert warning.startswith("DirectML uses Slow Card, but Windows rates Fast Card as faster. To switch, open")
     assert facts["Adapter"].startswith("Slow Card (adapter 0). To use another")
     assert facts["DirectML.dll"].startswith(f"{library} (1.8.0). This is not the copy that onnxruntime ships")
     assert "0: Slow Card, 2048 MB; 1: Fast Card" in environment.runtime_facts()["DirectML"]

@@ -22,7 +22,7 @@ HUNG = {"code": "887A0006"}
 
 @pytest.fixture
 def host(directml):
-    with Host(patience=Timeouts(token=1)) as host:
+    with Host(timeouts=Timeouts(token=1)) as host:
         yield host
 
 
@@ -47,8 +47,8 @@ def test_report_a_a_long_prompt_hangs_the_gpu(directml, host, dml_text):
     assert provider == "dml"
     hung = "The GPU hung, and Windows reset it (error 887A0006) while reading the prompt."
     assert told[:2] == [
-        f"{hung} Carrying on with DirectML in a new process, {how}."
-        for how in ("without graph capture", "with gentler settings")
+        f"{hung} Continuing on DirectML in a new process, {how}."
+        for how in ("without graph capture", "in safe mode")
     ]
     modes = [(line["captures"], line["metacommands"]) for line in directml.log("session")]
     assert modes[:3] == [(True, True), (False, True), (False, False)]
@@ -68,7 +68,7 @@ def test_report_b_the_second_step_fails_whatever_the_settings(directml, host, dm
     directml.play({**second_step, **HUNG, "times": 1}, {**second_step, "code": "80070057"})
     provider, told = complete(host, dml_text, [0] * 360)
     assert (provider, len(told)) == ("cpu", 3)
-    assert told[2].endswith("Carrying on with the CPU.")
+    assert told[2].endswith("Continuing on the CPU.")
     assert re.findall(r"\(error (\w+)\)", host.doctor_report()) == ["887A0006", "80070057", "80070057"]
 
 
@@ -93,7 +93,7 @@ def test_report_d_the_metacommands_switch_avoids_the_stall(directml, host, dml_t
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [({"dies": True}, "ended with code 5"), ({"sleeps": 600}, "did not answer"), ({"not_finite": True}, "not finite")],
+    [({"dies": True}, "ended with code 5"), ({"sleeps": 600}, "did not answer"), ({"not_finite": True}, "NaN")],
 )
 def test_a_reply_goes_on_from_where_it_broke_off(directml, host, dml_text, fault, words):
     directml.play({"at": "step", "least": {"total": 60}, "times": 1, **fault})
@@ -122,12 +122,12 @@ def test_samples_and_beams_go_one_by_one_and_start_again_after_a_hang(directml, 
 def test_outgrowing_the_cache_restarts_the_worker(host, dml_text):
     provider, (told,) = complete(host, dml_text, [5] * 2040)
     assert provider == "dml"
-    assert told == "The cache on the GPU holds 2,048 tokens, and 2,049 are needed. Restarting with a larger one."
+    assert told == "The GPU's KV cache has room for 2,048 tokens, but 2,049 are needed. Restarting with a larger cache."
 
 
 def test_a_graph_that_cannot_be_captured_runs_without_and_says_so(directml, host, dml_text, tmp_path):
     [told] = tiny.other_notes(load(host, uncapturable(dml_text, tmp_path / "copy")).notices)
-    assert told.startswith("This build of the model cannot be captured")
+    assert told.startswith("This build of the model has operators that graph capture")
     assert "Provider: DirectML, no graph capture\n" in host.doctor_report()
 
 
@@ -137,7 +137,7 @@ def test_a_failed_self_check_is_handled_like_a_crash(directml, host, dml_text):
     assert host.model.plan.provider == "cpu"
 
 
-def test_with_the_fallback_off_it_gives_up_after_the_gentler_settings(directml, host, dml_text):
+def test_with_the_fallback_off_it_gives_up_after_safe_mode(directml, host, dml_text):
     directml.play({"at": "step", "least": {"total": 60}, **HUNG})
     load(host, dml_text, fallback=False)
     with pytest.raises(DeviceError, match=r"887A0006.* The fallback to the CPU is off"):

@@ -58,17 +58,17 @@ def test_a_given_start_is_forgiven_and_earns_nothing():
 
 
 def test_columns_that_are_missing_or_empty_are_named():
-    with pytest.raises(InputError, match=r"names \{\{expcted}}.* Did you mean expected"):
+    with pytest.raises(InputError, match=r"uses \{\{expcted}}.* Did you mean expected"):
         grid([ROW], check=make_check("equals", "{{expcted}}"))
-    with pytest.raises(InputError, match=r"prompt_template names \{\{body}}"):
+    with pytest.raises(InputError, match=r"prompt_template uses \{\{body}}"):
         grid([ROW], prompt_template=["{{body}}"])
     with pytest.raises(InputError, match=r"cannot judge any case.*needs a number"):
         grid([ROW], check=make_check("number", "{{expected}}"))
     assert grid([ROW, Case.of("R", expected=" ")]).warnings() == [
-        "Not scored: case 2. The column expected is empty there."
+        "Not scored: case 2. The column expected is empty."
     ]
-    assert "takes no notice of the expected" in grid([ROW], check=make_check("contains", "billing")).warnings()[0]
-    assert "If Label holds the right ones" in grid([Case.of("Q", Label="a")]).warnings()[0]
+    assert "ignores the expected" in grid([ROW], check=make_check("contains", "billing")).warnings()[0]
+    assert "If Label has the right answers" in grid([Case.of("Q", Label="a")]).warnings()[0]
     assert "shown the answer" in grid([ROW], prompt_template=["{{prompt}} {{expected}}"]).warnings()[0]
 
 

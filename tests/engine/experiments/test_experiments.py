@@ -49,8 +49,8 @@ def test_any_variant_gives_the_text_that_the_chat_gives(visit_with, converted, h
         assert (len(run.results), len({one.text for one in run.results.values()}) > 1) == (experiment.size, True)
         for variant in run.variants:
             for result in run.results_of(variant):
-                visit.settings.adopt(experiment.params(variant).replace(random_seed=result.place.seed))
-                turn = visit.chat.begin(None, UserMessage.typed(story[0]))
+                visit.settings.replace_with(experiment.params(variant).replace(random_seed=result.place.seed))
+                turn = visit.chat.start_reply(None, UserMessage.typed(story[0]))
                 wait_until(lambda: not visit.chat.is_replying)
                 assert turn.reply.text == result.text
 
@@ -95,7 +95,7 @@ def test_the_sweep_command(tmp_path):
     ]
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 8
     (tmp_path / "sweep.yaml").write_text("prompts: [Hi]\nvarry:\n  top_k: [1]\n")
-    assert "line 2: a sweep has no 'varry'. Did you mean vary?" in cli("sweep", tmp_path / "sweep.yaml", status=2)
+    assert "line 2: a sweep file has no key 'varry'. Did you" in cli("sweep", tmp_path / "sweep.yaml", status=2)
 
 
 def test_any_number_of_settings_with_names_models_and_json(tmp_path):
@@ -153,7 +153,7 @@ check: {json_fields: [expected]}
 def test_braces_in_the_check_of_plain_prompts_stay_text(tmp_path):
     (tmp_path / "sweep.yaml").write_text("prompts: [a]\ncheck: {contains: '{{name}}'}")
     experiment = read_sweep_file(tmp_path / "sweep.yaml").experiment
-    assert (experiment.check("Hi {{name}}"), "those very braces" in experiment.warnings()[0]) == (True, True)
+    assert (experiment.check("Hi {{name}}"), "braces as plain text" in experiment.warnings()[0]) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -203,19 +203,19 @@ def test_sweep_files_mean_what_they_say():
     [
         ("sweep-contains-empty.yaml", "line 4: The check contains is empty"),
         ("sweep-vary-twice.yaml", "line 3: temperature is set twice"),
-        ("sweep-regex-overflow.yaml", "regex is broken"),
-        ("sweep-schema-traceback.yaml", "schema is broken"),
+        ("sweep-regex-overflow.yaml", "regex is invalid"),
+        ("sweep-schema-traceback.yaml", "schema is invalid"),
         ("prompts: [a]\ncheck: {regex: '((a{999}){999}){999}'}", "repeats too many times"),
         ("prompts: [a]\ncheck: {contains: ['']}", "needs a text"),
-        ("prompts: [a]\ncheck: {json_schema: {type: strnig}}", "schema is broken"),
+        ("prompts: [a]\ncheck: {json_schema: {type: strnig}}", "schema is invalid"),
         ("prompts:\n  - Translate: hello", "Put quotes around that prompt"),
-        ("prompts: [a]\ncheck: {equals: '{{expected}}'}", "no column of the cases"),
+        ("prompts: [a]\ncheck: {equals: '{{expected}}'}", "no such column exists"),
         ("prompts: [a]\ncheck:\n  equals: {{expected}}", "line 3: .*Put quotes around braces"),
         ("prompts: [a]\nvary: {precision: [int3]}", "no precision 'int3'"),
         ("prompts: [a]\nvariants: [{top_k: 1}, {Top-K: 1}]", "Two variants are the same"),
         ("prompts: [a]\noptimize: {trails: 3}", "Did you mean trials"),
-        ("prompts: [a]\noptimize: {options: [stop]}", "List some under vary"),
-        ("prompts: [a]\ncases: [b]", "two names for one thing"),
+        ("prompts: [a]\noptimize: {options: [stop]}", "List the values to try under vary"),
+        ("prompts: [a]\ncases: [b]", "mean the same"),
         ("prompts: [a]\nset:\n  top_k: many", "line 3: .*top_k must be a whole number"),
         ("prompts: [a]\nvary:\n  top_k:", "top_k has 0 values"),
     ],
@@ -254,7 +254,7 @@ def test_the_command_says_what_it_read_and_checks_its_output_first(tmp_path):
     (tmp_path / "sweep.yaml").write_text(f"cases: '{INPUTS / 'alpaca.csv'}'\nvary: {{top_k: '1,2, 3'}}\n")
     said = cli("sweep", tmp_path / "sweep.yaml", "--model", tmp_path / "missing", status=2)
     assert "top_k takes 1, 2 and 3" in said
-    assert "2 cases, from 'instruction' then 'input'. Kept with the results, and not sent: 'output'" in said
+    assert "2 cases, from 'instruction' then 'input'. Kept with the results, but not sent to the model: 'output'" in said
     assert "Cannot write" in cli("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "sweep.yaml" / "a.csv", status=2)
 
 
@@ -278,7 +278,7 @@ def test_a_killed_run_is_resumed_and_makes_no_reply_twice(tmp_path, home):
     scripted_model(tmp_path / "model", "on ", loops=True, slowness=20, context=10**6)
     (tmp_path / "sweep.yaml").write_text("model: model\ncases: [a, b]\nvary: {max_new_tokens: [3, 300]}\n")
     flags = ["sweep", tmp_path / "sweep.yaml", "--out", out := tmp_path / "out.jsonl"]
-    assert "has not been run here" in cli(*flags, "--resume", status=2)
+    assert "No earlier run has" in cli(*flags, "--resume", status=2)
     with subprocess.Popen([sys.executable, ROOT / "app.py", *flags]) as process:
         wait_until(lambda: out.exists() and out.read_text().count("\n") == 2)
         process.kill()

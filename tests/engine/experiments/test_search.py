@@ -43,7 +43,7 @@ def test_the_parts_are_apart_even_and_keep_twins_together():
     assert [cases[number].expected for number in split.held_out if number < 120].count("bug") == 10
     with pytest.raises(InputError, match="at least 4 different cases"):
         split_cases(searching(["a", "b", "c", "A."]))
-    with pytest.raises(InputError, match="stays on one model"):
+    with pytest.raises(InputError, match="cannot vary the model"):
         split_cases(searching(TICKETS, axes={"precision": "int4"}))
 
 
@@ -127,12 +127,12 @@ def test_a_build_has_no_drift_from_itself_and_a_coarser_one_has(tmp_path):
 
 
 def test_builds_that_cannot_be_compared_are_refused(tiny_text, own_copy):
-    assert "ready ONNX files" in cli(
+    assert "already an ONNX model" in cli(
         "fidelity", "--model", tiny_text, "--against", "int4", "--set", "max_new_tokens=2", status=2
     )
     swapped = {"a": ord("b"), "b": ord("a")}
     tiny.edit_json(own_copy / "tokenizer.json", lambda tokenizer: tokenizer["model"]["vocab"].update(swapped))
-    assert "another tokenizer" in cli(
+    assert "different tokenizer" in cli(
         "fidelity", "--model", tiny_text, "--against", own_copy, "--set", "max_new_tokens=2", status=2
     )
 
@@ -146,7 +146,7 @@ def test_the_kl_of_int8_from_fp32_agrees_with_transformers(converted, tmp_path):
     (tmp_path / "cases.txt").write_text(question)
     flags = ["--model", exact, "--against", coarse, "--cases", tmp_path / "cases.txt", "--set", "max_new_tokens=24"]
     ours, model = json.loads(cli("fidelity", *flags, "--json")), InspectableModel(exact)
-    ids = model._intake.take(make_request(question, GeneratorParams()))[0].prompt.ids.tolist()
+    ids = model._intake.validate(make_request(question, GeneratorParams()))[0].prompt.ids.tolist()
     job = {"ids": ids, "reply": reply(model, question, max_new_tokens=24).token_ids, "file": str(tmp_path / "int8.npy")}
     oracle("with_genai", ("save_logits", {"folder": str(coarse), **job}))
     [theirs] = oracle("with_transformers", ("kl_to", {"folder": str(real.download(real.SMOL_135M).root), **job}))

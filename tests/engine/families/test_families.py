@@ -43,7 +43,7 @@ def submitted(model, ids, start=(), count=4):
 
 
 def from_cold(model, *request):
-    model._executor.scheduler.forget()
+    model._executor.scheduler.clear_cache()
     return logits_of(submitted(model, *request))
 
 

@@ -66,7 +66,7 @@ def test_pixels_and_ids_equal_the_reference_processors(family_builds, folders, t
     for number, theirs in enumerate(oracle("with_transformers", *jobs, overlay="mobius")):
         name, size, tiles = cases[number]
         params = GeneratorParams(max_image_tiles=tiles)
-        prompt = models[name]._intake.take(make_request("Hi", params, [pictures[size]]))[0].prompt
+        prompt = models[name]._intake.validate(make_request("Hi", params, [pictures[size]]))[0].prompt
         assert prompt.ids.tolist() == [-1 if one in (263, 267) else one for one in theirs["ids"]], cases[number]
         [(picture, tiling)] = prompt.images
         runs = models[name].folder.vision_family().graph_inputs(picture.decode(), tiling)

@@ -1,4 +1,4 @@
-"""The scheduler's bookkeeping alone, with no model: who has a seat, and what a slot may be reused for."""
+"""The scheduler's bookkeeping alone, with no model: which sequences run, and what a slot may be reused for."""
 
 import random
 from collections import Counter
@@ -13,62 +13,62 @@ from engine.generation.slots import MAX_IDLE_SLOTS, Slots, TargetPrefix
 from engine.runtime.plan import Abilities
 
 
-def claimants(owner, request, count=1, **more):
+def clients(owner, request, count=1, **more):
     return [BatchClient((owner, request), **more) for _ in range(count)]
 
 
 def shares(everyone):
-    return Counter(one.path[-1] for one in everyone if one.is_seated)
+    return Counter(one.path[-1] for one in everyone if one.is_running)
 
 
-def test_owners_share_the_seats_evenly_and_so_do_one_owners_requests():
-    seating, everyone = Admission(16), claimants("a", "big", 128)
+def test_owners_share_the_rows_evenly_and_so_do_one_owners_requests():
+    admission, everyone = Admission(16), clients("a", "big", 128)
     for more, expected in (
         ([], {"big": 16}),
-        (claimants("a", "small"), {"big": 15, "small": 1}),
-        (claimants("b", "sweep", 40), {"big": 7, "small": 1, "sweep": 8}),
-        (claimants("a", "late"), {"big": 6, "small": 1, "late": 1, "sweep": 8}),
+        (clients("a", "small"), {"big": 15, "small": 1}),
+        (clients("b", "sweep", 40), {"big": 7, "small": 1, "sweep": 8}),
+        (clients("a", "late"), {"big": 6, "small": 1, "late": 1, "sweep": 8}),
     ):
         everyone += more
-        assert (seating.arrange(everyone, lambda chosen: True), shares(everyone)) == ([], expected)
+        assert (admission.schedule(everyone, lambda chosen: True), shares(everyone)) == ([], expected)
 
 
-def test_a_single_seat_goes_round_by_owner():
-    seating, served = Admission(1), []
-    everyone = [one for name in ("a1", "a2", "a3", "b1", "b2") for one in claimants(name[0], name)]
+def test_a_single_row_goes_round_by_owner():
+    admission, served = Admission(1), []
+    everyone = [one for name in ("a1", "a2", "a3", "b1", "b2") for one in clients(name[0], name)]
     while everyone:
-        seating.arrange(everyone, lambda chosen: True)
+        admission.schedule(everyone, lambda chosen: True)
         served += shares(everyone)
-        everyone = [one for one in everyone if not one.is_seated] + claimants("c", "c1") * (len(served) == 1)
+        everyone = [one for one in everyone if not one.is_running] + clients("c", "c1") * (len(served) == 1)
     assert served == ["a1", "b1", "a2", "c1", "b2", "a3"]
 
 
-def test_a_long_reply_gives_the_only_seat_up_when_its_turn_is_over():
-    seating, everyone = Admission(1), claimants("a", "long") + claimants("a", "short")
-    assert seating.arrange(everyone, lambda chosen: True) == [("a", "short")]
+def test_a_long_reply_gives_the_only_row_up_when_its_turn_is_over():
+    admission, everyone = Admission(1), clients("a", "long") + clients("a", "short")
+    assert admission.schedule(everyone, lambda chosen: True) == [("a", "short")]
     everyone[0].length = TURN_TOKENS - 1
-    assert seating.arrange(everyone, lambda chosen: True) == [("a", "short")]
+    assert admission.schedule(everyone, lambda chosen: True) == [("a", "short")]
     everyone[0].length += 1
-    assert seating.arrange(everyone, lambda chosen: True) == [("a", "long")]
+    assert admission.schedule(everyone, lambda chosen: True) == [("a", "long")]
 
 
 @pytest.mark.parametrize("widest", [1, 4])
 @pytest.mark.parametrize("seed", range(20))
-def test_nobody_starves_and_what_is_seated_fits(seed, widest):
+def test_nobody_starves_and_what_runs_fits(seed, widest):
     chance = random.Random(seed)
-    seating, everyone, left, arrived, most_seats = Admission(8), [], {}, {}, chance.randint(1, 8)
+    admission, everyone, left, arrived, most_rows = Admission(8), [], {}, {}, chance.randint(1, 8)
     for round_ in range(400):
         if len(everyone) < 12:
-            new = claimants(
-                chance.choice("abc"), str(round_), chance.choice([1, 1, 6]), seats=chance.choice([1, 1, widest])
+            new = clients(
+                chance.choice("abc"), str(round_), chance.choice([1, 1, 6]), rows=chance.choice([1, 1, widest])
             )
             everyone += new
             left |= dict.fromkeys(new, chance.choice([1, 3, 10**6]))
             arrived[new[0].path] = round_
-        seating.arrange(everyone, lambda chosen: sum(one.seats for one in chosen) <= most_seats)
-        seated = [one for one in everyone if one.is_seated]
-        assert len(seated) == 1 or 0 < sum(one.seats for one in seated) <= most_seats
-        for one in seated:
+        admission.schedule(everyone, lambda chosen: sum(one.rows for one in chosen) <= most_rows)
+        running = [one for one in everyone if one.is_running]
+        assert len(running) == 1 or 0 < sum(one.rows for one in running) <= most_rows
+        for one in running:
             one.length, left[one] = one.turn_ends_at, left[one] - 1
             arrived[one.path] = round_
         everyone = [one for one in everyone if left[one]]
@@ -91,8 +91,8 @@ class Ledger(dict):
         assert max(lengths, default=0) <= len(self[slot])
 
 
-def entries(goal):
-    return [(tuple(goal.keys[: at + 1]), at < goal.chunked, goal.long_table) for at in range(len(goal.keys))]
+def entries(target):
+    return [(tuple(target.keys[: at + 1]), at < target.chunked, target.long_table) for at in range(len(target.keys))]
 
 
 @pytest.mark.parametrize(
@@ -105,21 +105,21 @@ def test_a_slot_only_ever_reuses_what_would_be_made_the_same_way(limit):
     for _ in range(2000):
         prompt = chance.randint(1, 12)
         keys = np.array(chance.choices([1, 2], [9, 1], k=prompt + chance.randint(0, 4)))
-        goal, slots.running, slots.spare_tokens = (
+        target, slots.running, slots.spare_tokens = (
             TargetPrefix.of(keys, prompt, abilities),
             set(),
             chance.choice([0, 30, 999, 999]),
         )
         lengths = {at for slot in slots for at in (slot.length, *slot.snapshots)}
-        slot = slots.claim(goal) or slots.acquire(goal)
-        slots.fill(slot, goal)
-        assert ledger[slot] == entries(goal)[: slot.length]
-        assert slot.length < len(keys) and (slot.length == 0 or slot.length != goal.chunked - 1)
-        assert abilities.takes_chunks or not 0 < slot.length < goal.chunked
+        slot = slots.claim(target) or slots.acquire(target)
+        slots.reuse_prefix(slot, target)
+        assert ledger[slot] == entries(target)[: slot.length]
+        assert slot.length < len(keys) and (slot.length == 0 or slot.length != target.chunked - 1)
+        assert abilities.takes_chunks or not 0 < slot.length < target.chunked
         assert abilities.can_cut or slot.length in {0, *lengths}
         reused += slot.length
-        ledger[slot] = entries(goal)
-        slots.extend(slot, goal, len(keys))
+        ledger[slot] = entries(target)
+        slots.extend(slot, target, len(keys))
         slots.trim()
         idle = [other.length for other in slots if other is not slot]
         assert len(idle) <= MAX_IDLE_SLOTS and sum(idle) <= slots.spare_tokens

@@ -106,10 +106,10 @@ def test_min_length_counts_the_prompt(tmp_path):
 def test_the_reply_budget_is_separate_from_the_context(tmp_path):
     model = InspectableModel(scripted_model(tmp_path, "on ", loops=True, context=128))
     shortened = events(model, "x" * 97, max_new_tokens=64)
-    assert "room for 28 new ones, not 64" in first(shortened, Started).notes[0]
+    assert "room for 28 new tokens, not 64" in first(shortened, Started).notes[0]
     assert (len(shortened[-1].token_ids), shortened[-1].finish_reason) == (28, "context")
     for size in (128, 200):
-        with pytest.raises(InputError, match=f"has {size} tokens, but the context holds 128.*Shorten the prompt"):
+        with pytest.raises(InputError, match=f"has {size} tokens, but the context length is 128.*Shorten the prompt"):
             events(model, "x" * (size - 3))
     with pytest.raises(InputError, match=r"max_length is 50.*raise max_length"):
         events(model, "x" * 60, max_length=50)

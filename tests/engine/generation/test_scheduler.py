@@ -157,7 +157,7 @@ def test_an_isolated_model_needs_no_main_guard_and_ends_with_its_block(tiny_text
         "import sys\nfrom engine import Model\nprint('once')\n"
         "with Model(sys.argv[1], isolated=True) as model:\n"
         "    print(list(model.generate('Hi', {'preset': 'precise', 'max_new_tokens': 5}))[-1].token_ids)\n"
-        "print('onnxruntime' in sys.modules, model.supervisor.worker)\n"
+        "print('onnxruntime' in sys.modules, model._handle.supervisor.worker)\n"
     )
     output = subprocess.check_output(
         [sys.executable, script, tiny_text], env={**os.environ, "PYTHONPATH": str(ROOT)}, text=True
@@ -218,7 +218,7 @@ def random_request(chance, owners="abc"):
 
 @pytest.mark.parametrize("cache", ["in place", "growing", "on a device", "one slot", "tight memory"])
 def test_any_mix_of_arrivals_and_cancels_gives_the_solo_replies(int8, tmp_path, monkeypatch, cache):
-    """With short turns and few seats, so that sequences are parked and lose their slots."""
+    """With short turns and a small batch, so that sequences are preempted and lose their slots."""
     folder, chance = shutil.copytree(int8, tmp_path / "model"), random.Random(cache)
     if cache == "growing":
         tiny.edit_json(

@@ -52,7 +52,7 @@ def test_a_large_vocabulary_gets_shorter_steps(tiny_text, monkeypatch):
 def test_an_older_conversion_scores_in_single_steps_and_says_so():
     model = InspectableModel(FIXTURES / "converted-version-2")
     assert np.array_equal(logits_of(model, IDS[:30]), stepwise_logits(model, IDS[:29]))
-    assert "as slow as writing" in model.submit(scoring(IDS[:3])).result()[0].started.notes[0]
+    assert "as slow as generating" in model.submit(scoring(IDS[:3])).result()[0].started.notes[0]
 
 
 def test_an_older_conversion_in_the_data_folder_stays_in_use(tmp_path, home):

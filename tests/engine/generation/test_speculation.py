@@ -58,31 +58,31 @@ def outcome(job):
     return [(reply.token_ids, reply.scores) for reply in job.result()]
 
 
-def guesser(prompt, end_ids=()):
+def drafter(prompt, end_ids=()):
     return Drafter(PromptInfo(0, np.array(prompt), False, end_ids, 100, 1000, Path()), None)
 
 
 def test_a_guess_follows_the_latest_longest_match_and_grows_with_it():
-    assert guesser([1, 2, 3, 4, 5]).guess([9, 3]) == ()
-    assert guesser([1, 2, 3, 4, 1, 2, 3, 5, 9]).guess([1, 2, 3])[:1] == (5,)
-    assert guesser([0, 1, 2, 3, 4, 1, 2, 3, 5, 9]).guess([0, 1, 2, 3])[:1] == (4,)
+    assert drafter([1, 2, 3, 4, 5]).draft([9, 3]) == ()
+    assert drafter([1, 2, 3, 4, 1, 2, 3, 5, 9]).draft([1, 2, 3])[:1] == (5,)
+    assert drafter([0, 1, 2, 3, 4, 1, 2, 3, 5, 9]).draft([0, 1, 2, 3])[:1] == (4,)
     text = list(range(60))
-    sizes = [len(guesser(text).guess(text[:known])) for known in (3, 6, 20)]
+    sizes = [len(drafter(text).draft(text[:known])) for known in (3, 6, 20)]
     assert sizes == sorted(set(sizes))
-    assert guesser(text).guess(text[:20]) == tuple(text[20:35])
-    assert guesser(text, end_ids=(22,)).guess(text[:20]) == (20, 21)
-    assert guesser([*text[:21], -1, -1]).guess(text[:20]) == (20,)
+    assert drafter(text).draft(text[:20]) == tuple(text[20:35])
+    assert drafter(text, end_ids=(22,)).draft(text[:20]) == (20, 21)
+    assert drafter([*text[:21], -1, -1]).draft(text[:20]) == (20,)
 
 
-def test_a_guesser_answers_the_same_whatever_it_was_asked_before():
+def test_a_drafter_answers_the_same_whatever_it_was_asked_before():
     chance, reply = random.Random(0), []
-    used = guesser(prompt := chance.choices(range(3), k=30))
+    used = drafter(prompt := chance.choices(range(3), k=30))
     for _ in range(500):
         reply = reply[: chance.randint(len(reply) * 3 // 4, len(reply))] + chance.choices(range(3), k=4)
-        guess = used.guess(reply)
-        assert guess == guesser(prompt).guess(reply)
-        verified = used.verified([*reply, *guess])
-        assert verified == guesser(prompt).verified([*reply, *guess])
+        guess = used.draft(reply)
+        assert guess == drafter(prompt).draft(reply)
+        verified = used.speculative_mask([*reply, *guess])
+        assert verified == drafter(prompt).speculative_mask([*reply, *guess])
         assert not guess or all(verified[len(reply) - 1 :])
 
 
@@ -127,8 +127,8 @@ def test_the_steps_and_their_logits_can_be_worked_out_again_from_the_tokens(int8
     model, request = InspectableModel(int8), replace(asking("abcabcab", **options), recording=Recording(logits=True))
     steps, job = watch_steps(model, monkeypatch), model.submit(request)
     drawn, [reply] = logits_of(job), job.replies
-    guesses = speculation_stats(job.order.sequence(0, model.tokenizer), reply.tokens)
-    assert len(steps) == len(drawn) - len(guesses.guessed) < len(drawn)
+    guesses = speculation_stats(job.validated.sequence(0, model.tokenizer), reply.tokens)
+    assert len(steps) == len(drawn) - len(guesses.drafted) < len(drawn)
     rescore = Rescore(params=request.params, messages=request.messages, reply=reply.token_ids, already_drawn=60)
     again = logits_of(InspectableModel(int8).submit(replace(rescore, recording=request.recording)))
     assert np.array_equal(again[: len(drawn)], drawn)

@@ -27,5 +27,5 @@ def test_the_package_alone_is_not_a_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(cuda, "_has_device", lambda: False)
     folder = tiny.tiny_model(tmp_path / "model", "fp16", "cuda")
     assert "cuda" not in InspectableModel(folder).plan.gpus
-    with pytest.raises(InputError, match="No NVIDIA GPU answers"):
+    with pytest.raises(InputError, match="No NVIDIA GPU was found"):
         InspectableModel(folder, provider="cuda")

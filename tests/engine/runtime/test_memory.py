@@ -38,7 +38,7 @@ def test_report_c_a_picture_that_will_not_fit_is_refused_and_fewer_tiles_succeed
 
 def test_a_model_that_will_not_fit_is_refused_unless_forced(tiny_text):
     arguments = ("generate", "--model", tiny_text, "--memory-limit", "1MB", "--set", "max_new_tokens=2", "Hi")
-    assert re.search(r"needs about \d+ MB .* but 1 MB is allowed.* --force goes ahead", cli(*arguments, status=2))
+    assert re.search(r"needs about \d+ MB .* but 1 MB is allowed.* --force to try anyway", cli(*arguments, status=2))
     assert len(json.loads(cli(*arguments, "--force", "--json"))["token_ids"]) == 2
 
 
@@ -46,7 +46,7 @@ def test_the_cache_follows_the_tokens_in_use_and_old_slots_are_given_back(tmp_pa
     model, sizes = InspectableModel(tiny.tiny_model(tmp_path / "long", max_position_embeddings=131072)), []
     for prompt in ("x" * 3000, *"abcdefgh"):
         reply(model, prompt, max_length=131072, max_new_tokens=3)
-        sizes.append(runner_of(model).cache.tokens)
+        sizes.append(sum(at.block.capacity for at in runner_of(model).cache._locations.values()))
     assert sizes == [3072 + 256 * count for count in range(8)] + [8 * 256]
 
 
@@ -96,6 +96,6 @@ def test_where_pages_are_committed_at_once_a_batch_has_no_spare_rows(tiny_text, 
     monkeypatch.setattr(cache, "ROW_STEP", 1)
     model, rows = InspectableModel(tiny_text), set()
     for event in model.generate("Hi", GeneratorParams("precise", **beams)):
-        rows |= {place.block.rows for place in runner_of(model).cache._places.values()}
+        rows |= {place.block.rows for place in runner_of(model).cache._locations.values()}
         last = event
     assert (max(rows), last.token_ids) == (2, expected)

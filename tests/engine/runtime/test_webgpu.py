@@ -82,8 +82,8 @@ def test_different_prompts_at_once_give_the_cpus_tokens(on_webgpu, tiny_text):
 
 
 def beams_that_never_read_the_cache_back(folder, report):
-    del KVCache._read
-    plan = replace(prepare_model(LoadOptions(str(folder), "webgpu"), report), gentle=True)
+    del KVCache._to_array
+    plan = replace(prepare_model(LoadOptions(str(folder), "webgpu"), report), safe_mode=True)
     return reply(in_process(plan), PASSAGE[:248], "beam", max_new_tokens=12).token_ids
 
 

@@ -135,7 +135,7 @@ def test_what_pydantic_emits_is_enforced_or_named(tiny_text):
     for kind in TYPES:
         schema = pydantic.create_model("Answer", x=(kind, ...)).model_json_schema()
         made = events(model, json_schema=schema, end_tokens="<|end|>", logit_bias=CLOSING, max_new_tokens=200)
-        is_named = any("is enforced, but for" in note for note in first(made, Started).notes)
+        is_named = any("is enforced except for" in note for note in first(made, Started).notes)
         assert made[-1].text.startswith("{")
         assert (
             is_named
@@ -150,7 +150,7 @@ def test_a_union_is_enforced_whole_and_an_unknown_format_is_named(tiny_text):
     assert json.loads(made.text)["x"]["kind"] in ("cat", "dog")
     assert (notes_on(union), notes_on(with_format)) == (
         [],
-        ["json_schema is enforced, but for the format path. Check that in your own code."],
+        ["json_schema is enforced except for the format path. Check that in your own code."],
     )
 
 

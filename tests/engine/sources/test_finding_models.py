@@ -43,7 +43,7 @@ def test_whole_chat_models_in_each_cache_are_listed_and_open_where_they_lie(tiny
         set(user.rglob("*")),
         [entry for entry in list_models(None, discovered_models()) if entry.discovered],
     )
-    assert {entry.name: entry.discovered.keeper for entry in entries} == {
+    assert {entry.name: entry.discovered.program for entry in entries} == {
         **dict.fromkeys(("owner/ready--made", "owner/source"), "Hugging Face"),
         **dict.fromkeys(("tiny-generic-cpu-4", "of-an-app-1", "moved-cpu"), "Foundry Local"),
         "toolkits": "Foundry Toolkit",
@@ -60,7 +60,7 @@ def test_a_cached_checkpoint_stands_in_for_its_entry_in_the_catalogue(user, tmp_
         tiny.write_checkpoint(tmp_path / "a", architectures=["LlamaForCausalLM"]), user, DEFAULT_MODEL
     )
     [entry] = (entry for entry in list_models(None, discovered_models()) if entry.name == DEFAULT_MODEL)
-    assert (entry.folder, entry.listed.repo) == (folder, DEFAULT_MODEL)
+    assert (entry.folder, entry.catalogue.repo) == (folder, DEFAULT_MODEL)
 
 
 def test_graphs_in_folders_of_their_own_count_towards_the_size():

@@ -64,7 +64,7 @@ def test_without_a_network_the_error_says_what_to_do(hub):
 
 
 def test_an_unknown_repo_is_bad_input_and_leaves_nothing(hub, home):
-    with pytest.raises(InputError, match="neither a folder here nor a model"):
+    with pytest.raises(InputError, match="neither a folder on this computer nor an accessible model"):
         InspectableModel("nobody/nothing")
     assert not home.exists()
 
@@ -139,7 +139,7 @@ def test_a_listing_that_stalls_times_out(hub, source, monkeypatch):
 
 
 def test_a_refusal_is_not_blamed_on_spelling(hub):
-    with pytest.raises(InputError, match=r"exists, but .* does not give it"):
+    with pytest.raises(InputError, match=r"exists, but .* does not serve it"):
         InspectableModel(DEFAULT_MODEL)
     hub.refuses = True
     with pytest.raises(InputError, match=r"refused \(HTTP 403\)\. A proxy"):

@@ -39,8 +39,8 @@ def test_every_message_and_example_has_the_same_form(model):
 
 def test_raw_makes_a_plain_completion_of_them(model):
     params = GeneratorParams("precise", raw=True, prompt_template="Q: {{prompt}}\nA:", examples=PAIRS)
-    order = model._intake.take(make_request("Crash", params))[0]
-    assert order.prompt.text == "Q: Paid twice\nA: billing\nQ: Crash\nA:"
+    validated = model._intake.validate(make_request("Crash", params))[0]
+    assert validated.prompt.text == "Q: Paid twice\nA: billing\nQ: Crash\nA:"
     text, notes = built(model, "As it is", raw=True, **FRAMING)
     assert (text, [note.split()[0] for note in notes]) == ("As it is", ["prompt_template", "examples"])
 
@@ -58,9 +58,9 @@ def test_a_reply_begins_with_its_start_which_does_not_count(model, tmp_path):
 
 
 def test_a_column_needs_a_case_and_a_template_needs_a_place(model):
-    with pytest.raises(InputError, match=r"names \{\{body}}, and only the cases"):
+    with pytest.raises(InputError, match=r"names \{\{body}}, but only the cases"):
         reply(model, "Hi", prompt_template="{{body}}")
-    with pytest.raises(InputError, match="no place for the message"):
+    with pytest.raises(InputError, match="has no placeholder"):
         GeneratorParams(prompt_template="Sort this: {prompt}")
 
 

@@ -54,8 +54,8 @@ def spelled(model, ids):
 
 def built(model, messages, raw=False, **options):
     """The text that the model reads, and the notes on it."""
-    order, started = model._intake.take(make_request(messages, GeneratorParams("precise", **options), raw=raw))
-    return spelled(model, order.prompt.ids.tolist()), started.notes
+    validated, started = model._intake.validate(make_request(messages, GeneratorParams("precise", **options), raw=raw))
+    return spelled(model, validated.prompt.ids.tolist()), started.notes
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def model(tmp_path_factory):
 )
 def test_messages_are_rearranged_only_as_needed_and_the_note_is_true(model, template, turns, text, notes):
     prompt, said = built(model, chat(*turns), chat_template=TEMPLATES[template])
-    said = [note for note in said if not note.startswith(("A trial", "The option"))]
+    said = [note for note in said if not note.startswith(("The chat template failed", "The option"))]
     assert prompt == f"{text}<|assistant|>"
     assert [part in note for part, note in zip(notes, said, strict=True)] == [True] * len(notes)
 
@@ -121,7 +121,7 @@ def test_turns_that_make_room_are_named(model):
 @pytest.mark.parametrize(
     ("messages", "raw", "options", "note"),
     [
-        ("Hi", True, {"system_prompt": "A"}, "system_prompt has no effect, since this prompt is sent as it stands"),
+        ("Hi", True, {"system_prompt": "A"}, "system_prompt has no effect, since this prompt is sent unchanged"),
         ([5], False, {"chat_template": TEMPLATES["all"]}, "chat_template has no effect"),
         (chat("s:B", "u:C"), False, {"system_prompt": "A"}, "a system message of its own"),
         ("Hi", False, {"template_args": {"thinks": False}}, "thinks can have no effect"),
@@ -238,8 +238,8 @@ def test_a_constrained_reply_keeps_its_first_space(tmp_path):
     phi = Tokenizer(shared_configs() / "phi3-mini-4k-cpu" / "tokenizer.json")
     prompt = PromptInfo(0, np.array([1]), False, (32007,), 32064, 4096, phi.path)
     sequence = TokenSequence(0, GeneratorParams("precise", regex=" [ab]"), 0, prompt, phi)
-    while not sequence.reason_to_end():
-        sequence.take([sequence.draw(np.zeros(32064, np.float32))])
+    while not sequence.finish_reason():
+        sequence.append([sequence.draw(np.zeros(32064, np.float32))])
     assert sequence.text in (" a", " b")
 
 

@@ -58,12 +58,12 @@ def test_prompts_equal_transformers(model):
         for name, chat, _, more in cases
     ]
     for (name, chat, options, _), theirs in zip(cases, oracle("with_transformers", *jobs), strict=True):
-        assert submit(model, name, chat, max_new_tokens=1, **options).order.prompt.text == theirs, name
+        assert submit(model, name, chat, max_new_tokens=1, **options).validated.prompt.text == theirs, name
 
 
 @pytest.mark.parametrize("name", STYLES)
 def test_a_call_as_the_template_writes_it_passes_the_grammar_and_is_read(model, tmp_path, name):
-    asked, answered = (submit(model, name, chat, tools=[WEATHER]).order.prompt.text for chat in (CHAT[:1], CHAT))
+    asked, answered = (submit(model, name, chat, tools=[WEATHER]).validated.prompt.text for chat in (CHAT[:1], CHAT))
     written = answered.removeprefix(asked).split("<|")[0]
     marked = published(name) + tiny.SPECIALS[tiny.ASSISTANT - tiny.END] * ("3_5" not in name)
     # The script is recited from the last <|assistant|> on.
@@ -81,4 +81,4 @@ def test_a_call_as_the_template_writes_it_passes_the_grammar_and_is_read(model, 
 def test_a_model_that_calls_in_another_way_answers_in_text(model, name):
     job = submit(model, name, CHAT, tools=[WEATHER], max_new_tokens=1)
     assert any("answers in text" in note for note in job.result()[0].started.notes)
-    assert ("Rain" in job.order.prompt.text, "city now" in job.order.prompt.text) == (True, False)
+    assert ("Rain" in job.validated.prompt.text, "city now" in job.validated.prompt.text) == (True, False)

@@ -22,7 +22,7 @@ SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": [
 def run(model, prompt="Hi", preset="precise", **options):
     """Its reply, and the text of its prompt."""
     job = model.submit(make_request(prompt, GeneratorParams(preset, **options)))
-    return job.result()[0], job.order.prompt.text
+    return job.result()[0], job.validated.prompt.text
 
 
 @pytest.fixture(scope="module", params=[(), MARKERS], ids=["spelt", "special"])
@@ -61,7 +61,7 @@ def test_the_switch_reaches_the_template_unless_template_args_have_one(thinker):
     ]
     assert ends == ["", "", "", "<think></think>"]
     reply, prompt = run(thinker, max_new_tokens=1, thinking="off", template_args={"enable_thinking": True})
-    assert (prompt.endswith("<|assistant|>"), "in place of thinking" in reply.started.notes[0]) == (True, True)
+    assert (prompt.endswith("<|assistant|>"), "overrides the option thinking" in reply.started.notes[0]) == (True, True)
 
 
 def test_a_thought_that_the_template_opens_is_closed_for_off(rambler):
@@ -102,7 +102,7 @@ def test_the_template_decides_which_thoughts_stay_in_the_history(thinker):
 
 def test_a_model_that_cannot_think_says_so(tiny_text):
     assert (
-        "know of no thoughts" in run(InspectableModel(tiny_text), thinking="on", max_new_tokens=1)[0].started.notes[0]
+        "have no thought markers" in run(InspectableModel(tiny_text), thinking="on", max_new_tokens=1)[0].started.notes[0]
     )
 
 
@@ -151,7 +151,7 @@ def test_checks_judge_the_answer(thinker, tmp_path):
 
 def test_the_export_says_what_genai_does_otherwise(rambler):
     notes = " ".join(export("python", GeneratorParams(thinking=9, stop="x"), rambler.folder).notes)
-    assert ("budget of thinking is left out" in notes, "also acts on the thought" in notes) == (True, True)
+    assert ("limit in thinking is left out" in notes, "apply to the thought too" in notes) == (True, True)
     assert "</think>" in export("python", GeneratorParams(thinking="off"), rambler.folder).text
 
 

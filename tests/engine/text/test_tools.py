@@ -125,8 +125,8 @@ def test_a_model_with_no_tool_template_answers_as_if_none_were_offered(random_fo
 )
 def test_calls_and_results_reach_the_prompt_and_stay_text(random_folder, style, wanted):
     job = submit(in_style(random_folder, style), ROUND_TRIP, tools=[WEATHER], max_new_tokens=1)
-    assert wanted in job.order.prompt.text
-    assert job.order.prompt.ids.tolist().count(tiny.END) == (5 if style == "hermes" else 3)
+    assert wanted in job.validated.prompt.text
+    assert job.validated.prompt.ids.tolist().count(tiny.END) == (5 if style == "hermes" else 3)
     assert not [note for note in job.result()[0].started.notes if "chat template" in note]
 
 
@@ -136,7 +136,7 @@ def test_phi_4_minis_published_template(random_folder):
         in_style(random_folder, "none"), ROUND_TRIP[:3], tools=[WEATHER], chat_template=template, max_new_tokens=1
     )
     call = '{"name": "get_weather", "arguments": {"city": "Oslo<|end|>"}}'
-    assert job.order.prompt.text == (
+    assert job.validated.prompt.text == (
         f"<|system|>You can call tools.<|tool|>{json.dumps([WEATHER['function']])}<|/tool|><|end|>"
         f"<|user|>Weather?<|end|><|assistant|><|tool_call|>[{call}, {call}]<|/tool_call|><|end|>"
         "<|tool_response|>Rain<|end|><|end|><|assistant|>"
@@ -148,7 +148,7 @@ def test_a_template_named_tool_use_is_taken_for_tools(own_copy):
     tiny.write_tokenizer(own_copy, named)
     options = {"max_new_tokens": 1, "end_tokens": ["<|end|>"]}
     with_tools, without = (
-        submit(InspectableModel(own_copy), tools=tools, **options).order.prompt.text for tools in ([WEATHER], [])
+        submit(InspectableModel(own_copy), tools=tools, **options).validated.prompt.text for tools in ([WEATHER], [])
     )
     assert ("get_weather" in with_tools, without) == (True, "<|user|>Hi<|end|><|assistant|>")
 
@@ -160,7 +160,7 @@ def test_a_schema_applies_to_the_answer_where_there_is_no_call(tmp_path):
             scripted_model(tmp_path / name, script, template=TEMPLATES["hermes"].replace("is false", ""))
         )
         assert submit(model, **options).result()[0].parts().outcome == outcome
-    with pytest.raises(InputError, match="cannot be told from a constrained answer"):
+    with pytest.raises(InputError, match="cannot be told apart from an answer"):
         submit(model, chat_template=TEMPLATES["llama3"], **options)
 
 

@@ -17,7 +17,7 @@ def ask(host, text="Hi", **options):
 
 def test_the_worker_gives_the_in_process_reply_and_survives_bad_input(host, tiny_text):
     load(host, tiny_text)
-    with pytest.raises(InputError, match="context holds"):
+    with pytest.raises(InputError, match="context length is"):
         list(ask(host, "x" * 5000))
     expected = reply(InspectableModel(tiny_text), preset="creative", random_seed=1, max_new_tokens=20)
     assert list(ask(host, max_new_tokens=20))[-1].token_ids == expected.token_ids
@@ -59,7 +59,7 @@ def test_a_new_model_gets_a_new_worker_and_a_broken_one_costs_nothing(host, own_
     load(host, scripted_model(tmp_path / "scripted", "second"))
     assert not old.alive
     (own_copy / "model.onnx").write_bytes(b"not a graph")
-    assert "not a whole ONNX graph" in str(load(host, own_copy).error)
+    assert "not a complete ONNX graph" in str(load(host, own_copy).error)
     assert list(ask(host))[-1].text == "second"
 
 

@@ -119,7 +119,7 @@ def test_a_stop_string_is_never_streamed(locked):
         ({"messages": []}, "messages", "at least 1 item"),
         ({"messages": [{"role": "judge", "content": "1"}]}, "messages", "It should be"),
         ({"messages": with_picture("data:image/png;base64,AAAA")}, "messages", "not a picture"),
-        ({"messages": HI * 600}, None, "the context holds 2,048"),
+        ({"messages": HI * 600}, None, "the context length is 2,048"),
         ({"extra_body": {"num_beams": 2}}, None, "cannot be sampled"),
         ({"logit_bias": {"9999": 1}}, None, "ids run from"),
     ],

@@ -94,11 +94,11 @@ def test_any_other_address_needs_a_password_and_still_checks_the_host():
 
 
 def test_no_url_is_fetched(seeing, decoy):
-    with pytest.raises(openai.BadRequestError, match="fetches nothing"):
+    with pytest.raises(openai.BadRequestError, match="does not fetch URLs"):
         chat(seeing, with_picture(decoy))
     with pytest.raises(openai.BadRequestError, match="cannot be enforced"):
         chat(seeing, extra_body={"json_schema": {"$ref": decoy}})
-    with pytest.raises(InputError, match="nothing is fetched"):
+    with pytest.raises(InputError, match="never downloaded"):
         make_check("json_schema", {"$ref": decoy})("1")
     upload = json.dumps({"fn_index": 0, "data": [{"path": decoy, "meta": {"_type": "gradio.FileData"}}]})
     assert status(seeing, "/gradio_api/run/predict", "POST", upload, Content_Type="application/json") == 404
@@ -201,7 +201,7 @@ def test_uploads_are_cleaned_up(home, monkeypatch):
             os.utime(folder / name / "a.png", (time.time() - age,) * 2)
         uploads.tidy(folder)
         assert sorted(path.name for path in folder.iterdir()) == ["earlier", "new"]
-        uploads.tidy(folder, most_bytes=15)
+        uploads.tidy(folder, max_bytes=15)
         assert [path.name for path in folder.iterdir()] == ["new"]
     assert list((home / "uploads").iterdir()) == []
 

@@ -132,7 +132,7 @@ def test_an_experiment_under_a_swap_keeps_what_it_has_and_resumes_on_its_own_mod
     saved = begun(host, 5000, 20, top_k=[1, 2])
     load(host, models["b"])
     saved.task.ended.wait()
-    assert str(saved.task.error).startswith("a is no longer loaded. b was opened in its place")
+    assert str(saved.task.error).startswith("a is no longer loaded. b was opened instead")
     done = len(saved.run.results)
     start(host, saved)
     wait_until(lambda: len(saved.run.results) > done)
@@ -162,7 +162,7 @@ def test_a_bug_in_a_replys_thread_is_an_error_in_a_log_without_the_prompt(
     logs.start_logging()
     visit, secret = visit_with(models["a"]), "my private words"
     visit.settings.set("max_new_tokens", 10**5)
-    monkeypatch.setattr(backend.kept, "put", lambda *details: {}[secret])
+    monkeypatch.setattr(backend.logit_cache, "put", lambda *details: {}[secret])
     visit.chat.send(secret)
     wait_until(lambda: not host.runner.running() and host.model.is_idle and not visit.chat.is_replying)
     for reply in (
@@ -171,7 +171,7 @@ def test_a_bug_in_a_replys_thread_is_an_error_in_a_log_without_the_prompt(
     ):
         assert ("An unexpected error" in reply.error, "failed" in figures(reply)) == (True, True)
     log = logs.log_file().read_text()
-    assert ("KeyError" in log, "keeping_logits" in log, secret in log) == (True, True, False)
+    assert ("KeyError" in log, "events_caching_logits" in log, secret in log) == (True, True, False)
 
 
 def test_a_command_logs_its_request_without_its_text(tmp_path):

@@ -101,7 +101,7 @@ def test_every_job_can_be_done_by_keyboard(start_app, open_tab, folder, tiny_tex
     keys.type("Named\n")
     expect(tab.chats).to_have_text("Named")
 
-    press("Tune")
+    press("Open in Config")
     reach(page.locator("#temperature [type=range]")).press("ArrowRight")
     expect(tab.field("temperature")).to_have_value("0.71")
     reach(tab.view("strip"))
@@ -121,7 +121,7 @@ def test_every_job_can_be_done_by_keyboard(start_app, open_tab, folder, tiny_tex
     press("Vary a setting")
     expect(page.get_by_label("Setting 1")).to_be_focused()
     press("Run")
-    expect(page.locator(".pg-sides")).to_contain_text("The same as the first")
+    expect(page.locator(".pg-sides")).to_contain_text("the same as the first")
     press("Heat map")
     reach(page.locator(".pg-cell").first).press("Enter")
     press("Use these settings")

@@ -15,15 +15,15 @@ def test_job_c_from_an_inert_slider_to_a_branch(start_app, open_tab, converted, 
     page = tab.page
     tab.set("max_new_tokens", 24)
     original = tab.ask("Write a story about a lighthouse.")
-    tab.press("Tune")
+    tab.press("Open in Config")
     chart, verdict, tokens = tab.view("bench-chart"), tab.view("bench-verdict"), page.locator("[data-at]")
 
     tab.set("temperature", 1.2, slider=True)
     expect(tab.note("temperature")).to_contain_text("top_k is 1 from the model's config")
     expect(verdict).to_contain_text("the same reply")
-    expect(chart).to_contain_text(re.compile("1 of 49,152 survives.*cut by top_k", re.S))
+    expect(chart).to_contain_text(re.compile("1 of 49,152 tokens survives.*cut by top_k", re.S))
     tab.press("Set top_k to 40, for temperature")
-    expect(chart).to_contain_text("40 of 49,152 survive")
+    expect(chart).to_contain_text("40 of 49,152 tokens survive")
     expect(verdict).to_contain_text("it would say")
 
     band, track = page.locator("[data-view=top_k-range] i").first, page.locator("#top_k [type=range]").bounding_box()

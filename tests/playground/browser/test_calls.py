@@ -27,9 +27,9 @@ def test_from_an_api_call_to_its_token_chart_and_a_case(start_app, open_tab, con
     expect(tab.view("api-call")).to_contain_text(re.compile(r"temperature\s*1.2 from the call.*system.*Be brief", re.S))
     assert serious_faults(tab) == []
 
-    tab.press("Open on the bench")
+    tab.press("Open in Config")
     expect(tab.view("strip")).to_contain_text(said.choices[0].message.content.replace("\n", "↵\n"))
-    expect(tab.view("bench-chart")).to_contain_text("of 49,152 survive")
+    expect(tab.view("bench-chart")).to_contain_text("of 49,152 tokens survive")
     expect(tab.view("bench-verdict")).to_contain_text("the same reply")
     expect(tab.field("temperature")).to_have_value("1.2")
     tab.go("API")

@@ -52,7 +52,7 @@ def test_continue_edit_versions_and_undo(looping_app, open_tab):
     editor.fill("Changed <b>")
     tab.page.keyboard.press("Escape")
     expect(edit).to_be_focused()
-    tab.press("Bring it back")
+    tab.press("Restore the edit")
     expect(editor).to_be_focused()
     tab.reload()
     expect(editor).to_have_value("Changed <b>")
@@ -179,7 +179,7 @@ def test_pictures_and_documents_by_upload_paste_and_drop(start_app, open_tab, ti
     (tmp_path / "notes.png").write_text("not a picture")
     (tmp_path / "long.md").write_text("x" * 5000)
     tab.attach(tmp_path / "notes.png", pdf(tmp_path / "scan.pdf", None), tmp_path / "long.md")
-    for words in ("notes.png is not a picture", "scan.pdf holds no text", "long.md does not fit: it has 5,038 tokens"):
+    for words in ("notes.png is not a picture", "scan.pdf contains no text", "long.md does not fit: it has 5,038 tokens"):
         expect(tab.panel).to_contain_text(words)
     tab.box.press("Enter")
     expect(tab.panel).to_contain_text("Attach a shorter part of long.md")

@@ -30,7 +30,7 @@ def test_job_a_from_a_loop_to_a_config_for_the_users_app(start_app, open_tab, tm
     expect(page.locator("#repetition_penalty")).to_be_visible()
 
     tab.go("Experiments")
-    tab.press("Sweep two sliders")
+    tab.press("Vary two settings")
     tab.press("Remove case 1")
     (tmp_path / "prompts.csv").write_text("Test set;\nid;prompt\n" + "".join(f"{n};Prompt {n}\n" for n in range(5)))
     tab.upload_cases(tmp_path / "prompts.csv")
@@ -75,7 +75,7 @@ def test_sides_stream_on_one_seed_with_the_first_difference_marked(looping_app, 
     sides = tab.page.locator(".pg-sides section")
     expect(sides.last).to_contain_text("cut at max_new_tokens")
     expect(sides.first.locator("mark")).to_have_text("w")
-    expect(sides.last).to_contain_text("own odds at token 6")
+    expect(sides.last).to_contain_text("raw probabilities at token 6")
     assert len(set(re.findall(r"seed \d+", " ".join(sides.all_inner_texts())))) == 1
 
 
@@ -109,7 +109,7 @@ def test_chats_survive_a_kill_and_are_searched_renamed_exported_and_deleted(star
     assert (tab.download("Save as Markdown").read_text()[:7], tab.downloaded) == ("# Birds", "Birds é.md")
     tab.figures.locator("summary").click()
     assert cli("replay", tab.download("Replay file")) == "same\n"
-    tab.press("Tune")
+    tab.press("Open in Config")
     expect(tab.view("bench-verdict")).to_contain_text("the same reply")
     tab.go("Chat")
     menu.click()
@@ -121,7 +121,7 @@ def test_work_that_is_out_of_sight_is_listed_and_can_be_stopped_from_any_tab(sta
     app = start_app("--model", scripted_model(tmp_path / "model", "on ", loops=True, slowness=60, context=10**6))
     one, two = open_tab(app).ready(), open_tab(app).ready()
     one.go("Experiments")
-    one.press("Sweep two sliders")
+    one.press("Vary two settings")
     one.page.get_by_label("Seeds").fill("500")
     one.press("Run")
     expect(one.view("experiment")).to_contain_text("of 4,500 replies")
@@ -230,4 +230,4 @@ def test_from_a_spreadsheet_through_a_kill_to_the_exported_winner(start_app, ope
 
     tab.press("Cases")
     results.locator("td:last-child .failed").first.click()
-    expect(tab.view("expected")).to_contain_text(re.compile(r"has odds of .* The reply leaves it at token \d"))
+    expect(tab.view("expected")).to_contain_text(re.compile(r"probability of .* diverges from it at token \d"))

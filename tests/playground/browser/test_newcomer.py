@@ -29,7 +29,7 @@ def test_chat_slider_stop_and_picture_on_the_real_models(start_app, open_tab, ho
     # The topic only, since int8 wording differs between processors.
     assert re.search("sky|blue|scatter|light", calm)
     assert tab.page.evaluate("lengths.size") > 4
-    expect(tab.figures).to_contain_text(re.compile(r"tokens/s.*first after .* prompt tokens · seed 1 · ", re.S))
+    expect(tab.figures).to_contain_text(re.compile(r"tokens/s.*first token after .* prompt tokens · seed 1 · ", re.S))
 
     tab.press("Retry")
     expect(tab.page.get_by_text("2 / 2")).to_be_visible()

@@ -80,7 +80,7 @@ def test_a_round_trip_survives_undo_an_edit_and_a_restart(visit, backend, tmp_pa
 
     (file := tmp_path / "replay.json").write_text(replay_file(second))
     assert (
-        backend.host.model.submit(read_replay(file).request).order.prompt.ids.tolist()
+        backend.host.model.submit(read_replay(file).request).validated.prompt.ids.tolist()
         == second.reply.prompt.ids.tolist()
     )
     assert all("Hail" in export(visit.chat.conversation, "A") for export in (chat_json, chat_markdown))
@@ -97,9 +97,9 @@ def test_the_bench_works_inside_the_thought_and_predicts_a_budget(visit):
 
 def test_a_reply_that_ends_in_its_thought_says_so_and_goes_on(visit):
     turn = visit.type("option-max_new_tokens", "6").send("Weather?").settled()
-    assert "ended within its thought" in visit.text("transcript")
+    assert "was still thinking" in visit.text("transcript")
     visit.type("option-max_new_tokens", "500").press("continue", turn.number).settled()
-    assert (turn.reply.text, "ended within" in visit.text("transcript")) == (SCRIPT, False)
+    assert (turn.reply.text, "was still thinking" in visit.text("transcript")) == (SCRIPT, False)
 
 
 def test_a_call_opens_on_the_bench_with_its_tokens_and_lends_its_settings(visit_with, tiny_text, post):

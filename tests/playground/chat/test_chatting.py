@@ -105,7 +105,7 @@ def test_looking_never_writes_and_tabs_on_one_chat_agree(visit, backend, home):
     visit.press("edit-message", first.number).type(f"edit-message-{first.number}", "half an edit")
     other.press("delete-chat", key)
     assert (shown(visit), visit.shows("draft"), stored(home)) == ([], "half an edit", [])
-    assert "deleted elsewhere" in visit.text("toast")
+    assert "deleted in another browser tab" in visit.text("toast")
 
 
 def test_two_apps_on_one_store_agree(visit, restart, home):
@@ -141,7 +141,7 @@ def test_another_model_goes_on_in_a_version_of_its_own_that_names_both(visit, tm
     load(visit.session.backend.host, scripted_model(tmp_path / "other", "x", loops=True))
     second = visit.press("continue", first.number).settled()
     assert (first.reply.text, second.reply.text) == ("one two", "one twoxxxxxxx")
-    assert "model wrote this reply up to “one two”, and other went on from there" in visit.text("transcript")
+    assert "model wrote this reply up to “one two”, and other continued it" in visit.text("transcript")
 
 
 def test_a_chat_that_is_opened_offers_its_own_system_prompt(visit):

@@ -57,7 +57,7 @@ def assert_came_true(prediction, old, new):
         "same": new == old,
         "other": new[at : at + 1] == (prediction.token_id,) != old[at : at + 1],
         "ends": len(new) == at < len(old),
-        "goes on": len(new) > at == len(old),
+        "continues": len(new) > at == len(old),
         "unknown": True,
     }[prediction.outcome]
 
@@ -76,7 +76,7 @@ def test_the_predicted_first_change_is_that_of_a_real_regeneration(visit_with, c
         turn = run(visit, prompt)
         assert_came_true(prediction, old, turn.reply.tokens)
         outcomes.append(prediction.outcome)
-    assert set(outcomes) == {"same", "other", "ends", "goes on"}
+    assert set(outcomes) == {"same", "other", "ends", "continues"}
 
 
 def test_with_speculation_the_predicted_first_change_is_the_real_one_or_is_said_to_be_unknown(visit_with, tmp_path):
@@ -96,14 +96,14 @@ def test_with_speculation_the_predicted_first_change_is_the_real_one_or_is_said_
         assert_came_true(prediction, old, turn.reply.tokens)
         assert prediction.outcome != "unknown" or name in ("speculate", "regex")
         outcomes.append(prediction.outcome)
-    assert set(outcomes) == {"same", "other", "ends", "goes on", "unknown"}
+    assert set(outcomes) == {"same", "other", "ends", "continues", "unknown"}
 
 
 def test_the_bench_marks_what_was_guessed_and_tells_what_would_have_been(visit_with, tiny_text, backend):
     visit = visit_with(tiny_text).type("tabs", "Config")
     run(visit, "a" * 30, do_sample=False, logit_bias="a = 50", max_new_tokens=40)
     backend.host.model.supervisor.worker.kill()
-    words = re.search(r"would have (guessed (\d+) of 40 tokens, for an estimated)", visit.text("bench-reply"))
+    words = re.search(r"would have (drafted (\d+) of 40 tokens, for an estimated)", visit.text("bench-reply"))
     assert "guessed" not in visit.html("strip")
     run(visit, "a" * 30, speculate=True)
     assert f"speculate {words[1]}" in visit.text("bench-reply")
@@ -120,8 +120,8 @@ def test_tokens_from_before_speculate_was_turned_on_are_not_marked(visit_with, t
     turn = visit.settled()
     visit.settings.set("speculate", True)
     visit.chat.resume(turn)
-    assert min(visit.bench.guesses(visit.settled()).guessed) == 20
-    assert "guessed 18 of the last 20 tokens" in visit.text("bench-reply")
+    assert min(visit.bench.speculation(visit.settled()).drafted) == 20
+    assert "drafted 18 of the last 20 tokens" in visit.text("bench-reply")
 
 
 def test_predicting_needs_no_model_and_regenerating_arrives_at_that_token(visit_with, tiny_text, backend):
@@ -206,7 +206,7 @@ def test_reading_ahead_spares_the_next_message_the_last_reply_and_changes_no_tok
         visit.chat.send("Hello")
         visit.settled()
         visit.settings.reset("logit_bias")
-        list(visit.chat.read_ahead() if reads_ahead else ())
+        list(visit.chat.prefill_history() if reads_ahead else ())
         visit.chat.send("More")
         results.append(visit.settled().reply.finished)
     assert [result.cached_tokens for result in results] == [8, 8 + 40 + 2]
@@ -246,7 +246,7 @@ def test_any_text_can_be_forced_and_its_odds_are_the_models_own(visit_with, tiny
     visit = visit_with(tiny_text).type("tabs", "Config")
     first = run(visit, max_new_tokens=12).reply
     visit.press("pick", 3).type("forced-text", "Zq!")
-    assert re.search("Z q ! The first has raw odds of [\\d.]+", visit.text("force"))
+    assert re.search("Z q ! The first token has a raw probability of [\\d.]+", visit.text("force"))
     visit.press("force-text")
     said = wait_until(lambda: re.search("together (.*)", visit.text("force")))[1]
     reply = visit.settled().reply

@@ -1,4 +1,4 @@
-"""The Compare tab through its stream: its form, its saved experiments, and taking a variant out."""
+"""The Experiments tab through its stream: its form, its saved experiments, and taking a variant out."""
 
 import json
 import shutil
@@ -29,7 +29,7 @@ def upload(home, monkeypatch):
 
 @pytest.fixture
 def visit(visit_with, tmp_path):
-    return visit_with(scripted_model(tmp_path / "model", "Billing.")).type("tabs", "Compare").look()
+    return visit_with(scripted_model(tmp_path / "model", "Billing.")).type("tabs", "Experiments").look()
 
 
 def last_item(visit, name):
@@ -112,13 +112,13 @@ def test_adopting_changes_only_what_was_varied(visit):
 
 def test_a_precision_is_real_or_refused(visit, backend, tmp_path):
     vary(visit.type("item-0-prompt", "Hi").type("option-max_new_tokens", "40"), "precision", "int8, int4")
-    assert "comes as ready ONNX files" in visit.press("run-experiment", "run").text("experiment-remark")
+    assert "is already an ONNX model" in visit.press("run-experiment", "run").text("experiment-remark")
     load(backend.host, tiny.write_checkpoint(tmp_path / "source"))
     usual = backend.host.model
     first, coarse = run(visit.type("preset", "precise")).run.results.values()
     shown = visit.text("results")
     assert (first.token_ids != coarse.token_ids, backend.host.model) == (True, usual)
-    assert [shown.count(part) for part in ("int8, on CPU", "int4, on CPU", "own odds", "near-tie")] == [1, 1, 2, 1]
+    assert [shown.count(part) for part in ("int8, on CPU", "int4, on CPU", "raw probabilities", "near-tie")] == [1, 1, 2, 1]
     assert "ran on another model, precision or provider" in visit.press("export-variant", 1).text("toast")
     assert visit.press("export-variant", 0).html("export")
     run(visit, "fidelity")
@@ -139,7 +139,7 @@ def test_a_failed_case_opens_on_the_bench_where_it_left_the_expected_answer(visi
         "{{who}}: {{prompt}}",
     )
     shown = wait_until(lambda: visit.text("expected"))
-    assert ("“Billion”, has odds of 1 in 10^" in shown, "leaves it at token 6" in shown) == (True, True)
+    assert ("“Billion”, has a raw probability of 1 in 10^" in shown, "from it at token 6" in shown) == (True, True)
     assert "Token 6" in visit.text("bench-chart")
     assert (list(visit.settings.overrides), "Bring back my own" in visit.text("own-settings")) == (
         ["prompt_template"],
@@ -156,10 +156,10 @@ def test_cases_from_a_chat_and_with_pictures_survive_a_restart_and_a_sweep_file(
     (tmp_path / "rows.csv").write_text("prompt,image\nWhat?,photos\\red.png\nAnd?,/etc/absent.png\n")
     visit.press("attach-draft", text=upload(picture)).send("First").settled()
     second = visit.send("Second").settled()
-    visit.press("add-case", second.number).type("tabs", "Compare")
+    visit.press("add-case", second.number).type("tabs", "Experiments")
     visit.press("attach-cases-file", text=upload(tmp_path / "rows.csv", picture))
     assert "After 2 earlier messages" in visit.text("case-table")
-    assert "line 3: a picture that it names cannot be found" in wait_until(
+    assert "line 3: a picture cannot be found" in wait_until(
         lambda: "line 3" in visit.text("cases-file") and visit.text("cases-file")
     )
     saved = run(visit)
@@ -176,7 +176,7 @@ def test_cases_from_a_chat_and_with_pictures_survive_a_restart_and_a_sweep_file(
 
 def test_a_saved_experiments_cases_go_back_into_another_tabs_form(visit, sessions):
     saved = run(visit.type("item-0-prompt", " Two\nlines").type("item-0-expected", "007"))
-    other = Visit(sessions, "other").type("tabs", "Compare").press("open-experiment", saved.key).press("reuse-cases")
+    other = Visit(sessions, "other").type("tabs", "Experiments").press("open-experiment", saved.key).press("reuse-cases")
     assert run(other).run.experiment.cases == saved.run.experiment.cases
     assert "Remove that file first" in other.press("reuse-cases").text("toast")
     assert "all of these cases already" in visit.press("reuse-cases").text("toast")
@@ -201,7 +201,7 @@ def test_results_that_cannot_be_written_wait_and_say_so(visit, home):
 
 def test_two_tabs_share_an_experiment_and_its_deletion(visit, sessions):
     saved = run(visit.type("item-0-prompt", "Hi"))
-    other = Visit(sessions, "other").type("tabs", "Compare").press("open-experiment", saved.key)
+    other = Visit(sessions, "other").type("tabs", "Experiments").press("open-experiment", saved.key)
     assert other.viewing.saved is saved
     visit.press("delete-experiment", saved.key)
     assert ("Find the settings" in other.text("experiment"), other.html("results")) == (True, "")

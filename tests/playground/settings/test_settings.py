@@ -48,12 +48,12 @@ def test_settings_survive_a_restart_unless_another_preset_is_asked_for(visit, ba
     assert Visit(Sessions(same)).settings.params == visit.settings.params
     assert Visit(Sessions(other)).shows("preset") == "precise"
     (home / "presets" / "mine.yaml").unlink()
-    assert "This tab now uses balanced" in Visit(Sessions(same)).look().text("toast")
+    assert "This tab now uses the preset balanced" in Visit(Sessions(same)).look().text("toast")
 
 
 def test_conflicts_are_named_when_they_are_saved_or_exported(visit):
     visit.type("option-num_beams", "4").type("preset-name", "mine").press("save-preset")
-    assert "But it cannot run as it is: num_beams cannot be used" in visit.text("toast")
+    assert "But the preset cannot run: num_beams cannot be used" in visit.text("toast")
     for page in ("Preset", "curl"):
         assert "num_beams cannot be used" in visit.press("export").press("export-page", page).text("export")
 

@@ -187,7 +187,7 @@ def test_a_migration_that_fails_leaves_the_old_store_and_a_damaged_row_costs_one
         raise OSError("No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(EngineError, match="No space left"):
-        patch.setattr("playground.store.schema._split", disk_full)
+        patch.setattr("playground.store.migrations._split_turn", disk_full)
         ChatStore(path).listing()
     assert tables(path) == before
     good, bad = (library := ChatStore(path)).listing()
@@ -229,7 +229,7 @@ def test_a_retry_shares_its_message_and_an_edit_does_not(visit_with, backend, ti
     visit.settings.set("max_new_tokens", 3)
     visit.chat.send("One")
     visit.chat.retry(visit.settled())
-    visit.chat.edit(visit.settled(), "Two")
+    visit.chat.edit_message(visit.settled(), "Two")
     visit.settled()
     for roles in ("user assistant assistant user assistant", "user assistant assistant"):
         for conversation in (visit.chat.conversation, backend.chats.library.load(visit.chat.conversation.key)):
