@@ -7,7 +7,7 @@ import os
 from benchmarks.common import THREADS
 from benchmarks.table import as_markdown
 from engine.core.requests.origin import versions
-from engine.runtime.machine import processor
+from engine.runtime.machine import processor_name
 from run import TOOLS
 
 NAMES = (
@@ -36,7 +36,7 @@ def main() -> None:
         parser.error(f"there is no benchmark called {unknown.pop()}; choose from {', '.join(NAMES)}")
     os.environ["ONNX_PLAYGROUND_HOME"] = str(TOOLS / "benchmarks")
     runtime = [f"{name} {number}" for name, number in versions("onnxruntime", "onnxruntime-directml").items()]
-    print(f"{processor()}, {THREADS} threads, {', '.join(runtime)}\n")
+    print(f"{processor_name()}, {THREADS} threads, {', '.join(runtime)}\n")
     print(as_markdown(["Work", "Ours", "Peer", "Result"]), as_markdown(["---"] * 4), sep="\n")
     for name in names:
         for row in importlib.import_module(f"benchmarks.{name}").run():

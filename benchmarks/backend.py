@@ -14,7 +14,7 @@ import psutil
 from benchmarks.common import PASSAGE, PROMPT, converted, new_tab, our_worker
 from benchmarks.table import Row, median_and_range, seconds
 from engine import GeneratorParams
-from engine.bench.logit_cache import LogitCache, ReplyLogits
+from engine.bench.logit_cache import LogitCache, ReplyKeyHasher
 from engine.bench.what_if import Prediction
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.internal_events import PromptInfo
@@ -24,9 +24,9 @@ from playground.backend.shared import Backend
 from playground.chat import chat_list
 from playground.config.bench import Bench
 from playground.settings.settings import Settings
+from playground.store.chat_store import ChatStore
 from playground.store.chats import Chats
 from playground.store.conversation import Conversation, UserMessage
-from playground.store.library import ChatStore
 
 
 def run() -> Iterator[Row]:
@@ -58,7 +58,7 @@ def _predictions(backend: Backend) -> Iterator[Row]:
 
 def _logit_cache() -> Row:
     cache, prompt = LogitCache(), PromptInfo(0, np.zeros(1, np.int64), False, (), 200_000, 4096, Path())
-    reply_logits, before = ReplyLogits(prompt, GeneratorParams()), psutil.Process().memory_info().rss
+    reply_logits, before = ReplyKeyHasher(prompt, GeneratorParams()), psutil.Process().memory_info().rss
     for position in range(3000):
         cache.put(reply_logits, tuple(range(position)), np.ones(prompt.vocab_size, np.float32))
     grown = psutil.Process().memory_info().rss - before
@@ -72,12 +72,12 @@ def _saved_chats(backend: Backend) -> Row:
         library = ChatStore(Path(scratch, "chats.sqlite3"))
         for _ in range(1000):
             conversation = Conversation()
-            conversation.add(None, UserMessage.typed(PROMPT), Reply(0, PASSAGE))
+            conversation.add(None, UserMessage.from_text(PROMPT), Reply(0, PASSAGE))
             library.save(conversation, conversation.nodes, title=PROMPT)
         tab = new_tab(replace(backend, chats=Chats(library)))
 
         def render_ms(words: str) -> float:
             tab.fields[chat_list.SEARCH] = words
-            return median(1000 * seconds(partial(chat_list.feature.views["chat-list"].draw, tab)) for _ in range(5))
+            return median(1000 * seconds(partial(chat_list.feature.views["chat-list"].render, tab)) for _ in range(5))
 
         return Row("Listing and searching 1,000 saved chats, ms", f"{render_ms(''):.0f} and {render_ms('absent'):.0f}")

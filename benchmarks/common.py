@@ -23,7 +23,7 @@ from engine.sources.variants import SIDE_FILES
 from engine.text.tokenizer import Tokenizer
 from playground.backend.shared import Backend
 from playground.background.host import Host
-from playground.chat.replying import PAGE_RECORDING, keeping_logits
+from playground.chat.reply_task import PAGE_RECORDING, events_caching_logits
 from playground.store.conversation import Conversation, UserMessage
 from playground.web.session import Session, Sessions
 from run import ROOT
@@ -36,7 +36,7 @@ PROMPT = "Write a long story about a lighthouse keeper."
 def original(repo: str) -> Path:
     """Downloads a model's safetensors files if needed, and returns their folder."""
     found = find_model(repo, "cpu")
-    found.source.fetch(found.present(*SIDE_FILES, "model.safetensors"), ignore_progress)
+    found.source.fetch(found.existing_files(*SIDE_FILES, "model.safetensors"), ignore_progress)
     return found.folder
 
 
@@ -68,7 +68,7 @@ def token_times(backend: Backend, request: Generate, *, recorded: bool = True) -
     """Returns the seconds from the request to each token's arrival. `recorded` caches the logits, as the page does."""
     began, times = time.perf_counter(), []
     job = backend.host.current().submit(replace(request, recording=PAGE_RECORDING if recorded else None))
-    for event in keeping_logits(job, backend.kept):
+    for event in events_caching_logits(job, backend.logit_cache):
         if isinstance(event, Delta) and event.token_ids:
             times.append(time.perf_counter() - began)
     return times
@@ -90,6 +90,6 @@ def long_chat(turns: int) -> Conversation:
     conversation, sentences = Conversation(), PASSAGE.split(". ")
     for number in range(turns):
         reply = Reply(0, PASSAGE[number % 50 :][:2150], running=False)
-        message = UserMessage.typed(sentences[number % len(sentences)][:110])
+        message = UserMessage.from_text(sentences[number % len(sentences)][:110])
         conversation.visit(conversation.add(conversation.last, message, reply))
     return conversation

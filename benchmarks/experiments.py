@@ -11,7 +11,7 @@ from engine.experiments.axes import read_axes
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.reading import read_cases
 from engine.experiments.design import Experiment, request_for
-from engine.experiments.execution import carry_out
+from engine.experiments.execution import run_experiment
 from engine.experiments.run import Run
 from engine.sources.catalogue import DEFAULT_MODEL
 from playground.backend.shared import Backend
@@ -37,7 +37,7 @@ def sixteen_cells(new_tokens: int, seeds: int = 1) -> Experiment:
 def cold_seconds(backend: Backend, experiment: Experiment) -> float:
     """Runs the experiment with an empty prefix cache, and returns how long it took."""
     evict_prompts(backend)
-    return seconds(lambda: carry_out(Run(experiment), lambda build: nullcontext(backend.host.current())))
+    return seconds(lambda: run_experiment(Run(experiment), lambda build: nullcontext(backend.host.current())))
 
 
 def _prompts(backend: Backend, experiment: Experiment) -> list[list[int]]:

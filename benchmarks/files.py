@@ -13,7 +13,7 @@ import openpyxl
 from benchmarks.table import Row, interleaved, seconds
 from engine import GeneratorParams, InputError
 from engine.experiments.cases.reading import read_cases
-from engine.text.arranging import render_whole
+from engine.text.arranging import render_chat
 from engine.text.chat_format import TemplateMessage
 from engine.text.template import ChatTemplate
 
@@ -53,7 +53,7 @@ def _chat(folder: Path, scale: int) -> Work:
     template = ChatTemplate(_TEMPLATE, {})
     turns = [TemplateMessage("user", _PROMPT), TemplateMessage("assistant", _PROMPT)] * 200 * scale
     return partial(
-        render_whole, turns, lambda turns: template.render([{"role": t.role, "content": t.text} for t in turns])
+        render_chat, turns, lambda turns: template.render([{"role": t.role, "content": t.text} for t in turns])
     )
 
 

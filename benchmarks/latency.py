@@ -16,8 +16,8 @@ from engine.core.chat.messages import Message
 from engine.core.requests.arguments import make_request
 from engine.core.requests.request import Generate
 from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
-from playground.chat.chatting import Chatting
-from playground.chat.replying import PAGE_RECORDING
+from playground.chat.current_chat import CurrentChat
+from playground.chat.reply_task import PAGE_RECORDING
 from playground.store.chats import Chat
 
 _ONE_TOKEN = GeneratorParams("precise", max_new_tokens=1, min_length=10**6)
@@ -30,10 +30,12 @@ def run() -> Iterator[Row]:
 
 def _follow_up() -> Iterator[Row]:
     with our_worker(converted(DEFAULT_MODEL)) as backend:
-        chat = new_tab(backend)[Chatting]
+        chat = new_tab(backend)[CurrentChat]
         chat.switch_to(Chat(None, long_chat(4)))
         last = chat.conversation.path()[-1]
-        question = Generate(params=_ONE_TOKEN, messages=last.followed_by(Message.of("user", "And what happened then?")))
+        question = Generate(
+            params=_ONE_TOKEN, messages=last.messages_followed_by(Message.of("user", "And what happened then?"))
+        )
 
         def cold() -> float:
             evict_prompts(backend)
@@ -44,7 +46,7 @@ def _follow_up() -> Iterator[Row]:
             evict_prompts(backend)
             token_times(backend, replace(question, messages=last.messages()))
             if is_typed:
-                list(chat.read_ahead() or ())
+                list(chat.prefill_history() or ())
             return token_times(backend, question)[0]
 
         colds, typed, pasted = interleaved(5, cold, lambda: warm(True), lambda: warm(False))

@@ -18,7 +18,7 @@ from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.arguments import make_request
 from engine.core.requests.request import Generate
 from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
-from playground.chat.replying import PAGE_RECORDING
+from playground.chat.reply_task import PAGE_RECORDING
 
 NEW_TOKENS = 16
 

@@ -18,8 +18,8 @@ from benchmarks.table import Row, comparison, interleaved, median_and_range
 from engine.core.requests.reply import Reply
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.text.tokenizer import Tokenizer
+from playground.store.chat_store import ChatStore
 from playground.store.conversation import Conversation, UserMessage
-from playground.store.library import ChatStore
 from run import ROOT
 
 _NEW_TOKENS = 256
@@ -143,7 +143,7 @@ def _set(page: Page, options: dict[str, int]) -> None:
 def _store_chat(library: ChatStore, turns: int) -> None:
     conversation = Conversation()
     for _ in range(turns):
-        conversation.last = conversation.add(conversation.last, UserMessage.typed("Go on."), Reply(0, _EARLIER))
+        conversation.last = conversation.add(conversation.last, UserMessage.from_text("Go on."), Reply(0, _EARLIER))
     library.save(conversation, conversation.nodes, title="Earlier")
 
 

@@ -18,7 +18,7 @@ from engine.convert.decoder import DecoderBuilder, embed_tokens
 from engine.convert.folder import genai_config
 from engine.convert.target import Target
 from engine.convert.writer import write_graph
-from engine.core.storage import home, whole_folder
+from engine.core.storage import atomic_folder, home
 from engine.sources.catalogue import DEFAULT_MODEL
 
 PROMPT_TOKENS, MAX_LENGTH = 2550, 7680
@@ -75,7 +75,7 @@ def phi_shaped_folder() -> Path:
     folder, target, shape = home() / "phi-3-mini-shapes", Target("int4"), read_architecture(_CONFIG)
     if not folder.exists():
         weights = cast(Checkpoint, _RandomWeights())
-        with whole_folder(folder) as draft:
+        with atomic_folder(folder) as draft:
             with write_graph(draft / "model.onnx", target) as graph:
                 _AllLogitsBuilder(graph, weights, shape, "model").build(embed_tokens(graph, weights, "model"))
                 graph.graph.output[-1].type.tensor_type.shape.dim[1].dim_param = "sequence_length"

@@ -10,8 +10,8 @@ from engine.core.errors import InputError
 from engine.core.parsing.text_files import read_json_object
 from engine.core.parsing.validation import Section
 from engine.core.requests.events import ignore_progress
-from engine.sources.caches import Cached, cached_folders
-from engine.sources.locate import Found, describe
+from engine.sources.caches import CachedFolder, cached_folders
+from engine.sources.locate import FoundModel, describe_model
 from engine.sources.shards import weight_files
 from engine.sources.source import LocalSource
 from engine.sources.variants import ADAPTER_CONFIG_NAME, find_variants
@@ -27,39 +27,41 @@ class _ArchitectureNames(Section):
 
 
 @dataclass(frozen=True)
-class Discovered:
+class DiscoveredModel:
     """A model in the cache of another `program`. `builds` maps each usable build's path in `folder` to its bytes."""
 
     folder: Path
-    keeper: str
+    program: str
     builds: dict[str, int]
 
 
-def discovered_models() -> list[Discovered]:
-    models = (Discovered(cached.folder, cached.keeper, dict(_usable_builds(cached))) for cached in cached_folders())
+def discovered_models() -> list[DiscoveredModel]:
+    models = (
+        DiscoveredModel(cached.folder, cached.program, dict(_usable_builds(cached))) for cached in cached_folders()
+    )
     return [model for model in models if model.builds]
 
 
-def _usable_builds(cached: Cached) -> Iterator[tuple[str, int]]:
+def _usable_builds(cached: CachedFolder) -> Iterator[tuple[str, int]]:
     source = LocalSource(cached.folder)
     for variant in find_variants(source.files):
         with suppress(InputError, OSError):
-            if _can_open(Found(source, variant)):
+            if _can_open(FoundModel(source, variant)):
                 yield variant.path, variant.size
 
 
-def _can_open(found: Found) -> bool:
+def _can_open(found: FoundModel) -> bool:
     if found.variant.is_adapter:
         return read_json_object(found.folder / ADAPTER_CONFIG_NAME).get("task_type") == "CAUSAL_LM"
     if found.variant.layout == "genai":
-        folder = describe(found, ignore_progress)
+        folder = describe_model(found, ignore_progress)
         folder.check_files()
         return not (found.variant.is_for_npu or _NPU_PROVIDERS & folder.decoder.settings.provider_options.keys())
     architectures = _ArchitectureNames.from_file(found.folder / "config.json").architectures
     if not any(name.endswith(_GENERATOR_SUFFIXES) for name in architectures):
         return False
     if found.variant.layout == "optimum":
-        describe(found, ignore_progress).check_files()
+        describe_model(found, ignore_progress).check_files()
         return True
     needed = ["tokenizer.json", *weight_files(found.folder)]
-    return len(found.present(*needed)) == len(needed) and not read_features(found.folder).unsupported()
+    return len(found.existing_files(*needed)) == len(needed) and not read_features(found.folder).unsupported_feature()

@@ -20,7 +20,7 @@ from engine.core.requests.request import Recording, Rescore
 from engine.core.tokens import Logits
 from engine.handle import LoadHooks, ModelHandle
 from engine.runtime.installation import require_runtime
-from engine.runtime.machine import default_threads, free_memory, processor
+from engine.runtime.machine import default_threads, free_memory, processor_name
 from engine.runtime.probes import PROBE_TEXT, PROBE_TOKENS
 from engine.sampling.divergence import mean_kl
 from engine.worker.process import Timeouts, Worker
@@ -55,7 +55,7 @@ def gpu_memories() -> dict[str, int | None]:
 def _computer_section() -> dict[str, str]:
     return {
         "System": platform.platform(),
-        "Processor": f"{processor()}, {default_threads()} usable cores",
+        "Processor": f"{processor_name()}, {default_threads()} usable cores",
         "Memory": f"{byte_size(free_memory())} free of {byte_size(psutil.virtual_memory().total)}",
         "Python": platform.python_version(),
         "Log": str(log_file()),

@@ -19,7 +19,7 @@ from engine.generation.in_process import InProcess
 from engine.generation.intake import Intake
 from engine.generation.job import Job
 from engine.loading import prepare_model
-from engine.runtime.loaded import Loaded
+from engine.runtime.loaded import LoadResult
 from engine.runtime.plan import Plan
 from engine.sources.description import ModelFolder
 from engine.text.chat_format import ChatFormat
@@ -78,7 +78,7 @@ class ModelHandle:
         return handle
 
     @property
-    def loaded(self) -> Loaded:
+    def loaded(self) -> LoadResult:
         return self._executor.loaded
 
     @property
@@ -125,7 +125,7 @@ class ModelHandle:
     def prompt_ids(self, request: Request) -> list[int]:
         """Returns the ids of the whole prompt, even if they exceed the context. Picture tokens are negative."""
         params = self.folder.with_model_defaults(request.params)
-        ids: list[int] = self._intake.prompts.whole(request, params).ids.tolist()
+        ids: list[int] = self._intake.prompts.build_untruncated(request, params).ids.tolist()
         return ids
 
     def submit(self, request: Request, replies: Sequence[Reply] = ()) -> Job:
@@ -139,8 +139,8 @@ class ModelHandle:
         if self._intake.loaded is not self.loaded:
             self._intake = Intake(self.loaded, self.tokenizer)
         intake = self._intake
-        validated, started = intake.take(replace(request, model=self.name))
-        job, start_length = Job(validated, self._executor, replies), len(validated.start)
+        validated, started = intake.validate(replace(request, model=self.name))
+        job, start_length = Job(validated, self._executor, replies), len(validated.reply_start)
         already_drawn = start_length - validated.uncounted
         job.emit(Accepted(intake.loaded.origin, validated.info, validated.rows, start_length, already_drawn), started)
         self._executor.submit(job)

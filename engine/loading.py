@@ -14,11 +14,11 @@ from engine.core.requests.load_options import LoadOptions
 from engine.runtime.installation import require_runtime
 from engine.runtime.plan import Plan
 from engine.sources.description import ModelFolder
-from engine.sources.locate import Found, fetch_graphs, fetch_model, find_model, full_name
+from engine.sources.locate import FoundModel, fetch_graphs, fetch_model, find_model, full_name
 from engine.sources.source import LocalSource
 
 
-def model_on_disk(found: Found, target: Target, report: Report) -> ModelFolder:
+def model_on_disk(found: FoundModel, target: Target, report: Report) -> ModelFolder:
     """Returns a model's folder, downloading and converting it if need be. `target` applies only to a conversion."""
     if found.variant.layout == "safetensors":
         from engine.convert.conversions import converted_model  # This imports onnx, which is slow.
@@ -33,17 +33,17 @@ def model_on_disk(found: Found, target: Target, report: Report) -> ModelFolder:
 def convert_to(source: str, out: Path, precision: str, provider: str, report: Report) -> None:
     """Converts the safetensors model `source` to ONNX in the folder `out`, downloading it if need be."""
     from engine.convert.conversions import fetch_and_convert
-    from engine.convert.folder import require_vacant
+    from engine.convert.folder import require_empty_folder
 
     target = Target(precision, provider)
-    require_vacant(out)
+    require_empty_folder(out)
     fetch_and_convert(find_model(source, provider, only_safetensors=True), out, target, report)
 
 
 def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFolder, str]:
     """Returns a model's folder and provider for an export, without loading it. A named provider need not be present."""
     require_runtime()
-    from engine.runtime.providers import present_gpus, provider_named, require_fit
+    from engine.runtime.providers import present_gpus, provider_named, require_compatible
     from engine.sources.graph import inspect_graph
 
     if provider == "auto" and present_gpus():
@@ -53,7 +53,7 @@ def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFold
     folder = model_on_disk(find_model(source, wanted), Target(provider=wanted), report)
     if provider == "auto":
         return folder, next(iter(folder.decoder.settings.provider_options), "cpu")
-    require_fit(provider_named(provider, allow_unavailable=True), folder, inspect_graph(folder.decoder.path))
+    require_compatible(provider_named(provider, allow_unavailable=True), folder, inspect_graph(folder.decoder.path))
     return folder, provider
 
 
@@ -81,16 +81,16 @@ def prepare_model(options: LoadOptions, report: Report) -> Plan:
     for graph in graphs.values():
         require_operators(folder.name, graph.operators)
     plan = Plan(options, folder, graphs, "cpu", tuple(gpu.name for gpu in gpus), full_name(options.model))
-    if obstacle := folder.family().obstacle(plan.decoder) or _embedding_obstacle(plan):
+    if obstacle := folder.family().why_unsupported(plan.decoder) or _embedding_obstacle(plan):
         raise InputError(f"{folder.name} cannot run here: its decoder {obstacle}. Choose another build or model.")
     provider = choose_provider(options.provider, folder, plan.decoder.graph, gpus)
     # A model's config can turn graph capture off, with the same setting that onnxruntime-genai reads.
     configured = folder.decoder.settings.provider_options.get(provider.name, {}).get("enable_graph_capture", "1")
     captures = options.capture and configured.lower() not in ("0", "false")
-    return replace(plan, provider=provider.name, captures=captures if provider.capture_entry else None)
+    return replace(plan, provider=provider.name, captures=captures if provider.capture_config_key else None)
 
 
-def _require_weights_fit(found: Found, gpu_memory: int) -> None:
+def _require_weights_fit(found: FoundModel, gpu_memory: int) -> None:
     """Raises if a GPU build's weights alone exceed `gpu_memory`. Unlike the full estimate, this needs no download."""
     if found.variant.layout == "genai" and found.variant.size > gpu_memory and found.variant.is_for_gpu:
         error = NotEnoughMemoryError(

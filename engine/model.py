@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from engine.core.errors import InputError
-from engine.core.parsing.typed_values import quote, read_bytes, read_int
+from engine.core.parsing.typed_values import quote, read_byte_size, read_int
 from engine.core.requests.arguments import ParamsSource, Pictures, PromptSource, make_request
 from engine.core.requests.events import Delta, Event, Finished, Notice, Progress, Report, Started, ignore_progress
 from engine.core.requests.load_options import LoadOptions, read_optional
@@ -104,7 +104,7 @@ class Model:
         logprobs = {position: score.logprob for position, score in reply.scores.items()}
         return [
             (token_id, handle.tokenizer.piece(token_id), logprobs.get(position))
-            for position, token_id in enumerate(job.order.prompt.ids.tolist())
+            for position, token_id in enumerate(job.validated.prompt.ids.tolist())
         ]
 
     def close(self) -> None:
@@ -123,4 +123,4 @@ def _read_memory_limit(value: object) -> int | None:
     """Returns a memory limit in bytes, from a number of bytes or a size such as "8GB". None means no limit."""
     if isinstance(value, numbers.Real):
         return int(float(value)) if math.isfinite(value) else None
-    return read_optional("memory_limit", value, read_bytes)
+    return read_optional("memory_limit", value, read_byte_size)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from playground.background.interrupts import INTERRUPTED, ending_at_once
+from playground.background.interrupts import INTERRUPTED_EXIT_CODE, exit_on_ctrl_c
 
 _WITHOUT_A_WORKER = ("params", "convert", "export")
 
@@ -13,13 +13,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         with ExitStack() as stack:
-            with ending_at_once():
-                from engine.worker.spawn import head_start, paused_gc
+            with exit_on_ctrl_c():
+                from engine.worker.spawn import paused_gc, prestarted_worker
 
                 if not words or words[0] not in _WITHOUT_A_WORKER:
-                    stack.enter_context(head_start())
+                    stack.enter_context(prestarted_worker())
                 with paused_gc():
                     from playground.commands.dispatch import dispatch
             return dispatch(words)
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return INTERRUPTED_EXIT_CODE

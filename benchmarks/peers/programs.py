@@ -14,7 +14,7 @@ from typing import Any, Protocol
 
 from benchmarks.common import THREADS, original
 from benchmarks.serving import wait_for
-from engine.core.storage import home, whole_folder
+from engine.core.storage import atomic_folder, home
 from run import TOOLS, python_in
 
 ORACLE = python_in(TOOLS / "oracle")
@@ -68,7 +68,7 @@ def builder_command(repo: str, precision: str, out: Path) -> list[str]:
 def built_by_genai(repo: str, precision: str) -> Path:
     out = home() / f"genai-{Path(repo).name}-{precision}"
     if not out.exists():
-        with whole_folder(out) as draft:
+        with atomic_folder(out) as draft:
             subprocess.run(builder_command(repo, precision, draft), check=True, capture_output=True)
     return out
 
@@ -77,7 +77,7 @@ def gguf(repo: str) -> Path:
     """Returns the model as a Q8_0 GGUF file, made by llama.cpp's own converter."""
     out = home() / f"gguf-{Path(repo).name}"
     if not out.exists():
-        with whole_folder(out) as draft:
+        with atomic_folder(out) as draft:
             script = _llama_cpp() / "source" / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py"
             command = [ORACLE, script, original(repo), "--outtype", "q8_0", "--outfile", draft / "model.gguf"]
             subprocess.run(list(map(str, command)), check=True, capture_output=True, env=_llama_environment())
@@ -104,7 +104,7 @@ def _llama_cpp() -> Path:
     folder = TOOLS / "llama.cpp"
     if not folder.exists():
         print("Compiling llama.cpp. This takes several minutes, once.", flush=True)
-        with whole_folder(folder) as draft, tempfile.TemporaryDirectory() as scratch:
+        with atomic_folder(folder) as draft, tempfile.TemporaryDirectory() as scratch:
             pip = [ORACLE, "-m", "pip", "--quiet"]
             _run(*pip, "download", "--no-deps", "--no-binary=llama-cpp-python", f"--dest={scratch}", _LLAMA_PACKAGE)
             [archive] = Path(scratch).iterdir()

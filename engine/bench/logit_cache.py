@@ -14,7 +14,7 @@ from engine.text.tokenizer import Tokenizer
 MAX_CACHE_BYTES = 512_000_000
 
 
-class ReplyLogits:
+class ReplyKeyHasher:
     """Computes the LogitCache keys for one streaming reply incrementally, so that each token is hashed only once."""
 
     def __init__(self, prompt: PromptInfo, params: GeneratorParams) -> None:
@@ -41,11 +41,11 @@ class LogitCache:
         self._lock = threading.Lock()
         self.tokenizer = lru_cache(maxsize=4)(Tokenizer)
 
-    def room(self, prompt: PromptInfo) -> int:
+    def capacity_in_tokens(self, prompt: PromptInfo) -> int:
         """Returns how many tokens' logits fit in the cache, given the vocabulary size of the prompt's model."""
         return self.cap // (4 * prompt.vocab_size)
 
-    def put(self, hasher: ReplyLogits, before: Sequence[int], logits: Logits) -> None:
+    def put(self, hasher: ReplyKeyHasher, before: Sequence[int], logits: Logits) -> None:
         key = hasher.key_after(before)
         with self._lock:
             if self._oldest_first.pop(key, None) is None:
@@ -54,7 +54,7 @@ class LogitCache:
             while self.size > self.cap:
                 self.size -= self._oldest_first.popitem(last=False)[1].nbytes
 
-    def along(self, prompt: PromptInfo, params: GeneratorParams, token_ids: Sequence[int]) -> list[Logits | None]:
+    def for_reply(self, prompt: PromptInfo, params: GeneratorParams, token_ids: Sequence[int]) -> list[Logits | None]:
         """Returns the logits before each token and after the last token, with None where they are not cached."""
         keys = list(accumulate(token_ids, _next_key, initial=prompt.logits_key(params)))
         with self._lock:

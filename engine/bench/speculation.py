@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 from engine.generation.sequence import TokenSequence
 
 # The cost of each extra token in a step, relative to a single-token step, on two cores with AVX2 and with AVX-512.
@@ -19,18 +19,18 @@ class SpeculationStats:
     """
 
     start: int
-    guessed: frozenset[int]
-    gains: tuple[float, ...]
+    drafted: frozenset[int]
+    speedups: tuple[float, ...]
 
 
 def speculation_stats(sequence: TokenSequence, tokens: Sequence[int], start: int = 0) -> SpeculationStats:
     """Replays speculation on a new `sequence`. `tokens` include any end token, and the first `start` were supplied."""
-    is_speculative, drafted = sequence.sampler.guesser.verified(tokens), set[int]()
+    is_speculative, drafted = sequence.sampler.drafter.speculative_mask(tokens), set[int]()
     position = first = max(1, start)
     steps = extra_tokens = 0
     while position < len(tokens):
         draft = sequence.draft(tokens[:position])
-        accepted = common_length(draft, tokens[position:])
+        accepted = common_prefix_length(draft, tokens[position:])
         drafted.update(range(position, position + accepted))
         steps += 1
         # A speculative token with no draft after it is padded to a step of two tokens.

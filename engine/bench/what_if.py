@@ -41,7 +41,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Choice:
+class TokenChoice:
     """How the token at one position of a reply is chosen: a few of the candidates, and the token that is `drawn`.
 
     `survivors` counts the tokens of the whole `vocabulary` that can be drawn, and `mass_removed` is the raw
@@ -64,7 +64,7 @@ def predict(
     `tokens` include any end token. The user picked the tokens at the `forced` positions, so those are not drawn again.
     """
     for position, (token_id, cached) in enumerate(zip(tokens, logits, strict=False)):
-        if reason := sequence.reason_to_end():
+        if reason := sequence.finish_reason():
             return Prediction("ends", position, reason=reason)
         if position not in forced:
             if cached is None:
@@ -72,11 +72,11 @@ def predict(
             drawn = sequence.draw(cached)
             if drawn != token_id:
                 return Prediction("other", position, drawn)
-        sequence.take([token_id])
-    return Prediction("same" if sequence.reason_to_end() else "continues", len(tokens))
+        sequence.append([token_id])
+    return Prediction("same" if sequence.finish_reason() else "continues", len(tokens))
 
 
-def choice_at(sequence: TokenSequence, before: Sequence[int], logits: Logits, actual: int) -> Choice:
+def choice_at(sequence: TokenSequence, before: Sequence[int], logits: Logits, actual: int) -> TokenChoice:
     """Returns the likeliest tokens after `before`, with the reply's `actual` token and the token drawn now."""
     history, cuts = sequence.sampler.history(before), Cuts()
     distribution = make_distribution(logits, history, sequence.params, cuts)
@@ -91,4 +91,4 @@ def choice_at(sequence: TokenSequence, before: Sequence[int], logits: Logits, ac
         candidates.append(Candidate(token_id, raw[token_id], final[token_id], cut_by))
     end_probability = sum(raw[end_id] for end_id in set(history.end_ids) if end_id < len(raw))
     removed = max(0.0, 1 - raw[distribution.ids].sum())
-    return Choice(tuple(candidates), drawn, len(distribution.ids), len(raw), removed, end_probability)
+    return TokenChoice(tuple(candidates), drawn, len(distribution.ids), len(raw), removed, end_probability)

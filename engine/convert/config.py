@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from engine.core.parsing.validation import Count, Flag, Name, Number, Section, TokenIds, Whole
+from engine.core.parsing.validation import Count, Flag, Integer, Name, Number, Section, TokenIds
 from engine.sources.optimum import ModelKind
 
 DECODER_TYPES = ("llama", "phi3", "qwen2", "qwen3")
@@ -65,7 +65,7 @@ class CheckpointFeatures(Section):
     def is_quantised(self) -> bool:
         return bool(self.quantization_config or self.quantization)
 
-    def unsupported(self) -> str | None:
+    def unsupported_feature(self) -> str | None:
         """Returns the first feature of the checkpoint that the converter cannot handle, or None."""
         if self.model_type not in DECODER_TYPES:
             return f"the {self.model_type} architecture"
@@ -92,7 +92,7 @@ class DecoderConfig(CheckpointFeatures):
     rope_theta: Number = 10_000
     partial_rotary_factor: Number = 1
     original_max_position_embeddings: Count = 0
-    sliding_window: Whole = 0
+    sliding_window: Integer = 0
     bos_token_id: TokenIds = ()
     eos_token_id: TokenIds = ()
 

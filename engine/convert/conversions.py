@@ -7,10 +7,10 @@ from pathlib import Path
 from engine.convert.folder import CONVERTER_VERSION, check_convertible, convert_folder, converted_size
 from engine.convert.target import Target
 from engine.core.requests.events import Report
-from engine.core.storage import exclusive
+from engine.core.storage import lock_folder
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME, read_genai_folder
-from engine.sources.locate import Found, base_checkpoint
+from engine.sources.locate import FoundModel, base_checkpoint
 from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME, SIDE_FILES, join
 
@@ -23,7 +23,7 @@ _VERSION_2_DIRECTML_NOTE = (
 )
 
 
-def converted_model(found: Found, target: Target, report: Report) -> ModelFolder:
+def converted_model(found: FoundModel, target: Target, report: Report) -> ModelFolder:
     """Returns the stored conversion of a checkpoint for `target`, converting first if there is none."""
     base = base_checkpoint(found, report)
     revision = _revision(found) if base is found else _revision(found) + _revision(base)
@@ -35,7 +35,7 @@ def converted_model(found: Found, target: Target, report: Report) -> ModelFolder
     out = next((path for path in newest_first if (path / CONFIG_NAME).is_file()), None)
     if out is None:
         out = newest_first[0]
-        with exclusive(out):
+        with lock_folder(out):
             if not (out / CONFIG_NAME).is_file():
                 fetch_and_convert(found, out, target, report)
     folder = replace(read_genai_folder(out, found.name), is_converted=True)
@@ -44,24 +44,24 @@ def converted_model(found: Found, target: Target, report: Report) -> ModelFolder
     return folder
 
 
-def fetch_and_convert(found: Found, out: Path, target: Target, report: Report) -> None:
+def fetch_and_convert(found: FoundModel, out: Path, target: Target, report: Report) -> None:
     """Downloads the files of a checkpoint, or of an adapter and its base, and converts them into `out`."""
     base = base_checkpoint(found, report)
     adapter = found.folder if found.variant.is_adapter else None
-    base.source.fetch(base.present("config.json", INDEX_NAME), report)
+    base.source.fetch(base.existing_files("config.json", INDEX_NAME), report)
     check_convertible(base.folder, join(base.source.name, base.variant.folder), target, adapter)
-    names = base.present(*SIDE_FILES, *weight_files(base.folder))
+    names = base.existing_files(*SIDE_FILES, *weight_files(base.folder))
     # Most checkpoints take two bytes for a parameter.
     base.source.fetch(names, report, spare_bytes=converted_size(base.variant.size // 2, target))
     origin = {"source": found.name, "revision": base.source.revision(names)}
     if adapter:
-        names = found.present(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME)
+        names = found.existing_files(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME)
         found.source.fetch(names, report)
         origin |= {"revision": found.source.revision(names), "base": base.name, "base_revision": origin["revision"]}
     convert_folder(base.folder, out, target, origin, report, adapter)
 
 
-def _revision(found: Found) -> str:
+def _revision(found: FoundModel) -> str:
     """Returns a short id that changes whenever the checkpoint's weights, configs or tokenizer change."""
     known = (*SIDE_FILES, ADAPTER_CONFIG_NAME)
     siblings = [name for name in found.source.files if Path(name).parent == Path(found.variant.folder)]

@@ -19,7 +19,7 @@ from engine.convert.writer import write_graph
 from engine.core.errors import InputError
 from engine.core.options.table import OPTIONS
 from engine.core.requests.events import Report
-from engine.core.storage import require_space, whole_folder, writing
+from engine.core.storage import atomic_folder, explain_write_errors, require_space
 from engine.sources.adapter import MERGE_IT_YOURSELF
 from engine.sources.description import require_file
 from engine.sources.genai import CONFIG_NAME
@@ -40,7 +40,7 @@ def converted_size(parameters: int, target: Target) -> int:
 def check_convertible(source: Path, name: str, target: Target, adapter: Path | None = None) -> None:
     """Raises InputError if a checkpoint cannot be converted. Reads only `config.json`, so needs no weights."""
     features = read_features(source)
-    feature = features.unsupported()
+    feature = features.unsupported_feature()
     if not feature:
         return
     if features.is_quantised and features.model_type in DECODER_TYPES:
@@ -52,7 +52,7 @@ def check_convertible(source: Path, name: str, target: Target, adapter: Path | N
     )
 
 
-def require_vacant(out: Path) -> None:
+def require_empty_folder(out: Path) -> None:
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder. Name a new one, or remove it first.")
 
@@ -61,7 +61,7 @@ def convert_folder(
     source: Path, out: Path, target: Target, origin: Mapping[str, str], report: Report, adapter: Path | None = None
 ) -> None:
     """Converts the checkpoint in `source`, merged with any `adapter`. `out` appears only once it is complete."""
-    require_vacant(out)
+    require_empty_folder(out)
     side_files = _side_files(source, adapter)
     require_file(side_files.get("tokenizer.json", source / "tokenizer.json"))
     path = source / "config.json"
@@ -75,7 +75,7 @@ def convert_folder(
     generation_folder = side_files.get(GENERATION_CONFIG_NAME, path).parent
     genai_json = genai_config(config, generation_folder, target, sees_images)
     require_space(out, converted_size(weights.parameters, target), "The converted model")
-    with writing(out), whole_folder(out) as staging:
+    with explain_write_errors(out), atomic_folder(out) as staging:
         _write_graphs(staging, read_architecture(config), vision, weights, target)
         for name, path in side_files.items():
             shutil.copyfile(path, staging / name)

@@ -28,7 +28,7 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(os.fspath(path).strip().strip("\"'")))  # noqa: PTH111 - Path's raises on ~nobody
 
 
-def unlimited(path: Path) -> Path:
+def long_path(path: Path) -> Path:
     """Returns `path` in a form that is free of Windows' 260-character limit. On other systems it is unchanged."""
     return Path(extended_length(str(path.resolve()))) if sys.platform == "win32" else path
 
@@ -41,7 +41,7 @@ def extended_length(path: str) -> str:
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def explain_write_errors(path: Path) -> Iterator[None]:
     """Turns an OSError in the block, such as from a full or read-only disk, into an EngineError that names `path`."""
     try:
         yield
@@ -53,7 +53,7 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     with _temporary_beside(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="replace", newline="")
         temporary.replace(path)
@@ -74,7 +74,7 @@ def require_writable(path: Path) -> None:
 def _temporary_beside(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
     try:
-        with writing(path):
+        with explain_write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             yield temporary
     finally:
@@ -83,20 +83,20 @@ def _temporary_beside(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
+def lock_folder(folder: Path) -> Iterator[None]:
     """Holds a lock that keeps other processes from creating `folder`. The lock is released if this process dies."""
     with ExitStack() as stack:
-        with writing(folder):
+        with explain_write_errors(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(folder.with_name(f".{folder.name}.lock")))
         yield
 
 
 @contextmanager
-def whole_folder(folder: Path) -> Iterator[Path]:
+def atomic_folder(folder: Path) -> Iterator[Path]:
     """Yields a temporary folder, which is renamed to `folder` if the block succeeds and is deleted otherwise."""
     temporary = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(unlimited(temporary), ignore_errors=True)
+    shutil.rmtree(long_path(temporary), ignore_errors=True)
     temporary.mkdir(parents=True)
     try:
         yield temporary
@@ -104,7 +104,7 @@ def whole_folder(folder: Path) -> Iterator[Path]:
             folder.rmdir()
         temporary.rename(folder)
     finally:
-        shutil.rmtree(unlimited(temporary), ignore_errors=True)
+        shutil.rmtree(long_path(temporary), ignore_errors=True)
 
 
 def require_space(folder: Path, needed: int, purpose: str) -> None:

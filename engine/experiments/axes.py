@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -12,7 +11,7 @@ from engine.core.options.framing import Examples
 from engine.core.options.presets import Preset
 from engine.core.options.table import OPTIONS, find_option
 from engine.core.options.values import read_string
-from engine.core.parsing.typed_values import normalise_name, quote, read_float, read_int
+from engine.core.parsing.typed_values import normalise_name, quote, read_int
 from engine.core.requests.load_options import LoadOptions
 from engine.experiments.design import BUILD_SETTINGS, MAX_REPLIES, Axis, Variant
 
@@ -20,7 +19,7 @@ _MAX_VALUES = 50
 _MAX_NAME_LENGTH = 32
 
 
-def setting_named(name: object) -> str:
+def find_setting(name: object) -> str:
     """Returns the exact name of an option, or of model, precision or provider. Raises InputError for any other name."""
     return normalise_name(name) if normalise_name(name) in BUILD_SETTINGS else find_option(name).name
 
@@ -42,7 +41,7 @@ def read_axes(raw: Sequence[tuple[str, object]]) -> tuple[Axis, ...]:
     """Parses (setting, values) pairs. The values are a list, a typed line, or a mapping from display name to value."""
     axes: dict[str, Axis] = {}
     for raw_name, values in raw:
-        if (name := setting_named(raw_name)) in axes:
+        if (name := find_setting(raw_name)) in axes:
             raise InputError(f"{name} is varied twice. Give all its values in one place.")
         items = _named_items(name, values)
         if not 1 <= len(items) <= _MAX_VALUES:
@@ -62,7 +61,7 @@ def read_axes(raw: Sequence[tuple[str, object]]) -> tuple[Axis, ...]:
 def read_variant(raw: Mapping[str, Any], number: int, find_preset: Callable[[str], Preset]) -> Variant:
     """Parses a variant: its settings, and optionally a `name` and a `preset` to start from."""
     entries = {normalise_name(key): value for key, value in raw.items() if normalise_name(key) in ("name", "preset")}
-    raw_settings = {setting_named(key): value for key, value in raw.items() if normalise_name(key) not in entries}
+    raw_settings = {find_setting(key): value for key, value in raw.items() if normalise_name(key) not in entries}
     settings = {name: read_setting(name, value) for name, value in raw_settings.items()}
     preset = find_preset(str(entries["preset"])) if entries.get("preset") else None
     changes = [f"{name} {value_name(value) or f'#{number}'}" for name, value in settings.items()]
@@ -89,7 +88,7 @@ def _named_items(name: str, values: Any) -> list[tuple[str, Any]]:
     if isinstance(values, str) and name in ("precision", "provider"):
         values = re.findall(r"\w+", values)
     items = values if isinstance(values, list) else _split_line(values, name, kind)
-    return [item if isinstance(item, Named) else ("", item) for item in items]
+    return [item if isinstance(item, NamedValue) else ("", item) for item in items]
 
 
 def _is_mapping_of_names(values: Mapping[str, Any]) -> bool:
@@ -98,7 +97,7 @@ def _is_mapping_of_names(values: Mapping[str, Any]) -> bool:
     return bool(values) and all(is_value) and not {"properties", "items", "$defs"} & set(values)
 
 
-class Named(tuple[str, Any]):
+class NamedValue(tuple[str, Any]):
     """A (display name, value) pair in a list of an axis's values. The name may be empty."""
 
 
@@ -119,8 +118,8 @@ def read_seeds(raw: object) -> tuple[int, ...]:
 def _split_line(raw: object, name: str, kind: type) -> list[Any]:
     """Splits a typed line into values: texts at `|`, and numbers at commas, spaces, `;` and `|`.
 
-    A comma that could also be part of a number, as in `0,7` or `1,000`, is refused. Numbers may instead be given as a
-    range such as `0.5 to 1.5 by 0.25`.
+    Where only spaces, `;` or `|` separate the values, as in `0,5; 1`, a comma is part of a number. Elsewhere a comma
+    that could be either, as in a lone `0,7`, is refused. Numbers may also be a range, such as `0.5 to 1.5 by 0.25`.
     """
     if not isinstance(raw, str):
         return [] if raw is None else [raw]
@@ -129,26 +128,17 @@ def _split_line(raw: object, name: str, kind: type) -> list[Any]:
     line = " ".join(raw.strip("[] ").split())
     if re.search(r"(?i)to|\.\.|\d[-–]\d|\d [-–] \d", line):
         return _expand_range(line, name)
-    for word in re.split(r", |[ ;|]", line):
-        if _may_be_one_number(word.strip(","), kind):
+    words = [word for word in re.split(r", |[ ;|]", line) if word]
+    if len(words) > 1 and ", " not in line and "." not in line and all(word.count(",") < 2 for word in words):
+        return words
+    # The pattern matches thousands such as 1,000 and 1,000,000. Only a fractional option can have a decimal comma.
+    for word in words:
+        if re.fullmatch(r"-?\d{1,3},\d{3}|.*\d,0\d.*", word) or (kind is float and re.fullmatch(r"-?\d+,\d+", word)):
             raise InputError(
                 f"In {name}, {quote(word)} is ambiguous: the comma could separate two values or be part of one number. "
                 "Put a space after each comma between values, and write numbers without commas, such as 0.7 or 1000."
             )
     return [value for value in re.split(r"[ ,;|]", line) if value]
-
-
-def _may_be_one_number(word: str, kind: type) -> bool:
-    """Returns whether a comma in `word` could be a decimal comma or a thousands separator in a value of type `kind`."""
-    if kind is bool or "," not in word:
-        return False
-    if re.search(r"\d,0\d", word):  # No number begins like the 024 in `512,1,024`.
-        return True
-    for read in (read_int, read_float) if kind is float else (read_int,):
-        with suppress(ValueError):
-            read(word)
-            return True
-    return False
 
 
 def _expand_range(line: str, name: str) -> list[str]:

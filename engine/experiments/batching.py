@@ -6,7 +6,7 @@ from engine.core.options.params import GeneratorParams, prompt_values
 from engine.generation.admission import MAX_BATCH
 
 
-def single(params: GeneratorParams) -> GeneratorParams:
+def for_one_reply(params: GeneratorParams) -> GeneratorParams:
     """Returns the settings changed to give exactly one reply, however many samples or sequences they asked for."""
     return params.replace(num_samples=1, num_return_sequences=1)
 

@@ -13,7 +13,7 @@ import jsonschema_rs
 import regex
 
 from engine.core.errors import InputError
-from engine.core.options.framing import fill, places_in
+from engine.core.options.framing import fill_placeholders, placeholders_in
 from engine.core.options.values import as_schema, read_texts
 from engine.core.parsing.text_files import parse_json
 from engine.core.parsing.typed_values import normalise_name, quote, read_float, read_int
@@ -37,7 +37,7 @@ class Check:
     """
 
     kind: str
-    given: Any
+    value: Any
     is_literal: bool = False
     _tests: dict[str, Predicate] = field(default_factory=dict, repr=False)
 
@@ -48,7 +48,7 @@ class Check:
 
     @cached_property
     def placeholders(self) -> list[str]:
-        return places_in(json.dumps(self.given, ensure_ascii=False))
+        return placeholders_in(json.dumps(self.value, ensure_ascii=False))
 
     def __call__(self, text: str, case: Case | None = None) -> bool:
         return self.test_for(case or Case.of(""))(text)
@@ -71,7 +71,7 @@ class Check:
         """Returns the function that judges replies to this case. Raises InputError if the case's cells do not suit."""
         if empty := [name for name in self.columns if not case.text_in(name).strip()]:
             raise InputError(f"The column {empty[0]} is empty.")
-        value = self._filled(self.given, case) if self.columns else self.given
+        value = self._filled(self.value, case) if self.columns else self.value
         if (key := json.dumps(value)) not in self._tests:
             self._tests[key] = _PREDICATE_BUILDERS[self.kind](value)
         return self._tests[key]
@@ -82,12 +82,12 @@ class Check:
             return {key: self._filled(item, case) for key, item in value.items()}
         if isinstance(value, list):
             return [self._filled(item, case) for item in value]
-        if not isinstance(value, str) or not (names := places_in(value)):
+        if not isinstance(value, str) or not (names := placeholders_in(value)):
             return value
         if self.kind == "regex":
-            return fill(value, lambda name: re.escape(case.text_in(name)))
-        is_whole_cell = len(names) == 1 and not fill(value, lambda name: "").strip()
-        return case.cell(names[0]) if is_whole_cell else fill(value, case.text_in)
+            return fill_placeholders(value, lambda name: re.escape(case.text_in(name)))
+        is_whole_cell = len(names) == 1 and not fill_placeholders(value, lambda name: "").strip()
+        return case.cell(names[0]) if is_whole_cell else fill_placeholders(value, case.text_in)
 
 
 def make_check(kind: str, value: object) -> Check:
@@ -159,7 +159,7 @@ def _read_number(value: object) -> float:
 
 def _read_fields(value: object) -> object:
     """Parses the value of a json_fields check. A list of column names becomes `{name: "{{name}}"}` for each name."""
-    if isinstance(value, str) and not places_in(value) and not value.lstrip().startswith("{"):
+    if isinstance(value, str) and not placeholders_in(value) and not value.lstrip().startswith("{"):
         value = value.split(",")
     if isinstance(value, str) and not value.lstrip().startswith("{{"):
         return parse_json(value, "The check's fields")

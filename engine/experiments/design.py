@@ -12,16 +12,16 @@ from typing import Any
 from engine.core.chat.messages import Message
 from engine.core.errors import InputError
 from engine.core.options.framing import columns_in
-from engine.core.options.params import GeneratorParams, notes_on, refuse_conflicts
+from engine.core.options.params import GeneratorParams, option_notes, refuse_conflicts
 from engine.core.options.presets import Preset
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.typed_values import listed, quote, suggest
 from engine.core.requests.request import Generate
-from engine.experiments.batching import single
+from engine.experiments.batching import for_one_reply
 from engine.experiments.cases.case import EXPECTED, Case
 from engine.experiments.cases.table import column_key
 from engine.experiments.checks import Check, as_label, make_check
-from engine.text.framing import framed
+from engine.text.framing import apply_prompt_template
 
 MAX_REPLIES = 20_000
 BUILD_SETTINGS = ("model", "precision", "provider")
@@ -44,10 +44,10 @@ class Variant:
     @cached_property
     def key(self) -> str:
         """The identifier under which the variant's results are stored. It does not depend on the variant's name."""
-        return json.dumps(self.written, sort_keys=True)
+        return json.dumps(self.definition, sort_keys=True)
 
     @property
-    def written(self) -> dict[str, Any]:
+    def definition(self) -> dict[str, Any]:
         """The variant's preset name and settings, as a sweep file lists them."""
         return ({"preset": self.preset.name} if self.preset else {}) | dict(self.settings)
 
@@ -112,7 +112,7 @@ class Experiment:
     def variants(self) -> tuple[Variant, ...]:
         """All the variants to run. A search has none here, since it creates its variants trial by trial."""
         picks = itertools.product(self.listed or [Variant("")], *(axis.values for axis in self.axes))
-        return () if self.optimize else tuple(self.combined(variant, names) for variant, *names in picks)
+        return () if self.optimize else tuple(self.with_values(variant, names) for variant, *names in picks)
 
     @property
     def varied_settings(self) -> set[str]:
@@ -145,7 +145,7 @@ class Experiment:
     def has_chats(self) -> bool:
         return any(len(case.messages) > 1 or case.follow_ups for case in self.cases)
 
-    def combined(self, variant: Variant, names: Sequence[str]) -> Variant:
+    def with_values(self, variant: Variant, names: Sequence[str]) -> Variant:
         """Returns the variant with one value from each axis added. `names` has the values' names, in axis order."""
         picked = list(zip(self.axes, names, strict=True))
         settings = {**variant.settings, **{axis.setting: axis.values[name] for axis, name in picked}}
@@ -154,7 +154,9 @@ class Experiment:
 
     def params(self, variant: Variant) -> GeneratorParams:
         """Returns a variant's complete settings: its options on top of its preset or of the starting settings."""
-        return single((GeneratorParams(variant.preset) if variant.preset else self.base).replace(**variant.options))
+        return for_one_reply(
+            (GeneratorParams(variant.preset) if variant.preset else self.base).replace(**variant.options)
+        )
 
     def warnings(self) -> list[str]:
         """Returns warnings about options that have no effect in any variant, and about a misleading check or score."""
@@ -162,7 +164,7 @@ class Experiment:
         if rows := [self.params(variant) for variant in self.variants]:
             varied = dict.fromkeys(name for variant in self.variants for name in variant.options)
             inert = [name for name in varied if all(params.why_inert(name) for params in rows)]
-            first, *others = (notes_on(params, exclude=varied) for params in rows)
+            first, *others = (option_notes(params, exclude=varied) for params in rows)
             notes = [f"{name}: {rows[0].why_inert(name)}" for name in inert]
             notes += [note for note in first if all(note in own for own in others)]
         if any(column_key(name) == EXPECTED for template in self._templates() for name in columns_in(template)):
@@ -224,5 +226,7 @@ def labels_of(cases: Sequence[Case]) -> tuple[str, ...]:
 
 def request_for(params: GeneratorParams, case: Case, chat: Sequence[Message] = ()) -> Generate:
     """Returns the request for a case, with the prompt template applied. A `chat` replaces the case's messages."""
-    messages = tuple(framed(message, params.prompt_template, case.text_in) for message in chat or case.messages)
+    messages = tuple(
+        apply_prompt_template(message, params.prompt_template, case.text_in) for message in chat or case.messages
+    )
     return Generate(params=params, messages=messages, is_framed=True, may_drop_turns=False)

@@ -9,8 +9,8 @@ from engine.core.errors import EngineError, InputError, Interrupted
 from engine.core.requests.events import Progress
 from engine.experiments.design import Experiment, Variant
 from engine.experiments.fidelity import FidelityRunner
-from engine.experiments.replies import Caller, ReplyGenerator
-from engine.experiments.run import Build, Ending, Note, Run
+from engine.experiments.replies import ReplyGenerator, RunContext
+from engine.experiments.run import Run, RunEnding, RunNote, VariantBuild
 from engine.experiments.search import search
 from engine.handle import ModelHandle
 
@@ -18,9 +18,9 @@ OpenModel = Callable[[Mapping[str, Any]], AbstractContextManager[ModelHandle]]
 """Opens the experiment's model, with a variant's changes to the model, precision or provider."""
 
 
-def carry_out(run: Run, open_model: OpenModel, caller: Caller | None = None) -> None:
+def run_experiment(run: Run, open_model: OpenModel, caller: RunContext | None = None) -> None:
     """Generates the results that the run does not have yet. Blocks until the run is complete or cancelled."""
-    experiment, caller = run.experiment, caller or Caller()
+    experiment, caller = run.experiment, caller or RunContext()
     run.add_notes(*experiment.warnings())
     with suppress(Interrupted):
         if experiment.optimize:
@@ -35,7 +35,7 @@ def carry_out(run: Run, open_model: OpenModel, caller: Caller | None = None) -> 
         else:
             _run_variants(run, open_model, caller)
         if not any(note.variant for note in run.notes):
-            run.add(Ending())
+            run.add(RunEnding())
 
 
 def require_runnable(model: ModelHandle, experiment: Experiment) -> None:
@@ -46,7 +46,7 @@ def require_runnable(model: ModelHandle, experiment: Experiment) -> None:
             model.chat_format(params := experiment.params(variant)).require_usable(params)
 
 
-def _run_variants(run: Run, open_model: OpenModel, caller: Caller) -> None:
+def _run_variants(run: Run, open_model: OpenModel, caller: RunContext) -> None:
     """Runs the unfinished variants, grouped by build. If an extra build fails, its variants get a note instead."""
     experiment, groups = run.experiment, dict[tuple[object, ...], list[Variant]]()
     replies_per_variant = len(experiment.cases) * len(experiment.seeds)
@@ -68,7 +68,7 @@ def _run_variants(run: Run, open_model: OpenModel, caller: Caller) -> None:
             if not variants[0].build:
                 raise
             for variant in variants:
-                run.add(Note(f"{variant.name} could not be run: {error}", variant.key))
+                run.add(RunNote(f"{variant.name} could not be run: {error}", variant.key))
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def _opened(run: Run, open_model: OpenModel, variants: Sequence[Variant]) -> Ite
     with open_model(variants[0].build) as model:
         _require_precision_choice(model, variants[0])
         for variant in variants:
-            run.add(Build.of(variant.key, model))
+            run.add(VariantBuild.of(variant.key, model))
         yield model
 
 

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from engine.core.options.framing import go_on
+from engine.core.options.framing import as_continuation
 from engine.core.requests.request import Generate, Rescore
 from engine.handle import ModelHandle
-from engine.text.framing import framed
+from engine.text.framing import apply_prompt_template
 
 
 class ScoredAnswer(NamedTuple):
@@ -19,13 +19,13 @@ class ScoredAnswer(NamedTuple):
 def score_expected_answer(model: ModelHandle, request: Generate, expected: str) -> ScoredAnswer:
     """Scores the expected answer as a reply. Returns its likeliest capitalisation, since checks ignore letter case."""
     params, answer, tokenizer = request.params, expected.strip(), model.tokenizer
-    asked = framed(request.messages[-1], "" if request.is_framed else params.prompt_template)
+    asked = apply_prompt_template(request.messages[-1], "" if request.is_framed else params.prompt_template)
     before = params.reply_start or (asked.text if params.raw else "")
     start = tuple(tokenizer.encode_text(params.reply_start))
     jobs = {}
     for spelling in dict.fromkeys([answer, answer[:1].upper() + answer[1:], answer.lower()]):
-        text = go_on(before, spelling)
-        ids = (*start, *(tokenizer.encode_inside(text) if before else tokenizer.encode_text(text)))
+        text = as_continuation(before, spelling)
+        ids = (*start, *(tokenizer.encode_mid_reply(text) if before else tokenizer.encode_text(text)))
         rescore = Rescore(
             params=params, messages=request.messages, is_framed=request.is_framed, reply=ids, owner=request.owner
         )

@@ -16,12 +16,12 @@ from engine.core.requests.internal_events import TokenScore
 from engine.core.requests.load_options import PRECISIONS
 from engine.core.requests.reply import Reply
 from engine.core.requests.request import TOP_LOGPROBS, Recording, Request, Rescore
-from engine.core.storage import home, user_path, writing
+from engine.core.storage import explain_write_errors, home, user_path
 from engine.core.tokens import Logits
 from engine.experiments.cases.case import Case
 from engine.experiments.checks import Check
 from engine.experiments.design import Experiment, Variant, request_for
-from engine.experiments.replies import Caller, make_result
+from engine.experiments.replies import RunContext, make_result
 from engine.experiments.results import Drift, ReplyKey, Result
 from engine.experiments.run import Run
 from engine.handle import ModelHandle
@@ -82,7 +82,7 @@ def fidelity_report(run: Run) -> FidelityReport | None:
 class FidelityRunner:
     """Runs a fidelity experiment. Cases run one at a time, so that the measured speed is that of a single reply."""
 
-    def __init__(self, run: Run, caller: Caller) -> None:
+    def __init__(self, run: Run, caller: RunContext) -> None:
         self._run, self._caller = run, caller
         self._first, self._second = run.experiment.variants
         done = {result.place.case for result in run.results_of(self._second)}
@@ -90,7 +90,7 @@ class FidelityRunner:
         self._replies: dict[int, tuple[Reply, int]] = {}
         self._tokenizer: Tokenizer | None = None
         self._steps = 0
-        with writing(home()):
+        with explain_write_errors(home()):
             home().mkdir(parents=True, exist_ok=True)
             self._logits = tempfile.TemporaryFile(dir=home())  # noqa: SIM115 - closed in __exit__
 
@@ -104,7 +104,7 @@ class FidelityRunner:
         """Generates the first build's replies, and saves their logits to a temporary file."""
 
         def keep(logits: Logits) -> None:
-            with writing(home()):
+            with explain_write_errors(home()):
                 self._logits.write(logits.astype(np.float32).tobytes())
 
         self._tokenizer = model.tokenizer

@@ -78,7 +78,7 @@ class Lead(NamedTuple):
         count = self.wins + self.losses
         return min(1.0, 2 * sum(math.comb(count, fewer) for fewer in range(min(self) + 1)) / (1 << count))
 
-    def is_real(self, comparisons: int = 1) -> bool:
+    def is_significant(self, comparisons: int = 1) -> bool:
         """Returns whether the first variant's lead is significant, with a Bonferroni correction for `comparisons`."""
         return self.wins > self.losses and self.p_value * comparisons < SIGNIFICANCE
 
@@ -116,7 +116,7 @@ class HeldOut:
 
         The baseline matters because answering with any label at all beats starting settings that write sentences.
         """
-        return all(lead.is_real() for lead in (self.over_start, self.over_baseline) if lead is not None)
+        return all(lead.is_significant() for lead in (self.over_start, self.over_baseline) if lead is not None)
 
 
 def is_good(experiment: Experiment, result: Result) -> bool | None:
@@ -128,7 +128,7 @@ def variant_score(run: Run, variant: Variant, cases: Collection[int] | None = No
     return VariantScore(run.experiment, variant, run.results_of(variant, cases))
 
 
-def standings(run: Run) -> list[VariantScore]:
+def variant_scores(run: Run) -> list[VariantScore]:
     """Returns each variant's score, in the experiment's order. For a search, held-out cases are not counted."""
     return [variant_score(run, variant, run.scored_cases) for variant in run.variants]
 
@@ -137,7 +137,8 @@ def ranked(run: Run) -> list[VariantScore]:
     """Returns the variants' scores, best first. Ties keep the experiment's order, and pruned trials come last."""
     pruned = run.pruned_keys
     return sorted(
-        standings(run), key=lambda scored: (scored.variant.key in pruned, scored.score is None, -(scored.score or 0))
+        variant_scores(run),
+        key=lambda scored: (scored.variant.key in pruned, scored.score is None, -(scored.score or 0)),
     )
 
 

@@ -7,7 +7,7 @@ _SHORTEST_REPEAT = 8
 _LOOPING_SHARE = 0.25
 
 
-def repeated(token_ids: Sequence[int]) -> list[bool]:
+def repeated_tokens(token_ids: Sequence[int]) -> list[bool]:
     """Returns, for each token, whether it is part of a run of 8 tokens that occurred earlier in the reply."""
     is_repeat, seen = [False] * len(token_ids), set()
     for start in range(len(token_ids) - _SHORTEST_REPEAT + 1):
@@ -18,6 +18,6 @@ def repeated(token_ids: Sequence[int]) -> list[bool]:
     return is_repeat
 
 
-def loops(token_ids: Sequence[int]) -> bool:
+def has_loop(token_ids: Sequence[int]) -> bool:
     """Returns whether at least a quarter of a reply's tokens, and at least 16, repeat earlier passages."""
-    return sum(repeated(token_ids)) >= max(2 * _SHORTEST_REPEAT, _LOOPING_SHARE * len(token_ids))
+    return sum(repeated_tokens(token_ids)) >= max(2 * _SHORTEST_REPEAT, _LOOPING_SHARE * len(token_ids))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from engine.core.errors import EngineError, InputError, Interrupted
-from engine.core.options.params import GeneratorParams, notes_on
+from engine.core.options.params import GeneratorParams, option_notes
 from engine.core.parsing.typed_values import listed
 from engine.core.requests.events import Finished, Notice, Progress, Started, ignore_progress
 from engine.core.requests.reply import Reply
@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Caller:
+class RunContext:
     """The callbacks and request settings of the code that runs an experiment. `report` is called very often."""
 
     report: Callable[[Progress], object] = ignore_progress
@@ -59,7 +59,7 @@ class ReplyGenerator:
     `progress` builds each progress report from the unfinished work: two half-finished replies are passed as 1.0.
     """
 
-    def __init__(self, run: Run, model: ModelHandle, caller: Caller, progress: Callable[[float], Progress]) -> None:
+    def __init__(self, run: Run, model: ModelHandle, caller: RunContext, progress: Callable[[float], Progress]) -> None:
         self._run, self._model, self._caller, self._progress = run, model, caller, progress
         self._jobs: dict[Job, _CaseTurn] = {}
         self._follow_ups: list[_CaseTurn] = []
@@ -73,7 +73,7 @@ class ReplyGenerator:
         self._charged_at = time.monotonic()
         try:
             for turn in self._first_turns(variants, cases):
-                while len(self._run.growing) >= _MAX_IN_FLIGHT:
+                while len(self._run.streaming) >= _MAX_IN_FLIGHT:
                     self._collect()
                 self._submit(turn)
             while self._jobs:
@@ -83,7 +83,7 @@ class ReplyGenerator:
                 job.cancel()
                 with suppress(EngineError):
                     self._read(job)
-            self._jobs, self._follow_ups, self._run.growing = {}, [], {}
+            self._jobs, self._follow_ups, self._run.streaming = {}, [], {}
             self._note_left_out()
 
     def _first_turns(self, variants: Sequence[Variant], cases: Sequence[int]) -> Iterator[_CaseTurn]:
@@ -111,7 +111,7 @@ class ReplyGenerator:
                 check_memory=caller.check_memory,
             )
             self._jobs[job := self._model.submit(request)] = turn
-            self._run.growing = self._run.growing | dict(zip(turn.keys, job.replies, strict=True))
+            self._run.streaming = self._run.streaming | dict(zip(turn.keys, job.replies, strict=True))
 
     def _collect(self) -> None:
         """Waits briefly, then records the finished replies, submits their follow-ups and reports progress."""
@@ -121,7 +121,7 @@ class ReplyGenerator:
             self._read(job)
         while self._follow_ups:
             self._submit(self._follow_ups.pop(0))
-        replies = list(self._run.growing.values())
+        replies = list(self._run.streaming.values())
         partly_done = sum(len(reply.token_ids) / reply.params.max_new_tokens for reply in replies if reply.params)
         waits = [reply.progress for reply in replies if reply.progress and reply.progress.phase != "reading"]
         self._caller.report_or_stop(waits[0] if waits and len(waits) == len(replies) else self._progress(partly_done))
@@ -129,7 +129,7 @@ class ReplyGenerator:
     def _charge_time(self) -> None:
         """Divides the time since the last call evenly among the replies that are running rather than waiting."""
         then, self._charged_at = self._charged_at, time.monotonic()
-        replies = self._run.growing
+        replies = self._run.streaming
         busy = [key for key, reply in replies.items() if not reply.progress or reply.progress.phase != "waiting"]
         for key in busy:
             self._seconds[key] = self._seconds.get(key, 0) + (self._charged_at - then) / len(busy)
@@ -142,14 +142,14 @@ class ReplyGenerator:
                     self._run.add_notes(event.text)
                 elif isinstance(event, Started):
                     # An option with no effect in just this variant needs no note: the results will show that.
-                    variant_notes = notes_on(event.params)
+                    variant_notes = option_notes(event.params)
                     self._run.add_notes(*(note for note in event.notes if note not in variant_notes))
                 elif isinstance(event, Finished) and event.finish_reason != "cancelled":
                     self._finish_turn(turn, event.row, job.replies[event.row])
         if job.is_read:
             del self._jobs[job]
         ended = job.replies if job.is_read else [reply for reply in job.replies if reply.finished]
-        self._run.growing = {key: reply for key, reply in self._run.growing.items() if reply not in ended}
+        self._run.streaming = {key: reply for key, reply in self._run.streaming.items() if reply not in ended}
 
     def _finish_turn(self, turn: _CaseTurn, row: int, reply: Reply) -> None:
         """Queues the case's next follow-up, or records the result if this reply was to the case's last turn."""

@@ -34,17 +34,17 @@ def _records(run: Run, results: Sequence[Result]) -> list[dict[str, Any]]:
     A search's settings share the one column `settings`, since they are not known when the header is written.
     """
     experiment, variants = run.experiment, {variant.key: variant for variant in run.variants}
-    varied = dict.fromkeys(name for variant in experiment.variants for name in variant.written)
+    varied = dict.fromkeys(name for variant in experiment.variants for name in variant.definition)
     records = []
     for result in results:
         variant, case = variants[result.place.variant], experiment.cases[result.place.case]
-        values = {**experiment.params(variant).values, **variant.written}
+        values = {**experiment.params(variant).values, **variant.definition}
         chat = [{"role": message.role, "content": message.text} for message in case.chat(result.earlier)]
         records.append(
             {
                 "variant": variant.name,
                 **{name: values.get(name) for name in varied},
-                **({"settings": variant.written} if experiment.optimize else {}),
+                **({"settings": variant.definition} if experiment.optimize else {}),
                 "prompt": case.prompt,
                 **({"messages": chat} if experiment.has_chats else {}),
                 **{f"case.{name}": case.columns.get(name) for name in experiment.other_columns},

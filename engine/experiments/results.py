@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from engine.core.requests.internal_events import TokenScore
-from engine.experiments.repeats import loops
+from engine.experiments.repeats import has_loop
 
 
 class ReplyKey(NamedTuple):
@@ -63,7 +63,7 @@ class Result:
 
     @cached_property
     def is_looping(self) -> bool:
-        return loops(self.token_ids)
+        return has_loop(self.token_ids)
 
 
 class Measure(NamedTuple):
@@ -97,7 +97,7 @@ MEASURES: Mapping[str, Measure] = MappingProxyType(
 )
 
 
-def score(name: str, results: Sequence[Result]) -> float | None:
+def measure_value(name: str, results: Sequence[Result]) -> float | None:
     """Returns the value of the named measure for these results, or None if it does not apply to them."""
     values = MEASURES[name].values(results)
     return fmean(values) if values else None

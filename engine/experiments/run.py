@@ -10,7 +10,7 @@ from engine.handle import ModelHandle
 
 
 @dataclass(frozen=True)
-class Note:
+class RunNote:
     """A message for the user about a run. A note with a `variant` key explains why that variant could not run."""
 
     text: str
@@ -18,7 +18,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Build:
+class VariantBuild:
     """The model, precision and provider that a variant actually ran on.
 
     `precision` is empty unless this app converted the model. Only a fidelity report measures size, speed and memory.
@@ -35,7 +35,7 @@ class Build:
     peak_memory_bytes: int = 0
 
     @classmethod
-    def of(cls, variant: str, model: ModelHandle) -> "Build":
+    def of(cls, variant: str, model: ModelHandle) -> "VariantBuild":
         precision = model.options.precision if model.folder.is_converted else ""
         return cls(
             variant, model.name, precision, model.provider, str(model.folder.tokenizer_file), model.origin.fingerprint
@@ -56,7 +56,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Split:
+class CaseSplit:
     """The indices of the cases that a search scores trials on, takes examples from, and holds out for a final test."""
 
     scored: tuple[int, ...]
@@ -65,13 +65,13 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunEnding:
     """The entry that marks a run as complete. For a search, `winner` is the number of the best trial."""
 
     winner: int | None = None
 
 
-Entry = Result | Note | Build | Trial | Split | Ending
+JournalEntry = Result | RunNote | VariantBuild | Trial | CaseSplit | RunEnding
 
 
 class Run:
@@ -83,14 +83,14 @@ class Run:
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
         self.results: dict[ReplyKey, Result] = {}
-        self.notes: list[Note] = []
-        self.builds: dict[str, Build] = {}
+        self.notes: list[RunNote] = []
+        self.builds: dict[str, VariantBuild] = {}
         self.trials: list[Trial] = []
-        self.split: Split | None = None
-        self.ending: Ending | None = None
-        self.growing: dict[ReplyKey, Reply] = {}
+        self.split: CaseSplit | None = None
+        self.ending: RunEnding | None = None
+        self.streaming: dict[ReplyKey, Reply] = {}
         self.version = 0
-        self.on_entry: Callable[[Entry], object] = lambda entry: None
+        self.on_entry: Callable[[JournalEntry], object] = lambda entry: None
 
     @property
     def variants(self) -> tuple[Variant, ...]:
@@ -113,21 +113,21 @@ class Run:
     def seconds(self) -> float:
         return sum(result.seconds for result in list(self.results.values()))
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: JournalEntry) -> None:
         """Applies an entry to the run, and passes it to `on_entry`. A note that the run already has is ignored."""
         match entry:
             case Result():
                 self.results[entry.place] = entry
-            case Note() if entry not in self.notes:
+            case RunNote() if entry not in self.notes:
                 self.notes.append(entry)
-            case Build():
+            case VariantBuild():
                 self.builds[entry.variant] = entry
                 self.notes = [note for note in self.notes if note.variant != entry.variant]
             case Trial():
                 self.trials = [*self.trials[: entry.number], entry, *self.trials[entry.number + 1 :]]
-            case Split():
+            case CaseSplit():
                 self.split = entry
-            case Ending():
+            case RunEnding():
                 self.ending = entry
             case _:
                 return
@@ -136,9 +136,9 @@ class Run:
 
     def add_notes(self, *texts: str) -> None:
         for text in texts:
-            self.add(Note(text))
+            self.add(RunNote(text))
 
-    def build_of(self, variant: Variant) -> Build | None:
+    def build_of(self, variant: Variant) -> VariantBuild | None:
         """Returns the build that a variant ran on, if any. All the trials of a search share the first trial's build."""
         return self.builds.get((self.trials[0].variant if self.trials else variant).key)
 
@@ -148,7 +148,7 @@ class Run:
         keys = (ReplyKey(variant.key, case, seed) for case in numbers for seed in self.experiment.seeds)
         return [self.results[key] for key in keys if key in self.results]
 
-    def in_order(self) -> list[Result]:
+    def sorted_results(self) -> list[Result]:
         """Returns the results by case, seed and variant. A search's unfinished trial is left out."""
         order = {variant.key: index for index, variant in enumerate(self.variants)}
         seeds = {seed: index for index, seed in enumerate(self.experiment.seeds)}

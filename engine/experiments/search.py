@@ -12,8 +12,8 @@ from engine.core.requests.events import Progress
 from engine.experiments.checks import as_label
 from engine.experiments.design import BUILD_SETTINGS, Experiment, Variant
 from engine.experiments.ranking import variant_score
-from engine.experiments.replies import Caller, ReplyGenerator
-from engine.experiments.run import Ending, Run, Split, Trial
+from engine.experiments.replies import ReplyGenerator, RunContext
+from engine.experiments.run import CaseSplit, Run, RunEnding, Trial
 from engine.experiments.search_space import SearchSpace, searched_options
 from engine.handle import ModelHandle
 
@@ -27,7 +27,7 @@ _RANDOM_TRIALS = 6
 _MAX_REPEATS = 60
 
 
-def split_cases(experiment: Experiment) -> Split:
+def split_cases(experiment: Experiment) -> CaseSplit:
     """Splits the cases for a search, stratified by label. Cases with the same prompt stay in the same part."""
     optimize, check = experiment.optimize, experiment.check
     assert optimize
@@ -53,10 +53,10 @@ def split_cases(experiment: Experiment) -> Split:
     uses_examples = "examples" in searched_options(experiment) and experiment.has_expected
     examples = min(optimize.examples * 3 // 2, (len(groups) - held) // 3) if uses_examples else 0
     parts = groups[held + examples :], groups[held : held + examples], groups[:held]
-    return Split(*(tuple(itertools.chain(*part)) for part in parts))
+    return CaseSplit(*(tuple(itertools.chain(*part)) for part in parts))
 
 
-def search(run: Run, model: ModelHandle, caller: Caller) -> None:
+def search(run: Run, model: ModelHandle, caller: RunContext) -> None:
     """Runs a search to its end, and tests the winner on the held-out cases.
 
     Optuna's suggestions depend only on the seed and the scores, so a resumed search quickly replays its saved trials.
@@ -73,7 +73,7 @@ def search(run: Run, model: ModelHandle, caller: Caller) -> None:
         sampler=optuna.samplers.TPESampler(seed=optimize.seed, n_startup_trials=_RANDOM_TRIALS),
         pruner=optuna.pruners.MedianPruner(n_startup_trials=2),
     )
-    for suggestion in space.first_guesses():
+    for suggestion in space.initial_trials():
         study.enqueue_trial(suggestion)
     phase = "searching"
 
@@ -121,7 +121,7 @@ def search(run: Run, model: ModelHandle, caller: Caller) -> None:
     winner = max((trial for trial in scores.values() if not trial.is_pruned), key=lambda trial: trial.score)
     phase = "testing"
     replies.generate([START, winner.variant] if winner.number else [START], split.held_out)
-    run.add(Ending(winner.number))
+    run.add(RunEnding(winner.number))
 
 
 def _stages(cases: Sequence[int]) -> list[Sequence[int]]:

@@ -8,13 +8,13 @@ from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from engine.core.errors import InputError
-from engine.core.options.framing import columns_in, fill
+from engine.core.options.framing import columns_in, fill_placeholders
 from engine.core.options.table import OPTIONS, find_option, read_options
 from engine.experiments.checks import as_label
 from engine.experiments.design import Experiment, Variant, labels_of
-from engine.experiments.run import Split
+from engine.experiments.run import CaseSplit
 from engine.shipping.genai import regex_literal
-from engine.text.framing import framed
+from engine.text.framing import apply_prompt_template
 from engine.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 _SEARCH_RULES = {name: option.searchable for name, option in OPTIONS.items() if option.searchable}
 SEARCHABLE = tuple(sorted(_SEARCH_RULES, key=lambda name: _SEARCH_RULES[name].rank))
 # The options that are searched by default for each aim. onnxruntime-genai can run all of them.
-FOR_ANSWERS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "answers")
-FOR_ENDINGS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "endings")
+DEFAULT_FOR_ANSWERS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "answers")
+DEFAULT_FOR_ENDINGS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "endings")
 _EXAMPLE_ORDERS = 3
 _SPARE_TOKENS = 4
 
@@ -43,7 +43,7 @@ def searched_options(experiment: Experiment) -> tuple[str, ...]:
     If the experiment names none, and has no axes or variants, they are the defaults for the search's aim.
     """
     assert experiment.optimize
-    for_aim = FOR_ANSWERS if experiment.has_expected else FOR_ENDINGS
+    for_aim = DEFAULT_FOR_ANSWERS if experiment.has_expected else DEFAULT_FOR_ENDINGS
     defaults = () if experiment.axes or experiment.listed else for_aim
     varied = {axis.setting for axis in experiment.axes}
     return tuple(name for name in experiment.optimize.options or defaults if name not in varied)
@@ -52,7 +52,7 @@ def searched_options(experiment: Experiment) -> tuple[str, ...]:
 class SearchSpace:
     """Turns Optuna's suggestions into variants of one experiment."""
 
-    def __init__(self, experiment: Experiment, split: Split, tokenizer: Tokenizer) -> None:
+    def __init__(self, experiment: Experiment, split: CaseSplit, tokenizer: Tokenizer) -> None:
         assert experiment.optimize
         self._experiment, self._options = experiment, searched_options(experiment)
         seen = [experiment.cases[number] for number in (*split.scored, *split.examples)]
@@ -61,20 +61,20 @@ class SearchSpace:
         self._max_examples = min(experiment.optimize.examples, len(self._examples))
         self._labels = labels_of(seen)
         self._fixed: dict[str, Any] = {}
-        if experiment.has_expected and set(self._options) & set(FOR_ANSWERS):
-            self._fixed = {} if set(self._options) - set(FOR_ANSWERS) else {"do_sample": False}
+        if experiment.has_expected and set(self._options) & set(DEFAULT_FOR_ANSWERS):
+            self._fixed = {} if set(self._options) - set(DEFAULT_FOR_ANSWERS) else {"do_sample": False}
             answers = [case.expected.strip() for case in seen]
             if experiment.check and experiment.check.kind == "equals" and "\n" not in "".join(answers):
                 longest = max(len(tokenizer.encode_text(answer)) for answer in answers)
                 self._fixed |= {"max_new_tokens": 2 * longest + _SPARE_TOKENS, "stop": ["\n"]}
 
-    def first_guesses(self) -> list[dict[str, Any]]:
+    def initial_trials(self) -> list[dict[str, Any]]:
         """Returns the trials to run first: a clear task, all examples, a reply start and a regex of the labels.
 
         That combination most often helps a small model. The list is empty unless all of those options are searched.
         """
         trial = {"prompt_template": 1, "examples": self._max_examples, "order": 0, "reply_start": 1, "regex": True}
-        return [trial | {"raw": raw} for raw in (False, True)] if set(FOR_ANSWERS) <= set(self._options) else []
+        return [trial | {"raw": raw} for raw in (False, True)] if set(DEFAULT_FOR_ANSWERS) <= set(self._options) else []
 
     def suggest(self, trial: Trial, name: str) -> Variant:
         """Returns the variant that Optuna suggests. Stored searches depend on the order of the calls to `trial`."""
@@ -84,7 +84,7 @@ class SearchSpace:
             return choices[trial.suggest_categorical(setting, range(len(choices)))]
 
         listed = choose("variant", list(experiment.listed)) if experiment.listed else Variant("")
-        variant = experiment.combined(listed, [choose(axis.setting, list(axis.values)) for axis in experiment.axes])
+        variant = experiment.with_values(listed, [choose(axis.setting, list(axis.values)) for axis in experiment.axes])
         base, values = experiment.params(variant), dict[str, Any]()
         for option in (OPTIONS[name] for name in options):
             if option.slider:
@@ -125,7 +125,10 @@ class SearchSpace:
             ]
         else:
             templates = ["{{prompt}}\n\nReply with the answer only.", "Question: {{prompt}}"]
-        return [user_template, *(fill(template, lambda name: user_template or "{{prompt}}") for template in templates)]
+        return [
+            user_template,
+            *(fill_placeholders(template, lambda name: user_template or "{{prompt}}") for template in templates),
+        ]
 
     def _pick_examples(self, count: int, order: int, template: str) -> list[dict[str, str]]:
         """Returns `count` examples, spread as evenly as possible over the answers. `order` seeds the shuffle."""
@@ -136,6 +139,9 @@ class SearchSpace:
         # A template with columns is not applied to examples when the prompt is built, so it is filled in here.
         column_template = template if columns_in(template) else ""
         return [
-            {"user": framed(case.messages[-1], column_template, case.text_in).text, "assistant": case.expected.strip()}
+            {
+                "user": apply_prompt_template(case.messages[-1], column_template, case.text_in).text,
+                "assistant": case.expected.strip(),
+            }
             for case in generator.sample(interleaved[:count], count)
         ]

@@ -16,12 +16,12 @@ from engine.core.options.presets import DEFAULT_PRESET, Preset, load_preset, yam
 from engine.core.options.table import OPTIONS, OptionValues
 from engine.core.options.values import read_texts
 from engine.core.parsing.typed_values import quote, read_int, suggest
-from engine.core.parsing.validation import Count, EntryError, Name, Number, Section, Whole
+from engine.core.parsing.validation import Count, EntryError, Integer, Name, Number, Section
 from engine.core.parsing.yaml_files import read_yaml_file
 from engine.core.storage import user_path
 from engine.experiments.axes import read_axes, read_seeds, read_variant, value_name
 from engine.experiments.cases.case import EXPECTED
-from engine.experiments.cases.layouts import HEADINGS
+from engine.experiments.cases.layouts import KNOWN_COLUMNS
 from engine.experiments.cases.reading import CaseSet, listed_cases, read_cases
 from engine.experiments.cases.table import column_key
 from engine.experiments.cases.writing import as_records
@@ -67,7 +67,7 @@ class _OptimizeSection(_SweepSection):
     trials: Count | None = None
     minutes: Annotated[Number, Field(gt=0)] | None = None
     options: Annotated[tuple[str, ...], BeforeValidator(_read_searched)] = ()
-    examples: Annotated[Whole, Field(ge=0, le=64)] = Optimize.examples
+    examples: Annotated[Integer, Field(ge=0, le=64)] = Optimize.examples
     seed: Annotated[int, BeforeValidator(read_int), Field(ge=0, lt=2**32)] = 0
 
     def chosen(self) -> Optimize:
@@ -141,7 +141,7 @@ def as_document(experiment: Experiment, model: str, *, names_presets: bool = Fal
         "variants": [_variant_entry(variant, names_presets) for variant in experiment.listed],
         "vary": {axis.setting: _axis_entry(axis) for axis in experiment.axes},
         "seeds": experiment.seeds,
-        "check": check and {check.kind: check.given},
+        "check": check and {check.kind: check.value},
         "optimize": experiment.optimize
         and {k: v for k, v in asdict(experiment.optimize).items() if v not in (None, ())},
         "column": column,
@@ -159,7 +159,7 @@ def _variant_entry(variant: Variant, names_presets: bool) -> dict[str, Any]:
     if variant.preset and variant.preset.is_users_own and not names_presets:
         values = {name: value for name, value in variant.preset.values.items() if name not in SET_BY_SEEDS}
         return {"name": variant.name, "preset": "model-default", **values, **variant.settings}
-    return {"name": variant.name, **variant.written}
+    return {"name": variant.name, **variant.definition}
 
 
 def _axis_entry(axis: Axis) -> object:
@@ -205,6 +205,6 @@ def _experiment(
 
 def _refuse_unquoted_colon(item: Any, column: str) -> None:
     """Raises InputError for an unquoted prompt such as `- Translate: hello`, which YAML parses as a mapping."""
-    if isinstance(item, dict) and len(item) == 1 and not {*item} <= {*HEADINGS, column}:
+    if isinstance(item, dict) and len(item) == 1 and not {*item} <= {*KNOWN_COLUMNS, column}:
         [(key, value)] = item.items()
         raise InputError(f"YAML reads {quote(f'{key}: {value}')} as a key and a value. Put quotes around that prompt.")

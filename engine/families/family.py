@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from engine.core.tokens import Ids
-from engine.families.state import Decoder, State, find_state
+from engine.families.state import DecoderGraph, DecoderState, find_state
 
 _UNSUPPORTED_INPUTS = (
     ("block_table", "paged attention"),
@@ -41,10 +41,10 @@ class Family:
             "use_cache_branch": [pasts[0] > 0],
         }
 
-    def state(self, decoder: Decoder) -> State:
+    def state(self, decoder: DecoderGraph) -> DecoderState:
         return find_state(decoder)
 
-    def obstacle(self, decoder: Decoder) -> str | None:
+    def why_unsupported(self, decoder: DecoderGraph) -> str | None:
         """Returns why this family cannot run the graph, worded to follow "its decoder", or None if it can."""
         graph, state = decoder.graph, self.state(decoder)
         filled = state.pasts | {decoder.name(role) for role in self.roles}

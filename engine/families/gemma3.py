@@ -26,7 +26,7 @@ class _Gemma3Processor(Section):
 class Gemma3Vision(VisionFamily):
     """Shows the model the whole picture as one square, then strips of a long picture (Gemma's "pan and scan")."""
 
-    in_genai = "onnxruntime-genai shows the model only the whole picture, as max_image_tiles: 1 does in this app."
+    genai_note = "onnxruntime-genai shows the model only the whole picture, as max_image_tiles: 1 does in this app."
 
     def __init__(self, folder: Path) -> None:
         config = read_picture_settings(folder)

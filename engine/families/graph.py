@@ -20,7 +20,7 @@ class TensorSpec:
 
 
 @dataclass(frozen=True)
-class Attention:
+class AttentionNode:
     """A GroupQueryAttention node, the only operator that can update its KV cache in place."""
 
     attributes: Mapping[str, Any]
@@ -44,7 +44,7 @@ class GraphFacts:
     inputs: Mapping[str, TensorSpec]
     optional_inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
-    attention: tuple[Attention, ...]
+    attention: tuple[AttentionNode, ...]
     rope_switch: RopeSwitch | None
     has_quantised_extras: bool  # A MatMulNBits node has a bias or g_idx.
     rounds_activations: bool

@@ -13,7 +13,7 @@ from engine.families.graph import GraphFacts
 
 
 @dataclass(frozen=True)
-class Decoder:
+class DecoderGraph:
     """A decoder graph, with the config's tensor names and the config's sizes for dimensions that are dynamic."""
 
     graph: GraphFacts
@@ -54,7 +54,7 @@ class RecurrentTensor:
 
 
 @dataclass(frozen=True)
-class State:
+class DecoderState:
     """All the tensors that a decoder carries from one step to the next."""
 
     kv: tuple[KVTensor, ...]
@@ -73,7 +73,7 @@ class State:
         return sum(math.prod(tensor.row_shape) * tensor.dtype.itemsize for tensor in self.recurrent)
 
 
-def find_state(decoder: Decoder) -> State:
+def find_state(decoder: DecoderGraph) -> DecoderState:
     graph, kv, recurrent = decoder.graph, [], []
     for past, present in _named_pairs(decoder, "key", "value").items():
         if len((spec := graph.inputs[past]).shape) == 4:
@@ -87,10 +87,10 @@ def find_state(decoder: Decoder) -> State:
         is_fixed = row_shape and spec.shape == (None, *row_shape)
         if present in graph.outputs and is_fixed and all(past != tensor.past for tensor in kv):
             recurrent.append(RecurrentTensor(past, present, row_shape, spec.dtype))
-    return State(tuple(kv), tuple(recurrent))
+    return DecoderState(tuple(kv), tuple(recurrent))
 
 
-def _named_pairs(decoder: Decoder, *parts: str) -> dict[str, str]:
+def _named_pairs(decoder: DecoderGraph, *parts: str) -> dict[str, str]:
     """Maps the name of each past input to the name of its present output, using the config's name patterns."""
     graph, pairs = decoder.graph, {}
     for layer, part in itertools.product(range(len(graph.inputs)), parts):

@@ -36,7 +36,7 @@ class VisionFamily(Family, ABC):
     tile_size: int
     patches: int
     # A note for exports, on how onnxruntime-genai preprocesses pictures differently.
-    in_genai = ""
+    genai_note = ""
 
     def tiling(self, size: tuple[int, int], params: GeneratorParams) -> Tiling:
         budget = params.max_image_tiles

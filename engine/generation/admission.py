@@ -23,9 +23,9 @@ class BatchClient:
     """
 
     path: Group
-    seats: int = 1
+    rows: int = 1
     length: int = 0
-    is_seated: bool = False
+    is_running: bool = False
     turn_ends_at: int = 0
 
     @cached_property
@@ -49,7 +49,7 @@ class Admission:
         # When each group last had a sequence admitted, or else when the group arrived.
         self._served_at: dict[Group, int] = {}
 
-    def arrange(self, clients: Sequence[Client], fits: Callable[[Sequence[Client]], bool]) -> list[Group]:
+    def schedule(self, clients: Sequence[Client], fits: Callable[[Sequence[Client]], bool]) -> list[Group]:
         """Sets `is_running` on each client, and returns the paths of the requests with nothing running, next first.
 
         `fits` says whether some clients fit in memory together. A single client is always allowed to run.
@@ -58,9 +58,9 @@ class Admission:
         self._served_at = {group: self._served_at.get(group, next(self._clock)) for group in groups}
 
         def can_run(chosen: Sequence[Client]) -> bool:
-            return len(chosen) <= 1 or (sum(client.seats for client in chosen) <= self.max_rows and fits(chosen))
+            return len(chosen) <= 1 or (sum(client.rows for client in chosen) <= self.max_rows and fits(chosen))
 
-        running = [client for client in clients if client.is_seated]
+        running = [client for client in clients if client.is_running]
         while not can_run(running):
             running.remove(_next_to_preempt(running, _rows_by_group(running)))
         queues: dict[Group, deque[Client]] = defaultdict(deque)
@@ -84,7 +84,7 @@ class Admission:
                 del queues[candidate.path]
 
         for client in clients:
-            client.is_seated = client in running
+            client.is_running = client in running
         rows = _rows_by_group(running)
         waiting = {client.path: client for client in clients if not rows[client.path]}
         return [client.path for client in sorted(waiting.values(), key=partial(self._rank, rows))]
@@ -120,7 +120,7 @@ def _yields_to(client: BatchClient, newcomer: BatchClient, rows: Mapping[Group, 
     for own_group, other_group in zip(client.groups, newcomer.groups, strict=False):
         if own_group != other_group:
             own, other = rows[own_group], rows[other_group]
-            return own - client.seats >= other + newcomer.seats or (is_turn_over and own > other)
+            return own - client.rows >= other + newcomer.rows or (is_turn_over and own > other)
     return False
 
 
@@ -128,7 +128,7 @@ def _rows_by_group(running: Iterable[BatchClient]) -> Counter[Group]:
     rows: Counter[Group] = Counter()
     for client in running:
         for group in client.groups:
-            rows[group] += client.seats
+            rows[group] += client.rows
     return rows
 
 

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from engine.core.options.params import GeneratorParams
 from engine.core.requests.request import Request
 from engine.generation.admission import MAX_BATCH
-from engine.runtime.loaded import Loaded
-from engine.runtime.memory import Estimate
+from engine.runtime.loaded import LoadResult
+from engine.runtime.memory import MemoryEstimate
 from engine.text.prompt import Prompt, PromptBuilder
 
 
 class MemoryBudget:
     """Estimates the memory that requests to one loaded model need."""
 
-    def __init__(self, loaded: Loaded, prompts: PromptBuilder) -> None:
+    def __init__(self, loaded: LoadResult, prompts: PromptBuilder) -> None:
         self._abilities, self._prompts, self._memory = loaded.abilities, prompts, loaded.memory
 
-    def estimate(self, prompt: Prompt, params: GeneratorParams, start_length: int, rows: int = 1) -> Estimate:
+    def estimate(self, prompt: Prompt, params: GeneratorParams, start_length: int, rows: int = 1) -> MemoryEstimate:
         """Returns the memory needed for `rows` replies of the greatest length that `params` allow."""
         length = min(len(prompt.ids) + start_length + params.max_new_tokens, self._prompts.limit(params))
         return self._for_length(prompt, length, rows * params.num_beams)
 
-    def estimate_batch(self, prompt: Prompt, rows: Sequence[GeneratorParams], start_length: int) -> Estimate:
+    def estimate_batch(self, prompt: Prompt, rows: Sequence[GeneratorParams], start_length: int) -> MemoryEstimate:
         """Returns the memory needed for as many of the replies in `rows` as can run at once."""
         longest = max(rows, key=lambda params: params.max_new_tokens)
         counts = range(min(len(rows), MAX_BATCH), 1, -1) if longest.num_beams == 1 else ()
@@ -54,7 +54,7 @@ class MemoryBudget:
         remedy = f"It would fit with {', or with '.join(remedies)}." if remedies else ""
         raise self._memory.refusal("This request", estimate, remedy)
 
-    def _for_length(self, prompt: Prompt, length: int, rows: int) -> Estimate:
+    def _for_length(self, prompt: Prompt, length: int, rows: int) -> MemoryEstimate:
         family, abilities = self._prompts.family, self._abilities
         vision_run = max((family.largest_run(tiling) for _, tiling in prompt.images if family), default=(0, 0))
         step = min(len(prompt.ids), length, abilities.longest_step)

@@ -9,7 +9,7 @@ from engine.core.errors import CacheFullError, CaptureError, DeviceError, Engine
 from engine.core.requests.events import Report
 from engine.generation.job import Job, deliver
 from engine.generation.scheduler import EventBatch, Scheduler, load_scheduler
-from engine.runtime.loaded import Loaded
+from engine.runtime.loaded import LoadResult
 from engine.runtime.plan import Plan
 
 # A job with more unread events than this is paused, so that a reply that nobody iterates uses no more compute.
@@ -30,18 +30,18 @@ class InProcess:
         return not self._jobs
 
     def submit(self, job: Job) -> None:
-        self._jobs[job.order.id] = job
-        self.scheduler.add(job.order)
+        self._jobs[job.validated.id] = job
+        self.scheduler.add(job.validated)
 
     def cancel(self, job: Job) -> None:
-        self.scheduler.cancel(job.order.id)
+        self.scheduler.cancel(job.validated.id)
 
     def drive(self, job: Job) -> bool:
         with self._lock:
             if not job.unread and not job.is_over:
                 deliver(self._next_batch(), self._jobs)
                 for other in [other for other in list(self._jobs.values()) if other.is_over]:
-                    del self._jobs[other.order.id]
+                    del self._jobs[other.validated.id]
         return True
 
     def close(self, error: EngineError) -> None:
@@ -62,7 +62,7 @@ class InProcess:
         return batch or []
 
 
-def _load(plan: Plan, report: Report) -> tuple[Scheduler, Loaded]:
+def _load(plan: Plan, report: Report) -> tuple[Scheduler, LoadResult]:
     """Loads the model, and loads it again without graph capture if graph capture fails."""
     try:
         return load_scheduler(plan, report)

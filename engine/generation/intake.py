@@ -3,14 +3,14 @@
 import hashlib
 
 from engine.core.errors import InputError
-from engine.core.options.params import GeneratorParams, new_seed, notes_on, refuse_conflicts
+from engine.core.options.params import GeneratorParams, new_seed, option_notes, refuse_conflicts
 from engine.core.requests.events import Started
 from engine.core.requests.internal_events import PromptInfo
 from engine.core.requests.reply import NO_SPECULATION
 from engine.core.requests.request import Generate, Request, Rescore, Score
 from engine.generation.budget import MemoryBudget
 from engine.generation.validated import ValidatedRequest
-from engine.runtime.loaded import Loaded
+from engine.runtime.loaded import LoadResult
 from engine.text.prompt import Prompt, PromptBuilder
 from engine.text.tokenizer import Tokenizer
 
@@ -21,19 +21,23 @@ _SLOW_SCORES = "This build or provider cannot score a text in chunks, so scoring
 class Intake:
     """Validates requests and builds their prompts, for one loaded model."""
 
-    def __init__(self, loaded: Loaded, tokenizer: Tokenizer) -> None:
+    def __init__(self, loaded: LoadResult, tokenizer: Tokenizer) -> None:
         folder, abilities = loaded.plan.folder, loaded.abilities
         self.loaded, self._tokenizer = loaded, tokenizer
         self.prompts = PromptBuilder(folder, tokenizer, abilities.vocab_size, abilities.context_length)
         self._budget = MemoryBudget(loaded, self.prompts)
 
-    def take(self, request: Request) -> tuple[ValidatedRequest, Started]:
+    def validate(self, request: Request) -> tuple[ValidatedRequest, Started]:
         """Returns the validated request and its Started event. Raises InputError if the request cannot run."""
         rows = self._seeded_rows(request)
         params, seed = rows[0]
         start, uncounted = self._reply_start(request, params)
         prompt = self.prompts.build(request, params, uncounted)
-        notes = [*notes_on(params), *prompt.notes, *self._speed_notes(request, prompt, len(rows) * params.num_beams)]
+        notes = [
+            *option_notes(params),
+            *prompt.notes,
+            *self._speed_notes(request, prompt, len(rows) * params.num_beams),
+        ]
         why = self.loaded.abilities.why_no_speculation
         if why and any(row_params.speculate for row_params, _ in rows):
             notes.append(f"{NO_SPECULATION}: {why}.")

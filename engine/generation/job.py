@@ -35,7 +35,7 @@ class Job:
     """
 
     def __init__(self, validated: ValidatedRequest, executor: Executor, replies: Sequence[Reply] = ()) -> None:
-        self.order, self.request, self._executor = validated, validated.request, executor
+        self.validated, self.request, self._executor = validated, validated.request, executor
         self.replies = [*replies, *(Reply() for _ in validated.rows[len(replies) :])]
         for row, reply in enumerate(self.replies):
             reply.row = row
@@ -102,7 +102,7 @@ class Job:
             self.is_over, request = True, self.request
             status = "cancelled" if self.is_cancelled else "done"
             ending = type(event.error).__name__ if event.error else status
-            figures = len(self.order.prompt.ids), self._tokens, time.monotonic() - self._submitted_at
+            figures = len(self.validated.prompt.ids), self._tokens, time.monotonic() - self._submitted_at
             names = type(request).__name__, request.id[:8], request.model, ending
             _log.info("%s %s on %s: %s, %d tokens in and %d out, %.1f s", *names, *figures)
 

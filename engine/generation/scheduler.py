@@ -26,7 +26,7 @@ from engine.generation.slots import TargetPrefix
 from engine.generation.stepping import ForwardTask, Stepper
 from engine.generation.strategies import JobStats, Scoring, Strategy, strategies_for
 from engine.generation.validated import ValidatedRequest
-from engine.runtime.loaded import Loaded
+from engine.runtime.loaded import LoadResult
 from engine.runtime.plan import Plan
 from engine.runtime.probes import probe_ids, self_check
 from engine.text.tokenizer import Tokenizer
@@ -123,10 +123,10 @@ class Scheduler:
         self._take_arrivals_and_cancellations()
         for job in list(self._jobs.values()):
             self._end(job, error)
-        self.forget()
+        self.clear_cache()
         return [event for batch in self._flush() for event in batch]
 
-    def forget(self) -> None:
+    def clear_cache(self) -> None:
         """Empties the KV cache, which a failed step may have left half written. Sequences recompute their tokens."""
         self._slots.clear()
         for seq in self._all_sequences():
@@ -156,7 +156,7 @@ class Scheduler:
 
     def _admit(self) -> None:
         """Chooses the running sequences, sizes the prefix cache, and reports each waiting job's place in the queue."""
-        abilities, memory, room = self.runner.abilities, self.runner.memory, self.runner.memory.room()
+        abilities, memory, room = self.runner.abilities, self.runner.memory, self.runner.memory.available_bytes()
 
         def spare_bytes(chosen: Sequence[_ScheduledSequence]) -> int:
             longest = max((len(seq.job.validated.prompt.ids) + seq.length for seq in chosen), default=0)
@@ -166,10 +166,10 @@ class Scheduler:
 
         sequences = self._all_sequences()
         active = [seq for seq in sequences if seq.job.validated.id not in self._paused]
-        waiting = self._admission.arrange(active, lambda chosen: spare_bytes(chosen) >= 0)
+        waiting = self._admission.schedule(active, lambda chosen: spare_bytes(chosen) >= 0)
         for seq in sequences:
-            seq.is_seated &= seq.job.validated.id not in self._paused
-        self._running = [seq for seq in active if seq.is_seated]
+            seq.is_running &= seq.job.validated.id not in self._paused
+        self._running = [seq for seq in active if seq.is_running]
         prefix_cache_bytes = max(0, spare_bytes(self._running)) * _PREFIX_CACHE_SHARE
         self._slots.spare_tokens = int(prefix_cache_bytes / memory.bytes_per_token)
         self._next_admission = self._ticks + (_ADMISSION_TICKS if len(sequences) > 1 else TURN_TOKENS)
@@ -288,7 +288,7 @@ class Scheduler:
     def _release_memory(self) -> None:
         self._assign_tasks()
         self._slots.trim()
-        self.runner.cache.settle()
+        self.runner.cache.release_batches()
 
     def _remove_sequences(self, job: _ScheduledJob, sequences: Sequence[_ScheduledSequence]) -> None:
         job.sequences = [seq for seq in job.sequences if seq not in sequences]
@@ -314,7 +314,7 @@ class Scheduler:
             pass
         except Exception as failure:
             self._fail(jobs, failure)
-            self.forget()
+            self.clear_cache()
         finally:
             with self._lock:
                 self._jobs_in_step = set()
@@ -360,7 +360,7 @@ def _unfinished_tasks(sequences: Iterable[_ScheduledSequence]) -> list[ForwardTa
     return list(dict.fromkeys(task for seq in sequences for task in seq.tasks if task.logits is None))
 
 
-def load_scheduler(plan: Plan, report: Report) -> tuple[Scheduler, Loaded]:
+def load_scheduler(plan: Plan, report: Report) -> tuple[Scheduler, LoadResult]:
     """Loads the model in this process, runs the self-check if it is on a GPU, and returns its scheduler and details."""
     from engine.runtime.runner import Runner  # Only the process that runs a model loads onnxruntime.
 
@@ -368,5 +368,5 @@ def load_scheduler(plan: Plan, report: Report) -> tuple[Scheduler, Loaded]:
     tokenizer, runner = Tokenizer(plan.folder.tokenizer_file), Runner(plan)
     if runner.provider.is_gpu:
         self_check(runner, probe_ids(runner, tokenizer), report)
-    loaded = Loaded(plan, runner.abilities, runner.memory, runner.facts, runner.provider.warnings())
+    loaded = LoadResult(plan, runner.abilities, runner.memory, runner.facts, runner.provider.warnings())
     return Scheduler(runner, tokenizer), loaded

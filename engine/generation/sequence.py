@@ -39,7 +39,7 @@ class TokenSequence:
         context = prompt.ids[-4:].tolist() if prompt.completion else []
         is_constrained = params.regex or params.json_schema
         self._text = ReplyText(
-            tokenizer, params.stop, tokenizer.anchor if is_constrained else context, prompt.reply_format
+            tokenizer, params.stop, tokenizer.decode_prefix if is_constrained else context, prompt.reply_format
         )
 
     def draw(self, logits: Logits) -> int:
@@ -52,9 +52,9 @@ class TokenSequence:
     def draft(self, reply: Sequence[int]) -> tuple[int, ...]:
         """Returns draft tokens to follow `reply`. The last token allowed is not drafted, as no logits follow it."""
         last = min(self._max_length, self._prompt.limit(self.params) - len(self._prompt.ids))
-        return self.sampler.guesser.guess(reply, last - len(reply) - 1)
+        return self.sampler.drafter.draft(reply, last - len(reply) - 1)
 
-    def take(self, token_ids: Sequence[int]) -> str:
+    def append(self, token_ids: Sequence[int]) -> str:
         """Appends tokens to the reply, and returns the text that they add. An end token is noted but not appended."""
         before = len(self.text)
         for token_id in token_ids:
@@ -64,7 +64,7 @@ class TokenSequence:
                 self.text += self._text.push(token_id)
         return self.text[before:]
 
-    def reason_to_end(self) -> FinishReason | None:
+    def finish_reason(self) -> FinishReason | None:
         if self._text.stopped:
             return "stop"
         return "eos" if self._saw_end else self.limit_reached(len(self.token_ids))

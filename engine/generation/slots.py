@@ -105,7 +105,7 @@ class Slot:
         return len(self.keys)
 
 
-class Slots:
+class SlotManager:
     """Allocates, reuses and evicts KV cache slots. A slot is `running`, `waiting` (preempted or paused), or idle.
 
     The idle slots are the prefix cache. Idle and waiting slots together may take the memory of `spare_tokens` tokens.
@@ -157,7 +157,7 @@ class Slots:
             self.clear()
         return self._use(Slot())
 
-    def fill(self, slot: Slot, target: TargetPrefix) -> None:
+    def reuse_prefix(self, slot: Slot, target: TargetPrefix) -> None:
         """Cuts `slot` back to the prefix that `target` can reuse, then copies in a longer prefix if any slot has it."""
         kept = self._reusable_length(slot, target)
         source = max(self, key=lambda other: self._reusable_length(other, target))

@@ -19,11 +19,11 @@ from engine.core.requests.events import Progress
 from engine.core.requests.internal_events import AnyEvent
 from engine.core.tokens import Logits
 from engine.generation.image_features import ImageFeatureCache, ImageFeatures
-from engine.generation.slots import SPECULATIVE, Slot, Slots, TargetPrefix
+from engine.generation.slots import SPECULATIVE, Slot, SlotManager, TargetPrefix
 from engine.generation.strategies import Scoring
 from engine.generation.validated import ValidatedRequest
 from engine.runtime.plan import CHUNK_SIZE
-from engine.runtime.probes import mixes_rows, probe_ids
+from engine.runtime.probes import can_batch_unequal_rows, probe_ids
 from engine.sampling.drafter import MAX_DRAFT_TOKENS
 from engine.text.tokenizer import Tokenizer
 
@@ -77,14 +77,16 @@ class Stepper:
     def __init__(self, runner: Runner, tokenizer: Tokenizer) -> None:
         self._runner, self._abilities, self._tokenizer = runner, runner.abilities, tokenizer
         has_quick_turns = runner.abilities.fixed_tokens and runner.plan.options.quick_turns
-        self.slots = Slots(runner.cache, runner.abilities, runner.pace.prefers_steps if has_quick_turns else None)
+        self.slots = SlotManager(
+            runner.cache, runner.abilities, runner.step_times.prefers_steps if has_quick_turns else None
+        )
         self._features = ImageFeatureCache(runner.plan.folder.vision_family())
         self._has_prefill_scratch = False
 
     def prepare_slot(self, task: ForwardTask) -> bool:
         """Gives `task` a slot that contains the longest cached prefix of its target. Returns False if none is free."""
         if task.slot is None:
-            self._runner.reserve(len(task.target.keys))
+            self._runner.require_capacity(len(task.target.keys))
             task.slot, task.reused = self.slots.acquire(task.target), 0
             if task.slot is None:
                 return False
@@ -93,7 +95,7 @@ class Stepper:
             before = task.slot.length
         if task.scoring:
             [task.target] = task.scoring.targets()
-        self.slots.fill(task.slot, task.target)
+        self.slots.reuse_prefix(task.slot, task.target)
         task.reused += task.slot.length - before
         return True
 
@@ -189,7 +191,7 @@ class Stepper:
 
     @cached_property
     def _mixes_rows(self) -> bool:
-        return mixes_rows(self._runner, probe_ids(self._runner, self._tokenizer))
+        return can_batch_unequal_rows(self._runner, probe_ids(self._runner, self._tokenizer))
 
     def _record_step(self, task: ForwardTask, length: int, logits: Logits) -> None:
         assert task.slot

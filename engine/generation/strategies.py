@@ -22,7 +22,7 @@ from engine.runtime.plan import CHUNK_SIZE, Abilities
 from engine.sampling.beams import BeamSearch
 from engine.sampling.distribution import penalised
 from engine.sampling.logprobs import score_token
-from engine.text.output import holds_stop
+from engine.text.output import contains_stop
 from engine.text.tokenizer import Tokenizer
 
 Events = Iterator[AnyEvent]
@@ -90,19 +90,21 @@ class Sampling(Strategy):
     def begin(self, stats: JobStats) -> Events:
         sequence, validated = self._sequence, self.validated
         if sequence.index in validated.replies:
-            sequence.take(validated.replies[sequence.index])
-            self._prefilled = len(sequence.token_ids) if validated.skim else 0
-        elif validated.start:
-            text = sequence.take(validated.start)
+            sequence.append(validated.replies[sequence.index])
+            self._prefilled = len(sequence.token_ids) if validated.prefill_replies else 0
+        elif validated.reply_start:
+            text = sequence.append(validated.reply_start)
             yield Delta(row=sequence.index, text=text, token_ids=tuple(sequence.token_ids), replace=True)
         self.length = len(sequence.token_ids)
-        yield from self._finish_if(sequence.reason_to_end(), stats)
+        yield from self._finish_if(sequence.finish_reason(), stats)
 
     def targets(self) -> list[TargetPrefix]:
         sequence, reply = self._sequence, self._sequence.token_ids
         target = self._target_after(reply, self._prefilled)
         if self.validated.info.speculates(sequence.params):
-            target = target.with_draft(sequence.sampler.guesser.verified(reply), sequence.draft(reply), self._abilities)
+            target = target.with_draft(
+                sequence.sampler.drafter.speculative_mask(reply), sequence.draft(reply), self._abilities
+            )
         return [target]
 
     def accepts_draft(self, token_id: int) -> bool:
@@ -113,7 +115,7 @@ class Sampling(Strategy):
         token_id = sequence.draw(logits[0])
         if self._recording:
             yield score_token(logits[0], token_id, len(sequence.token_ids), sequence.index, self._recording)
-        text, reason = sequence.take([token_id]), sequence.reason_to_end()
+        text, reason = sequence.append([token_id]), sequence.finish_reason()
         if reason != "eos":
             yield Delta(row=sequence.index, text=text, token_ids=(token_id,))
         yield from self._finish_if(reason, stats)
@@ -138,13 +140,15 @@ class BeamSearching(Strategy):
         self._tokenizer, self._recording = tokenizer, recording and replace(recording, logits=False)
         params = self._sequences[0].params
         self.width = params.num_beams
-        has_stop = partial(holds_stop, tokenizer, params.stop, validated.info.reply_format)
-        self._search = BeamSearch(params, len(validated.info.ids), validated.start, validated.info.end_ids, has_stop)
+        has_stop = partial(contains_stop, tokenizer, params.stop, validated.info.reply_format)
+        self._search = BeamSearch(
+            params, len(validated.info.ids), validated.reply_start, validated.info.end_ids, has_stop
+        )
         self._scores: dict[tuple[int, ...], TokenScore] = {}
         self._times: list[float] = []
 
     def begin(self, stats: JobStats) -> Events:
-        if self._sequences[0].limit_reached(len(self.validated.start)):
+        if self._sequences[0].limit_reached(len(self.validated.reply_start)):
             yield from self.stop(stats)
 
     def targets(self) -> list[TargetPrefix]:
@@ -152,7 +156,7 @@ class BeamSearching(Strategy):
 
     def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
         search, first, step = self._search, self._sequences[0], len(self._times)
-        before, position = [beam.token_ids for beam in search.open], len(self.validated.start) + step
+        before, position = [beam.token_ids for beam in search.open], len(self.validated.reply_start) + step
         search.step(
             [penalised(row, first.sampler.history(ids), first.params) for ids, row in zip(before, logits, strict=True)]
         )
@@ -164,7 +168,7 @@ class BeamSearching(Strategy):
             yield Beams(tuple(search.open), tuple(search.ended), step)
         if search.open and not first.limit_reached(position + 1):
             leader = search.ranked(search.open)[0].token_ids
-            text = self._tokenizer.decode_marked(leader, self.validated.info.reply_format.markers)
+            text = self._tokenizer.decode_with_markers(leader, self.validated.info.reply_format.markers)
             yield Delta(text=text, token_ids=leader, replace=True)
         else:
             yield from self.stop(stats)
@@ -175,10 +179,10 @@ class BeamSearching(Strategy):
         for sequence, beam in zip(self._sequences, search.ranked(search.ended + search.open), strict=False):
             token_ids, sequence.draw_times = _ids_with_end(beam), self._times
             if self._recording:
-                for size in range(len(self.validated.start), len(token_ids)):
+                for size in range(len(self.validated.reply_start), len(token_ids)):
                     yield replace(self._scores[token_ids[: size + 1]], row=sequence.index)
-            yield Delta(row=sequence.index, text=sequence.take(token_ids), token_ids=beam.token_ids, replace=True)
-            yield from _final_events(self.validated, sequence, sequence.reason_to_end() or "cancelled", stats)
+            yield Delta(row=sequence.index, text=sequence.append(token_ids), token_ids=beam.token_ids, replace=True)
+            yield from _final_events(self.validated, sequence, sequence.finish_reason() or "cancelled", stats)
 
 
 class Prefilling(Strategy):
@@ -204,18 +208,18 @@ class Rescoring(Strategy):
         self, validated: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording
     ) -> None:
         super().__init__(validated, abilities)
-        self._recording, self.length = recording, min(validated.scored, len(validated.start))
+        self._recording, self.length = recording, min(validated.scored, len(validated.reply_start))
         self._speculative: list[bool] = []
         if validated.info.speculates(validated.rows[0][0]):
-            self._speculative = validated.sequence(0, tokenizer).sampler.guesser.verified(validated.start)
+            self._speculative = validated.sequence(0, tokenizer).sampler.drafter.speculative_mask(validated.reply_start)
 
     def targets(self) -> list[TargetPrefix]:
-        target = self._target_after(self.validated.start[: self.length])
+        target = self._target_after(self.validated.reply_start[: self.length])
         return [target.with_draft(self._speculative[: self.length], (), self._abilities)]
 
     def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
         """Scores the reply's next token, or the likeliest end token once the whole reply has been scored."""
-        [row], reply = logits, self.validated.start
+        [row], reply = logits, self.validated.reply_start
         self.is_done = self.length == len(reply)
         end_ids = [end_id for end_id in self.validated.info.end_ids if end_id < len(row)]
         wanted = end_ids if self.is_done else [reply[self.length]]

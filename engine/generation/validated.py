@@ -26,12 +26,12 @@ class ValidatedRequest:
     prompt: Prompt
     info: PromptInfo
     rows: tuple[tuple[GeneratorParams, int], ...]
-    start: tuple[int, ...] = ()
+    reply_start: tuple[int, ...] = ()
     uncounted: int = 0
     replies: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     finished: frozenset[int] = frozenset()
     scored: int = 0
-    skim: bool = False
+    prefill_replies: bool = False
 
     @property
     def id(self) -> str:

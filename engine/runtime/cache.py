@@ -63,11 +63,11 @@ class KVCache(ABC):
 
     def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
         self._state, self._provider, self._abilities = state, provider, abilities
-        self._places: dict[SlotKey, CacheLocation] = {}
+        self._locations: dict[SlotKey, CacheLocation] = {}
         self._mover = RowMover(provider) if provider.is_gpu else None
 
     def length(self, slot: SlotKey) -> int:
-        return self._places[slot].length if slot in self._places else 0
+        return self._locations[slot].length if slot in self._locations else 0
 
     def keep(self, slot: SlotKey, lengths: Collection[int]) -> None:  # noqa: B027
         """Keeps what is needed to cut the slot back to any of `lengths`. Only HybridCache has to keep anything."""
@@ -75,24 +75,24 @@ class KVCache(ABC):
     def cut(self, slot: SlotKey, length: int) -> None:
         """Truncates the slot to `length` tokens. A length of 0 frees the slot's memory."""
         if length:
-            self._places[slot].length = length
-        elif (place := self._places.pop(slot, None)) and not self._slots_in(place.block):
+            self._locations[slot].length = length
+        elif (place := self._locations.pop(slot, None)) and not self._slots_in(place.block):
             self._unbind()
 
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
         """Extends `target`, which contains a prefix of `source`, to the first `length` tokens of `source`."""
-        self._places[target] = replace(self._places[source], length=length)
+        self._locations[target] = replace(self._locations[source], length=length)
 
-    def settle(self) -> None:
+    def release_batches(self) -> None:
         """Frees the batches' memory by moving each slot to its own block. Called when nothing is running."""
-        if batched := [[slot] for slot, place in self._places.items() if place.block.rows > 1]:
+        if batched := [[slot] for slot, place in self._locations.items() if place.block.rows > 1]:
             self._rebuild(batched)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
         """Puts the slots in the rows of one block with room for `length` tokens, and returns them in row order."""
-        block = self._places[slots[0]].block if slots[0] in self._places else None
+        block = self._locations[slots[0]].block if slots[0] in self._locations else None
         in_block = self._slots_in(block)
-        rows = [self._places[slot].row for slot in in_block]
+        rows = [self._locations[slot].row for slot in in_block]
         is_whole_block = block and set(in_block) == set(slots) and rows == list(range(block.rows))
         if block and is_whole_block and self._has_right_capacity(block, in_block, length):
             return in_block
@@ -106,21 +106,21 @@ class KVCache(ABC):
     def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
         """Records that a successful step has added `new_tokens` tokens to each slot."""
         for slot in slots:
-            self._places[slot].length += new_tokens
+            self._locations[slot].length += new_tokens
 
     def _has_right_capacity(self, block: CacheBlock, slots: Sequence[SlotKey], length: int) -> bool:
         needed = self._abilities.capacity_for(length)
         return length <= block.capacity <= 2 * needed
 
     def _slots_in(self, block: CacheBlock | None) -> list[SlotKey]:
-        slots = (slot for slot, place in self._places.items() if place.block is block)
-        return sorted(slots, key=lambda slot: self._places[slot].row)
+        slots = (slot for slot, place in self._locations.items() if place.block is block)
+        return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _regroup(self, slots: Sequence[SlotKey], length: int) -> None:
         """Moves the slots to a new block. Slots that a batch leaves behind move too, so that its old block is freed."""
         left_behind = []
         if len(slots) > 1:
-            old_blocks = {self._places[slot].block for slot in slots if slot in self._places}
+            old_blocks = {self._locations[slot].block for slot in slots if slot in self._locations}
             batched = [slot for block in old_blocks if block.rows > 1 for slot in self._slots_in(block)]
             left_behind = [[slot] for slot in batched if slot not in slots]
         self._rebuild([slots, *left_behind], length)
@@ -134,9 +134,9 @@ class KVCache(ABC):
         Tensors move one at a time, so that the cache never exists twice. A failure leaves all these slots empty.
         """
         blocks = [self._new_block(slots, 0 if index else length) for index, slots in enumerate(groups)]
-        old = {slot: self._places.pop(slot) for slots in groups for slot in slots if slot in self._places}
+        old = {slot: self._locations.pop(slot) for slots in groups for slot in slots if slot in self._locations}
         sources = {place.block for place in old.values()}
-        emptied = sources - {place.block for place in self._places.values()}
+        emptied = sources - {place.block for place in self._locations.values()}
         self._unbind()
         with diagnosed(self._provider.is_gpu, "allocating the KV cache"):
             for index in range(len(self._state)):
@@ -146,7 +146,7 @@ class KVCache(ABC):
                     block.buffers[index] = None
         for block, slots in zip(blocks, groups, strict=True):
             for row, slot in enumerate(slots):
-                self._places[slot] = CacheLocation(block, row, old[slot].length if slot in old else 0)
+                self._locations[slot] = CacheLocation(block, row, old[slot].length if slot in old else 0)
 
     def _new_buffer(self, index: int, block: CacheBlock, rows: Sequence[CacheLocation | None]) -> Any:
         """Returns the block's buffer for KV tensor `index`, with each row copied from its old location in `rows`."""
@@ -157,12 +157,12 @@ class KVCache(ABC):
             return self._mover.gather(parts, block.capacity, tensor.dtype)
         new = _zeros(tensor.shape(block.rows, block.capacity), tensor.dtype)
         for source, run in runs:
-            old = self._read(source.buffers[index])
+            old = self._to_array(source.buffers[index])
             for row in run:
                 new[row, :, : filled[row].length] = old[filled[row].row, :, : filled[row].length]
         return self._to_buffer(new)
 
-    def _read(self, buffer: Any) -> NDArray[Any]:
+    def _to_array(self, buffer: Any) -> NDArray[Any]:
         array: NDArray[Any] = buffer.numpy()
         return array
 
@@ -182,7 +182,7 @@ class SharedCache(KVCache):
         self._bound: tuple[CacheBlock, int, int] | None = None
 
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
-        first = self._places[slots[0]]
+        first = self._locations[slots[0]]
         if (view := (first.block, first.row, len(slots))) != self._bound or binding is not self._binding:
             for tensor, value in zip(self._state, self._ort_values(*view), strict=True):
                 binding.bind_ortvalue_input(tensor.past, value)
@@ -205,20 +205,20 @@ class HostCache(SharedCache):
     # The last one-row block that a slot left to join a batch. Reusing it is four times as fast as writing to new pages.
     _spare: CacheBlock | None = None
 
-    def settle(self) -> None:
+    def release_batches(self) -> None:
         self._spare = None
-        super().settle()
+        super().release_batches()
 
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
-        if target not in self._places or self._places[target].block.capacity < length:
+        if target not in self._locations or self._locations[target].block.capacity < length:
             self._rebuild([[target]], length + 1)
-        self._copy_tokens(self._places[source], self._places[target], length)
+        self._copy_tokens(self._locations[source], self._locations[target], length)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
-        place = self._places.get(slots[0])
+        place = self._locations.get(slots[0])
         if len(slots) == 1 and place and self._has_right_capacity(place.block, slots, length):
             return list(slots)
-        slot_counts = Counter(self._places[slot].block for slot in slots if slot in self._places)
+        slot_counts = Counter(self._locations[slot].block for slot in slots if slot in self._locations)
         max_rows = 2 * max(len(slots), ROW_STEP)
         candidates = (block for block, _ in slot_counts.most_common() if len(slots) <= block.rows <= max_rows)
         block = next((block for block in candidates if self._has_right_capacity(block, slots, length)), None)
@@ -226,11 +226,11 @@ class HostCache(SharedCache):
             self._regroup(slots, length)
         else:
             self._gather(slots, block)
-        return sorted(slots, key=lambda slot: self._places[slot].row)
+        return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _gather(self, slots: Sequence[SlotKey], block: CacheBlock) -> None:
         """Moves the slots into the block's first rows, and any other slot out of those rows."""
-        by_row = {self._places[slot].row: slot for slot in self._slots_in(block)}
+        by_row = {self._locations[slot].row: slot for slot in self._slots_in(block)}
         front = {row: by_row.get(row) for row in range(len(slots))}
         for slot in front.values():
             if slot is not None and slot not in slots:
@@ -238,7 +238,7 @@ class HostCache(SharedCache):
         free_rows = (row for row, slot in front.items() if slot not in slots)
         for slot in slots:
             if slot not in front.values():
-                old_block = self._places[slot].block
+                old_block = self._locations[slot].block
                 self._move(slot, CacheLocation(block, next(free_rows), 0))
                 if old_block.rows == 1:
                     self._spare = old_block
@@ -251,8 +251,8 @@ class HostCache(SharedCache):
             self._rebuild([[slot]])
 
     def _move(self, slot: SlotKey, place: CacheLocation) -> None:
-        self._copy_tokens(self._places[slot], place, self.length(slot))
-        self._places[slot] = place
+        self._copy_tokens(self._locations[slot], place, self.length(slot))
+        self._locations[slot] = place
 
     def _copy_tokens(self, source: CacheLocation, target: CacheLocation, length: int) -> None:
         span = slice(target.length, length)
@@ -267,7 +267,7 @@ class HostCache(SharedCache):
     def _ort_values(self, block: CacheBlock, first_row: int, rows: int) -> list[Any]:
         return [self._provider.place(array[first_row : first_row + rows]) for array in block.buffers]
 
-    def _read(self, buffer: Any) -> NDArray[Any]:
+    def _to_array(self, buffer: Any) -> NDArray[Any]:
         array: NDArray[Any] = buffer
         return array
 
@@ -281,11 +281,11 @@ class FixedCache(SharedCache):
     def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
         super().__init__(state, provider, abilities)
         self._rebuild([[None]])
-        self._block = self._places.pop(None).block
+        self._block = self._locations.pop(None).block
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
         [slot] = slots
-        self._places = {slot: CacheLocation(self._block, 0, self.length(slot))}
+        self._locations = {slot: CacheLocation(self._block, 0, self.length(slot))}
         return [slot]
 
     def _unbind(self) -> None:
@@ -299,12 +299,12 @@ class GrowingCache(KVCache):
     reuses_binding = False
 
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
-        for tensor, value in zip(self._state, self._places[slots[0]].block.buffers, strict=True):
+        for tensor, value in zip(self._state, self._locations[slots[0]].block.buffers, strict=True):
             binding.bind_ortvalue_input(tensor.past, value)
             binding.bind_output(tensor.present, self._provider.name)
 
     def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
-        block = self._places[slots[0]].block
+        block = self._locations[slots[0]].block
         presents = binding.get_outputs()[1 : 1 + len(self._state)]
         block.buffers, block.binding, block.capacity = presents, binding, block.capacity + new_tokens
         super().commit(binding, slots, new_tokens)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from engine.core.requests.origin import Origin, versions
-from engine.runtime.machine import processor
+from engine.runtime.machine import processor_name
 from engine.runtime.memory import MemoryModel
 from engine.runtime.plan import Abilities, Plan
 
@@ -16,7 +16,7 @@ _PACKAGES = (
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadResult:
     """The result of loading a model.
 
     `plan` is the plan that succeeded, after any recovery. `facts` go into the doctor's report, and `notes` are
@@ -39,7 +39,7 @@ class Loaded:
             plan.folder.fingerprint,
             plan.options.precision,
             plan.provider,
-            processor(),
+            processor_name(),
             int(self.facts["Threads"]),
             versions(*_PACKAGES),
         )

@@ -27,7 +27,7 @@ def default_threads() -> int:
     return min(limits)
 
 
-def processor() -> str:
+def processor_name() -> str:
     with suppress(OSError, IndexError):
         return Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t :")
     return platform.processor() or platform.machine()

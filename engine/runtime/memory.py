@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from engine.core.errors import NotEnoughMemoryError
 from engine.core.parsing.typed_values import byte_size
 from engine.families.graph import GraphFacts
-from engine.families.state import State
+from engine.families.state import DecoderState
 from engine.runtime.machine import free_memory, resident_memory
 from engine.runtime.plan import MAX_SNAPSHOTS, Plan
 
@@ -21,7 +21,7 @@ _FLOAT32_BYTES = 4
 
 
 @dataclass(frozen=True)
-class Estimate:
+class MemoryEstimate:
     """The estimated memory use of a model with a request, in bytes, by purpose."""
 
     weights: int
@@ -59,7 +59,7 @@ class MemoryModel:
     checks each request with it.
     """
 
-    def __init__(self, plan: Plan, state: State, device: DeviceMemory) -> None:
+    def __init__(self, plan: Plan, state: DecoderState, device: DeviceMemory) -> None:
         folder = plan.folder
         self._decoder = plan.decoder.graph
         on_cpu = [folder.embedding, folder.vision if plan.vision_on_cpu else None] if device.own_memory else []
@@ -73,12 +73,12 @@ class MemoryModel:
         self._weights = process_bytes + sum(map(self._resident_weights, graphs.values()))
         self.bytes_per_token = state.bytes_per_token
 
-    def room(self) -> int:
+    def available_bytes(self) -> int:
         """Returns how many bytes the model's process may use in total, including those that it already uses."""
         room = self._device.own_memory or free_memory() + resident_memory(self._pid)
         return min(room, self._limit or room)
 
-    def estimate(self, capacity: int, step: int, rows: int = 1, patches: int = 0, crops: int = 0) -> Estimate:
+    def estimate(self, capacity: int, step: int, rows: int = 1, patches: int = 0, crops: int = 0) -> MemoryEstimate:
         """Returns the memory needed for `rows` sequences of up to `capacity` tokens, prefilled `step` tokens at a time.
 
         The vision tower encodes `crops` crops at once, each of `patches` patches.
@@ -92,16 +92,16 @@ class MemoryModel:
         per_token = self._heads * capacity + _LIVE_ACTIVATIONS * self._decoder.widest_layer
         logits = self._vocab_size * (step if self._gives_all_logits else rows)
         scratch = (step * per_token + logits) * (2 if self._device.is_gpu and self._decoder.is_half else _FLOAT32_BYTES)
-        return Estimate(self._weights, cache, scratch, self._vision_bytes(patches, crops))
+        return MemoryEstimate(self._weights, cache, scratch, self._vision_bytes(patches, crops))
 
-    def fits(self, estimate: Estimate) -> bool:
-        return estimate.total <= self.room()
+    def fits(self, estimate: MemoryEstimate) -> bool:
+        return estimate.total <= self.available_bytes()
 
-    def refusal(self, subject: str, estimate: Estimate, remedy: str = "") -> NotEnoughMemoryError:
+    def refusal(self, subject: str, estimate: MemoryEstimate, remedy: str = "") -> NotEnoughMemoryError:
         """Returns the error that says that `subject`, such as "This request", does not fit in memory."""
         other = "use the CPU (provider cpu)" if self._device.is_gpu else "close other programs"
         remedy = remedy or f"Choose a smaller model or an int4 build, or {other}."
-        room, free = self.room(), "available on the GPU" if self._device.own_memory else "free"
+        room, free = self.available_bytes(), "available on the GPU" if self._device.own_memory else "free"
         where = "allowed by the memory limit" if room == self._limit else free
         error = NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
         error.on_gpu = self._device.is_gpu

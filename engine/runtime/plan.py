@@ -7,7 +7,7 @@ from pathlib import Path
 
 from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions
 from engine.families.graph import GraphFacts, RopeSwitch
-from engine.families.state import Decoder
+from engine.families.state import DecoderGraph
 from engine.sources.description import ModelFolder
 
 # The most prompt tokens in one prefill step.
@@ -32,15 +32,15 @@ class Plan:
     gpus: tuple[str, ...]
     source: str
     captures: bool | None = None
-    gentle: bool = False
+    safe_mode: bool = False
     vision_on_cpu: bool = False
     wanted_tokens: int = 2048
     needed_tokens: int = 0
 
     @property
-    def decoder(self) -> Decoder:
+    def decoder(self) -> DecoderGraph:
         folder = self.folder
-        return Decoder(self.graphs[folder.decoder.path], folder.decoder.names, folder.kv_heads, folder.head_size)
+        return DecoderGraph(self.graphs[folder.decoder.path], folder.decoder.names, folder.kv_heads, folder.head_size)
 
     @property
     def mode(self) -> str:
@@ -48,7 +48,7 @@ class Plan:
         parts = [PROVIDER_TITLES[self.provider]]
         if self.captures is not None:
             parts.append("graph capture" if self.captures else "no graph capture")
-        if self.gentle:
+        if self.safe_mode:
             parts.append("safe mode")
         if self.vision_on_cpu and self.folder.vision:
             parts.append("pictures on the CPU")

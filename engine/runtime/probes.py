@@ -63,12 +63,12 @@ def self_check(runner: Runner, ids: Ids, report: Report) -> None:
     runner.facts["Self-check"] = f"passed (KL {divergence:.1e})"
 
 
-def mixes_rows(runner: Runner, ids: Ids) -> bool:
+def can_batch_unequal_rows(runner: Runner, ids: Ids) -> bool:
     """Returns whether rows of unequal length get the same logits in a batch as alone (on the CPU, bit for bit).
 
     The probe has three rows, because the kernel for 8-bit blocks of 128 gives different logits for an odd row count.
     """
-    gpu_has_failed = runner.plan.gentle and runner.provider.is_gpu
+    gpu_has_failed = runner.plan.safe_mode and runner.provider.is_gpu
     if gpu_has_failed or not runner.abilities.takes_padding or len(ids) < 8:
         return False
     with _scratch_slots(runner, 3) as slots:

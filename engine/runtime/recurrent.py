@@ -59,8 +59,8 @@ class HybridCache:
         shared = {at: row for at, row in self._by_length[source].items() if at <= length}
         self._by_length[target] = self._by_length.get(target, {}) | shared
 
-    def settle(self) -> None:
-        self._kv.settle()
+    def release_batches(self) -> None:
+        self._kv.release_batches()
         self._past = self._present = None
         with diagnosed(self._provider.is_gpu, "allocating the KV cache"):
             self._split_batches()

@@ -41,7 +41,7 @@ class Runner:
         self._family = folder.family()
         state = self._family.state(plan.decoder)
         device = DeviceMemory(provider.is_gpu, provider.own_memory(), provider.fixed_cache, provider.cache_overhead)
-        self.memory, self.pace = MemoryModel(plan, state, device), StepTimes()
+        self.memory, self.step_times = MemoryModel(plan, state, device), StepTimes()
         # DirectML ignores a sliding window, so on DirectML the context is limited to the window.
         window = graph.sliding_window if provider.fixed_cache else None
         context_length = min(folder.context_length, window or folder.context_length)
@@ -69,7 +69,7 @@ class Runner:
             vocab_size=logits.shape[-1] or folder.vocab_size,
             context_length=context_length,
             rope_switch=graph.rope_switch,
-            longest_step=_SAFE_MODE_STEP if plan.gentle else longest_step,
+            longest_step=_SAFE_MODE_STEP if plan.safe_mode else longest_step,
             takes_chunks=takes_chunks,
             takes_batches=not is_fixed,
             takes_padding=is_shared,
@@ -91,7 +91,7 @@ class Runner:
             self._captured = CapturedStep(decoder, provider, kv, vocab_size) if plan.captures else None
         self.facts = {"Threads": str(decoder.threads), **provider.facts(), **self._mode_facts()}
 
-    def reserve(self, length: int) -> None:
+    def require_capacity(self, length: int) -> None:
         """Raises CacheFullError if the KV cache has a fixed size of fewer than `length` tokens."""
         if 0 < (capacity := self.abilities.fixed_tokens) < length:
             error = CacheFullError(f"The GPU's KV cache has room for {capacity:,} tokens, but {length:,} are needed.")
@@ -126,7 +126,7 @@ class Runner:
             shifts = None if shifts is None else shifts[:, -1:]
         logit_count = len(ids) if all_logits else 1
         logits = self._step([slot], ids[None], mask_width, image_rows, shifts, logit_count, shrink=False)
-        self.pace.note(count, time.perf_counter() - began)
+        self.step_times.record(count, time.perf_counter() - began)
         return logits.reshape(-1, logits.shape[-1])
 
     def decode(
@@ -138,7 +138,7 @@ class Runner:
         ids = np.array([[tokens[slot]] for slot in slots], np.int64)
         row_shifts = np.array([[shifts.get(slot, 0) for slot in slots]]) if shifts else None
         logits = self._step(slots, ids, 0, None, row_shifts, 1, shrink)
-        self.pace.note(1, time.perf_counter() - began)
+        self.step_times.record(1, time.perf_counter() - began)
         return dict(zip(slots, logits[:, 0], strict=True))
 
     def verify(self, slot: SlotKey, ids: Ids, shifts: Ids | None) -> Logits:
@@ -177,7 +177,7 @@ class Runner:
         """Runs the decoder once, and returns the logits of each slot's last `logit_count` tokens (0 is allowed)."""
         cache, new_tokens = self.cache, ids.shape[1]
         past_lengths = np.array([cache.length(slot) for slot in slots], np.int64)
-        self.reserve(max(mask_width, int(past_lengths.max()) + new_tokens))
+        self.require_capacity(max(mask_width, int(past_lengths.max()) + new_tokens))
         # A fixed cache's mask is always as wide as its buffer, since each new width would compile the graph again.
         by_role = self._family.inputs(ids, past_lengths, max(mask_width, self.abilities.fixed_tokens))
         by_role["num_logits_to_keep"] = max(1, logit_count)

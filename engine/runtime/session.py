@@ -19,7 +19,7 @@ from engine.runtime.plan import Plan
 from engine.runtime.providers.base import Provider
 from engine.runtime.tensor_log import TensorLog
 from engine.sources.description import GraphFile, SessionSettings
-from engine.sources.graph import keeping_all_tokens
+from engine.sources.graph import graph_with_full_cache
 
 _ERRORS_ONLY, _FATAL_ONLY = 3, 4
 _NOT_CAPTURED, _CAPTURED = "-1", "1"
@@ -50,14 +50,14 @@ class GraphSession:
         )
         if options.enable_cpu_mem_arena and not provider.is_gpu:
             self._shrinking_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        if provider.capture_entry:
-            options.add_session_config_entry(provider.capture_entry, str(int(captures)))
+        if provider.capture_config_key:
+            options.add_session_config_entry(provider.capture_config_key, str(int(captures)))
         ort.disable_telemetry_events()
         with diagnosed(provider.is_gpu, f"loading {file.path.name}"):
-            providers = provider.configure(options, file.settings, plan.options.metacommands and not plan.gentle)
+            providers = provider.configure(options, file.settings, plan.options.metacommands and not plan.safe_mode)
             graph: str | bytes = str(file.path)
             if self.facts.drops_old_tokens:
-                graph, weights = keeping_all_tokens(file.path)
+                graph, weights = graph_with_full_cache(file.path)
                 options.add_session_config_entry(_WEIGHTS_FOLDER, weights)
             self._session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=False)
         # If a provider lacks a library or a device, onnxruntime silently creates a CPU session instead.

@@ -14,7 +14,7 @@ class StepTimes:
         self._step_seconds: deque[float] = deque(maxlen=_STEPS_KEPT)
         self._prompt_tokens, self._prompt_seconds = 1, 0.0
 
-    def note(self, tokens: int, seconds: float) -> None:
+    def record(self, tokens: int, seconds: float) -> None:
         if tokens == 1:
             self._step_seconds.append(seconds)
         else:

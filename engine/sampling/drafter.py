@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from engine.core.requests.internal_events import PromptInfo
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 from engine.sampling.grammar import Constraint
 
 MAX_DRAFT_TOKENS = 15
@@ -37,7 +37,7 @@ class Drafter:
         self._proposals: list[_DraftToken | None] = []
         self._speculative: list[bool] = []
 
-    def guess(self, reply: Sequence[int], limit: int = MAX_DRAFT_TOKENS) -> tuple[int, ...]:
+    def draft(self, reply: Sequence[int], limit: int = MAX_DRAFT_TOKENS) -> tuple[int, ...]:
         """Returns up to `limit` draft tokens to follow `reply`. An empty reply gets none: prefill gives its logits."""
         self._sync_to(reply)
         probability, end = 1.0, len(reply) + min(limit, MAX_DRAFT_TOKENS)
@@ -48,13 +48,13 @@ class Drafter:
             self._push(proposal.token_id)
         return tuple(self._reply[len(reply) :])
 
-    def verified(self, reply: Sequence[int]) -> list[bool]:
+    def speculative_mask(self, reply: Sequence[int]) -> list[bool]:
         """Returns whether each token runs in a multi-token step, because it could be drafted or a draft can follow."""
         self._sync_to(reply)
         return self._speculative.copy()
 
     def _sync_to(self, reply: Sequence[int]) -> None:
-        common = common_length(self._reply, reply)
+        common = common_prefix_length(self._reply, reply)
         del self._reply[common:], self._proposals[common:], self._speculative[common:]
         self._text = self._text[: len(self._prompt_text) + common]
         for token_id in reply[common:]:

@@ -7,7 +7,7 @@ from llguidance import LLMatcher, LLTokenizer
 from numpy.typing import NDArray
 
 from engine.core.errors import InputError
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 
 
 class Constraint:
@@ -41,7 +41,7 @@ class Constraint:
 
     def fits(self, reply: Sequence[int]) -> bool:
         """Returns whether the grammar allows `reply`, and moves the matcher past the longest allowed prefix."""
-        matcher, common = self._matcher, common_length(self._consumed, reply)
+        matcher, common = self._matcher, common_prefix_length(self._consumed, reply)
         if common < len(self._consumed):
             matcher.rollback(len(self._consumed) - common)
         more = list(reply[common:])

@@ -5,12 +5,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from engine.core.chat.markers import CALL_STYLES, THOUGHT_STYLES, call_head
+from engine.core.chat.markers import CALL_STYLES, THOUGHT_STYLES, call_prefix
 from engine.core.chat.reply_format import ReplyFormat
 from engine.core.options.grammar import regex_grammar, schema_grammar, subschema_grammar
 from engine.core.options.params import GeneratorParams, callable_tools, must_call
 from engine.core.options.tools import Tool
-from engine.text.tool_use import takes_xml
+from engine.text.tool_use import fits_xml_call
 
 # Splits a marker such as "<think>" into plain texts and the ids of special tokens.
 SplitMarker = Callable[[str], list[str | int]]
@@ -83,8 +83,8 @@ class _ReplyGrammarBuilder:
         return f"{first} {body}{more}"
 
     def _call(self, tool: Tool) -> str:
-        if self._format.calls != "qwen-xml" or not takes_xml(tool):
-            head = call_head(CALL_STYLES[self._format.calls], tool.name)
+        if self._format.calls != "qwen-xml" or not fits_xml_call(tool):
+            head = call_prefix(CALL_STYLES[self._format.calls], tool.name)
             return f'{json.dumps(head)} " " {self._include(schema_grammar(json.dumps(tool.schema)))} "}}"'
         parameters = []
         for key, schema in tool.schema["properties"].items():

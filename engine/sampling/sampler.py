@@ -28,8 +28,8 @@ class Sampler:
             lambda token_id: any(text in tokenizer.piece(token_id) for text in params.dry_breakers)
         )
         self._constraint, reply_format, budget = None, prompt.reply_format, thought_budget(params)
-        vocabulary = partial(tokenizer.for_grammars, prompt.vocab_size, prompt.end_ids)
-        if grammar := reply_grammar(params, reply_format, lambda marker: tokenizer.spell(marker, vocabulary())):
+        vocabulary = partial(tokenizer.grammar_tokenizer, prompt.vocab_size, prompt.end_ids)
+        if grammar := reply_grammar(params, reply_format, lambda marker: tokenizer.split_marker(marker, vocabulary())):
             answer_option = "json_schema" if params.json_schema else "regex"
             self._constraint = Constraint("tools" if reply_format.calls else answer_option, grammar, vocabulary())
         self._thought_limit = None
@@ -37,7 +37,7 @@ class Sampler:
             self._thought_limit = ThoughtLimit(budget, reply_format, tokenizer)
 
     @cached_property
-    def guesser(self) -> Drafter:
+    def drafter(self) -> Drafter:
         return Drafter(self._prompt, self._constraint)
 
     def history(self, reply: Sequence[int]) -> History:
@@ -59,7 +59,7 @@ class Sampler:
     def _biased_ids(self, key: str) -> list[int]:
         """Returns the tokens that a logit_bias key names. Bare digits are a token id, and anything else is text."""
         is_id = re.fullmatch(r"[0-9]{1,18}", key)
-        ids = [int(key)] if is_id else self._tokenizer.encode_inside(re.sub(r'^"(\d+)"$', r"\1", key))
+        ids = [int(key)] if is_id else self._tokenizer.encode_mid_reply(re.sub(r'^"(\d+)"$', r"\1", key))
         if not ids or max(ids) >= self._prompt.vocab_size:
             raise InputError(
                 f"logit_bias names the token {key}, but this model's ids run from 0 to {self._prompt.vocab_size - 1}. "

@@ -23,7 +23,7 @@ class ThoughtLimit:
         ids, known = list(reply), self._prefix_past_thought
         if len(ids) < self._budget or (known and ids[: len(known)] == known):
             return None
-        text = self._tokenizer.decode_marked(ids, self._format.markers)
+        text = self._tokenizer.decode_with_markers(ids, self._format.markers)
         parts = self._format.read(text, is_whole=False)
         if parts.answer_start is not None:
             self._prefix_past_thought = ids

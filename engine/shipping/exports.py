@@ -9,7 +9,7 @@ from typing import Any
 
 from engine.core.errors import InputError
 from engine.core.options.foreign import GENAI_ONLY
-from engine.core.options.params import GeneratorParams, chosen_values, conflict_in, notes_on
+from engine.core.options.params import GeneratorParams, chosen_values, conflict_in, option_notes
 from engine.core.options.presets import preset_text
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.text_files import MAX_CONFIG_BYTES, parse_json, read_text
@@ -50,7 +50,7 @@ def export(
     without graph capture in the playground.
     """
     if kind == "preset":
-        notes = tuple(filter(None, [conflict_in(params), *notes_on(params)]))
+        notes = tuple(filter(None, [conflict_in(params), *option_notes(params)]))
         return Export("tuned.yaml", preset_text(chosen_values(params), "Exported from ONNX Playground."), notes)
     if folder is None:
         raise InputError("No model is loaded. Open one first, or export a preset.")

@@ -8,13 +8,13 @@ from typing import Any
 import regex
 
 from engine.core.options.inertness import greedy_cause
-from engine.core.options.params import GeneratorParams, notes_on, refuse_conflicts
+from engine.core.options.params import GeneratorParams, option_notes, refuse_conflicts
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.text_files import read_json_object
 from engine.core.requests.internal_events import length_limit
 from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.families.graph import GraphFacts
-from engine.families.state import Decoder, find_state
+from engine.families.state import DecoderGraph, find_state
 from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME
 from engine.text.prompt import PromptBuilder
@@ -116,7 +116,7 @@ def plan_export(
     """Returns what to export for `params`: for a program if `as_code`, and for a genai_config.json otherwise."""
     refuse_conflicts(params)
     search = {name: params.values[name] for name, option in OPTIONS.items() if option.in_genai and name != "max_length"}
-    notes = notes_on(params)
+    notes = option_notes(params)
     for name, option in OPTIONS.items():
         is_exported = option.in_genai or option.in_genai_indirectly or (as_code and option.in_exported_code)
         if not is_exported and params.values[name] != option.default and not option.inert(params):
@@ -141,8 +141,8 @@ def plan_export(
         notes = _notes_on_directml(params, folder, lacks_capture) + notes
     elif params.no_repeat_ngram_size:
         notes.append("no_repeat_ngram_size needs onnxruntime-genai 0.15 or newer, and fails with its CUDA search.")
-    if prompts.family and prompts.family.in_genai:
-        notes.append(prompts.family.in_genai)
+    if prompts.family and prompts.family.genai_note:
+        notes.append(prompts.family.genai_note)
     if any(CONFIG_NAME in note for note in folder.notes):
         notes.append("This model's config has mistakes that onnxruntime-genai may refuse. See the model's notes.")
     configured = list(folder.decoder.settings.provider_options) or ["cpu"]
@@ -150,7 +150,7 @@ def plan_export(
     if changes_provider:
         ours, *theirs = (PROVIDER_TITLES.get(name, name) for name in (provider, *configured))
         notes.append(f"The provider is set to {ours}. The model's own config would run on {' and '.join(theirs)}.")
-    end_ids = prompts.format_for(params if as_code else params.replace(chat_template="")).ends(params.end_tokens)
+    end_ids = prompts.format_for(params if as_code else params.replace(chat_template="")).end_ids_for(params.end_tokens)
     end_ids = () if end_ids == folder.end_ids else end_ids
     if end_ids:
         notes.append(f"eos_token_id is set to {list(end_ids)}, the tokens that end a reply in the playground.")
@@ -158,16 +158,16 @@ def plan_export(
     if speculates:
         from engine.sources.graph import inspect_graph  # Imported here because onnx is slow to import.
 
-        obstacle = why_no_n_grams(folder, inspect_graph(folder.decoder.path), provider)
+        obstacle = why_genai_cannot_speculate(folder, inspect_graph(folder.decoder.path), provider)
         speculates = not obstacle
         notes.append(f"speculate is left out: {obstacle}." if obstacle else _N_GRAM_NOTE)
     limit = length_limit(params, folder.context_length)
     return ExportPlan(search, limit, tuple(notes), provider, changes_provider, end_ids, speculates)
 
 
-def why_no_n_grams(folder: ModelFolder, graph: GraphFacts, provider: str) -> str:
+def why_genai_cannot_speculate(folder: ModelFolder, graph: GraphFacts, provider: str) -> str:
     """Returns why onnxruntime-genai cannot use speculative decoding with this model, or an empty string if it can."""
-    state = find_state(Decoder(graph, folder.decoder.names, folder.kv_heads, folder.head_size))
+    state = find_state(DecoderGraph(graph, folder.decoder.names, folder.kv_heads, folder.head_size))
     if provider == "dml":
         return "onnxruntime-genai-directml 0.13.1 has no speculative decoding"
     if folder.embedding:

@@ -6,7 +6,7 @@ from engine.core.requests.internal_events import TokenScore
 _NEAR_TIE_NATS = 0.5
 
 
-def explain_split(one: TokenScore, other: TokenScore) -> str:
+def explain_divergence(one: TokenScore, other: TokenScore) -> str:
     """Returns a sentence on whether two runs diverged at a near-tie, given their scores at the first differing token.
 
     The runs must have the same vocabulary and the same settings.

@@ -11,7 +11,7 @@ from engine.core.options.params import GeneratorParams
 from engine.core.requests.request import Request
 from engine.shipping.genai import ExportPlan, constraint_after_start
 from engine.sources.description import ModelFolder
-from engine.text.framing import framed
+from engine.text.framing import apply_prompt_template
 from engine.text.prompt import PromptBuilder
 
 _DEFAULT_QUESTION = "Why is the sky blue?"
@@ -134,7 +134,9 @@ def _prompt_pieces(params: GeneratorParams, prompts: PromptBuilder) -> list[str 
     """Returns the rendered prompt as fixed texts and numbers: 0 stands for the user's message, 1 and up for columns."""
     columns = columns_in(params.prompt_template)
     question = Message.of("user", _PLACEHOLDER.format(0))
-    message = framed(question, params.prompt_template, lambda name: _PLACEHOLDER.format(columns.index(name) + 1))
+    message = apply_prompt_template(
+        question, params.prompt_template, lambda name: _PLACEHOLDER.format(columns.index(name) + 1)
+    )
     request = Request(params=params, messages=(message,), is_framed=True)
     parts = re.split(_PLACEHOLDER.format(r"(\d+)"), prompts.build(request, params.replace(max_length=0), 0).text)
     if len(parts) == 1:

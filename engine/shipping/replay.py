@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import Base64Bytes, ValidationError
 
-from engine.core.chat.openai_fields import as_fields
+from engine.core.chat.openai_fields import to_openai_messages
 from engine.core.errors import InputError
 from engine.core.options.params import GeneratorParams
 from engine.core.options.presets import Preset
@@ -81,7 +81,7 @@ def replay_text(replay: Replay) -> str:
     messages = [
         fields | {"images": [base64.b64encode(picture.data).decode() for picture in item.pictures]}
         for item in request.messages
-        for fields in as_fields(item, item.content)
+        for fields in to_openai_messages(item, item.content)
     ]
     # A folder's path may reveal the user's name, and is useless on another machine.
     origin = replace(origin, source="") if _is_folder(origin.source) else origin

@@ -22,7 +22,7 @@ class AdapterConfig(Section):
     use_dora: Flag = False
     init_lora_weights: object = True
 
-    def unsupported(self) -> str | None:
+    def unsupported_feature(self) -> str | None:
         """Returns the first feature of the adapter that this app cannot merge, or None."""
         if self.peft_type.upper() != "LORA":
             return f"the method {self.peft_type}"

@@ -19,11 +19,11 @@ _UNFINISHED = "download.tmp"
 
 
 @dataclass(frozen=True)
-class Cached:
+class CachedFolder:
     """A folder in another program's model cache, with the name of that program."""
 
     folder: Path
-    keeper: str
+    program: str
 
 
 class _FoundryService(Section):
@@ -38,11 +38,11 @@ class _FoundryConfig(Section):
     service_settings: _FoundryService = Field(default_factory=_FoundryService)
 
 
-def cached_folders() -> list[Cached]:
+def cached_folders() -> list[CachedFolder]:
     """Returns the folders in other programs' caches that may contain a model, whether or not it is a chat model."""
-    home, found = Path.home(), [Cached(folder, "Hugging Face") for folder in _snapshots()]
+    home, found = Path.home(), [CachedFolder(folder, "Hugging Face") for folder in _snapshots()]
     roots = [*((root, "Foundry Local") for root in _foundry_roots(home)), (home / ".aitk/models", "Foundry Toolkit")]
-    found += (Cached(folder, keeper) for root, keeper in roots for folder in _genai_folders(root, _MAX_DEPTH))
+    found += (CachedFolder(folder, keeper) for root, keeper in roots for folder in _genai_folders(root, _MAX_DEPTH))
     return list(dict.fromkeys(found))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from engine.core.errors import InputError
-from engine.families.graph import WINDOWED_CACHE, Attention, GraphFacts, Operators, RopeSwitch, TensorSpec
+from engine.families.graph import WINDOWED_CACHE, AttentionNode, GraphFacts, Operators, RopeSwitch, TensorSpec
 from engine.sources.description import path_inside, require_file
 
 _MATMULS = ("MatMul", "MatMulNBits", "Gemm")
@@ -36,7 +36,7 @@ def inspect_graph(path: Path) -> GraphFacts:
         optional_inputs=_specs(value for value in graph.input if value.name in constants),
         outputs=_specs(graph.output),
         attention=tuple(
-            Attention(
+            AttentionNode(
                 _attributes(node),
                 packed=not node.input[1],
                 has_extras=any(node.input[_FIRST_EXTRA_INPUT:]),
@@ -57,7 +57,7 @@ def inspect_graph(path: Path) -> GraphFacts:
     )
 
 
-def keeping_all_tokens(path: Path) -> tuple[bytes, str]:
+def graph_with_full_cache(path: Path) -> tuple[bytes, str]:
     """Returns the serialised graph, changed to cache every token in sliding-window layers, and its weights' folder.
 
     Attention is unchanged. A full cache can be truncated anywhere, and runs on every provider and on versions of

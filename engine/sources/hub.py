@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from engine.core.errors import EngineError, InputError
 from engine.core.requests.events import Progress, Report
-from engine.core.storage import exclusive, require_space, unlimited, write_whole, writing
+from engine.core.storage import explain_write_errors, lock_folder, long_path, require_space, write_atomically
 from engine.sources.catalogue import catalogue_path
 from engine.sources.source import (
     DOWNLOAD_NAME,
@@ -49,7 +49,7 @@ class HubSource(Source):
             listing = Listing.from_file(self.store / LISTING_NAME)
         except InputError:
             listing = self._fetch_listing()
-            write_whole(self.store / LISTING_NAME, listing.model_dump_json())
+            write_atomically(self.store / LISTING_NAME, listing.model_dump_json())
         self._revision, self.files = listing.revision, listing.files
 
     def revision(self, names: Iterable[str]) -> str:
@@ -60,13 +60,13 @@ class HubSource(Source):
         if not missing:
             return
         total = sum(self.files[name] for name in missing)
-        with exclusive(self.root):
+        with lock_folder(self.root):
             self._remove_leftovers()
             require_space(self.root, total + spare_bytes, f"Downloading {self.name}")
             done, marker = 0, self.root / UNFINISHED_NAME
             # The marker also keeps the files that an earlier attempt did not finish, until they too are fetched.
             wanted = {*missing, *(marker.read_text("utf-8").splitlines() if marker.is_file() else ())}
-            write_whole(marker, "\n".join(sorted(wanted)))
+            write_atomically(marker, "\n".join(sorted(wanted)))
             for name in missing:
                 self._download(name, report, done, total)
                 done += self.files[name]
@@ -76,12 +76,12 @@ class HubSource(Source):
     def _remove_leftovers(self) -> None:
         """Deletes the partial files of cancelled downloads. A failure is ignored, since it costs only disk space."""
         with suppress(OSError):
-            for leftover in unlimited(self.root).glob(".cache/**/*.incomplete"):
+            for leftover in long_path(self.root).glob(".cache/**/*.incomplete"):
                 with suppress(OSError):
                     leftover.unlink()
 
     def _is_downloaded(self, name: str) -> bool:
-        path = unlimited(self.root) / name
+        path = long_path(self.root) / name
         return path.is_file() and path.stat().st_size == self.files[name]
 
     def _fetch_listing(self) -> Listing:
@@ -129,7 +129,7 @@ class HubSource(Source):
         report_bytes(0)
         if not self._is_downloaded(name):
             with self._translate_errors():
-                (unlimited(self.root) / name).unlink(missing_ok=True)
+                (long_path(self.root) / name).unlink(missing_ok=True)
                 huggingface_hub.hf_hub_download(
                     self.name, name, revision=self._revision, local_dir=self.root, tqdm_class=Bar, endpoint=_endpoint()
                 )
@@ -157,7 +157,7 @@ class HubSource(Source):
             if status in (401, 404):
                 raise self._not_found_error() from None
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS, errno.EACCES):
-                with writing(self.root):
+                with explain_write_errors(self.root):
                     raise
             cause = (str(error) or type(error).__name__).splitlines()[0]
             raise EngineError(

@@ -36,7 +36,7 @@ _HUB_ID = re.compile(
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundModel:
     """One model variant in a folder or Hub repo. Its files may not be downloaded yet."""
 
     source: Source
@@ -51,12 +51,12 @@ class Found:
         base = folder_name(self.source.root) if self.source.name == str(self.source.root) else self.source.name
         return join(base, self.variant.folder if self.variant.layout == "safetensors" else self.variant.path)
 
-    def present(self, *names: str) -> list[str]:
+    def existing_files(self, *names: str) -> list[str]:
         """Returns the source-relative paths of those `names` that exist in the model's folder."""
         return [path for name in names if (path := join(self.variant.folder, name)) in self.source.files]
 
 
-def find_model(model: str, provider: str, *, only_safetensors: bool = False) -> Found:
+def find_model(model: str, provider: str, *, only_safetensors: bool = False) -> FoundModel:
     """Returns the model that a folder or Hub id names. If there are several builds, picks the best for `provider`."""
     source, wanted = open_source(model)
     variants = find_variants(source.files)
@@ -66,17 +66,17 @@ def find_model(model: str, provider: str, *, only_safetensors: bool = False) -> 
             raise InputError(f"{source.name} has no config.json with model.safetensors. Name the original checkpoint.")
     listed = catalogue_path(source.name, provider)
     wanted = wanted or next((variant.path for variant in variants if variant.path == listed), "")
-    return Found(source, choose_variant(variants, wanted, provider, source.name))
+    return FoundModel(source, choose_variant(variants, wanted, provider, source.name))
 
 
-def base_checkpoint(found: Found, report: Report) -> Found:
+def base_checkpoint(found: FoundModel, report: Report) -> FoundModel:
     """Returns the checkpoint that an adapter was trained on, or `found` itself if it is not an adapter."""
     if not found.variant.is_adapter:
         return found
-    found.source.fetch(found.present(ADAPTER_CONFIG_NAME), report)
+    found.source.fetch(found.existing_files(ADAPTER_CONFIG_NAME), report)
     path = found.folder / ADAPTER_CONFIG_NAME
     config = AdapterConfig.from_file(path)
-    if feature := config.unsupported():
+    if feature := config.unsupported_feature():
         raise InputError(f"{found.name} uses {feature}, but this app merges only LoRA and DoRA. {MERGE_IT_YOURSELF}")
     base_name = config.base_model_name_or_path
     try:
@@ -85,7 +85,7 @@ def base_checkpoint(found: Found, report: Report) -> Found:
         checkpoints = [v for v in find_variants(source.files) if v.layout == "safetensors" and not v.is_adapter]
         if not checkpoints:
             raise InputError("The base model has no config.json with model.safetensors.")
-        return Found(source, choose_variant(checkpoints, wanted, "cpu", source.name))
+        return FoundModel(source, choose_variant(checkpoints, wanted, "cpu", source.name))
     except InputError as error:
         raise InputError(
             f"{found.name} is an adapter for {base_name}, which cannot be opened. {error} "
@@ -137,47 +137,49 @@ def _is_graph_folder(path: Path) -> bool:
     return path.name == "onnx" and not (path / CONFIG_NAME).exists() and (path.parent / "config.json").exists()
 
 
-def fetch_graphs(found: Found, report: Report) -> list[Path]:
+def fetch_graphs(found: FoundModel, report: Report) -> list[Path]:
     """Fetches and returns the ONNX files whose weights are external, and which are therefore quick to inspect."""
-    files, names = found.source.files, _graph_names(found, describe(found, report))
+    files, names = found.source.files, _graph_names(found, describe_model(found, report))
     graphs = [name for name in names if name in files and len(graph_and_weights(name, files)) > 1]
     found.source.fetch(graphs, report)
     return [found.source.root / name for name in graphs]
 
 
-def fetch_model(found: Found, report: Report) -> ModelFolder:
+def fetch_model(found: FoundModel, report: Report) -> ModelFolder:
     """Fetches the graphs, weights, configs and tokenizer of a model that is already in ONNX format."""
-    folder = describe(found, report)
+    folder = describe_model(found, report)
     weights = [name for graph in _graph_names(found, folder) for name in graph_and_weights(graph, found.source.files)]
     tokenizer = folder.tokenizer_folder.relative_to(found.folder).as_posix()
-    side_files = found.present(*SIDE_FILES, *(join(tokenizer, name) for name in SIDE_FILES))
+    side_files = found.existing_files(*SIDE_FILES, *(join(tokenizer, name) for name in SIDE_FILES))
     found.source.fetch(dict.fromkeys([*side_files, *weights]), report)
     return folder
 
 
-def params_for(found: Found, params: GeneratorParams, report: Report) -> tuple[GeneratorParams, tuple[str, ...]]:
+def params_with_model_defaults(
+    found: FoundModel, params: GeneratorParams, report: Report
+) -> tuple[GeneratorParams, tuple[str, ...]]:
     """Returns `params` with the model's defaults applied, and any notes on its config. Fetches no weights."""
     if found.variant.layout != "safetensors":
-        folder = describe(found, report)
+        folder = describe_model(found, report)
         return folder.with_model_defaults(params), folder.notes
     notes: list[str] = []
     found = base_checkpoint(found, report)
-    found.source.fetch(found.present("config.json", GENERATION_CONFIG_NAME), report)
+    found.source.fetch(found.existing_files("config.json", GENERATION_CONFIG_NAME), report)
     sees_images = ModelKind.from_file(found.folder / "config.json", notes).vision_config is not None
     _, options = read_generation_config(found.folder, notes)
     return with_model_layer(params, options, sees_images), tuple(notes)
 
 
-def _graph_names(found: Found, folder: ModelFolder) -> list[str]:
+def _graph_names(found: FoundModel, folder: ModelFolder) -> list[str]:
     return [graph.path.relative_to(found.source.root).as_posix() for graph in folder.graphs]
 
 
-def describe(found: Found, report: Report) -> ModelFolder:
+def describe_model(found: FoundModel, report: Report) -> ModelFolder:
     """Fetches only the configs of an ONNX model, and describes the model from them."""
     if found.variant.layout == "genai":
-        found.source.fetch(found.present(CONFIG_NAME, GENERATION_CONFIG_NAME), report)
+        found.source.fetch(found.existing_files(CONFIG_NAME, GENERATION_CONFIG_NAME), report)
         return read_genai_folder(found.folder, found.name)
-    found.source.fetch(found.present("config.json", GENERATION_CONFIG_NAME), report)
+    found.source.fetch(found.existing_files("config.json", GENERATION_CONFIG_NAME), report)
     graphs = graphs_by_role(found.variant.path, found.source.files)
     paths = {role: found.source.root / name for role, name in graphs.items()}
     return read_optimum_folder(found.folder, paths, found.name)

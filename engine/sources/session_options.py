@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from engine.core.parsing.typed_values import normalise_name, read_int, suggest
-from engine.core.parsing.validation import Flag, Name, Section, Whole
+from engine.core.parsing.validation import Flag, Integer, Name, Section
 from engine.sources.description import SessionSettings
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
@@ -56,8 +56,8 @@ class SessionOptions(Section):
     enable_mem_pattern: Flag | None = None
     graph_optimization_level: Annotated[str | None, BeforeValidator(_read_level)] = None
     log_id: Annotated[str | None, BeforeValidator(str)] = None
-    log_severity_level: Whole | None = None
-    log_verbosity_level: Whole | None = None
+    log_severity_level: Integer | None = None
+    log_verbosity_level: Integer | None = None
     enable_profiling: Annotated[Name | None, BeforeValidator(lambda prefix: prefix or None)] = None
     provider_options: Annotated[dict[str, dict[str, str]], BeforeValidator(_read_providers)] = Field(
         default_factory=dict

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engine.core.errors import EngineError, InputError
-from engine.core.storage import unlimited
+from engine.core.storage import long_path
 from engine.sources.source import (
     DOWNLOAD_NAME,
     LISTING_NAME,
@@ -20,7 +20,7 @@ from engine.sources.source import (
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredModel:
     """A download or conversion in the data folder. Only a finished conversion has a `precision`."""
 
     key: str
@@ -31,17 +31,19 @@ class Stored:
     precision: str
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.kind == "download" or bool(self.precision)
 
 
-def stored_models() -> list[Stored]:
+def stored_models() -> list[StoredModel]:
     folders = sorted(path for path in models_folder().glob("*/*") if path.is_dir())
-    return [Stored(f"{path.parent.name}/{path.name}", path, _folder_size(path), *_origin(path)) for path in folders]
+    return [
+        StoredModel(f"{path.parent.name}/{path.name}", path, _folder_size(path), *_origin(path)) for path in folders
+    ]
 
 
 def is_on_disk(repo: str) -> bool:
-    return any(item.is_whole and item.path.parent.name == store_name(repo) for item in stored_models())
+    return any(item.is_complete and item.path.parent.name == store_name(repo) for item in stored_models())
 
 
 def delete_stored(key: str, in_use: Path | None) -> None:
@@ -53,7 +55,7 @@ def delete_stored(key: str, in_use: Path | None) -> None:
     try:
         # Renamed first, so that an interrupted deletion leaves nothing that looks complete.
         renamed = item.path.rename(item.path.with_name(f".{item.path.name.lstrip('.')}.deleted"))
-        shutil.rmtree(unlimited(renamed))
+        shutil.rmtree(long_path(renamed))
         # The listing pins the revision, so it is deleted only with the last download or conversion.
         if not any(path.is_dir() for path in item.path.parent.iterdir()):
             shutil.rmtree(item.path.parent)
@@ -75,13 +77,13 @@ def _origin(path: Path) -> tuple[str, str, str]:
 
 def _is_complete_download(download: Path, listing: Listing) -> bool:
     """Returns whether a download has finished and includes weights. Inspecting a model fetches only its configs."""
-    weights = (unlimited(download) / name for name in listing.files if name.endswith((".safetensors", ".onnx")))
+    weights = (long_path(download) / name for name in listing.files if name.endswith((".safetensors", ".onnx")))
     return not (download / UNFINISHED_NAME).exists() and any(path.is_file() for path in weights)
 
 
 def _folder_size(folder: Path) -> int:
     total = 0
     with suppress(OSError):  # A running download may be renaming its files.
-        for path in unlimited(folder).rglob("*"):
+        for path in long_path(folder).rglob("*"):
             total += path.stat().st_size if path.is_file() else 0
     return total

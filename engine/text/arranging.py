@@ -28,7 +28,7 @@ class RenderedChat(NamedTuple):
     notes: list[str]
 
 
-def render_whole(turns: Sequence[TemplateMessage], render: Render) -> RenderedChat:
+def render_chat(turns: Sequence[TemplateMessage], render: Render) -> RenderedChat:
     """Renders a chat, and merges system messages into others only if the template refuses or drops one."""
     best: RenderedChat | None = None
     refusal: InputError | None = None

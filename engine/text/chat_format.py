@@ -53,7 +53,7 @@ class ChatFormat:
         known = (
             name
             for name, style in THOUGHT_STYLES.items()
-            if style.sign in source or tokenizer.added_token_at(style.sign) is not None
+            if style.signature in source or tokenizer.added_token_at(style.signature) is not None
         )
         self._thought_style = next(known, "")
         if self.template:
@@ -63,12 +63,12 @@ class ChatFormat:
     def can_think(self) -> bool:
         return bool(self._thought_style or self._thinking_switches)
 
-    def arguments(self, params: GeneratorParams) -> dict[str, Any]:
+    def template_variables(self, params: GeneratorParams) -> dict[str, Any]:
         """Returns the variables to pass to the template: the thinking switch, the tools and `template_args`."""
         switches = dict.fromkeys(self._thinking_switches, params.thinking != "off") if params.thinking else {}
         return switches | self.tool_use.arguments(params, self._tokenizer.escape) | params.template_args
 
-    def ending(self, prompt: str, params: GeneratorParams) -> tuple[str, ReplyFormat]:
+    def finish_prompt(self, prompt: str, params: GeneratorParams) -> tuple[str, ReplyFormat]:
         """Returns the prompt, with any open thought closed if thinking is off, and the format for parsing the reply."""
         thought = self._thought_style or "think"
         calls, tools = self.tool_use.style_for(params), callable_tools(params)
@@ -102,17 +102,17 @@ class ChatFormat:
             else rendered
         )
 
-    def ends(self, chosen: Sequence[str]) -> tuple[int, ...]:
+    def end_ids_for(self, chosen: Sequence[str]) -> tuple[int, ...]:
         """Returns the token ids for a value of the option `end_tokens`, or the model's own if the value is empty."""
         return tuple(map(self._end_id, chosen)) or self.end_ids
 
     def require_usable(self, params: GeneratorParams) -> None:
         """Raises InputError if `end_tokens` names an unknown token or the chat template is broken."""
-        self.ends(params.end_tokens)
+        self.end_ids_for(params.end_tokens)
         if self.template and self.template.error:
             raise InputError(self.template.error)
 
-    def remarks(self, params: GeneratorParams) -> dict[str, list[str]]:
+    def option_notes(self, params: GeneratorParams) -> dict[str, list[str]]:
         """Returns warnings about the user's values for the chat format options, keyed by option name."""
         settled = self.end_notes if params.end_tokens else []
         return {
@@ -149,14 +149,14 @@ class ChatFormat:
         for tool in tools:
             if tool.left_out:
                 notes.append(f"The schema of the tool {tool.name} is enforced, except for {listed(tool.left_out)}.")
-            if tool.undescribed:
-                missing = listed(tool.undescribed)
+            if tool.undeclared_arguments:
+                missing = listed(tool.undeclared_arguments)
                 notes.append(f"The tool {tool.name} requires {missing}, which its properties lack. Check for a typo.")
         return notes
 
     def _end_token_notes(self, chosen: Sequence[str]) -> list[str]:
         try:
-            ends = self.ends(chosen)
+            ends = self.end_ids_for(chosen)
         except InputError as error:
             return [str(error)]
         if self._closing_id is None or self._closing_id in ends:
@@ -166,7 +166,7 @@ class ChatFormat:
 
     def _end_id(self, token: str) -> int:
         token_id = int(token) if re.fullmatch(r"[0-9]{1,18}", token) else self._tokenizer.token_id(token)
-        ids = self._tokenizer.encode_inside(token) if token_id is None else [token_id]
+        ids = self._tokenizer.encode_mid_reply(token) if token_id is None else [token_id]
         if len(ids) != 1 or ids[0] >= self._vocab_size:
             raise InputError(
                 f"end_tokens names {quote(token)}, which is not one token of this model. "

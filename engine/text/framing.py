@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from engine.core.chat.messages import Message, Text
 from engine.core.errors import InputError
-from engine.core.options.framing import columns_in, fill, go_on
+from engine.core.options.framing import as_continuation, columns_in, fill_placeholders
 from engine.core.options.params import GeneratorParams
 
 
-def framed(message: Message, template: str, column: Callable[[str], str] | None = None) -> Message:
+def apply_prompt_template(message: Message, template: str, column: Callable[[str], str] | None = None) -> Message:
     """Returns a user message with its text put into `template`. `column` looks up a column of an experiment's case."""
     if not template or message.role != "user":
         return message
@@ -19,7 +19,7 @@ def framed(message: Message, template: str, column: Callable[[str], str] | None 
             f"prompt_template names {{{{{columns[0]}}}}}, but only the cases of an experiment have columns. "
             "Outside an experiment, use only {{prompt}}."
         )
-    text = fill(template, lambda name: column(name) if column and name in columns else message.text)
+    text = fill_placeholders(template, lambda name: column(name) if column and name in columns else message.text)
     return replace(message, parts=(*(part for part in message.parts if not isinstance(part, Text)), Text(text)))
 
 
@@ -29,8 +29,8 @@ def example_messages(params: GeneratorParams) -> list[Message]:
     start = params.reply_start
     messages = []
     for example in params.examples:
-        question, answer = framed(Message.of("user", example["user"]), template), example["assistant"]
+        question, answer = apply_prompt_template(Message.of("user", example["user"]), template), example["assistant"]
         if not (start and answer.startswith(start)):
-            answer = start + go_on(start or (question.text if params.raw else ""), answer)
+            answer = start + as_continuation(start or (question.text if params.raw else ""), answer)
         messages += [question, Message.of("assistant", answer)]
     return messages

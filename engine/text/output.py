@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from engine.core.chat.reply_format import PLAIN, ReplyFormat, overlap
+from engine.core.chat.reply_format import PLAIN, ReplyFormat, partial_marker_length
 from engine.text.tokenizer import Tokenizer
 
 _INCOMPLETE = "\ufffd"
@@ -54,7 +54,7 @@ class StopFilter:
         if matches:
             self.stopped = True
             return text[: min(matches)[1]]
-        safe = len(text) - max((overlap(text, stop) for stop in self._stops), default=0)
+        safe = len(text) - max((partial_marker_length(text, stop) for stop in self._stops), default=0)
         self._held = text[safe:]
         return text[:safe]
 
@@ -120,7 +120,9 @@ class ReplyText:
         return piece
 
 
-def holds_stop(tokenizer: Tokenizer, stops: Sequence[str], reply_format: ReplyFormat, token_ids: Sequence[int]) -> bool:
+def contains_stop(
+    tokenizer: Tokenizer, stops: Sequence[str], reply_format: ReplyFormat, token_ids: Sequence[int]
+) -> bool:
     """Returns whether a stop string would end the reply that these tokens spell."""
     if not any(tokenizer.specials_in(stop) or stop in tokenizer.decode(token_ids) for stop in stops):
         return False

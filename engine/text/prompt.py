@@ -22,9 +22,9 @@ from engine.core.tokens import Ids
 from engine.families.vision import Tiling, picture_key
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from engine.sources.description import ModelFolder
-from engine.text.arranging import render_whole
+from engine.text.arranging import render_chat
 from engine.text.chat_format import ChatFormat, TemplateMessage
-from engine.text.framing import example_messages, framed
+from engine.text.framing import apply_prompt_template, example_messages
 from engine.text.tokenizer import IMAGE_ROW, Tokenizer
 
 # Chat messages are numbered from 1. The system prompt and the examples get these numbers instead.
@@ -106,9 +106,9 @@ class PromptBuilder:
         notes = (*prompt.notes, *self._notes_on_options(request, params))
         if params.reply_start and prompt.reply_format.read(params.reply_start).is_thinking:
             notes += ("reply_start begins the thought, not the answer. To begin the answer, set thinking to off.",)
-        return replace(prompt, notes=notes, end_ids=self.format_for(params).ends(params.end_tokens))
+        return replace(prompt, notes=notes, end_ids=self.format_for(params).end_ids_for(params.end_tokens))
 
-    def whole(self, request: Request, params: GeneratorParams) -> Prompt:
+    def build_untruncated(self, request: Request, params: GeneratorParams) -> Prompt:
         """Returns the prompt for the entire chat, even if it does not fit the context."""
         return self._fit(replace(request, may_drop_turns=False), params, 0)
 
@@ -130,7 +130,7 @@ class PromptBuilder:
                 f"{self._folder.name} cannot see pictures. Use a vision model, such as {DEFAULT_VISION_MODEL}."
             )
         template = "" if request.raw or request.is_framed else params.prompt_template
-        numbered = list(enumerate((framed(message, template) for message in messages), 1))
+        numbered = list(enumerate((apply_prompt_template(message, template) for message in messages), 1))
         leading = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
         system = [(number, message) for number, message in numbered[:leading] if message.text or message.pictures]
         if params.system_prompt and not leading and not request.raw:
@@ -157,7 +157,7 @@ class PromptBuilder:
     def _encode(self, numbered: Sequence[tuple[int, Message]], params: GeneratorParams, raw: bool) -> Prompt:
         """Renders and tokenizes the messages. Each comes with its number in the chat, for use in notes."""
         family, tokenizer, chat_format = self.family, self.tokenizer, self.format_for(params)
-        numbered = numbered if raw or not numbered else chat_format.tool_use.arranged(numbered, params)
+        numbered = numbered if raw or not numbered else chat_format.tool_use.arrange_messages(numbered, params)
         tiled = [
             [(picture, family.tiling(picture.size, params)) for picture in message.pictures if family]
             for _, message in numbered
@@ -171,7 +171,7 @@ class PromptBuilder:
             text = _join_plainly(turns)
             notes = [] if raw else ["This model has no chat template, so it simply continues your text."]
         else:
-            rendered = render_whole(turns, partial(chat_format.render, arguments=chat_format.arguments(params)))
+            rendered = render_chat(turns, partial(chat_format.render, arguments=chat_format.template_variables(params)))
             if not rendered.text and rendered.lost:
                 raise InputError(
                     f"{chat_format.template.title} wrote nothing. Set a chat_template that writes out `messages`."
@@ -184,12 +184,12 @@ class PromptBuilder:
                 if names:
                     notes.append(f"The chat template {verb} {listed(names)}.")
         is_plain = raw or (completion and not chat_format.tool_use.style_for(params))
-        text, reply_format = (text, PLAIN) if is_plain else chat_format.ending(text, params)
+        text, reply_format = (text, PLAIN) if is_plain else chat_format.finish_prompt(text, params)
         # As in transformers, a chat template writes its own start (BOS) token, so the tokenizer usually adds none.
         adds_start = completion or self._folder.family().adds_start_token
         ids, images = np.array(tokenizer.encode_prompt(text, adds_start), np.int64), tuple(itertools.chain(*tiled))
         unseen = sum(len(message.pictures) for _, message in numbered) - len(images)
-        text = tokenizer.written_out(text, adds_start)
+        text = tokenizer.prompt_as_text(text, adds_start)
         prompt = Prompt(ids, images, completion, unseen_images=unseen, notes=tuple(notes), text=text)
         if np.count_nonzero(ids == IMAGE_ROW) != prompt.image_tokens:
             raise InputError(
@@ -204,9 +204,11 @@ class PromptBuilder:
         tool_use, escape = self.format_for(params).tool_use, self.tokenizer.escape
         names = {call.id: call.name for message in messages for call in message.calls}
         for index, message in enumerate(messages):
-            role, text, fields = (message.role, message.content, {}) if raw else tool_use.turn(message, names, escape)
+            role, text, fields = (
+                (message.role, message.content, {}) if raw else tool_use.template_message(message, names, escape)
+            )
             if not raw and not index and role == "system":
-                text, fields = tool_use.listing(text, params, escape)
+                text, fields = tool_use.add_tool_list(text, params, escape)
             if message.thought:
                 # Templates differ in which of the two fields they read, and each decides which thoughts to keep.
                 fields = fields | dict.fromkeys(("reasoning_content", "thinking"), escape(message.thought))
@@ -224,7 +226,7 @@ class PromptBuilder:
         if params.raw:
             unused = [name for name in chosen if OPTIONS[name].needs_chat_template]
             return notes + [f"{name} has no effect, since raw is true." for name in unused]
-        return [*notes, *itertools.chain(*self.format_for(params).remarks(params).values())]
+        return [*notes, *itertools.chain(*self.format_for(params).option_notes(params).values())]
 
     def _too_long_message(self, request: Request, prompt: Prompt, reply_length: int, limit: int) -> str:
         is_max_length = limit < self._context_length

@@ -44,7 +44,7 @@ class Tokenizer:
         self._start_ids = self._find_start_ids()
         self._specials = {index: token.content for index, token in specials.items()}
         # Ids to decode in front of a token, because some decoders strip the leading space of the first token.
-        self.anchor = list(self._plain.encode("a", add_special_tokens=False, padding=None).ids)
+        self.decode_prefix = list(self._plain.encode("a", add_special_tokens=False, padding=None).ids)
         self._llguidance_cache: tuple[list[int], LLTokenizer] | None = None
 
     def escape(self, typed: str) -> str:
@@ -58,7 +58,7 @@ class Tokenizer:
         has_start = ids[: len(self._start_ids)] == self._start_ids
         return self._start_ids + ids if adds_start and not has_start else ids
 
-    def written_out(self, prompt: str, adds_start: bool) -> str:
+    def prompt_as_text(self, prompt: str, adds_start: bool) -> str:
         """Returns a prompt unescaped and with its start token spelled out, for a tokenizer that adds no tokens."""
         start = "".join(map(self.piece, self._start_ids)) if adds_start else ""
         return start + self._unescape(prompt).removeprefix(start)
@@ -76,19 +76,19 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._plain.decode([token_id for token_id in ids if token_id >= 0])
 
-    def decode_marked(self, ids: Sequence[int], markers: Sequence[str] | None) -> str:
+    def decode_with_markers(self, ids: Sequence[int], markers: Sequence[str] | None) -> str:
         """Decodes ids, keeping the special tokens that occur in `markers`, or all special tokens if that is None."""
         kept = self._specials if markers is None else self.specials_in(" ".join(markers))
         runs = groupby(ids, lambda token_id: token_id in kept)
         return "".join("".join(map(self.piece, run)) if is_kept else self.decode(list(run)) for is_kept, run in runs)
 
-    def spell(self, marker: str, vocabulary: LLTokenizer) -> list[str | int]:
+    def split_marker(self, marker: str, vocabulary: LLTokenizer) -> list[str | int]:
         """Splits a marker, for a grammar, into plain texts and the ids of tokens that llguidance treats as special."""
         for at in range(len(marker)):
             token_id = self.added_token_at(marker[at:])
             if token_id is not None and vocabulary.is_special_token(token_id):
                 rest = marker[at + len(self._plain.added_tokens[token_id].content) :]
-                return [*filter(None, [marker[:at]]), token_id, *self.spell(rest, vocabulary)]
+                return [*filter(None, [marker[:at]]), token_id, *self.split_marker(rest, vocabulary)]
         return [marker] if marker else []
 
     def piece_bytes(self, token_id: int) -> bytes:
@@ -99,7 +99,7 @@ class Tokenizer:
                 return self._byte_tokenizer.decode_bytes([token_id])
         return piece.encode()
 
-    def encode_inside(self, text: str) -> list[int]:
+    def encode_mid_reply(self, text: str) -> list[int]:
         """Encodes text as it would be in mid-reply, with no space added in front. A lone special token gets its id."""
         if text in self._aliases:
             return [index for index, content in self._specials.items() if content == text]
@@ -109,7 +109,10 @@ class Tokenizer:
 
     def piece(self, token_id: int) -> str:
         """Returns one token's text as it reads in mid-reply. An incomplete character reads as U+FFFD."""
-        return self._specials.get(token_id) or self.decode([*self.anchor, token_id])[len(self.decode(self.anchor)) :]
+        return (
+            self._specials.get(token_id)
+            or self.decode([*self.decode_prefix, token_id])[len(self.decode(self.decode_prefix)) :]
+        )
 
     def vocabulary(self) -> dict[str, int]:
         return dict(self._plain.get_vocab())
@@ -121,7 +124,7 @@ class Tokenizer:
         """Returns the start and end offset of each special token spelled out in `text`."""
         return [found.span() for found in self._special.finditer(text)]
 
-    def for_grammars(self, vocab_size: int, end_ids: Sequence[int]) -> LLTokenizer:
+    def grammar_tokenizer(self, vocab_size: int, end_ids: Sequence[int]) -> LLTokenizer:
         """Returns the llguidance tokenizer for constrained decoding. It is built on first use, and then cached."""
         ends = [token_id for token_id in end_ids if 0 <= token_id < vocab_size]
         if not ends:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from engine.core.chat.markers import CALL_STYLES, call_head
+from engine.core.chat.markers import CALL_STYLES, call_prefix
 from engine.core.chat.messages import Message, ToolCall
 from engine.core.options.params import GeneratorParams, callable_tools, must_call
 from engine.core.options.tools import Tool
@@ -67,7 +67,7 @@ class ToolUse:
         template_lists_tools = self.style_for(params) in ("hermes", "qwen-xml", "llama3")
         return {"tools": json.loads(escape(params.tools))} if template_lists_tools else {}
 
-    def arranged(self, numbered: Sequence[Numbered], params: GeneratorParams) -> list[Numbered]:
+    def arrange_messages(self, numbered: Sequence[Numbered], params: GeneratorParams) -> list[Numbered]:
         """Adds a system message if the tool list needs one, and splits or joins tool results to suit the template."""
         needs_system = self.style_for(params) in _LISTED_IN_SYSTEM and numbered[0][1].role != "system"
         arranged = [(0, Message.of("system", ""))] if needs_system else []
@@ -80,7 +80,7 @@ class ToolUse:
                 arranged.append((number, message))
         return arranged
 
-    def listing(self, text: str, params: GeneratorParams, escape: Escape) -> tuple[str, dict[str, Any]]:
+    def add_tool_list(self, text: str, params: GeneratorParams, escape: Escape) -> tuple[str, dict[str, Any]]:
         """Returns the system message's text and extra fields, with the tool list added if the call style needs that."""
         if (style := self.style_for(params)) not in _LISTED_IN_SYSTEM:
             return text, {}
@@ -91,7 +91,9 @@ class ToolUse:
         instruction = _CALL_INSTRUCTION.format(listed) + ("" if must_call(params) else _ANSWER_INSTRUCTION)
         return "\n\n".join(filter(None, [text, instruction])), {}
 
-    def turn(self, message: Message, names: Mapping[str, str], escape: Escape) -> tuple[str, str, dict[str, Any]]:
+    def template_message(
+        self, message: Message, names: Mapping[str, str], escape: Escape
+    ) -> tuple[str, str, dict[str, Any]]:
         """Returns a message's role, text and extra fields for the template. `names` maps call ids to tool names."""
         text = escape(message.content)
         if results := message.results:
@@ -107,13 +109,13 @@ class ToolUse:
 
     def _calls_as_text(self, calls: Sequence[ToolCall], escape: Escape) -> str:
         style = CALL_STYLES[self.native_style or _FALLBACK_STYLE]
-        objects = [escape(f"{call_head(style, call.name)} {call.arguments}}}") for call in calls]
+        objects = [escape(f"{call_prefix(style, call.name)} {call.arguments}}}") for call in calls]
         if style.is_list:
             return f"{style.opener}[{', '.join(objects)}]{style.closer}"
         return "\n".join(f"{style.opener}\n{one}\n{style.closer}".strip() for one in objects)
 
 
-def takes_xml(tool: Tool) -> bool:
+def fits_xml_call(tool: Tool) -> bool:
     """Returns whether a tool's schema only lists properties, as XML calls need. Other schemas need JSON calls."""
     schema = tool.schema
     is_closed = schema.get("additionalProperties") is False and schema.keys() <= _ONLY_PROPERTIES
@@ -124,7 +126,7 @@ def verbatim_parameters(tools: Sequence[Tool]) -> tuple[tuple[str, str], ...]:
     """Returns (tool, parameter) for each string that XML calls write unquoted: free text, or a one-line enum."""
     return tuple(
         (tool.name, key)
-        for tool in filter(takes_xml, tools)
+        for tool in filter(fits_xml_call, tools)
         for key, schema in tool.schema["properties"].items()
         if isinstance(schema, dict) and _is_plain_string(schema)
     )

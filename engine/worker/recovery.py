@@ -30,7 +30,7 @@ def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, st
             return replace(plan, vision_on_cpu=True), f"{retry}, with pictures on the CPU."
         if plan.captures:
             return replace(plan, captures=False), f"{retry}, without graph capture."
-        if not plan.gentle:
+        if not plan.safe_mode:
             safe = replace(plan, safe_mode=True, vision_on_cpu=True, wanted_tokens=_SAFE_MODE_CACHE_TOKENS)
             return safe, f"{retry}, in safe mode."
     if not plan.options.fallback:
@@ -71,7 +71,7 @@ class TrackedJob:
         Each sampled reply continues from its last token. Beam search restarts, which costs no more than catching up.
         """
         return replace(
-            self.job.order,
+            self.job.validated,
             replies={row: reply.token_ids for row, reply in self.replies.items()},
             finished=frozenset(row for row, reply in self.replies.items() if reply.finished),
             scored=self.scored,

@@ -36,7 +36,7 @@ def spawn() -> Spawned:
 
 
 @contextmanager
-def head_start() -> Iterator[None]:
+def prestarted_worker() -> Iterator[None]:
     """Starts a worker in advance, so that its imports overlap with this process's. Kills it at the end if unused."""
     with _lock:
         _spares.append(_start())

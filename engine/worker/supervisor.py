@@ -12,7 +12,7 @@ from engine.core.errors import CacheFullError, DeviceError, EngineError, Interru
 from engine.core.requests.events import Notice, Progress, Report
 from engine.core.requests.internal_events import AnyEvent, Ended, Moved
 from engine.generation.job import Job, deliver
-from engine.runtime.loaded import Loaded
+from engine.runtime.loaded import LoadResult
 from engine.runtime.machine import resident_memory
 from engine.runtime.plan import Plan
 from engine.worker.process import POLL_SECONDS, STOP_GRACE_SECONDS, Timeouts, Worker
@@ -69,16 +69,16 @@ class Supervisor:
             if not self._tracked and self.worker and not self.worker.alive:
                 self._record_incident("The model's process ended while it was idle.")
                 self._drop_worker()
-            self._tracked[job.order.id] = TrackedJob(job, is_held=bool(self.set_aside_for))
+            self._tracked[job.validated.id] = TrackedJob(job, is_held=bool(self.set_aside_for))
             self._dispatch()
             self._changed.notify_all()
 
     def cancel(self, job: Job) -> None:
         with self._changed:
-            if tracked := self._tracked.get(job.order.id):
+            if tracked := self._tracked.get(job.validated.id):
                 if tracked.is_sent and self.worker:
                     tracked.kill_at = time.monotonic() + STOP_GRACE_SECONDS
-                    self.worker.send(Cancel(job.order.id))
+                    self.worker.send(Cancel(job.validated.id))
                 else:
                     self._end([tracked])
 
@@ -227,13 +227,13 @@ class Supervisor:
         report: Callable[[Progress | Notice], None],
         is_cancelled: Callable[[], bool],
         spare: Worker | None = None,
-    ) -> tuple[Worker, Loaded]:
+    ) -> tuple[Worker, LoadResult]:
         """Loads the model, starting with the `spare` worker if given, and tries the next plan after each failure."""
         has_failed_on_cpu = False
         while True:
             worker, spare = spare or Worker(self._timeouts), None
             try:
-                loaded: Loaded = worker.call(plan, report, is_cancelled)
+                loaded: LoadResult = worker.call(plan, report, is_cancelled)
             except DeviceError as error:
                 worker.kill()
                 self._record_incident(str(error), plan)
@@ -273,7 +273,7 @@ class Supervisor:
 
     def _forget(self, ended: Sequence[TrackedJob]) -> None:
         for tracked in ended:
-            self._tracked.pop(tracked.job.order.id, None)
+            self._tracked.pop(tracked.job.validated.id, None)
         if ended:
             if self.worker and not any(tracked.is_sent for tracked in self._tracked.values()):
                 self.worker.mark_idle()

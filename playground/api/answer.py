@@ -30,7 +30,7 @@ class ReplyPiece(NamedTuple):
     call: ToolCall | None = None
 
 
-def news(sent: ReplyParts, now: ReplyParts) -> Iterator[ReplyPiece]:
+def new_pieces(sent: ReplyParts, now: ReplyParts) -> Iterator[ReplyPiece]:
     """Yields the text that a reply has gained between the states `sent` and `now`."""
     if more := now.thought[len(sent.thought) :]:
         yield ReplyPiece("thought", more, not sent.thought)
@@ -102,7 +102,7 @@ class Answer(ABC):
         )
 
     def _is_past_thought(self, reply: Reply, length: int) -> bool:
-        text = self._tokenizer.decode_marked(reply.token_ids[:length], reply.reply_format.markers)
+        text = self._tokenizer.decode_with_markers(reply.token_ids[:length], reply.reply_format.markers)
         return reply.reply_format.read(text, is_whole=False).answer_start is not None
 
     def _notes(self) -> Json:

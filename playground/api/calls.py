@@ -10,7 +10,7 @@ from engine.core.errors import require_at_most
 from engine.core.options.presets import Preset
 from engine.core.requests.arguments import make_request
 from engine.core.requests.request import Generate, Recording, Score
-from engine.experiments.batching import single
+from engine.experiments.batching import for_one_reply
 from engine.handle import ModelHandle
 from playground.api.bodies import Body, ChatBody, ChatMessage, CompletionBody, ResponseBody, TokenizeBody
 from playground.api.errors import FieldError
@@ -42,7 +42,7 @@ def read_call(body: Body, model: ModelHandle, preset: Preset) -> ApiCall:
     elif isinstance(body, ResponseBody):
         fields = body.extra_fields | ({"text": body.text.format} if body.text.format else {})
         call = _read_chat(body, messages_of_response(body), fields, body.reasoning.effort, model, preset)
-        call = replace(call, requests=(replace(call.requests[0], params=single(call.requests[0].params)),))
+        call = replace(call, requests=(replace(call.requests[0], params=for_one_reply(call.requests[0].params)),))
         if fields.get("n", 1) != 1 or fields.get("num_samples", 1) != 1:
             raise FieldError("n", "/v1/responses gives only one reply. Use /v1/chat/completions for several.")
     else:

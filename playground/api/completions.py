@@ -4,11 +4,11 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from engine.core.chat.openai_fields import call_fields
+from engine.core.chat.openai_fields import to_openai_call
 from engine.core.chat.reply_format import ReplyParts
 from engine.core.requests.reply import Reply
 from engine.text.tokenizer import Tokenizer
-from playground.api.answer import Answer, Json, PromptJobs, news, server_event
+from playground.api.answer import Answer, Json, PromptJobs, new_pieces, server_event
 from playground.api.bodies import CompletionBody
 from playground.api.calls import ApiCall
 from playground.api.logprobs import TokenOffsets, chat_logprobs, text_logprobs
@@ -75,7 +75,7 @@ class _Completion(Answer):
                 continued = reply.reply_format.read(reply.text[:length], is_whole=False)
                 thought, answer = parts.thought[len(continued.thought) :], parts.answer[len(continued.answer) :]
                 parts = replace(parts, thought=thought, answer=answer)
-            if choice.is_done or any(news(choice.sent, parts)):
+            if choice.is_done or any(new_pieces(choice.sent, parts)):
                 content = self._content(choice, parts, is_whole=is_whole)
                 seed = {"seed": reply.finished.seed} if reply.finished else {}
                 reason = _finish_reason(reply, parts) if choice.is_done else None
@@ -102,9 +102,9 @@ class ChatCompletion(_Completion):
 
     def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
         message: Json = {} if choice.has_begun else {"role": "assistant"}
-        for piece in news(choice.sent, parts):
+        for piece in new_pieces(choice.sent, parts):
             if piece.call:
-                call = call_fields(piece.call) if piece.is_first else {"function": {"arguments": piece.text}}
+                call = to_openai_call(piece.call) if piece.is_first else {"function": {"arguments": piece.text}}
                 message.setdefault("tool_calls", []).append(call if is_whole else {"index": piece.number, **call})
             else:
                 message["content" if piece.kind == "answer" else "reasoning_content"] = piece.text
@@ -122,7 +122,7 @@ class TextCompletion(_Completion):
     id_prefix, chunk_type, whole_type = "cmpl", "text_completion", "text_completion"
 
     def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
-        body, order, tokenizer = self._call.body, choice.jobs.main.order, self._tokenizer
+        body, order, tokenizer = self._call.body, choice.jobs.main.validated, self._tokenizer
         echo = ""
         ids = [] if choice.has_begun else order.prompt.ids.tolist()
         if isinstance(body, CompletionBody) and body.echo and not choice.has_begun:

@@ -32,7 +32,7 @@ Updates = AsyncGenerator[list[Progress], None]
 
 async def wait_for_model(host: Host, http: Request) -> ModelHandle:
     """Returns the loaded model, after waiting for any load or swap. Raises NoModelError if no model is loaded."""
-    while host.awaited():
+    while host.reason_to_wait():
         await asyncio.sleep(_POLL_SECONDS)
         if await http.is_disconnected():
             raise ClientDisconnect
@@ -84,7 +84,7 @@ class Exchange:
                 self._logged = [self._add_to_log(_EXCERPT_BYTES)]
                 self._logged[0].excerpt = self._data[:_EXCERPT_BYTES].decode(errors="replace")
             for logged in self._logged:
-                logged.error, logged.is_open = error, False
+                logged.error, logged.is_running = error, False
 
     async def _run(self) -> Updates:
         """Submits the call and runs it to its end. Whenever its jobs have new events, yields their "waiting" events."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from engine import InputError
 from engine.core.chat.messages import Message
-from engine.core.chat.openai_fields import with_fields
+from engine.core.chat.openai_fields import with_openai_fields
 from engine.core.chat.pictures import Picture, open_picture, read_data_url
 from engine.core.errors import require_at_most
 from engine.core.parsing.typed_values import quote
@@ -66,7 +66,7 @@ def _read_message(raw: ChatMessage) -> Message:
         raise InputError(f"The message field {quote(unknown[0])} is not supported. Leave it out.")
     pictures = [_read_picture(part.image_url.url) for part in _picture_parts([raw])]
     message = Message.of(raw.role.replace("developer", "system"), _text(raw), pictures)
-    return with_fields(message, {**dict(raw), "reasoning_content": raw.reasoning_content or raw.reasoning})
+    return with_openai_fields(message, {**dict(raw), "reasoning_content": raw.reasoning_content or raw.reasoning})
 
 
 def _text(message: ChatMessage) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from engine import EngineError
 from engine.core.chat.reply_format import ReplyParts
 from engine.text.tokenizer import Tokenizer
-from playground.api.answer import Answer, Json, PromptJobs, ReplyPiece, news, server_event
+from playground.api.answer import Answer, Json, PromptJobs, ReplyPiece, new_pieces, server_event
 from playground.api.bodies import ResponseBody
 from playground.api.calls import ApiCall
 from playground.api.errors import describe_error
@@ -28,7 +28,7 @@ class ResponseAnswer(Answer):
 
     def whole(self) -> Json:
         parts = self._parts(self._reply) or ReplyParts()
-        self._items = list(news(ReplyParts(), parts)) or [ReplyPiece("answer", "", True)]
+        self._items = list(new_pieces(ReplyParts(), parts)) or [ReplyPiece("answer", "", True)]
         return self._final_response()
 
     def new_events(self) -> Iterator[str]:
@@ -37,7 +37,7 @@ class ResponseAnswer(Answer):
             for name in ("created", "in_progress"):
                 yield self._event(name, response=self._response("in_progress"))
         if parts := self._parts(self._reply):
-            for item in news(self._sent, parts):
+            for item in new_pieces(self._sent, parts):
                 yield from self._add_piece(item)
             self._sent = parts
 

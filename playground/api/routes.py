@@ -53,9 +53,9 @@ def api_routes(backend: Backend) -> APIRouter:
 
     @routes.get("/health")
     def health() -> Response:
-        if (model := host.model) and not host.awaited():
+        if (model := host.model) and not host.reason_to_wait():
             return json_response({"status": "ok", "model": model.name, "provider": model.provider})
-        return json_response({"status": "loading" if host.awaited() else "no model"}, 503, {"Retry-After": "2"})
+        return json_response({"status": "loading" if host.reason_to_wait() else "no model"}, 503, {"Retry-After": "2"})
 
     routes.get("/openapi.json")(lambda: json_response(openapi_document()))
     routes.get("/docs")(lambda: HTMLResponse(docs_page()))

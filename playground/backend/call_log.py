@@ -27,7 +27,7 @@ class LoggedCall:
     replies: Sequence[Reply] = ()
     excerpt: str = ""
     error: str = ""
-    is_open: bool = True
+    is_running: bool = True
     number: int = 0
     time: float = field(default_factory=time.time)
 

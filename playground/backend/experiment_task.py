@@ -7,8 +7,8 @@ from typing import Any
 
 from engine import Progress
 from engine.core.requests.load_options import LoadOptions
-from engine.experiments.execution import carry_out
-from engine.experiments.replies import Caller
+from engine.experiments.execution import run_experiment
+from engine.experiments.replies import RunContext
 from engine.handle import ModelHandle
 from playground.background.host import Host
 from playground.background.tasks import Task
@@ -17,7 +17,7 @@ from playground.store.experiments import SavedExperiment
 _WAITING_REASON = "an experiment is using other models"
 
 
-def load_of(model: ModelHandle) -> LoadOptions:
+def load_options_of(model: ModelHandle) -> LoadOptions:
     """Returns the load options that open this model again, from any working directory."""
     return replace(model.options, model=model.origin.source)
 
@@ -29,7 +29,7 @@ def _options_for(saved: SavedExperiment, build: Mapping[str, Any]) -> LoadOption
     return wanted if wanted == saved.load else replace(wanted, fallback=False)
 
 
-def start(
+def start_experiment(
     host: Host, saved: SavedExperiment, owner: tuple[str, ...] = (), on_progress: Callable[[], object] = lambda: None
 ) -> Task:
     """Starts or resumes the experiment and returns its task. The user's chosen model stays the same."""
@@ -39,17 +39,19 @@ def start(
             task.report(progress)
             on_progress()
 
-        chosen, caller = host.model, Caller(report, task.cancelled.is_set, owner, saved.load.check_memory)
+        chosen, caller = host.model, RunContext(report, task.cancelled.is_set, owner, saved.load.check_memory)
         builds = [variant.build for variant in saved.run.experiment.variants] or [{}]
-        if chosen and all(_options_for(saved, build) == load_of(chosen) for build in builds):
-            return carry_out(saved.run, lambda build: nullcontext(chosen), caller)
+        if chosen and all(_options_for(saved, build) == load_options_of(chosen) for build in builds):
+            return run_experiment(saved.run, lambda build: nullcontext(chosen), caller)
         with host.lease(task, task.report, _WAITING_REASON) as open_model:
 
             def borrow(build: Mapping[str, Any]) -> AbstractContextManager[ModelHandle]:
                 wanted = _options_for(saved, build)
-                return open_model(chosen.options if chosen and load_of(chosen) == wanted else wanted, task.report)
+                return open_model(
+                    chosen.options if chosen and load_options_of(chosen) == wanted else wanted, task.report
+                )
 
-            return carry_out(saved.run, borrow, caller)
+            return run_experiment(saved.run, borrow, caller)
 
     saved.task = host.runner.start(Task(f"Experiment: {saved.title}", owner), work)
     return saved.task

@@ -7,9 +7,9 @@ from engine.core.options.presets import Preset
 from engine.core.storage import home
 from playground.backend.call_log import CallLog
 from playground.background.host import Host
+from playground.store.chat_store import ChatStore
 from playground.store.chats import Chats
 from playground.store.experiments import ExperimentStore
-from playground.store.library import ChatStore
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Backend:
 
     host: Host
     preset: Preset
-    kept: LogitCache = field(default_factory=LogitCache)
+    logit_cache: LogitCache = field(default_factory=LogitCache)
     experiments: ExperimentStore = field(default_factory=ExperimentStore)
     calls: CallLog = field(default_factory=CallLog)
     chats: Chats = field(default_factory=lambda: Chats(ChatStore(home() / "chats.sqlite3")))

@@ -75,7 +75,7 @@ class Host:
         if model:
             model.close("It was unloaded on the Models tab.")
 
-    def awaited(self, needs_vision: bool = False) -> Progress | None:
+    def reason_to_wait(self, needs_vision: bool = False) -> Progress | None:
         """Returns a "waiting" Progress if new work must wait for a model that is being opened, and otherwise None."""
         opening, model = self.opening, self.model
         can_answer = model and not self.is_switching and (model.folder.vision or not needs_vision)

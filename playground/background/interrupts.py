@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-INTERRUPTED = 130
+INTERRUPTED_EXIT_CODE = 130
 
 
 @contextmanager
-def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
+def exit_on_ctrl_c(before: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Makes Ctrl+C call `before` and exit at once, because imports and set-up can swallow a KeyboardInterrupt."""
     if (
         signal.getsignal(signal.SIGINT) is not signal.default_int_handler
@@ -21,7 +21,7 @@ def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
 
     def exit_now(*details: object) -> None:
         before()
-        os._exit(INTERRUPTED)
+        os._exit(INTERRUPTED_EXIT_CODE)
 
     signal.signal(signal.SIGINT, exit_now)
     try:
@@ -31,7 +31,7 @@ def ending_at_once(before: Callable[[], None] = lambda: None) -> Iterator[None]:
 
 
 @contextmanager
-def terminating_like_ctrl_c() -> Iterator[None]:
+def sigterm_as_ctrl_c() -> Iterator[None]:
     """Makes SIGTERM raise KeyboardInterrupt, so that the work in the block can save its results as after Ctrl+C."""
     if threading.current_thread() is not threading.main_thread():
         yield

@@ -82,7 +82,7 @@ class Task:
 T = TypeVar("T", bound=Task)
 
 
-class Changes:
+class ChangeNotifier:
     """Notifies the page's streams that there is something to render. `count` takes a new value at each change."""
 
     def __init__(self) -> None:
@@ -90,13 +90,13 @@ class Changes:
         self._counter = itertools.count(1)
         self._listeners: list[Callable[[], object]] = []
 
-    def tell(self) -> None:
+    def notify(self) -> None:
         self.count = next(self._counter)
         for listener in list(self._listeners):
             listener()
 
     @contextmanager
-    def heard_by(self, listener: Callable[[], object]) -> Iterator[None]:
+    def subscribed(self, listener: Callable[[], object]) -> Iterator[None]:
         self._listeners.append(listener)
         try:
             yield
@@ -108,7 +108,7 @@ class TaskRunner:
     """Starts tasks, keeps the list of running tasks, and cancels them when the app closes."""
 
     def __init__(self) -> None:
-        self.changes = Changes()
+        self.changes = ChangeNotifier()
         self._running: dict[str, Task] = {}
         self.is_closing = False
 
@@ -149,7 +149,7 @@ class TaskRunner:
         finally:
             del self._running[task.id]
             task.end()
-            self.changes.tell()
+            self.changes.notify()
 
     def cancel(self, task_id: str) -> None:
         if task := self._running.get(task_id):

@@ -10,8 +10,8 @@ from engine.core.options.params import new_seed
 from engine.core.options.table import OPTIONS
 from engine.core.requests.request import Generate
 from playground.backend.call_log import CLIENT_LEFT, MAX_LOGGED_BYTES, MAX_LOGGED_CALLS, LoggedCall
-from playground.chat.figures import figures
-from playground.config.opening import open_on_bench
+from playground.chat.reply_stats import stats_line
+from playground.config.open_in_config import open_in_config
 from playground.config.reply_views import exact_prompt
 from playground.experiments.cases import add_case
 from playground.web.controls import container, view
@@ -44,7 +44,7 @@ def _head(session: Session) -> str:
 
 def _list_key(session: Session) -> object:
     calls = session.backend.calls.calls
-    return session[ExpandedCall].number, [(call.number, call.is_open) for call in calls]
+    return session[ExpandedCall].number, [(call.number, call.is_running) for call in calls]
 
 
 @feature.view("api-calls", TAB, key=_list_key)
@@ -58,7 +58,7 @@ def _calls(session: Session) -> list[str]:
 
 def _detail_key(session: Session) -> object:
     call = session.backend.calls.find(session[ExpandedCall].number)
-    return call and (call.number, call.is_open, [len(reply.token_ids) for reply in call.replies])
+    return call and (call.number, call.is_running, [len(reply.token_ids) for reply in call.replies])
 
 
 @feature.view("api-call", TAB, key=_detail_key)
@@ -73,7 +73,7 @@ def _detail(session: Session) -> str:
         if params.origin(name) == "override" or value != OPTIONS[name].default
     ]
     prompt = exact_prompt(session, reply) if reply else ""
-    replies = [(one, one.parts(), figures(one) if one.finished else "") for one in call.replies]
+    replies = [(one, one.parts(), stats_line(one) if one.finished else "") for one in call.replies]
     return str(_html.detail(params.preset.name, settings, prompt, replies))
 
 
@@ -99,7 +99,7 @@ def _open(session: Session, action: Action) -> None:
     (call, request), model = _logged_request(session, action), session.backend.host.current()
     seed = call.replies[0].seed if call.replies else new_seed()
     params = model.folder.with_model_defaults(request.params)
-    turn = open_on_bench(session, params, request.messages, seed, is_raw=request.raw)
+    turn = open_in_config(session, params, request.messages, seed, is_raw=request.raw)
     if request.model != model.name:
         turn.reply.notices += (f"The API call was answered by {request.model}, but this reply is from {model.name}.",)
     elif _outcome(call) == "scored":
@@ -128,12 +128,12 @@ def _logged_request(session: Session, action: Action) -> tuple[LoggedCall, Gener
         return call, request
     if not (call.replies and (prompt := call.replies[0].prompt) and prompt.tokenizer_file.is_file()):
         raise InputError("No tokenizer is available to decode this call's token ids. Send its prompt as text.")
-    text = session.backend.kept.tokenizer(prompt.tokenizer_file).decode_marked(request.input_ids, None)
+    text = session.backend.logit_cache.tokenizer(prompt.tokenizer_file).decode_with_markers(request.input_ids, None)
     return call, replace(request, messages=(Message.of("user", text),), input_ids=None, raw=True)
 
 
 def _outcome(call: LoggedCall) -> str:
-    if call.is_open:
+    if call.is_running:
         return "running"
     if call.error == CLIENT_LEFT:
         return "stopped"

@@ -7,20 +7,20 @@ from dataclasses import replace
 from engine import InputError, NotEnoughMemoryError
 from engine.core.requests.load_options import LoadOptions
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
-from playground.chat.chatting import Chatting
-from playground.chat.drafts import VISION_MODEL_NAME, attachments_of, has_vision_model, vision_offer
-from playground.chat.results import reopen_results, result_fields, results_message
+from playground.chat.attached_files import VISION_MODEL_NAME, attachments_of, has_vision_model, vision_offer
+from playground.chat.controller import PicturesUnsupportedError
+from playground.chat.current_chat import CurrentChat
+from playground.chat.tool_results import reopen_results, result_fields, results_message
 from playground.chat.transcript import message_editor, reply_editor
-from playground.chat.writing import PicturesUnsupportedError
 from playground.settings.settings import Settings
 from playground.store.conversation import Turn
-from playground.store.tabs import keep_attachment
+from playground.store.tabs import store_attachment
 from playground.web.feature import Action, Feature, Value
-from playground.web.session import Button, Refusal, Remark, Session
+from playground.web.session import ActionError, Alert, Button, Session
 
-DRAFT, PLACE = "draft", "composer"
-_MESSAGE_BOX = f"#{DRAFT} textarea"
-feature = Feature({DRAFT: ""})
+MESSAGE_FIELD, PLACE = "draft", "composer"
+_MESSAGE_BOX = f"#{MESSAGE_FIELD} textarea"
+feature = Feature({MESSAGE_FIELD: ""})
 
 
 @contextmanager
@@ -36,50 +36,52 @@ def offering_workarounds(session: Session, action: Action) -> Iterator[bool]:
     try:
         yield action.workaround != "anyway"
     except PicturesUnsupportedError as error:
-        raise Refusal(f"{error} {vision_offer()}", retry_button(f"Switch to {VISION_MODEL_NAME}", "vision")) from None
+        raise ActionError(
+            f"{error} {vision_offer()}", retry_button(f"Switch to {VISION_MODEL_NAME}", "vision")
+        ) from None
     except NotEnoughMemoryError as error:
         on_cpu = [Button("Use the CPU", "use-provider", "cpu")] if error.on_gpu else []
-        raise Refusal(str(error), *on_cpu, retry_button("Go ahead anyway", "anyway")) from None
+        raise ActionError(str(error), *on_cpu, retry_button("Go ahead anyway", "anyway")) from None
 
 
-@feature.edit(DRAFT)
+@feature.edit(MESSAGE_FIELD)
 def _type_message(session: Session, field: str, typed: Value) -> None:
-    was_empty, session.fields[DRAFT] = not session.text(DRAFT), typed
+    was_empty, session.fields[MESSAGE_FIELD] = not session.text(MESSAGE_FIELD), typed
     if typed and was_empty:
-        session[Chatting].read_ahead()
+        session[CurrentChat].prefill_history()
 
 
 @feature.action("send", place=PLACE)
 def _send(session: Session, action: Action) -> None:
-    attachments = attachments_of(session, DRAFT)
+    attachments = attachments_of(session, MESSAGE_FIELD)
     with offering_workarounds(session, action) as check_memory:
         if not action.text.strip() and (not attachments or action.workaround == "vision"):
-            return session.put_back(DRAFT, action.text)
+            return session.restore_text(MESSAGE_FIELD, action.text)
         try:
-            session[Chatting].send(action.text, attachments, check_memory)
+            session[CurrentChat].send(action.text, attachments, check_memory)
         except PicturesUnsupportedError:
             # The offer of a vision model is already shown above the message box.
-            session.put_back(DRAFT, action.text)
+            session.restore_text(MESSAGE_FIELD, action.text)
             return session.focus("[data-workaround=vision]")
-    session.record.files.pop(DRAFT, None)
+    session.record.files.pop(MESSAGE_FIELD, None)
     return _scroll_to_end(session)
 
 
 @feature.action("example", place=PLACE)
 def _send_example(session: Session, action: Action) -> None:
     with offering_workarounds(session, action) as check_memory:
-        session[Chatting].send(action.subject, (), check_memory)
+        session[CurrentChat].send(action.subject, (), check_memory)
     _scroll_to_end(session)
 
 
 @feature.action("stop", place=PLACE)
 def _stop(session: Session, action: Action) -> None:
-    session[Chatting].stop(wait=False)
+    session[CurrentChat].stop(wait=False)
 
 
 @feature.action("retry", "continue", place=PLACE)
 def _retry_or_continue(session: Session, action: Action) -> None:
-    generate = session[Chatting].retry if action.name == "retry" else session[Chatting].resume
+    generate = session[CurrentChat].retry if action.name == "retry" else session[CurrentChat].resume
     with offering_workarounds(session, action) as check_memory:
         generate(_turn(session, action), check_memory)
     _scroll_to_end(session)
@@ -88,19 +90,19 @@ def _retry_or_continue(session: Session, action: Action) -> None:
 @feature.action("undo", place=PLACE)
 def _undo(session: Session, action: Action) -> None:
     """Removes the last turn. What the user typed returns to the message box, unless another version still has it."""
-    current, turn = session[Chatting], _turn(session, action)
+    current, turn = session[CurrentChat], _turn(session, action)
     if turn is not current.conversation.last:
         raise InputError("Only the last turn can be undone, and the chat has changed. Press Undo on its last turn.")
     # Save the attachments before the message is removed, since saving fails on a full disk.
-    files = [keep_attachment(item) for item in turn.attachments]
+    files = [store_attachment(item) for item in turn.attachments]
     current.undo(turn)
     typed = turn.reply.text[: turn.reply.typed_length]
     if typed not in ("", current.settings.params.reply_start):
-        session.put_back(DRAFT, typed)
-        session.remark = Remark("The text you typed into the removed reply is now in the message box.", place=PLACE)
+        session.restore_text(MESSAGE_FIELD, typed)
+        session.alert = Alert("The text you typed into the removed reply is now in the message box.", place=PLACE)
     if message_removed := turn.parent not in current.conversation.nodes:
-        session.put_back(DRAFT, turn.text)
-        session.record.files[DRAFT] = [*files, *session.record.files.get(DRAFT, ())]
+        session.restore_text(MESSAGE_FIELD, turn.text)
+        session.record.files[MESSAGE_FIELD] = [*files, *session.record.files.get(MESSAGE_FIELD, ())]
     rescue_edits(session, [turn])
     session.focus(_MESSAGE_BOX)
     if message_removed:
@@ -109,7 +111,7 @@ def _undo(session: Session, action: Action) -> None:
 
 @feature.action("previous", "next", place=PLACE)
 def _show_version(session: Session, action: Action) -> None:
-    current, turn = session[Chatting], _turn(session, action)
+    current, turn = session[CurrentChat], _turn(session, action)
     current.show_version(turn, 1 if action.name == "next" else -1)
     shown = next(other for other in current.conversation.path() if other.parent.parent is turn.parent.parent)
     session.focus(f"#{action.name}-{shown.number}")
@@ -117,7 +119,7 @@ def _show_version(session: Session, action: Action) -> None:
 
 @feature.action("show-turn", place=PLACE)
 def _show_turn(session: Session, action: Action) -> None:
-    session[Chatting].chat.show(_turn(session, action))
+    session[CurrentChat].chat.show(_turn(session, action))
     _scroll_to_end(session)
 
 
@@ -132,33 +134,33 @@ def _open_editor(session: Session, action: Action) -> None:
 
 @feature.action("cancel-edit", place=PLACE)
 def _close_editor(session: Session, action: Action) -> None:
-    field, turn = action.subject, session[Chatting].conversation.find(int(action.subject.rpartition("-")[2]))
+    field, turn = action.subject, session[CurrentChat].conversation.find(int(action.subject.rpartition("-")[2]))
     typed = session.fields.pop(field, "")
     if turn and typed and typed != (turn.text if field == message_editor(turn) else turn.reply.text):
         restore = Button("Restore the edit", "reopen-edit", f"{field} {typed}")
-        session.remark = Remark("Your edit was discarded.", buttons=(restore,), place=PLACE)
+        session.alert = Alert("Your edit was discarded.", buttons=(restore,), place=PLACE)
     session.focus(f"#open-{field}")
 
 
 @feature.action("reopen-edit", place=PLACE)
 def _reopen_editor(session: Session, action: Action) -> None:
     field, _, typed = action.subject.partition(" ")
-    if session[Chatting].conversation.find(int(field.rpartition("-")[2])):
+    if session[CurrentChat].conversation.find(int(field.rpartition("-")[2])):
         session.fields[field] = typed
         session.focus(f"#{field}")
     else:
-        session.put_back(DRAFT, typed)
+        session.restore_text(MESSAGE_FIELD, typed)
 
 
 @feature.action("send-edit", "save-reply", "continue-reply", place=PLACE)
 def _finish_edit(session: Session, action: Action) -> None:
-    current, turn = session[Chatting], _turn(session, action)
+    current, turn = session[CurrentChat], _turn(session, action)
     field = message_editor(turn) if action.name == "send-edit" else reply_editor(turn)
     if field not in session.fields:
         return
     with offering_workarounds(session, action) as check_memory:
         if action.name == "send-edit":
-            current.edit(turn, session.text(field), check_memory)
+            current.edit_message(turn, session.text(field), check_memory)
         else:
             continue_it = action.name == "continue-reply"
             current.edit_reply(turn, session.text(field), continue_it=continue_it, check_memory=check_memory)
@@ -174,7 +176,7 @@ def _send_results(session: Session, action: Action) -> None:
         session.focus(f"#{empty[0]}")
         raise InputError("A tool call has no result yet. Type what the tool would return, such as ok or a JSON object.")
     with offering_workarounds(session, action) as check_memory:
-        session[Chatting].begin(turn, results_message(session, turn), check_memory=check_memory)
+        session[CurrentChat].start_reply(turn, results_message(session, turn), check_memory=check_memory)
     for field in fields:
         del session.fields[field]
     _scroll_to_end(session)
@@ -197,11 +199,11 @@ def rescue_edits(session: Session, removed: list[Turn]) -> None:
             originals = {message_editor(turn): turn.text, reply_editor(turn): turn.reply.text}
             for field, original in (originals | dict.fromkeys(result_fields(turn), "")).items():
                 if (typed := str(other.fields.pop(field, original))) != original:
-                    other.put_back(DRAFT, typed)
+                    other.restore_text(MESSAGE_FIELD, typed)
 
 
 def _turn(session: Session, action: Action) -> Turn:
-    if not (turn := session[Chatting].conversation.find(action.numbers()[0])):
+    if not (turn := session[CurrentChat].conversation.find(action.numbers()[0])):
         raise InputError("That message is no longer in this chat. It may have been removed in another browser tab.")
     return turn
 

@@ -4,12 +4,12 @@ from datetime import date
 from functools import lru_cache
 from itertools import groupby
 
-from playground.chat.actions import DRAFT, PLACE, rescue_edits
-from playground.chat.chatting import Chatting
+from playground.chat.actions import MESSAGE_FIELD, PLACE, rescue_edits
+from playground.chat.current_chat import CurrentChat
 from playground.settings.controls import UNDO_RESET
 from playground.settings.settings import Settings
 from playground.web.feature import Action, Feature
-from playground.web.session import Button, Remark, Session
+from playground.web.session import Alert, Button, Session
 from playground.web.templates import macros
 from playground.wording.basics import shorten
 
@@ -25,14 +25,14 @@ def _keys_being_renamed(session: Session) -> list[str]:
 
 def _list_key(session: Session) -> object:
     chats = session.backend.chats
-    replying, renaming = [chat.key for chat in chats.replying()], _keys_being_renamed(session)
-    return chats.version, session[Chatting].chat.key, session.text(SEARCH), renaming, replying, date.today()
+    replying, renaming = [chat.key for chat in chats.replying_chats()], _keys_being_renamed(session)
+    return chats.version, session[CurrentChat].chat.key, session.text(SEARCH), renaming, replying, date.today()
 
 
 @feature.view("chat-list", "Chat", key=_list_key)
 def _chat_list(session: Session) -> list[str]:
-    chats, current_key, rows = session.backend.chats, session[Chatting].chat.key, list[str]()
-    badges = {chat.key: "replying" for chat in chats.replying()}
+    chats, current_key, rows = session.backend.chats, session[CurrentChat].chat.key, list[str]()
+    badges = {chat.key: "replying" for chat in chats.replying_chats()}
     badges |= {chat.key: "not saved" for chat in chats.unsaved} | dict.fromkeys(chats.damaged, "damaged")
     renaming = _keys_being_renamed(session)
     for heading, group in groupby(chats.listing(session.text(SEARCH)), lambda chat: _date_heading(chat.changed)):
@@ -52,13 +52,13 @@ def _date_heading(changed: float) -> str:
 @feature.action("new-chat", "open-chat")
 def _open(session: Session, action: Action) -> None:
     chats = session.backend.chats
-    session[Chatting].switch_to(chats.open(action.subject) if action.subject else chats.new())
+    session[CurrentChat].switch_to(chats.open(action.subject) if action.subject else chats.new())
     session.effects += [("follow", ""), ("close-drawers", "")]
-    session.focus(f"#{DRAFT} textarea")
+    session.focus(f"#{MESSAGE_FIELD} textarea")
     if (used := _last_system_prompt(session)) not in (None, session[Settings].params.system_prompt):
         had = f"the system prompt “{shorten(used, 200)}”" if used else "no custom system prompt"
         button = Button("Restore this chat's system prompt", "restore-system-prompt")
-        session.remark = Remark(f"This chat's last reply had {had}.", "offer", (button,), PLACE)
+        session.alert = Alert(f"This chat's last reply had {had}.", "offer", (button,), PLACE)
 
 
 @feature.action("restore-system-prompt", place=PLACE)
@@ -67,11 +67,11 @@ def _restore_system_prompt(session: Session, action: Action) -> None:
     if (used := _last_system_prompt(session)) is not None:
         settings.reset("system_prompt")
         settings.set("system_prompt", used)
-        session.remark = Remark("Restored this chat's system prompt.", buttons=(UNDO_RESET,), place=PLACE)
+        session.alert = Alert("Restored this chat's system prompt.", buttons=(UNDO_RESET,), place=PLACE)
 
 
 def _last_system_prompt(session: Session) -> str | None:
-    used = [turn.reply.params for turn in session[Chatting].conversation.path() if turn.reply.params]
+    used = [turn.reply.params for turn in session[CurrentChat].conversation.path() if turn.reply.params]
     return used[-1].system_prompt if used else None
 
 
@@ -92,7 +92,7 @@ def _end_renaming(session: Session, action: Action) -> None:
 
 @feature.action("delete-chat")
 def _delete(session: Session, action: Action) -> None:
-    chats, current = session.backend.chats, session[Chatting]
+    chats, current = session.backend.chats, session[CurrentChat]
     turns = chats.open(action.subject).conversation.turns if chats.is_open(action.subject) else []
     was_open = current.chat.key == action.subject
     chats.delete(action.subject)

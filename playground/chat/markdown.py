@@ -36,7 +36,7 @@ def render_markdown(text: str) -> Markup:
     return Markup(_parser.render(text))
 
 
-class GrowingMarkdown:
+class StreamingMarkdown:
     """Renders the Markdown of a streaming reply, without parsing again the blocks that can no longer change."""
 
     def __init__(self) -> None:

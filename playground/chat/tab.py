@@ -1,17 +1,18 @@
 """The Chat tab: the list of chats, the transcript over the message box, and a side panel of settings."""
 
 from engine.core.options.params import callable_tools
-from playground.chat import actions, chat_list, drafts, transcript
-from playground.chat.actions import DRAFT, PLACE
-from playground.chat.chatting import Chatting
-from playground.settings.controls import MAIN_OPTIONS, add_control
+from engine.core.options.table import OPTIONS
+from playground.chat import actions, attached_files, chat_list, transcript
+from playground.chat.actions import MESSAGE_FIELD, PLACE
+from playground.chat.current_chat import CurrentChat
+from playground.settings.controls import add_control
 from playground.web.controls import container, html, prompt_box, textbox, view
 from playground.web.feature import Feature
 from playground.web.session import Session
-from playground.web.templates import macros, parts, remark_in
+from playground.web.templates import alert_in, macros, parts
 
-feature = Feature.of([actions.feature, chat_list.feature, drafts.feature, transcript.feature])
-drafts.add_files_to(feature, DRAFT, "Chat", PLACE, may_switch=True)
+feature = Feature.of([actions.feature, chat_list.feature, attached_files.feature, transcript.feature])
+attached_files.enable_attachments(feature, MESSAGE_FIELD, "Chat", PLACE, may_switch=True)
 _html = macros("chat/tab.html")
 
 
@@ -25,23 +26,24 @@ def build() -> None:
             html(_html.transcript(), "pg-fills")
             with container(name="composer"):
                 view("own-settings", PLACE)
-                prompt_box(DRAFT, "Message", "Type a message; paste or drop files", "send-or-stop", max_lines=8)
+                prompt_box(MESSAGE_FIELD, "Message", "Type a message; paste or drop files", "send-or-stop", max_lines=8)
         with container("pg-drawer", name="side-panel"):
             html(_html.panel_head())
             view("preset")
-            for name in MAIN_OPTIONS:
-                add_control(name, in_side_panel=True)
+            for option in sorted(OPTIONS.values(), key=lambda option: option.group != "Prompt"):
+                if option.in_side_panel:
+                    add_control(option.name, in_side_panel=True)
 
 
 @feature.view("send-or-stop", "Chat")
 def _send_or_stop(session: Session) -> str:
-    return str(parts.send_or_stop(session[Chatting].is_replying, "Send", "send", "stop", DRAFT))
+    return str(parts.send_or_stop(session[CurrentChat].is_replying, "Send", "send", "stop", MESSAGE_FIELD))
 
 
 @feature.view(PLACE, "Chat")
 def _above_the_box(session: Session) -> str:
     """Renders what stands above the message box: alerts, how messages are framed, and the thinking switch."""
-    chatting = session[Chatting]
+    chatting = session[CurrentChat]
     conversation = chatting.conversation
     streaming = [turn for turn in conversation.turns if turn.reply.running] if chatting.is_replying else []
     unseen = streaming[0] if streaming and conversation.last not in streaming else None
@@ -49,4 +51,4 @@ def _above_the_box(session: Session) -> str:
     chat_format = model.chat_format(params) if model and not params.raw else None
     tools = [tool.name for tool in callable_tools(params) if chat_format and chat_format.tool_use.style_for(params)]
     can_think = chat_format is not None and (chat_format.can_think or bool(params.thinking))
-    return remark_in(PLACE, session) + str(_html.above_the_box(unseen, params, tools, can_think))
+    return alert_in(PLACE, session) + str(_html.above_the_box(unseen, params, tools, can_think))

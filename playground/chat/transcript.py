@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 from markupsafe import Markup
 
 from engine.core.requests.reply import Reply
-from engine.experiments.repeats import loops
-from playground.chat.chatting import Chatting
-from playground.chat.figures import extra_stats, main_stats
-from playground.chat.markdown import GrowingMarkdown, render_markdown
-from playground.chat.results import result_field, result_fields
+from engine.experiments.repeats import has_loop
+from playground.chat.current_chat import CurrentChat
+from playground.chat.markdown import StreamingMarkdown, render_markdown
+from playground.chat.reply_stats import extra_stats, main_stats
+from playground.chat.tool_results import result_field, result_fields
 from playground.store.conversation import Turn
 from playground.web.feature import Feature
 from playground.web.session import Session, SessionState
@@ -47,7 +47,7 @@ class TranscriptRenderer(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.streaming = GrowingMarkdown()
+        self.streaming = StreamingMarkdown()
         self._cache: WeakKeyDictionary[Turn, tuple[object, str]] = WeakKeyDictionary()
 
     def render(self, turn: Turn, state: TurnState) -> str:
@@ -70,14 +70,14 @@ def reply_editor(turn: Turn) -> str:
 
 
 def _transcript_key(session: Session) -> object:
-    chat = session[Chatting].chat
+    chat = session[CurrentChat].chat
     last, open_editors = chat.conversation.last, [name for name in session.fields if name.startswith("edit-")]
     return chat.version, chat.is_replying, open_editors, last and (last.reply.running, id(last.reply.started))
 
 
 @feature.view("transcript", "Chat", key=_transcript_key)
 def _transcript(session: Session) -> list[str]:
-    conversation = session[Chatting].conversation
+    conversation = session[CurrentChat].conversation
     path, all_versions = conversation.path(), conversation.all_versions()
     if not path:
         hint = "Type a message, or attach a picture or a document. The Config tab shows how settings affect a reply."
@@ -107,7 +107,7 @@ def _transcript(session: Session) -> list[str]:
 
 @feature.view("growing", "Chat", is_live=True)
 def _streaming_reply(session: Session) -> list[str]:
-    last = session[Chatting].conversation.last
+    last = session[CurrentChat].conversation.last
     if not (last and last.reply.running):
         return []
     parsed = last.reply.parts()
@@ -117,14 +117,14 @@ def _streaming_reply(session: Session) -> list[str]:
 
 @feature.view("growing-status", "Chat", is_live=True)
 def _streaming_status(session: Session) -> str:
-    last = session[Chatting].conversation.last
+    last = session[CurrentChat].conversation.last
     return str(_html.status(last.reply.notices, last.reply.progress)) if last and last.reply.running else ""
 
 
 @feature.view("announcement", "Chat")
 def _announcement(session: Session) -> str:
     """Renders a short status for screen readers, which would otherwise read out every update of a streaming reply."""
-    last = session[Chatting].conversation.last
+    last = session[CurrentChat].conversation.last
     return str(_html.announcement(last.reply)) if last else ""
 
 
@@ -133,7 +133,9 @@ def _finished_reply(turn: Turn, state: TurnState) -> Markup:
     fields = result_fields(turn) if state.is_last or state.editing_results else []
     body = _html.body(turn, parsed, render_markdown(parsed.answer), fields)
     main, extra = main_stats(reply), extra_stats(reply)
-    return Markup(_html.finished(turn, state, body, parsed.outcome, main, extra, _notes(reply), loops(reply.token_ids)))
+    return Markup(
+        _html.finished(turn, state, body, parsed.outcome, main, extra, _notes(reply), has_loop(reply.token_ids))
+    )
 
 
 def _notes(reply: Reply) -> tuple[str, ...]:

@@ -12,11 +12,11 @@ from engine.experiments.cases.case import Case
 from engine.experiments.cases.reading import read_cases
 from engine.experiments.design import Variant
 from engine.experiments.fidelity import build_settings, fidelity_experiment, fidelity_report
-from engine.experiments.ranking import standings
-from engine.experiments.run import Build
+from engine.experiments.ranking import variant_scores
+from engine.experiments.run import VariantBuild
 from engine.sources.catalogue import DEFAULT_MODEL
 from playground.background.host import Host
-from playground.background.interrupts import terminating_like_ctrl_c
+from playground.background.interrupts import sigterm_as_ctrl_c
 from playground.commands import shared
 from playground.store.experiments import ExperimentStore
 from playground.wording import findings
@@ -53,11 +53,13 @@ def run(arguments: argparse.Namespace) -> None:
     builds = Variant("model", own), Variant("against", build_settings(arguments.against))
     experiment = fidelity_experiment(shared.read_params(arguments), cases, builds)
     saved = ExperimentStore().new(experiment, options, f"{options.model} against {arguments.against}")
-    with terminating_like_ctrl_c(), Host() as host:
-        shared.follow(host, saved)
+    with sigterm_as_ctrl_c(), Host() as host:
+        shared.run_experiment(host, saved)
     if not (report := fidelity_report(saved.run)):
         raise InputError("No case could be compared. The notes above say why.")
-    sides = {scored.variant.name: (saved.run.builds[scored.variant.key], scored) for scored in standings(saved.run)}
+    sides = {
+        scored.variant.name: (saved.run.builds[scored.variant.key], scored) for scored in variant_scores(saved.run)
+    }
     changes = [(cases[first.place.case].prompt, first.text, second.text) for first, second in report.changed]
     if arguments.json:
         figures: dict[str, Any] = {
@@ -76,13 +78,13 @@ def run(arguments: argparse.Namespace) -> None:
         sizes = byte_size(build.file_bytes), f"{build.tokens_per_second:.1f}", byte_size(build.peak_memory_bytes)
         right = [f"{scored.passed} of {scored.total}"] if experiment.check else []
         rows.append([findings.describe_build(build), *sizes, *right])
-    print(findings.describe_fidelity(report), shared.table(rows), sep="\n")
+    print(findings.describe_fidelity(report), shared.format_table(rows), sep="\n")
     for prompt, first, second in changes[:_CHANGES_SHOWN]:
         print(f"\n{shorten(prompt, 100)}\n  model:   {shorten(first, 100)}\n  against: {shorten(second, 100)}")
     return None
 
 
-def _as_json(build: Build) -> dict[str, Any]:
+def _as_json(build: VariantBuild) -> dict[str, Any]:
     return {
         "name": build.model,
         "precision": build.precision or None,

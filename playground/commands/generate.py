@@ -9,13 +9,13 @@ from typing import Any
 
 from engine import Delta, Finished, InputError, Notice, Progress, Started
 from engine.core.chat.documents import open_document
-from engine.core.chat.openai_fields import call_fields
+from engine.core.chat.openai_fields import to_openai_call
 from engine.core.chat.reply_format import ReplyParts
-from engine.core.parsing.text_files import MAX_CONFIG_BYTES, decode_text, parse_json, read_text, with_plain_line_ends
+from engine.core.parsing.text_files import MAX_CONFIG_BYTES, decode_text, normalise_line_ends, parse_json, read_text
 from engine.core.requests.arguments import make_request
 from engine.core.requests.request import TOP_LOGPROBS, Recording
-from engine.core.storage import require_writable, user_path, write_whole
-from engine.experiments.batching import single
+from engine.core.storage import require_writable, user_path, write_atomically
+from engine.experiments.batching import for_one_reply
 from engine.shipping.replay import Replay, replay_text
 from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from playground.commands import shared
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
     recording = Recording(TOP_LOGPROBS) if arguments.save_replay else None
     request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors, recording=recording)
     progress = shared.ProgressLine()
-    with shared.opened(options) as model:
+    with shared.open_model(options) as model:
         job, streamed, is_streaming = model.submit(request), ReplyParts(), not arguments.json
         for event in job:
             if isinstance(event, Progress) and not job.replies[0].text:
@@ -73,9 +73,9 @@ def run(arguments: argparse.Namespace) -> None:
     results = [(reply.finished, reply.parts()) for reply in job.replies if reply.finished]
     if arguments.save_replay:
         reply, result = job.replies[0], results[0][0]
-        single_request = replace(request, params=single(result.params).replace(random_seed=result.seed))
+        single_request = replace(request, params=for_one_reply(result.params).replace(random_seed=result.seed))
         replay = Replay(reply.origin, single_request, result.text, result.token_ids, result.finish_reason, reply.scores)
-        write_whole(arguments.save_replay, replay_text(replay))
+        write_atomically(arguments.save_replay, replay_text(replay))
     if arguments.json:
         first, *others = starmap(_as_json, results)
         started = job.replies[0].started
@@ -97,7 +97,7 @@ def _read_prompt(arguments: argparse.Namespace, notes: list[str]) -> str | list[
         return ids
     prompt: str | None = arguments.prompt
     if prompt in (None, "-") and sys.stdin and not sys.stdin.isatty():
-        prompt = with_plain_line_ends(decode_text(sys.stdin.buffer.read(), "The prompt on stdin", notes))
+        prompt = normalise_line_ends(decode_text(sys.stdin.buffer.read(), "The prompt on stdin", notes))
         prompt = prompt if arguments.raw else prompt.removesuffix("\n")
     if not (prompt or arguments.image or arguments.file):
         raise InputError('There is no prompt. Give it in quotes, as in generate "Why is the sky blue?", or on stdin.')
@@ -108,7 +108,7 @@ def _as_json(result: Finished, parts: ReplyParts) -> dict[str, Any]:
     record = {field.name: getattr(result, field.name) for field in fields(result) if field.name != "row"}
     record |= {"text": parts.answer, "reasoning": parts.thought}
     if parts.calls:
-        record["tool_calls"] = list(map(call_fields, parts.calls))
+        record["tool_calls"] = list(map(to_openai_call, parts.calls))
     # The params include the seed that was used, so that they reproduce this reply.
     return record | {"params": {**result.params.values, "random_seed": result.seed}}
 

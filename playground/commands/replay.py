@@ -11,8 +11,8 @@ from engine.core.requests.load_options import LoadOptions
 from engine.core.requests.origin import Origin
 from engine.core.requests.reply import Reply
 from engine.core.storage import user_path
-from engine.core.tokens import common_length
-from engine.shipping.near_ties import explain_split
+from engine.core.tokens import common_prefix_length
+from engine.shipping.near_ties import explain_divergence
 from engine.shipping.replay import read_replay
 from engine.text.tokenizer import Tokenizer
 from playground.commands import shared
@@ -30,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
     model_name = _find_model(recorded) if arguments.model is None else arguments.model
     recorded_options = LoadOptions(model_name, recorded.provider, precision=recorded.precision, fallback=False)
     options = shared.with_load_flags(arguments, recorded_options)
-    with shared.opened(options) as model:
+    with shared.open_model(options) as model:
         replies = model.submit(replace(replay.request_again(), check_memory=options.check_memory)).result()
     current = asdict(model.origin)
     for name, value in asdict(recorded).items():
@@ -42,12 +42,12 @@ def run(arguments: argparse.Namespace) -> None:
     if compared == replay.token_ids:
         print("same")
         return
-    position = common_length(replay.token_ids, token_ids)
+    position = common_prefix_length(replay.token_ids, token_ids)
     print(f"differs at token {position + 1}, after {tokenizer.decode(token_ids[:position])[-60:]!r}")
     for label, score in (("file", replay.scores.get(position)), ("now ", scores.get(position))):
         print(f"  {label}: {_describe_score(score, tokenizer) if score else 'no token'}")
     if position in scores and position in replay.scores:
-        print(explain_split(replay.scores[position], scores[position]))
+        print(explain_divergence(replay.scores[position], scores[position]))
     if recorded.provider == "dml":
         shared.print_notes(["On DirectML a reply replays exactly only if it was made with quick turns off."])
     raise EngineError("The new reply differs from the reply in the replay file.")

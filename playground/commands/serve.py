@@ -13,9 +13,9 @@ from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.locate import parse_source
 from engine.worker.spawn import paused_gc
 from playground.background.host import Host
-from playground.background.interrupts import ending_at_once
+from playground.background.interrupts import exit_on_ctrl_c
 from playground.commands import shared
-from playground.models.recents import recent_models, remember
+from playground.models.recents import recent_models, remember_model
 
 DEFAULT_PORT = 7860
 _PORTS_TO_TRY = 100
@@ -51,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    with ending_at_once():
+    with exit_on_ctrl_c():
         from playground.server.guard import Access, is_loopback
 
     access = Access(
@@ -69,10 +69,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.model is not None:
         parse_source(arguments.model)
     options = shared.read_load_options(arguments, next(iter(recent_models()), DEFAULT_MODEL))
-    with listen(access.host, arguments.port) as listener, Host(on_opened=remember) as host:
+    with listen(access.host, arguments.port) as listener, Host(on_opened=remember_model) as host:
         host.open(options)
         # The model loads while Gradio is imported. Ctrl+C closes the runner first, or the worker prints a traceback.
-        with ending_at_once(before=host.runner.close), paused_gc():
+        with exit_on_ctrl_c(before=host.runner.close), paused_gc():
             from playground.backend.shared import Backend
             from playground.server.app import serve
 

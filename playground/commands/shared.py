@@ -12,11 +12,11 @@ from engine import GeneratorParams, InputError, Progress
 from engine.core.options.presets import DEFAULT_PRESET
 from engine.core.options.table import find_option
 from engine.core.parsing.text_files import MAX_CONFIG_BYTES, read_text
-from engine.core.parsing.typed_values import read_bytes
+from engine.core.parsing.typed_values import read_byte_size
 from engine.core.requests.load_options import PROVIDERS, LoadOptions
 from engine.core.storage import user_path
 from engine.handle import ModelHandle
-from playground.backend.experiment_task import start
+from playground.backend.experiment_task import start_experiment
 from playground.background.host import Host, Opening
 from playground.store.experiments import SavedExperiment
 from playground.wording.basics import describe_progress
@@ -59,7 +59,7 @@ def with_load_flags(arguments: argparse.Namespace, options: LoadOptions) -> Load
     flags = {name: getattr(arguments, name) for name in names}
     if arguments.memory_limit is not None:
         try:
-            flags["memory_limit"] = read_bytes(arguments.memory_limit)
+            flags["memory_limit"] = read_byte_size(arguments.memory_limit)
         except ValueError as expected:
             raise InputError(f"--memory-limit must be {expected}, not {arguments.memory_limit}.") from None
     return replace(options, **{name: value for name, value in flags.items() if value is not None})
@@ -94,7 +94,7 @@ def read_params(arguments: argparse.Namespace) -> GeneratorParams:
 
 
 @contextmanager
-def hosted(options: LoadOptions) -> Iterator[Host]:
+def open_host(options: LoadOptions) -> Iterator[Host]:
     """Yields a Host with the model loaded, after printing the load's progress and notes on stderr."""
     with Host() as host:
         opening = host.open(options)
@@ -104,14 +104,14 @@ def hosted(options: LoadOptions) -> Iterator[Host]:
 
 
 @contextmanager
-def opened(options: LoadOptions) -> Iterator[ModelHandle]:
-    with hosted(options) as host:
+def open_model(options: LoadOptions) -> Iterator[ModelHandle]:
+    with open_host(options) as host:
         yield host.current()
 
 
-def follow(host: Host, saved: SavedExperiment, on_progress: Callable[[], object] = lambda: None) -> None:
+def run_experiment(host: Host, saved: SavedExperiment, on_progress: Callable[[], object] = lambda: None) -> None:
     """Runs an experiment until it ends or is interrupted, with its progress and notes on stderr."""
-    task, line, printed = start(host, saved, on_progress=on_progress), ProgressLine(), set[str]()
+    task, line, printed = start_experiment(host, saved, on_progress=on_progress), ProgressLine(), set[str]()
 
     def print_new_notes() -> None:
         notes = [*task.notices, *(note.text for note in saved.run.notes), saved.save_error]
@@ -134,7 +134,7 @@ def follow(host: Host, saved: SavedExperiment, on_progress: Callable[[], object]
         raise task.error
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
+def format_table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(text.rjust(width) for text, width in zip(row, widths, strict=True)) for row in rows)
 

@@ -21,7 +21,7 @@ def run(arguments: argparse.Namespace) -> None:
     options, speeds = shared.read_load_options(arguments, DEFAULT_MODEL), list[Speed]()
     for threads in [options.threads] if options.threads else thread_counts()[::-1]:
         # Each thread count gets a new worker process, so that its peak memory is measured separately.
-        with shared.opened(replace(options, threads=threads, fallback=False)) as model:
+        with shared.open_model(replace(options, threads=threads, fallback=False)) as model:
             speeds.insert(0, measure_speed(model))
             name, provider = model.name, model.provider
         if provider != "cpu":
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> None:
         rates = f"{one.prompt_tokens_per_second:,.0f}", f"{one.reply_tokens_per_second:,.1f}"
         rows.append([str(one.threads), *rates, byte_size(one.peak_memory_bytes)])
     print(f"{name} on {PROVIDER_TITLES[provider]}: up to {PROMPT_TOKENS} tokens in and {REPLY_TOKENS} out")
-    print(shared.table(rows))
+    print(shared.format_table(rows))
     if len(speeds) > 1:
         print(f"Suggested: --threads {best}. In genai_config.json, set intra_op_num_threads under session_options.")
     return None

@@ -10,19 +10,19 @@ from typing import Any
 
 from engine import InputError
 from engine.core.requests.load_options import LoadOptions
-from engine.core.storage import require_writable, user_path, write_whole, writing
+from engine.core.storage import explain_write_errors, require_writable, user_path, write_atomically
 from engine.experiments.axes import value_name
 from engine.experiments.design import Axis, Experiment, Variant
 from engine.experiments.estimate import estimate_seconds, measure_throughput
 from engine.experiments.execution import require_runnable
-from engine.experiments.ranking import VariantScore, baseline, held_out, ranked, standings
+from engine.experiments.ranking import VariantScore, baseline, held_out, ranked, variant_scores
 from engine.experiments.result_files import as_csv, as_json_lines
-from engine.experiments.results import MEASURES, format_measure, score
+from engine.experiments.results import MEASURES, format_measure, measure_value
 from engine.experiments.run import Run
 from engine.experiments.sweep_file import read_sweep_file
 from engine.sources.catalogue import DEFAULT_MODEL
-from playground.backend.experiment_task import load_of
-from playground.background.interrupts import terminating_like_ctrl_c
+from playground.backend.experiment_task import load_options_of
+from playground.background.interrupts import sigterm_as_ctrl_c
 from playground.commands import shared
 from playground.store.experiments import ExperimentStore
 from playground.wording import findings
@@ -52,12 +52,12 @@ def run(arguments: argparse.Namespace) -> None:
     about_cases = [findings.describe_cases(sweep.cases), f"The first case is {first}", *sweep.cases.notes]
     shared.print_notes(filter(None, [*sweep.notes, design, *about_cases]))
     options = _with_common_build(shared.read_load_options(arguments, sweep.model or DEFAULT_MODEL), sweep.experiment)
-    with terminating_like_ctrl_c(), shared.hosted(options) as host:
+    with sigterm_as_ctrl_c(), shared.open_host(options) as host:
         model = host.current()
         experiment = replace(sweep.experiment, base=model.folder.with_model_defaults(sweep.experiment.base))
-        load = load_of(model)
+        load = load_options_of(model)
         require_runnable(model, experiment)
-        saved = store.last_like(experiment, load) if arguments.resume else None
+        saved = store.latest_matching(experiment, load) if arguments.resume else None
         if arguments.resume and not saved:
             raise InputError("No earlier run has this exact experiment and model. Leave out --resume to start one.")
         saved = saved or store.new(experiment, load, arguments.file.name)
@@ -67,7 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         files = _ResultFiles(saved.run, list(dict.fromkeys(arguments.out)))
         try:
             files.write_in_order()
-            shared.follow(host, saved, files.add_new)
+            shared.run_experiment(host, saved, files.add_new)
         finally:  # The finished replies are reported and saved even after Ctrl+C.
             print(json.dumps(_as_json(saved.run)) if arguments.json else _as_text(saved.run))
             files.write_in_order()
@@ -97,15 +97,18 @@ class _ResultFiles:
         if new := list(takewhile(lambda result: result.place.variant in known, unwritten)):
             mode = "a" if self._written else "w"
             for path in self._paths:
-                with writing(path), path.open(mode, encoding="utf-8", errors="replace", newline="") as file:
+                with (
+                    explain_write_errors(path),
+                    path.open(mode, encoding="utf-8", errors="replace", newline="") as file,
+                ):
                     file.write(_WRITERS[path.suffix.lower()](self._run, new, self._written > 0))
             self._written += len(new)
 
     def write_in_order(self) -> None:
         """Replaces each file with all the results so far, if there are any, ordered by case, seed and variant."""
-        if results := self._run.in_order():
+        if results := self._run.sorted_results():
             for path in self._paths:
-                write_whole(path, _WRITERS[path.suffix.lower()](self._run, results))
+                write_atomically(path, _WRITERS[path.suffix.lower()](self._run, results))
             self._written = len(results)
 
 
@@ -115,10 +118,10 @@ def _as_text(run: Run) -> str:
     is_grid = not (experiment.listed or experiment.optimize) and experiment.axes
     headings = [axis.setting for axis in experiment.axes] if is_grid else ["variant"]
     rows = [[*headings, "replies", *MEASURES, "interval", "seconds"]]
-    for scored in ranked(run) if experiment.optimize else standings(run):
+    for scored in ranked(run) if experiment.optimize else variant_scores(run):
         names = [_axis_cell(axis, scored.variant) for axis in experiment.axes] if is_grid else [scored.variant.name]
         interval = "{:.0%}-{:.0%}".format(*scored.interval) if scored.interval else "–"
-        scores = [format_measure(name, score(name, scored.results)) for name in MEASURES]
+        scores = [format_measure(name, measure_value(name, scored.results)) for name in MEASURES]
         rows.append([*names, str(len(scored.results)), *scores, interval, f"{scored.seconds:.1f}"])
     verdict = findings.describe_held_out(found) if found else findings.describe_lead(ranked(run))
     legend = [
@@ -127,10 +130,10 @@ def _as_text(run: Run) -> str:
         for name, value in axis.values.items()
         if name.startswith("#")
     ]
-    winner = f"The winner, {run.winner.name}, sets {json.dumps(run.winner.written)}" if run.winner else ""
+    winner = f"The winner, {run.winner.name}, sets {json.dumps(run.winner.definition)}" if run.winner else ""
     majority = "" if found else findings.describe_baseline(run)
     shared.print_notes(filter(None, [*legend, findings.describe_scoring(experiment), majority, winner, verdict]))
-    return shared.table(rows)
+    return shared.format_table(rows)
 
 
 def _axis_cell(axis: Axis, variant: Variant) -> str:
@@ -142,7 +145,7 @@ def _axis_cell(axis: Axis, variant: Variant) -> str:
 
 def _as_json(run: Run) -> dict[str, Any]:
     order, majority = ranked(run), baseline(run.experiment, run.scored_cases)
-    cells = {scored.variant.key: _cell(scored) for scored in standings(run)}
+    cells = {scored.variant.key: _cell(scored) for scored in variant_scores(run)}
     for trial in run.trials:
         cells[trial.variant.key]["pruned"] = trial.is_pruned
     best = run.winner or next((scored.variant for scored in order if scored.total), None)
@@ -168,4 +171,4 @@ def _as_json(run: Run) -> dict[str, Any]:
 
 def _cell(scored: VariantScore) -> dict[str, Any]:
     figures = {name: getattr(scored, name) for name in ("passed", "total", "score", "interval", "seconds")}
-    return {"name": scored.variant.name, "settings": scored.variant.written, **figures}
+    return {"name": scored.variant.name, "settings": scored.variant.definition, **figures}

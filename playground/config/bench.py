@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from engine import InputError
 from engine.bench.speculation import SpeculationStats
-from engine.bench.what_if import Choice, Prediction
+from engine.bench.what_if import Prediction, TokenChoice
 from engine.core.requests.load_options import LoadOptions
 from engine.core.requests.reply import Reply
 from engine.core.requests.request import Rescore
 from engine.core.tokens import Logits
-from engine.experiments.batching import single
+from engine.experiments.batching import for_one_reply
 from engine.sampling.logprobs import score_token
 from engine.text.tokenizer import Tokenizer
-from playground.chat.chatting import Chatting
-from playground.chat.replying import PAGE_RECORDING, ReplyTask, typed_token_count
-from playground.chat.writing import ChatController
+from playground.chat.controller import ChatController
+from playground.chat.current_chat import CurrentChat
+from playground.chat.reply_task import PAGE_RECORDING, ReplyTask, typed_token_count
 from playground.config.what_if import WhatIf
 from playground.settings.settings import Settings
 from playground.store.attachments import Attachment
@@ -27,7 +27,7 @@ from playground.web.session import Session, SessionState
 _AUTO_SELECT_TOKENS = 24
 
 
-class Scratch(ChatController):
+class BenchChat(ChatController):
     """Controls the unsaved chat that collects the prompts run on the Config tab."""
 
     task_label = "Config tab"
@@ -46,7 +46,11 @@ class Bench(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._settings, self._current_chat, self._bench_chat = session[Settings], session[Chatting], session[Scratch]
+        self._settings, self._current_chat, self._bench_chat = (
+            session[Settings],
+            session[CurrentChat],
+            session[BenchChat],
+        )
         self._last_chat_turn: Turn | None = None
         self._shown: Turn | None = None
         self._selected: int | None = None
@@ -102,7 +106,7 @@ class Bench(SessionState):
         if model and self.has_model_of(reply):
             return model.tokenizer
         file = reply.prompt.tokenizer_file if reply.prompt else None
-        return self.backend.kept.tokenizer(file) if file and file.is_file() else None
+        return self.backend.logit_cache.tokenizer(file) if file and file.is_file() else None
 
     def has_model_of(self, reply: Reply) -> bool:
         model = self.host.model
@@ -114,14 +118,14 @@ class Bench(SessionState):
             return None
         return WhatIf(turn, reply.prompt, tokenizer, self._cached_logits(reply), pause)
 
-    def guesses(self, turn: Turn) -> SpeculationStats | None:
+    def speculation(self, turn: Turn) -> SpeculationStats | None:
         """Returns which tokens of a finished reply speculation drafted, or would have. The result is cached."""
         if self._speculation[0] != (key := (turn, self.state, turn.reply.prompt)):
             what_if = self.what_if(turn)
             self._speculation = key, what_if.speculation() if what_if else None
         return self._speculation[1]
 
-    def choice(self, turn: Turn) -> Choice | None:
+    def choice(self, turn: Turn) -> TokenChoice | None:
         what_if = self.what_if(turn)
         return what_if.choice(self._settings.params, self.position(turn.reply)) if what_if else None
 
@@ -139,13 +143,13 @@ class Bench(SessionState):
         self, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False, check_memory: bool = True
     ) -> None:
         self._stop_rebuilding()
-        message = UserMessage.typed(text, attachments, is_raw=is_raw)
-        self.show(self._bench_chat.begin(None, message, check_memory=check_memory))
+        message = UserMessage.from_text(text, attachments, is_raw=is_raw)
+        self.show(self._bench_chat.start_reply(None, message, check_memory=check_memory))
 
     def run_conversation(self, last: UserMessage, seed: int) -> Turn:
         """Generates and shows a reply to `last`, whose chain of parents is the earlier conversation."""
         self._stop_rebuilding()
-        turn = self._bench_chat.begin(last.parent, last, self._bench_chat.new_reply(seed))
+        turn = self._bench_chat.start_reply(last.parent, last, self._bench_chat.new_reply(seed))
         self.show(turn)
         return turn
 
@@ -198,11 +202,11 @@ class Bench(SessionState):
 
     def rebuild_logits(self) -> None:
         """Rescores the shown reply in the background if the cache lacks logits around the selected token."""
-        turn, cache = self.turn, self.backend.kept
+        turn, cache = self.turn, self.backend.logit_cache
         if not turn or self.is_busy or not turn.reply.tokens or not self.has_model_of(turn.reply):
             return
         reply, tokens, position = turn.reply, turn.reply.tokens, self.position(turn.reply)
-        room = cache.room(reply.prompt) if reply.prompt else len(tokens)
+        room = cache.capacity_in_tokens(reply.prompt) if reply.prompt else len(tokens)
         first = 0 if position < room else position - room // 2
         wanted = self._cached_logits(reply)[first : min(first + room, len(tokens))]
         attempt = (reply, len(tokens), first, self._selected)
@@ -211,7 +215,7 @@ class Bench(SessionState):
             return
         self._last_attempt, start = attempt, reply.token_ids[: first + room]
         request = Rescore(
-            params=single(reply.params),
+            params=for_one_reply(reply.params),
             messages=turn.messages(),
             raw=turn.parent.is_raw,
             is_framed=turn.parent.is_framed,
@@ -258,7 +262,7 @@ class Bench(SessionState):
     def _cached_logits(self, reply: Reply) -> list[Logits | None]:
         if not (reply.prompt and reply.params):
             return [None] * (len(reply.tokens) + 1)
-        return self.backend.kept.along(reply.prompt, reply.params, reply.tokens)
+        return self.backend.logit_cache.for_reply(reply.prompt, reply.params, reply.tokens)
 
     def _stop_rebuilding(self, *, wait: bool = True) -> None:
         if self._rebuilding:

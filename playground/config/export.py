@@ -7,7 +7,7 @@ from playground.api.samples import client_sample, curl_sample
 from playground.config.bench import Bench
 from playground.settings.settings import Settings
 from playground.web.feature import Action, Feature
-from playground.web.session import Remark, Session, SessionState
+from playground.web.session import Alert, Session, SessionState
 from playground.web.templates import macros
 
 PRESET_NAME = "preset-name"
@@ -15,7 +15,7 @@ feature = Feature({PRESET_NAME: ""})
 _html = macros("config/export.html")
 
 
-class Exporting(SessionState):
+class ExportDialog(SessionState):
     """The Export dialog's state. `pages` has each format's export or error message, and is empty while it is closed."""
 
     def __init__(self, session: Session) -> None:
@@ -48,24 +48,24 @@ class Exporting(SessionState):
 @feature.action("export", is_slow=True)
 def _open(session: Session, action: Action) -> None:
     with session.sessions.lock:
-        params, turn, dialog = session[Settings].checked(), session[Bench].turn, session[Exporting]
+        params, turn, dialog = session[Settings].validated_params(), session[Bench].turn, session[ExportDialog]
     dialog.open(params, "#open-export", turn.reply.started.prompt_tokens if turn and turn.reply.started else 0)
 
 
 @feature.action("export-page")
 def _show_page(session: Session, action: Action) -> None:
-    session[Exporting].shown = action.subject
+    session[ExportDialog].shown = action.subject
 
 
 @feature.action("close-export")
 def _close(session: Session, action: Action) -> None:
-    session[Exporting].pages = {}
-    session.focus(session[Exporting].opener)
+    session[ExportDialog].pages = {}
+    session.focus(session[ExportDialog].opener)
 
 
 @feature.view("export")
 def _dialog(session: Session) -> str:
-    dialog = session[Exporting]
+    dialog = session[ExportDialog]
     return str(_html.dialog(dialog.pages, dialog.shown, dialog.conflict)) if dialog.pages else ""
 
 
@@ -75,4 +75,4 @@ def _save(session: Session, action: Action) -> None:
     settings.save_as(session.text(PRESET_NAME))
     saved = f'Saved the preset. To use it on the command line, pass --preset "{settings.preset.name}".'
     conflict = conflict_in(settings.params)
-    session.remark = Remark(f"{saved} But the preset cannot run: {conflict}", "warning") if conflict else Remark(saved)
+    session.alert = Alert(f"{saved} But the preset cannot run: {conflict}", "warning") if conflict else Alert(saved)

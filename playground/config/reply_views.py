@@ -3,12 +3,12 @@
 from markupsafe import Markup
 
 from engine.core.requests.reply import Reply
-from engine.core.tokens import common_length
-from playground.chat.chatting import Chatting
-from playground.chat.figures import figures
+from engine.core.tokens import common_prefix_length
+from playground.chat.current_chat import CurrentChat
+from playground.chat.reply_stats import stats_line
 from playground.chat.transcript import EXAMPLES
 from playground.config.bench import Bench
-from playground.config.tokens import TINTS, Pieces, prompt_tokens, token_strip
+from playground.config.tokens import TINTS, TokenTextDecoder, prompt_tokens, token_strip
 from playground.web.feature import Action, Feature
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
@@ -22,14 +22,14 @@ _html, _tokens_html = macros("config/reply_views.html"), macros("config/tokens.h
 class ReplyViewState(SessionState):
     """The decoded tokens of the reply on the Config tab, and whether its exact prompt is expanded."""
 
-    decoder: Pieces | None = None
+    decoder: TokenTextDecoder | None = None
     shows_prompt = False
 
 
 def _reply_key(session: Session) -> object:
     bench, shows_prompt = session[Bench], session[ReplyViewState].shows_prompt
     reply = bench.turn and bench.turn.reply
-    return bench.state, reply and (reply.progress, reply.notices), session[Chatting].chat.version, shows_prompt
+    return bench.state, reply and (reply.progress, reply.notices), session[CurrentChat].chat.version, shows_prompt
 
 
 @feature.view("bench-reply", "Config", is_live=True, key=_reply_key)
@@ -37,10 +37,10 @@ def _reply(session: Session) -> str:
     if not (turn := session[Bench].turn):
         hint = "Run a prompt, then drag a slider to see the new token probabilities and where the reply would change."
         return str(parts.welcome("See what each slider does", hint, "bench-example", EXAMPLES))
-    path, shows_prompt = session[Chatting].conversation.path(), session[ReplyViewState].shows_prompt
-    stats = "" if turn.reply.running else figures(turn.reply)
+    path, shows_prompt = session[CurrentChat].conversation.path(), session[ReplyViewState].shows_prompt
+    stats = "" if turn.reply.running else stats_line(turn.reply)
     legend = _tokens_html.legend(TINTS, turn.reply.speculated)
-    return str(_html.reply(turn, path, stats, legend, session[Bench].guesses(turn), shows_prompt))
+    return str(_html.reply(turn, path, stats, legend, session[Bench].speculation(turn), shows_prompt))
 
 
 @feature.view("strip", "Config", is_live=True, key=lambda session: session[Bench].state)
@@ -51,9 +51,9 @@ def _strip(session: Session) -> list[str]:
     if not (turn.reply.token_ids or turn.reply.finished) or not (tokenizer := bench.tokenizer(turn.reply)):
         return [_html.plain(turn.reply.text)]
     if not state.decoder or state.decoder.tokenizer is not tokenizer:
-        state.decoder = Pieces(tokenizer)
-    speculation = bench.guesses(turn) if turn.reply.speculated else None
-    return token_strip(turn.reply, state.decoder, speculation.guessed if speculation else ())
+        state.decoder = TokenTextDecoder(tokenizer)
+    speculation = bench.speculation(turn) if turn.reply.speculated else None
+    return token_strip(turn.reply, state.decoder, speculation.drafted if speculation else ())
 
 
 def _prompt_key(session: Session) -> object:
@@ -85,14 +85,16 @@ def _toggle_prompt(session: Session, action: Action) -> None:
 @feature.view("bench-versions", "Config", key=lambda session: (_reply_key(session), session[Bench].is_busy))
 def _versions(session: Session) -> str:
     """Lists the versions of the shown reply, quoting each from just before it diverges from the other versions."""
-    shown, path = session[Bench].turn, session[Chatting].conversation.path()
+    shown, path = session[Bench].turn, session[CurrentChat].conversation.path()
     versions = session[Bench].versions(shown) if shown else []
     if len(versions) < 2 and (not shown or shown in path or shown.parent.is_raw):
         return ""
     rows = []
     for number, turn in list(enumerate(versions, 1))[-_VERSIONS_SHOWN:]:
         text = turn.reply.text
-        common = max((common_length(text, other.reply.text) for other in versions if other is not turn), default=0)
+        common = max(
+            (common_prefix_length(text, other.reply.text) for other in versions if other is not turn), default=0
+        )
         before = f"…{text[common - 30 : common]}" if common > 30 else text[:common]
         rows.append((number, turn, before, text[common : common + 200]))
     return str(_html.versions(rows, shown, path))

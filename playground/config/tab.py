@@ -3,8 +3,8 @@
 from engine import InputError
 from engine.core.options.table import OPTIONS
 from playground.chat.actions import offering_workarounds
-from playground.chat.drafts import add_files_to, attachments_of
-from playground.config import export, opening, reply_views, what_if_views
+from playground.chat.attached_files import attachments_of, enable_attachments
+from playground.config import export, open_in_config, reply_views, what_if_views
 from playground.config.bench import Bench
 from playground.config.what_if import RANGED_OPTIONS
 from playground.settings.controls import add_control
@@ -13,14 +13,20 @@ from playground.store.conversation import Turn
 from playground.web.controls import checkbox, container, html, prompt_box, textbox, view
 from playground.web.feature import Action, Feature
 from playground.web.session import Session
-from playground.web.templates import macros, parts, remark_in
+from playground.web.templates import alert_in, macros, parts
 
-PROMPT, RAW, PLACE = "bench-prompt", "bench-raw", "bench-remark"
+PROMPT, RAW, PLACE = "bench-prompt", "bench-raw", "bench-alert"
 _OPEN_GROUPS = ("Prompt", "Sampling")
 feature = Feature.of(
-    [Feature({PROMPT: "", RAW: False}), export.feature, opening.feature, reply_views.feature, what_if_views.feature]
+    [
+        Feature({PROMPT: "", RAW: False}),
+        export.feature,
+        open_in_config.feature,
+        reply_views.feature,
+        what_if_views.feature,
+    ]
 )
-add_files_to(feature, PROMPT, "Config", PLACE)
+enable_attachments(feature, PROMPT, "Config", PLACE)
 _html = macros("config/tab.html")
 
 
@@ -63,8 +69,8 @@ def _run_or_stop(session: Session) -> str:
 
 
 @feature.view(PLACE, "Config")
-def _remark(session: Session) -> str:
-    return remark_in(PLACE, session)
+def _alert(session: Session) -> str:
+    return alert_in(PLACE, session)
 
 
 @feature.action("bench-run", "bench-example", place=PLACE)
@@ -113,7 +119,7 @@ def _force_candidate(session: Session, action: Action) -> None:
 @feature.action("force-text")
 def _force_text(session: Session, action: Action) -> None:
     bench, turn, text = session[Bench], _shown(session), session.text(what_if_views.FORCED_TEXT)
-    token_ids = session.backend.host.current().tokenizer.encode_inside(text) if text else []
+    token_ids = session.backend.host.current().tokenizer.encode_mid_reply(text) if text else []
     bench.force(turn, bench.position(turn.reply), token_ids)
     del session.fields[what_if_views.FORCED_TEXT]
 

@@ -9,7 +9,7 @@ from itertools import accumulate, groupby
 from markupsafe import Markup
 
 from engine.core.requests.reply import Reply
-from engine.experiments.repeats import repeated
+from engine.experiments.repeats import repeated_tokens
 from engine.text.output import TextStream
 from engine.text.tokenizer import Tokenizer
 from playground.web.templates import macros
@@ -31,7 +31,7 @@ class PromptToken:
     kind: str
 
 
-class Pieces:
+class TokenTextDecoder:
     """Decodes a streaming reply into one text per token. A character that spans tokens goes to the last of them."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
@@ -39,7 +39,7 @@ class Pieces:
         self._token_ids: Sequence[int] = ()
         self._stream, self._texts = TextStream(tokenizer), list[str]()
 
-    def of(self, token_ids: Sequence[int]) -> list[str]:
+    def decode(self, token_ids: Sequence[int]) -> list[str]:
         if token_ids[: len(self._token_ids)] != self._token_ids:
             self._stream, self._texts = TextStream(self.tokenizer), []
         self._texts = self._texts + list(map(self._next_text, token_ids[len(self._texts) :]))
@@ -51,13 +51,13 @@ class Pieces:
         return self.tokenizer.piece(token_id) if self.tokenizer.is_special(token_id) else text
 
 
-def token_strip(reply: Reply, decoder: Pieces, drafted: Container[int]) -> list[str]:
+def token_strip(reply: Reply, decoder: TokenTextDecoder, drafted: Container[int]) -> list[str]:
     """Returns an element for each token of a reply, tinted by probability and marked if repeated, forced or drafted."""
     token_ids, tokens, forced, spans = reply.token_ids, reply.tokens, set(reply.forced), []
-    texts = decoder.of(token_ids)
+    texts = decoder.decode(token_ids)
     if not reply.running and len(tokens) > len(token_ids):
         texts = [*texts, "⟨end⟩"]
-    repeats = [False] * len(texts) if reply.running else repeated(tokens)
+    repeats = [False] * len(texts) if reply.running else repeated_tokens(tokens)
     for position, (text, is_repeat) in enumerate(zip(texts, repeats, strict=False)):
         score, tint, title = reply.scores.get(position), "", ""
         if score and score.token_id == tokens[position]:
@@ -84,7 +84,7 @@ def prompt_tokens(token_ids: Sequence[int], tokenizer: Tokenizer) -> list[Prompt
         elif kind == "special":
             tokens += [PromptToken(token_id, tokenizer.piece(token_id), "special") for token_id in run]
         else:
-            stream = TextStream(tokenizer, tokenizer.anchor)
+            stream = TextStream(tokenizer, tokenizer.decode_prefix)
             texts = [stream.push(token_id) for token_id in run]
             typed = {at for span in tokenizer.special_spans("".join(texts)) for at in range(*span)}
             for token_id, text, end in zip(run, texts, accumulate(map(len, texts)), strict=True):

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from engine import GeneratorParams, InputError
 from engine.bench.speculation import SpeculationStats, speculation_stats
 from engine.bench.stability import StableRange, stable_range
-from engine.bench.what_if import Choice, Prediction, choice_at, predict
+from engine.bench.what_if import Prediction, TokenChoice, choice_at, predict
 from engine.core.options.params import conflict_in, prompt_values, refuse_conflicts
 from engine.core.options.table import OPTIONS
 from engine.core.requests.internal_events import PromptInfo
-from engine.core.tokens import Logits, common_length
+from engine.core.tokens import Logits, common_prefix_length
 from engine.generation.sequence import TokenSequence
 from engine.text.tokenizer import Tokenizer
-from playground.chat.replying import typed_token_count
+from playground.chat.reply_task import typed_token_count
 from playground.settings.settings import seed_for
 from playground.store.conversation import Turn
 
@@ -38,7 +38,7 @@ class WhatIf:
     logits: list[Logits | None]
     pause: Callable[[], object] = lambda: None
 
-    def choice(self, params: GeneratorParams, position: int) -> Choice | None:
+    def choice(self, params: GeneratorParams, position: int) -> TokenChoice | None:
         tokens = self.turn.reply.tokens
         if not tokens or (logits := self.logits[position]) is None:
             return None
@@ -85,7 +85,7 @@ class WhatIf:
         """Yields the cached logits, or None from the point where different drafts would change how they are rounded."""
         original, known = self.turn.reply.params, len(self.logits)
         if original and self.prompt.logits_key(params) != self.prompt.logits_key(original):
-            known = 1 + common_length(self._multi_token_steps(original), self._multi_token_steps(params))
+            known = 1 + common_prefix_length(self._multi_token_steps(original), self._multi_token_steps(params))
         for position, logits in enumerate(self.logits):
             self.pause()
             yield logits if position < known else None
@@ -94,7 +94,7 @@ class WhatIf:
         tokens = self.turn.reply.tokens
         if not self.prompt.speculates(params):
             return [False] * len(tokens)
-        return self._sequence(params).sampler.guesser.verified(tokens)
+        return self._sequence(params).sampler.drafter.speculative_mask(tokens)
 
     def _sequence(self, params: GeneratorParams) -> TokenSequence:
         reply = self.turn.reply

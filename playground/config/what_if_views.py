@@ -13,14 +13,14 @@ from engine.core.requests.reply import Reply
 from engine.sampling.logprobs import score_token
 from engine.text.tokenizer import Tokenizer
 from playground.background.tasks import Task
-from playground.chat.replying import PAGE_RECORDING
+from playground.chat.reply_task import PAGE_RECORDING
 from playground.config.bench import Bench
 from playground.config.tokens import token_name
 from playground.config.what_if import RANGED_OPTIONS
 from playground.settings.settings import Settings
 from playground.store.conversation import Turn
+from playground.web.background_value import BackgroundValue
 from playground.web.feature import Feature
-from playground.web.later import Later
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
 
@@ -38,8 +38,8 @@ class WhatIfState(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._bench, self._settings = session[Bench], session[Settings]
-        self._prediction = Later[Prediction | None](self.host.runner)
-        self._range_work = Later[None](self.host.runner)
+        self._prediction = BackgroundValue[Prediction | None](self.host.runner)
+        self._range_work = BackgroundValue[None](self.host.runner)
         self._ranges: dict[str, tuple[object, StableRange | None]] = {}
         self._last_inputs: object = None
         self._range_keys: dict[str, object] = {}
@@ -133,7 +133,7 @@ def _verdict(session: Session) -> str:
     if not bench.has_model_of(reply):
         return str(_html.other_model(reply.origin.model))
     try:
-        session[Settings].checked()
+        session[Settings].validated_params()
         prediction = state.prediction(turn)
     except InputError as error:
         return str(parts.notice(str(error), "warning"))
@@ -154,7 +154,7 @@ def _force(session: Session) -> str:
         return ""
     reply, position, name = turn.reply, bench.position(turn.reply), partial(token_name, tokenizer=what_if.tokenizer)
     text, logits = session.text(FORCED_TEXT), what_if.logits[position]
-    typed = what_if.tokenizer.encode_inside(text) if text else []
+    typed = what_if.tokenizer.encode_mid_reply(text) if text else []
     first = None
     if typed and logits is not None and typed[0] < len(logits):
         first = score_token(logits, typed[0], position, 0, PAGE_RECORDING).logprob

@@ -8,21 +8,21 @@ from pathlib import Path, PureWindowsPath
 
 from engine import EngineError, InputError
 from engine.core.chat.messages import Document, Message
-from engine.core.chat.openai_fields import with_fields
+from engine.core.chat.openai_fields import with_openai_fields
 from engine.core.chat.pictures import PICTURE_SUFFIXES, Picture
 from engine.core.requests.reply import Reply
 from engine.experiments.cases.case import EXPECTED, Case
 from engine.experiments.cases.reading import CaseSet, UnclearColumnError, listed_cases, read_cases
 from engine.experiments.cases.writing import as_chat
 from playground.background.tasks import Task
-from playground.chat.chatting import Chatting
+from playground.chat.current_chat import CurrentChat
 from playground.experiments.items import TAB, add_item, field, items
 from playground.store.attachments import Attachment, attach
-from playground.store.tabs import KeptFile, keep_attachment, keep_file, keep_text
-from playground.store.uploads import uploaded
+from playground.store.tabs import TabFile, store_attachment, store_file, store_text
+from playground.store.uploads import uploaded_file
+from playground.web.background_value import BackgroundValue
 from playground.web.feature import Action, Feature
-from playground.web.later import Later
-from playground.web.session import Button, Remark, Session, SessionState
+from playground.web.session import Alert, Button, Session, SessionState
 from playground.web.templates import macros
 from playground.wording.findings import describe_case, describe_cases
 
@@ -40,13 +40,13 @@ class TypedCase:
 
     prompt: str
     cells: tuple[tuple[str, str], ...]
-    files: tuple[KeptFile, ...]
-    chat: tuple[KeptFile, ...]
+    files: tuple[TabFile, ...]
+    chat: tuple[TabFile, ...]
 
     def case(self) -> Case:
         *earlier, last = _messages_in(self.chat[0].path) if self.chat else [Message.of("user", "")]
         asked = Message.of(last.role, self.prompt, (file.attachment().part for file in self.files))
-        asked = with_fields(asked, {"tool_call_id": last.results[0].call_id}) if last.results else asked
+        asked = with_openai_fields(asked, {"tool_call_id": last.results[0].call_id}) if last.results else asked
         return Case((*earlier, asked), columns=dict(self.cells))
 
 
@@ -54,9 +54,9 @@ class TypedCase:
 class CaseSource:
     """A snapshot of the form's cases, from which they can be read later, since parsing a file may be slow."""
 
-    file: KeptFile | None
+    file: TabFile | None
     column: str
-    pictures: tuple[KeptFile, ...]
+    pictures: tuple[TabFile, ...]
     typed: tuple[TypedCase, ...]
 
     @property
@@ -76,7 +76,7 @@ class CaseForm(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.preview = Later[str](self.host.runner)
+        self.preview = BackgroundValue[str](self.host.runner)
         session.fields.setdefault(ROWS, _FIRST_ROW)
 
     @property
@@ -104,7 +104,7 @@ class CaseForm(SessionState):
         file = next(iter(files.get(FILE, ())), None)
         return CaseSource(file, session.text(COLUMN), tuple(files.get(PICTURES, ())), tuple(typed))
 
-    def use_file(self, file: KeptFile) -> None:
+    def use_file(self, file: TabFile) -> None:
         self.session.record.files[FILE] = [file]
         self.session.fields.pop(COLUMN, None)
 
@@ -118,7 +118,7 @@ class CaseForm(SessionState):
 
 
 @lru_cache(maxsize=2)
-def _cases_in(file: Path, column: str, pictures: tuple[KeptFile, ...]) -> CaseSet:
+def _cases_in(file: Path, column: str, pictures: tuple[TabFile, ...]) -> CaseSet:
     """Reads an uploaded file of cases. Every edit needs them, so they are cached by path, which hashes the content."""
     by_name = {picture.name.casefold(): picture for picture in pictures}
 
@@ -143,12 +143,12 @@ def _messages_in(file: Path) -> tuple[Message, ...]:
 @feature.action(f"attach-{FILE}", place=PLACE, is_slow=True)
 def _attach_file(session: Session, action: Action) -> None:
     """Takes an uploaded file of cases, its pictures, or both. With no file of cases, each picture becomes a case."""
-    paths = list(map(uploaded, action.text.split("\n")))
+    paths = list(map(uploaded_file, action.text.split("\n")))
     tables = [path for path in paths if path.suffix.lower() not in PICTURE_SUFFIXES]
     if len(tables) > 1:
         raise InputError(f"The form takes one file of cases. Choose either {tables[0].name} or {tables[1].name}.")
-    kept = list(map(keep_file, tables))
-    pictures = [keep_attachment(attach(path)) for path in paths if path not in tables]
+    kept = list(map(store_file, tables))
+    pictures = [store_attachment(attach(path)) for path in paths if path not in tables]
     with session.sessions.lock:
         files, form = session.record.files, session[CaseForm]
         if kept:
@@ -162,7 +162,7 @@ def _attach_file(session: Session, action: Action) -> None:
 
 @feature.action("attach-case", place=PLACE, is_slow=True)
 def _attach_to_row(session: Session, action: Action) -> None:
-    kept = [keep_attachment(attach(uploaded(path))) for path in action.text.split("\n")]
+    kept = [store_attachment(attach(uploaded_file(path))) for path in action.text.split("\n")]
     name = field(action.subject, "files")
     with session.sessions.lock:
         session.record.files[name] = [*session.record.files.get(name, ()), *kept]
@@ -183,7 +183,7 @@ def _add(session: Session, action: Action) -> None:
 
 @feature.action("add-case")
 def _add_from_chat(session: Session, action: Action) -> None:
-    if not (turn := session[Chatting].conversation.find(action.numbers()[0])):
+    if not (turn := session[CurrentChat].conversation.find(action.numbers()[0])):
         raise InputError("That reply is no longer in this chat. Choose another reply.")
     add_case(session, turn.messages(), turn.reply)
 
@@ -195,8 +195,8 @@ def add_case(session: Session, messages: Sequence[Message], reply: Reply | None,
         raise InputError(f"This chat cannot become a case, since its last message has the role {last.role}.")
     *earlier, asked = as_chat(Case(tuple(messages)))
     chat = json.dumps([*earlier, {**asked, "content": "?"}])
-    kept = [keep_text(chat, f"{len(earlier)}.json")] if earlier else []
-    files = [keep_attachment(Attachment(part)) for part in last.parts if isinstance(part, Picture | Document)]
+    kept = [store_text(chat, f"{len(earlier)}.json")] if earlier else []
+    files = [store_attachment(Attachment(part)) for part in last.parts if isinstance(part, Picture | Document)]
     start = reply.params.reply_start if reply and reply.params else ""
     answer = reply.parts().outcome.removeprefix(start).strip() if reply and not reply.can_continue else ""
     row, prompt = session[CaseForm].free_row(), last.results[-1].text if last.results else last.text
@@ -204,7 +204,7 @@ def add_case(session: Session, messages: Sequence[Message], reply: Reply | None,
     session.record.files.update({field(row, "files"): files, field(row, "chat"): kept})
     expected = "this reply as the expected answer" if answer else "no expected answer, since this reply is incomplete"
     message = f"Added to the cases, with {expected}. You can edit the case on the Experiments tab.{extra_message}"
-    session.remark = Remark(message, "offer", (Button("Show the cases", "show-cases"),))
+    session.alert = Alert(message, "offer", (Button("Show the cases", "show-cases"),))
 
 
 @feature.action("show-cases")
@@ -235,4 +235,4 @@ def _file(session: Session) -> str:
         first = [describe_case(case, 70) for case in cases.cases[:2]]
         return str(_html.file(file, columns, describe_cases(cases), first, cases.notes))
 
-    return session[CaseForm].preview.get((file, column, pictures), render, patience=0.1) or str(_html.file(file, ()))
+    return session[CaseForm].preview.get((file, column, pictures), render, timeout=0.1) or str(_html.file(file, ()))

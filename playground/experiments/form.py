@@ -17,33 +17,31 @@ from engine.experiments.estimate import Throughput, estimate_seconds, measure_th
 from engine.experiments.execution import require_runnable
 from engine.experiments.fidelity import build_settings, fidelity_experiment
 from engine.experiments.search import split_cases
-from engine.experiments.search_space import FOR_ANSWERS, FOR_ENDINGS, SEARCHABLE
+from engine.experiments.search_space import DEFAULT_FOR_ANSWERS, DEFAULT_FOR_ENDINGS, SEARCHABLE
 from engine.experiments.sweep_file import read_optimize
 from engine.shipping.genai import can_ship
-from playground.backend.experiment_task import load_of, start
+from playground.backend.experiment_task import load_options_of, start_experiment
 from playground.background.tasks import Task
 from playground.chat.transcript import EXAMPLES
 from playground.experiments.cases import COLUMN, FILE, PLACE, CaseForm
 from playground.experiments.items import TAB, field, items
 from playground.experiments.variants import AXES, LISTED, add_axis, add_variant, typed_axes, typed_variants
-from playground.experiments.viewing import Viewing
+from playground.experiments.viewer import ResultViewer
 from playground.settings.settings import Settings
-from playground.store.tabs import keep_file, keep_text
+from playground.store.tabs import store_file, store_text
+from playground.web.background_value import BackgroundValue
 from playground.web.feature import Action, Feature, Value
-from playground.web.later import Later
 from playground.web.session import Session, SessionState
-from playground.web.templates import macros, parts, remark_in
+from playground.web.templates import alert_in, macros, parts
 from playground.wording.basics import count, shorten
 from playground.wording.findings import describe_design, describe_estimate
 
 SAMPLE = Path(__file__).with_name("tickets.csv")
 _PIPE_WARNING = 'The check treats | as part of the text. To accept any of several texts, write ["one", "two"].'
 _TYPING_SECONDS = 0.15
-feature = Feature(
-    {"check": "", "check-against": "{{expected}}", "seeds": "1", "against": "int4"}
-    | {"search-trials": "20", "search-minutes": "", "search-examples": "8"}
-)
-feature.view(PLACE, TAB)(partial(remark_in, PLACE))
+feature = Feature({"check": "", "check-against": "{{expected}}", "seeds": "1", "against": "int4"})
+feature.defaults |= {"search-trials": "20", "search-minutes": "", "search-examples": "8"}
+feature.view(PLACE, TAB)(partial(alert_in, PLACE))
 _html = macros("experiments/form.html")
 
 
@@ -52,13 +50,13 @@ class ExperimentForm(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.estimate, self.has_expected = Later[str](self.host.runner), False
+        self.estimate, self.has_expected = BackgroundValue[str](self.host.runner), False
         self._throughput: tuple[Origin, Throughput] | None = None
 
     def snapshot(self, kind: str) -> Callable[[], Experiment]:
         """Takes a snapshot of the form, and returns a function that does the slow work of building its experiment."""
         session, read = self.session, partial(feature.read, self.session)
-        base, source = session[Settings].checked(), session[CaseForm].source()
+        base, source = session[Settings].validated_params(), session[CaseForm].source()
         check = make_check(read("check"), read("check-against")) if read("check") else None
         if kind == "fidelity":
             builds = self._builds(read("against").strip())
@@ -102,7 +100,7 @@ class ExperimentForm(SessionState):
 
 def _ticked(fields: dict[str, Value], has_expected: bool) -> dict[str, Value]:
     """Returns the search's checkboxes. The default of an untouched box depends on whether answers are expected."""
-    usual = FOR_ANSWERS if has_expected else FOR_ENDINGS
+    usual = DEFAULT_FOR_ANSWERS if has_expected else DEFAULT_FOR_ENDINGS
     return {f"may-{name}": fields.get(f"may-{name}", name in usual) for name in SEARCHABLE}
 
 
@@ -142,7 +140,7 @@ def _estimate(session: Session) -> str:
         key = (source, typed, lists, session[Settings].params, id(model), bool(session.backend.host.runner.listed()))
         return form.estimate.get(key, estimate) or str(_html.estimate("Estimating…", ()))
     except EngineError as error:
-        is_shown = isinstance(error, UnclearColumnError) or (session.remark and session.remark.text == str(error))
+        is_shown = isinstance(error, UnclearColumnError) or (session.alert and session.alert.text == str(error))
         return "" if is_shown else str(parts.notice(str(error), "error"))
 
 
@@ -154,24 +152,24 @@ def _start(session: Session, action: Action) -> None:
     require_runnable(model := backend.host.current(), experiment)
     what = count(len(experiment.variants), "variant") if action.subject == "run" else "search"
     what = f"against {experiment.variants[1].name}" if experiment.is_fidelity else what
-    saved = backend.experiments.new(experiment, load_of(model), f"{title}, {what}")
+    saved = backend.experiments.new(experiment, load_options_of(model), f"{title}, {what}")
     with session.sessions.lock:
-        start(backend.host, saved, session.owner)
-        session[Viewing].show(saved)
+        start_experiment(backend.host, saved, session.owner)
+        session[ResultViewer].show(saved)
     session.effects.append(("reveal", "[data-view=experiment]"))
 
 
 @feature.action("reuse-cases", is_slow=True)
 def _reuse_cases(session: Session, action: Action) -> None:
     with session.sessions.lock:
-        saved, source = session[Viewing].current(), session[CaseForm].source()
+        saved, source = session[ResultViewer].current(), session[CaseForm].source()
     if source.file:
         raise InputError(f"The form already has a file of cases, {source.file.name}. Remove that file first.")
     typed = source.cases()
     if not (missing := [case for case in saved.run.experiment.cases if case not in typed]):
         raise InputError("The form has all of these cases already. Change its variants, and run it again.")
     column, records = as_records(missing)
-    kept = keep_text("\n".join(map(json.dumps, records)), "saved cases.jsonl")
+    kept = store_text("\n".join(map(json.dumps, records)), "saved cases.jsonl")
     with session.sessions.lock:
         session[CaseForm].use_file(kept)
         session.fields[COLUMN] = column
@@ -185,7 +183,7 @@ def _begin_with(session: Session, action: Action) -> None:
     if action.subject == "tickets":
         if session.record.files.get(FILE):
             raise InputError("The form already has a file of cases. Remove that file first.")
-        cases.use_file(keep_file(SAMPLE))
+        cases.use_file(store_file(SAMPLE))
         return session.focus("#run-search")
     if not (cases.source().file or cases.source().typed):
         session.fields[field(cases.free_row(), "prompt")] = EXAMPLES[0]

@@ -6,7 +6,7 @@ A list is stored as one field of space-separated item ids, and each item's own f
 from collections.abc import Mapping
 
 from playground.web.feature import Action, Feature
-from playground.web.session import Button, Remark, Session
+from playground.web.session import Alert, Button, Session
 
 TAB = "Experiments"
 feature = Feature()
@@ -42,7 +42,7 @@ def _remove(session: Session, action: Action) -> None:
         for old in removed[:-_MAX_UNDO]:
             _forget(session, old.partition(":")[2])
         session.fields[_REMOVED] = " ".join(removed[-_MAX_UNDO:])
-        session.remark = Remark("Removed.", buttons=(Button("Undo", "restore-item"),))
+        session.alert = Alert("Removed.", buttons=(Button("Undo", "restore-item"),))
     session.focus(f"#add-to-{name}")
 
 
@@ -53,7 +53,7 @@ def _restore(session: Session, action: Action) -> None:
         session.fields[name] = " ".join(sorted([*items(session, name), item], key=int))
         session.fields[_REMOVED] = " ".join(removed)
     if removed:
-        session.remark = Remark("Restored.", buttons=(Button("Undo the previous removal", "restore-item"),))
+        session.alert = Alert("Restored.", buttons=(Button("Undo the previous removal", "restore-item"),))
 
 
 def _forget(session: Session, item: str) -> None:

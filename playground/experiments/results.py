@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from engine.experiments.design import Variant
 from engine.experiments.fidelity import fidelity_report
-from engine.experiments.ranking import confusion, held_out, is_good, ranked, standings, variant_score
-from engine.experiments.results import MEASURES, format_measure, score
+from engine.experiments.ranking import confusion, held_out, is_good, ranked, variant_score, variant_scores
+from engine.experiments.results import MEASURES, format_measure, measure_value
 from engine.experiments.run import Run
 from playground.experiments.items import TAB
-from playground.experiments.sides import side_by_side
-from playground.experiments.viewing import Viewing
+from playground.experiments.side_by_side import side_by_side
+from playground.experiments.viewer import ResultViewer
 from playground.settings.box_text import to_box
 from playground.web.feature import Feature
 from playground.web.session import Session
@@ -26,17 +26,17 @@ _html = macros("experiments/results.html")
 
 def _results_key(session: Session) -> object:
     """Returns a value that changes whenever the results need rendering again."""
-    viewing = session[Viewing]
+    viewing = session[ResultViewer]
     if not (saved := viewing.saved):
         return None
     is_live = viewing.view(saved.run) == "Side by side"
-    streamed = [(len(reply.token_ids), reply.progress) for reply in saved.run.growing.values()] if is_live else ()
+    streamed = [(len(reply.token_ids), reply.progress) for reply in saved.run.streaming.values()] if is_live else ()
     return saved.key, saved.run.version, saved.is_running, dict(viewing.picks), streamed
 
 
 @feature.view("results", TAB, is_live=True, key=_results_key)
 def _results(session: Session) -> str:
-    viewing = session[Viewing]
+    viewing = session[ResultViewer]
     if not (saved := viewing.saved):
         return ""
     if not saved.run.variants:
@@ -44,7 +44,7 @@ def _results(session: Session) -> str:
     return _VIEWS[viewing.view(saved.run)](viewing, saved.run)
 
 
-def _ranking(viewing: Viewing, run: Run) -> str:
+def _ranking(viewing: ResultViewer, run: Run) -> str:
     order, picked, found = ranked(run), viewing.variant(run), held_out(run)
     limit = _TRIALS_SHOWN if run.trials else _ROWS_SHOWN
     rivals = sum(scored.total > 0 for scored in order) - 1
@@ -83,7 +83,7 @@ def _variant_card(run: Run, variant: Variant | None) -> str:
     scores = [
         f"{about.label} {format_measure(name, value)}"
         for name, about in MEASURES.items()
-        if name != "check" and (value := score(name, results)) is not None
+        if name != "check" and (value := measure_value(name, results)) is not None
     ]
     settings = {
         f"{name} ({len(value)})" if name == "examples" else name: to_box(value)
@@ -94,12 +94,12 @@ def _variant_card(run: Run, variant: Variant | None) -> str:
     return html
 
 
-def _heat_map(viewing: Viewing, run: Run) -> str:
-    experiment, own, picked = run.experiment, standings(run), viewing.variant(run)
+def _heat_map(viewing: ResultViewer, run: Run) -> str:
+    experiment, own, picked = run.experiment, variant_scores(run), viewing.variant(run)
     labels = {"good": "Right" if experiment.check else "Good"}
     labels |= {name: about.label for name, about in MEASURES.items() if name != "check"}
     name = viewing.picks["score"] if viewing.picks.get("score") in labels else "good"
-    values = [scored.score if name == "good" else score(name, scored.results) for scored in own]
+    values = [scored.score if name == "good" else measure_value(name, scored.results) for scored in own]
     known = [value for value in values if value is not None]
     measure = "check" if name == "good" else name
     low, high = (0.0, 1.0) if MEASURES[measure].format_spec.endswith("%") or not known else (min(known), max(known))
@@ -115,7 +115,7 @@ def _heat_map(viewing: Viewing, run: Run) -> str:
     return str(_html.heat_map(axes, cells, labels, name, words) + _variant_card(run, picked))
 
 
-def _cases(viewing: Viewing, run: Run) -> str:
+def _cases(viewing: ResultViewer, run: Run) -> str:
     experiment, variants, indices = run.experiment, viewing.shown_variants(run, _COLUMNS_SHOWN), _variant_indices(run)
     only_failed, rows = viewing.picks.get("failed") == "1", []
     for number, case in enumerate(experiment.cases):
@@ -132,7 +132,7 @@ def _cases(viewing: Viewing, run: Run) -> str:
     return str(_html.cases(variants, shown, hidden, only_failed, pager, findings.describe_scoring(experiment)))
 
 
-def _confusion(viewing: Viewing, run: Run) -> str:
+def _confusion(viewing: ResultViewer, run: Run) -> str:
     picked, indices = viewing.variant(run), _variant_indices(run)
     assert picked
     variants = viewing.shown_variants(run, _COLUMNS_SHOWN)
@@ -140,10 +140,10 @@ def _confusion(viewing: Viewing, run: Run) -> str:
     return str(_html.confusion(choices, confusion(variant_score(run, picked))))
 
 
-def _fidelity(viewing: Viewing, run: Run) -> str:
+def _fidelity(viewing: ResultViewer, run: Run) -> str:
     if not (report := fidelity_report(run)):
         return ""
-    scores = [(run.builds[scored.variant.key], scored) for scored in standings(run)]
+    scores = [(run.builds[scored.variant.key], scored) for scored in variant_scores(run)]
     builds = [(findings.describe_build(build), build, scored) for build, scored in scores]
     worst_first = sorted(
         report.pairs, key=lambda pair: (pair[0].text == pair[1].text, -max(drift.kl for drift in pair[1].drifts))
@@ -152,7 +152,7 @@ def _fidelity(viewing: Viewing, run: Run) -> str:
     return str(_html.fidelity(findings.describe_fidelity(report), builds, pairs, run, _tint, _KL_LEVELS, pager))
 
 
-def _paginate(viewing: Viewing, name: str, rows: Sequence[object], per_page: int) -> tuple[Sequence[object], str]:
+def _paginate(viewing: ResultViewer, name: str, rows: Sequence[object], per_page: int) -> tuple[Sequence[object], str]:
     """Returns the rows on the selected page, and the HTML of the buttons that turn the pages."""
     pages = math.ceil(len(rows) / per_page)
     page = viewing.picked_index(name, pages)
@@ -167,7 +167,7 @@ def _variant_indices(run: Run) -> dict[str, int]:
     return {variant.key: index for index, variant in enumerate(run.variants)}
 
 
-_VIEWS: dict[str, Callable[[Viewing, Run], str]] = {
+_VIEWS: dict[str, Callable[[ResultViewer, Run], str]] = {
     "Ranking": _ranking,
     "Heat map": _heat_map,
     "Cases": _cases,

@@ -1,11 +1,11 @@
 """The Experiments tab: an experiment's form beside its results."""
 
-from playground.experiments import cases, form, items, results, taking, variants, viewing
+from playground.experiments import cases, form, items, results, variant_actions, variants, viewer
 from playground.web.controls import container, html, upload_button, view
 from playground.web.feature import Feature
 from playground.web.templates import macros, parts
 
-feature = Feature.of(part.feature for part in (items, cases, variants, form, viewing, results, taking))
+feature = Feature.of(part.feature for part in (items, cases, variants, form, viewer, results, variant_actions))
 _html = macros("experiments/form.html")
 
 

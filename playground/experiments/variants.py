@@ -5,7 +5,7 @@ import re
 from engine import InputError
 from engine.core.options.table import OPTIONS
 from engine.core.requests.load_options import PRECISIONS, PROVIDERS
-from engine.experiments.axes import Named, read_axes, read_variant, setting_named
+from engine.experiments.axes import NamedValue, find_setting, read_axes, read_variant
 from engine.experiments.design import BUILD_SETTINGS, SET_BY_SEEDS, Axis, Variant
 from playground.experiments.items import TAB, add_item, field, items
 from playground.settings.box_text import from_box
@@ -37,7 +37,7 @@ def read_changes(typed: str) -> dict[str, object]:
         if name:
             changes[name] = value if _takes_text(name) else value.strip(",;")
         if found:
-            if (name := setting_named(found[2])) in changes:
+            if (name := find_setting(found[2])) in changes:
                 raise InputError(f"{name} is set twice in one variant. Remove one.")
             at = found.end()
     return changes
@@ -54,7 +54,7 @@ def _typed_values(session: Session, axis: str, setting: str) -> object:
     values = []
     for item in items(session, field(axis, "texts")):
         name, text = session.text(field(item, "name")).strip(), session.text(field(item, "text"))
-        values.append(Named((name, from_box(OPTIONS[setting], text) if setting in OPTIONS else text)))
+        values.append(NamedValue((name, from_box(OPTIONS[setting], text) if setting in OPTIONS else text)))
     return values
 
 
@@ -64,7 +64,7 @@ def typed_variants(session: Session) -> tuple[Variant, ...]:
         name, preset, changes = (session.text(field(item, part)) for part in ("name", "preset", "changes"))
         entry = {"name": name, "preset": "" if preset == MY_SETTINGS else preset, **read_changes(changes)}
         variant = read_variant(entry, number, session[Settings].preset_named)
-        variants.append(variant if variant.written or name.strip() else Variant(MY_SETTINGS))
+        variants.append(variant if variant.definition or name.strip() else Variant(MY_SETTINGS))
     return tuple(variants)
 
 
@@ -86,7 +86,7 @@ def add_variant(session: Session) -> str:
 
 def _is_setting(name: str) -> bool:
     try:
-        return bool(setting_named(name))
+        return bool(find_setting(name))
     except InputError:
         return False
 

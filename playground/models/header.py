@@ -8,7 +8,7 @@ from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.handle import ModelHandle
 from engine.sources.variants import ChoiceError
-from playground.chat.chatting import Chatting
+from playground.chat.current_chat import CurrentChat
 from playground.models.load_form import LoadForm
 from playground.models.model_list import list_models
 from playground.web.feature import Action, Feature
@@ -20,14 +20,14 @@ feature = Feature()
 _html = macros("models/header.html")
 
 
-def model_list_state(session: Session) -> object:
+def model_list_key(session: Session) -> object:
     """Returns the key of the views that list models. It changes after each action, and periodically while idle."""
     host = session.backend.host
     period = None if host.runner.running() else time.monotonic() // _RESCAN_SECONDS
     return id(host.model), host.opening, host.is_opening, session.actions, period
 
 
-@feature.view("picker", key=model_list_state)
+@feature.view("picker", key=model_list_key)
 def _picker(session: Session) -> str:
     model = session.backend.host.model
     return str(_html.picker(model, [entry for entry in list_models(model) if entry.is_ready]))
@@ -37,7 +37,7 @@ def _picker(session: Session) -> str:
 def _facts(session: Session) -> str:
     if not (model := session.backend.host.model):
         return ""
-    last = session[Chatting].conversation.last
+    last = session[CurrentChat].conversation.last
     used = None if last else 0
     if last and last.reply.started and last.reply.origin.fingerprint == model.origin.fingerprint:
         used = last.reply.started.prompt_tokens + len(last.reply.token_ids)

@@ -3,12 +3,12 @@
 from typing import Any
 
 from engine import EngineError
-from engine.core.parsing.typed_values import read_bytes, read_int
+from engine.core.parsing.typed_values import read_byte_size, read_int
 from engine.core.requests.load_options import PRECISIONS, PROVIDER_TITLES, LoadOptions, read_optional
 from engine.doctor import gpu_memories
+from playground.web.background_value import BackgroundValue
 from playground.web.controls import checkbox, container, html, textbox, view
 from playground.web.feature import Feature, Value
-from playground.web.later import Later
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
 
@@ -28,7 +28,7 @@ class LoadForm(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._gpus = Later[dict[str, int | None]](self.host.runner)
+        self._gpus = BackgroundValue[dict[str, int | None]](self.host.runner)
 
     @property
     def gpus(self) -> dict[str, int | None]:
@@ -57,7 +57,7 @@ class LoadForm(SessionState):
     def read(self, model: str) -> LoadOptions:
         values: dict[str, Any] = self.values()
         values["threads"] = read_optional("Threads", values["threads"], read_int)
-        values["memory_limit"] = read_optional("The memory limit", values["memory_limit"], read_bytes)
+        values["memory_limit"] = read_optional("The memory limit", values["memory_limit"], read_byte_size)
         values["arena"] = _ARENA.get(values["arena"])
         return LoadOptions(model.strip(), **values)
 

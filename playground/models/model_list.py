@@ -8,13 +8,13 @@ from pathlib import Path
 from engine import InputError
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions
-from engine.discovery import Discovered
+from engine.discovery import DiscoveredModel
 from engine.handle import ModelHandle
 from engine.sources.caches import folder_name
 from engine.sources.catalogue import CATALOGUE, CatalogueModel
 from engine.sources.locate import parse_source
 from engine.sources.source import store_name
-from engine.sources.stored import Stored, stored_models
+from engine.sources.stored import StoredModel, stored_models
 from playground.models.recents import recent_models
 
 # The memory estimate: a factor for repacking the weights, plus bytes for the program and a short chat's KV cache.
@@ -24,7 +24,7 @@ _CONVERTED_RATIO = {"int4": 0.5, "int8": 0.7, "fp16": 2.0, "fp32": 2.0}
 
 
 @dataclass(frozen=True)
-class Room:
+class AvailableMemory:
     """The bytes available to a model in system memory and on each GPU. A GPU with no memory of its own has None."""
 
     memory: int
@@ -32,17 +32,17 @@ class Room:
 
 
 @dataclass
-class Entry:
+class ModelEntry:
     """One model in the list. `source` is the folder or Hub id to open, or empty if a conversion's source is unknown."""
 
     key: str
     name: str
     source: str = ""
-    listed: CatalogueModel | None = None
+    catalogue: CatalogueModel | None = None
     recents: list[LoadOptions] = field(default_factory=list)
-    stored: list[Stored] = field(default_factory=list)
+    stored: list[StoredModel] = field(default_factory=list)
     folder: Path | None = None
-    discovered: Discovered | None = None
+    discovered: DiscoveredModel | None = None
     is_loaded: bool = False
 
     @property
@@ -50,7 +50,7 @@ class Entry:
         """Returns whether the model can be opened without a download."""
         if self.folder:
             return self.folder.exists()
-        return bool(self.source) and (self.is_loaded or any(item.is_whole for item in self.stored))
+        return bool(self.source) and (self.is_loaded or any(item.is_complete for item in self.stored))
 
     @property
     def short_name(self) -> str:
@@ -59,20 +59,20 @@ class Entry:
     def describe_location(self, provider: str) -> str:
         size = f", {byte_size(sum(item.size for item in self.stored))}" if self.stored else ""
         if self.discovered:
-            return f"{byte_size(sum(self.discovered.builds.values()))} in the cache of {self.discovered.keeper}"
+            return f"{byte_size(sum(self.discovered.builds.values()))} in the cache of {self.discovered.program}"
         if self.folder:
             return "Your folder" if self.is_ready else "Folder not found"
         if self.is_ready or (self.stored and not self.source):
             return f"On disk{size}"
-        gigabytes = self.listed.build_for(provider).gigabytes if self.listed else 0
+        gigabytes = self.catalogue.build_for(provider).gigabytes if self.catalogue else 0
         download = f"{gigabytes} GB download" if gigabytes else "Needs a download"
         return f"{download}; partly downloaded{size}" if self.stored else download
 
-    def memory_fit(self, provider: str, precision: str, available: Room) -> tuple[bool, str] | None:
+    def memory_fit(self, provider: str, precision: str, available: AvailableMemory) -> tuple[bool, str] | None:
         """Returns whether the model should fit in memory and the estimate in words, or None if its size is unknown."""
         if not (weights := self._weight_bytes(provider, precision)):
             return None
-        is_gpu_build = self.listed is not None and self.listed.build_for(provider) != self.listed.builds["cpu"]
+        is_gpu_build = self.catalogue is not None and self.catalogue.build_for(provider) != self.catalogue.builds["cpu"]
         gpu_memory = available.gpus.get(provider) if is_gpu_build else None
         needed, free = int(weights * _WEIGHTS_FACTOR) + _OVERHEAD_BYTES, gpu_memory or available.memory
         where = "on the GPU" if gpu_memory else "free memory"
@@ -80,7 +80,7 @@ class Entry:
 
     def published_builds(self, gpus: Sequence[str]) -> list[str]:
         """Returns a label for each build in the catalogue that this computer can run, or none once files are stored."""
-        listed = self.listed
+        listed = self.catalogue
         if not listed or self.stored:
             return []
         if listed.builds["cpu"].is_checkpoint:
@@ -99,8 +99,8 @@ class Entry:
     def _weight_bytes(self, provider: str, precision: str) -> float:
         if converted := [item.size for item in self.stored if item.precision == precision]:
             return max(converted)
-        if self.listed:
-            build = self.listed.build_for(provider)
+        if self.catalogue:
+            build = self.catalogue.build_for(provider)
             return build.gigabytes * 1e9 * (_CONVERTED_RATIO[precision] if build.is_checkpoint else 1)
         if self.discovered:
             path, size = next(iter(self.discovered.builds.items()))
@@ -112,12 +112,12 @@ class Entry:
                     for pattern in ("*.onnx*", "*.safetensors")
                 )
                 return graphs or checkpoint * _CONVERTED_RATIO[precision]
-        return max((item.size for item in self.stored if item.is_whole), default=0)
+        return max((item.size for item in self.stored if item.is_complete), default=0)
 
 
-def list_models(loaded: ModelHandle | None, discovered: Sequence[Discovered] = ()) -> list[Entry]:
+def list_models(loaded: ModelHandle | None, discovered: Sequence[DiscoveredModel] = ()) -> list[ModelEntry]:
     """Returns all known models: the loaded one, the others on disk (latest used first), then those not on disk."""
-    entries: dict[str, Entry] = {}
+    entries: dict[str, ModelEntry] = {}
     for options in recent_models():
         _entry_for(options.model, entries).recents.append(options)
     if loaded:
@@ -131,21 +131,23 @@ def list_models(loaded: ModelHandle | None, discovered: Sequence[Discovered] = (
         key = item.path.parent.name
         repo = "/".join(item.source.split("/")[:2])
         is_from_hub = store_name(repo) == key
-        entry = Entry(key, repo, source=repo) if is_from_hub else Entry(key, item.source)
+        entry = ModelEntry(key, repo, source=repo) if is_from_hub else ModelEntry(key, item.source)
         entries.setdefault(key, entry).stored.append(item)
     for listed in CATALOGUE:
         # A checkpoint has only one build, so a copy in another program's cache can stand in for the catalogue's entry.
         can_use_copy = listed.builds["cpu"].is_checkpoint and store_name(listed.repo) not in entries
         copy = next((one for one in entries.values() if one.discovered and one.name == listed.repo), None)
         entry = copy if copy and can_use_copy else _entry_for(listed.repo, entries)
-        entry.listed = listed
+        entry.catalogue = listed
     return sorted(entries.values(), key=lambda entry: (not entry.is_loaded, not entry.is_ready))
 
 
-def _entry_for(source: str, entries: dict[str, Entry]) -> Entry:
+def _entry_for(source: str, entries: dict[str, ModelEntry]) -> ModelEntry:
     try:
         place = parse_source(source)[0]
     except InputError:
         place = Path(source)
     folder, key = place if isinstance(place, Path) else None, store_name(place)
-    return entries.setdefault(key, Entry(key, folder_name(folder) if folder else str(place), source, folder=folder))
+    return entries.setdefault(
+        key, ModelEntry(key, folder_name(folder) if folder else str(place), source, folder=folder)
+    )

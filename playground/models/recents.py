@@ -12,7 +12,7 @@ from pydantic import BeforeValidator
 from engine import EngineError
 from engine.core.parsing.validation import Section
 from engine.core.requests.load_options import LoadOptions
-from engine.core.storage import home, write_whole
+from engine.core.storage import home, write_atomically
 from engine.sources.locate import full_name
 
 _FORMAT = 1
@@ -42,15 +42,15 @@ def recent_models() -> list[LoadOptions]:
     return []
 
 
-def remember(options: LoadOptions) -> None:
+def remember_model(options: LoadOptions) -> None:
     with suppress(EngineError):
         options = replace(options, model=full_name(options.model), check_memory=True)
         _write([options, *(other for other in recent_models() if other.model != options.model)][:_MAX_RECENTS])
 
 
-def forget(unwanted: Collection[LoadOptions]) -> None:
+def forget_models(unwanted: Collection[LoadOptions]) -> None:
     _write([options for options in recent_models() if options not in unwanted])
 
 
 def _write(models: list[LoadOptions]) -> None:
-    write_whole(_file(), json.dumps({"format": _FORMAT, "models": list(map(asdict, models))}, indent=2))
+    write_atomically(_file(), json.dumps({"format": _FORMAT, "models": list(map(asdict, models))}, indent=2))

@@ -8,8 +8,8 @@ from engine.sources.stored import delete_stored
 from playground.background.tasks import Task
 from playground.models import header, load_form
 from playground.models.load_form import LoadForm
-from playground.models.model_list import Room, list_models
-from playground.models.recents import forget
+from playground.models.model_list import AvailableMemory, list_models
+from playground.models.recents import forget_models
 from playground.settings.settings import TENSOR_LOG
 from playground.web.controls import checkbox, container, html, textbox, view
 from playground.web.feature import Action, Feature
@@ -44,7 +44,7 @@ def build() -> None:
 
 
 def _state(session: Session) -> object:
-    return header.model_list_state(session), session[LoadForm].values(), session[LoadForm].gpus
+    return header.model_list_key(session), session[LoadForm].values(), session[LoadForm].gpus
 
 
 @feature.view("shelf", "Models", key=_state)
@@ -53,7 +53,7 @@ def _shelf(session: Session) -> str:
     values, gpus = form.values(), form.gpus
     provider = (*gpus, "cpu")[0] if values["provider"] == "auto" else str(values["provider"])
     # Opening another model frees this one's memory.
-    room = Room(free_memory() + (model.supervisor.memory() if model else 0), gpus)
+    room = AvailableMemory(free_memory() + (model.supervisor.memory() if model else 0), gpus)
     return str(_html.model_list(list_models(model, discovered_models()), model, provider, values["precision"], room))
 
 
@@ -83,7 +83,7 @@ def _delete(session: Session, action: Action) -> None:
             raise InputError(f"{entry.name} is loaded. Unload it or open another model first.")
         for item in entry.stored:
             delete_stored(item.key, in_use)
-        forget(entry.recents)
+        forget_models(entry.recents)
 
 
 @feature.action("report")

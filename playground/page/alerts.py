@@ -6,22 +6,22 @@ from functools import partial
 
 from playground.background.host import Opening
 from playground.background.tasks import Task
-from playground.chat.chatting import Chatting
-from playground.config.bench import Scratch
+from playground.chat.current_chat import CurrentChat
+from playground.config.bench import BenchChat
 from playground.web.feature import Action, Feature
-from playground.web.session import Remark, Session
-from playground.web.templates import macros, remark_in
+from playground.web.session import Alert, Session
+from playground.web.templates import alert_in, macros
 from playground.wording.basics import describe_progress
 
 feature = Feature()
-feature.view("toast")(partial(remark_in, "toast"))
+feature.view("toast")(partial(alert_in, "toast"))
 _html = macros("page/alerts.html")
 
 
 @feature.view("tasks")
 def _tasks(session: Session) -> str:
     """Lists the background tasks, except a model load and this tab's own replies, which are shown elsewhere."""
-    own = session[Chatting].chat.replying, session[Scratch].chat.replying
+    own = session[CurrentChat].chat.reply_task, session[BenchChat].chat.reply_task
     tasks = session.backend.host.runner.listed()
     return task_menu([task for task in tasks if not isinstance(task, Opening) and task not in own])
 
@@ -52,7 +52,7 @@ def _unsaved(session: Session) -> str:
     return str(_html.unsaved(session.backend.chats.unsaved, session.save_error))
 
 
-@feature.action("dismiss-remark")
+@feature.action("dismiss-alert")
 def _dismiss(session: Session, action: Action) -> None:
     """Does nothing, since every action clears the current alert."""
 
@@ -60,4 +60,4 @@ def _dismiss(session: Session, action: Action) -> None:
 @feature.action("failed")
 def _show_failure(session: Session, action: Action) -> None:
     """Shows the error of a failed upload or download, which the browser makes outside the stream."""
-    session.remark = Remark(action.text, "error")
+    session.alert = Alert(action.text, "error")

@@ -9,10 +9,10 @@ from fastapi import APIRouter, HTTPException, Response, WebSocket
 from engine import InputError
 from engine.experiments.result_files import as_csv, as_json_lines
 from engine.experiments.sweep_file import sweep_file_text
-from playground.chat.chatting import Chatting
-from playground.chat.files import chat_json, chat_markdown, replay_file
+from playground.chat.current_chat import CurrentChat
+from playground.chat.downloads import chat_json, chat_markdown, replay_file
 from playground.config.bench import Bench
-from playground.experiments.viewing import Viewing
+from playground.experiments.viewer import ResultViewer
 from playground.page.layout import ASSETS, PAGE
 from playground.web.session import Sessions
 from playground.web.stream import STREAM_PATH, serve_stream
@@ -44,7 +44,7 @@ def page_routes(sessions: Sessions) -> APIRouter:
     @routes.get("/page/{tab}/chat.{kind}")
     def chat(tab: str, kind: str, chat: str = "") -> Response:
         with sessions.lock:
-            chosen = sessions.backend.chats.open(chat) if chat else sessions[tab][Chatting].chat
+            chosen = sessions.backend.chats.open(chat) if chat else sessions[tab][CurrentChat].chat
             text = (chat_markdown if kind == "md" else chat_json)(chosen.conversation, chosen.title)
         return _file(f"{_file_name(chosen.title)}.{'md' if kind == 'md' else 'json'}", text)
 
@@ -58,10 +58,10 @@ def page_routes(sessions: Sessions) -> APIRouter:
     @routes.get("/page/{tab}/sweep.{kind}")
     def experiment(tab: str, kind: str) -> Response:
         with sessions.lock:
-            saved = sessions[tab][Viewing].current()
+            saved = sessions[tab][ResultViewer].current()
         if kind == "yaml":
             return _file("sweep.yaml", sweep_file_text(saved.run.experiment, saved.load.model))
-        if not (results := saved.run.in_order()):
+        if not (results := saved.run.sorted_results()):
             raise InputError("The experiment has no finished reply yet, so there is nothing to save.")
         if kind == "csv":
             return _file("results.csv", as_csv(saved.run, results))

@@ -17,7 +17,7 @@ from engine.worker.spawn import paused_gc
 from playground.api.errors import error_response
 from playground.api.routes import api_routes
 from playground.backend.shared import Backend
-from playground.background.interrupts import ending_at_once
+from playground.background.interrupts import exit_on_ctrl_c
 from playground.page.layout import build_page, page_style
 from playground.page.routes import page_routes
 from playground.server.guard import MAX_BODY_BYTES, UPLOAD_PATH, Access, Guard
@@ -33,7 +33,7 @@ def serve(backend: Backend, access: Access, listener: socket.socket, *, open_bro
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     with upload_folder():
-        with ending_at_once(), paused_gc():
+        with exit_on_ctrl_c(), paused_gc():
             app = create_app(backend, access)
         print(f"ONNX Playground is at {url} and its API at {url}/v1  (Ctrl+C ends it)", flush=True)
         if open_browser:

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from engine import EngineError
 from engine.core.parsing.typed_values import byte_size
 from playground.api.errors import error_response
-from playground.store.uploads import require_room
+from playground.store.uploads import require_upload_space
 from playground.web.stream import STREAM_PATH
 
 UPLOAD_PATH = "/gradio_api/upload"
@@ -152,7 +152,7 @@ async def _checked_body(scope: Scope, receive: Receive) -> Receive:
         if "content-length" not in headers:
             raise HTTPException(411, "An upload must state its length. Send it with Content-Length.")
         try:
-            require_room(int(headers["content-length"]))
+            require_upload_space(int(headers["content-length"]))
         except EngineError as error:
             raise HTTPException(507, str(error)) from None
         return receive

@@ -9,26 +9,13 @@ import gradio as gr
 from engine.core.options.params import fixes_for, schema_note
 from engine.core.options.table import OPTIONS
 from engine.shipping.genai import can_ship
-from playground.settings.settings import SHIP_ONLY, TENSOR_LOG, Settings, field_of
+from playground.settings.settings import SHIP_ONLY, TENSOR_LOG, Settings, option_field
 from playground.web.controls import bind, container, control_arguments, view
 from playground.web.feature import Action, Feature, Value
-from playground.web.session import Button, Remark, Session
+from playground.web.session import Alert, Button, Session
 from playground.web.templates import macros, parts
 from playground.wording.basics import count
 
-# Those that the Chat tab's side panel has too.
-MAIN_OPTIONS = (
-    "system_prompt",
-    "temperature",
-    "top_k",
-    "top_p",
-    "min_p",
-    "repetition_penalty",
-    "max_new_tokens",
-    "reply_start",
-)
-# An example here would pass for the value in force.
-_HINTS = {"thinking": "The model decides. Or type on, off or a budget"}
 UNDO_RESET = Button("Undo", "undo-reset")
 feature = Feature({SHIP_ONLY: False, TENSOR_LOG: False})
 _html = macros("settings/settings.html")
@@ -42,29 +29,29 @@ def add_control(name: str, views: Sequence[str] = (), *, in_side_panel: bool = F
         arguments |= {"elem_id": f"side-{name}", "info": None}
     with container("pg-option") if can_ship(name) else container("pg-option", "pg-not-in-genai"):
         if isinstance(option.default, bool):
-            bind(field_of(name), gr.Checkbox(option.default, **arguments))
+            bind(option_field(name), gr.Checkbox(option.default, **arguments))
         elif option.slider:
             low, high, step = option.slider
-            bind(field_of(name), gr.Slider(low, high, option.default, step=step, buttons=[], **arguments))
+            bind(option_field(name), gr.Slider(low, high, option.default, step=step, buttons=[], **arguments))
         elif isinstance(option.default, int):
-            bind(field_of(name), gr.Textbox(max_lines=1, **arguments))
+            bind(option_field(name), gr.Textbox(max_lines=1, **arguments))
         else:
-            hint = _HINTS.get(name, option.example or ("The model's own" if in_side_panel else ""))
+            hint = option.placeholder or option.example or ("The model's own" if in_side_panel else "")
             if type(option.default) is tuple:
                 hint = r"One on each line; \n is a line break"
-            bind(field_of(name), gr.Textbox(lines=2, max_lines=8, placeholder=hint, **arguments))
+            bind(option_field(name), gr.Textbox(lines=2, max_lines=8, placeholder=hint, **arguments))
         view(f"{name}-note", *views, classes="pg-option-foot")
 
 
 @feature.show
 def _boxes(session: Session) -> dict[str, Value]:
     settings = session[Settings]
-    return {"preset": settings.preset.name, **{field_of(name): settings.in_box(name) for name in OPTIONS}}
+    return {"preset": settings.preset.name, **{option_field(name): settings.box_value(name) for name in OPTIONS}}
 
 
-@feature.edit(*map(field_of, OPTIONS))
+@feature.edit(*map(option_field, OPTIONS))
 def _type_in(session: Session, field: str, typed: Value) -> None:
-    session[Settings].type_in(field.removeprefix(field_of("")), typed)
+    session[Settings].set_typed(field.removeprefix(option_field("")), typed)
 
 
 @feature.edit("preset")
@@ -73,17 +60,17 @@ def _choose_preset(session: Session, field: str, name: Value) -> None:
     settings.preset = settings.preset_named(str(name))
     if names := list(settings.overrides):
         words = f"You have {count(len(names), 'override')} on top of {name}: {', '.join(names)}."
-        session.remark = Remark(words, "offer", (Button("Use the preset alone", "reset-option"),))
+        session.alert = Alert(words, "offer", (Button("Use the preset alone", "reset-option"),))
 
 
 @feature.action("reset-option")
 def _reset(session: Session, action: Action) -> None:
     settings, names = session[Settings], action.subject.split()
-    changed = [name for name in names or OPTIONS if name in settings.overrides or name in settings.refusals]
+    changed = [name for name in names or OPTIONS if name in settings.overrides or name in settings.errors]
     settings.reset(*names)
     # Undo is offered for typed text, which is hard to enter again, but not for a single slider.
     if changed and not (names and OPTIONS[names[0]].slider):
-        session.remark = Remark(f"Reset {', '.join(changed)}.", buttons=(UNDO_RESET,))
+        session.alert = Alert(f"Reset {', '.join(changed)}.", buttons=(UNDO_RESET,))
 
 
 @feature.action("undo-reset")
@@ -93,49 +80,51 @@ def _undo_reset(session: Session, action: Action) -> None:
 
 @feature.action("use-example")
 def _use_example(session: Session, action: Action) -> None:
-    if not session[Settings].in_box(action.subject):
-        session[Settings].type_in(action.subject, json.dumps(json.loads(OPTIONS[action.subject].example), indent=1))
+    if not session[Settings].box_value(action.subject):
+        session[Settings].set_typed(action.subject, json.dumps(json.loads(OPTIONS[action.subject].example), indent=1))
 
 
 @feature.action("fix-option")
 def _fix(session: Session, action: Action) -> None:
-    session[Settings].fix(action.subject)
+    session[Settings].make_effective(action.subject)
 
 
 @feature.view("preset", "Chat", "Config")
 def _preset(session: Session) -> str:
     settings = session[Settings]
-    changed = [name for name in OPTIONS if name in settings.overrides | settings.refusals and not settings.is_off(name)]
+    changed = [
+        name for name in OPTIONS if name in settings.overrides | settings.errors and not settings.is_disabled(name)
+    ]
     return str(_html.preset(settings.preset_names(), settings.preset, changed, settings.ship_only))
 
 
 def _note(name: str, session: Session) -> str:
     """Renders the note under an option: which layer set its value, and why it has no effect if it has none."""
     settings, model = session[Settings], session.backend.host.model
-    params, refusal, fix = settings.params, settings.refusals.get(name, ""), ""
+    params, refusal, fix = settings.params, settings.errors.get(name, ""), ""
     remark = params.why_inert(name) or ""
     if remark and (fixes := fixes_for(params, name)):
         fix = "Set " + ", ".join(f"{key} to {json.dumps(value)}" for key, value in fixes.items())
     elif name == "json_schema":
         remark = schema_note(params)
     elif model and OPTIONS[name].group in ("Chat format", "Thinking and tools"):
-        remark = remark or " ".join(model.chat_format(params).remarks(params).get(name, ()))
-    elif settings.ship_only and (why := settings.why_not_shipped(name)):
+        remark = remark or " ".join(model.chat_format(params).option_notes(params).get(name, ()))
+    elif settings.ship_only and (why := settings.why_unsupported(name)):
         remark = f"Off: {why}."
     elif model and name == "speculate" and (why := model.loaded.abilities.why_no_speculation):
         remark = f"No effect: {why}."
     elif model and model.provider == "dml" and name in ("num_beams", "num_samples") and params.values[name] > 1:
         remark = remark or "DirectML cannot run a batch, so beams and samples run one by one, which is slower."
-    is_blank = name == "tools" and not (settings.in_box(name) or settings.is_off(name))
+    is_blank = name == "tools" and not (settings.box_value(name) or settings.is_disabled(name))
     example = str(parts.button("Fill in this example", "use-example", name)) if is_blank else ""
     return str(_html.note(name, params.origin(name), can_ship(name), refusal, remark, fix)) + example
 
 
 def _state(session: Session) -> tuple[object, ...]:
     settings, model = session[Settings], session.backend.host.model
-    return settings.version, model and model.provider, *settings.refusals.items()
+    return settings.version, model and model.provider, *settings.errors.items()
 
 
 for _name in OPTIONS:
-    _tabs = ("Chat", "Config") if _name in MAIN_OPTIONS else ("Config",)
+    _tabs = ("Chat", "Config") if OPTIONS[_name].in_side_panel else ("Config",)
     feature.view(f"{_name}-note", *_tabs, key=_state)(partial(_note, _name))

@@ -10,15 +10,15 @@ from engine.core.options.presets import Preset, known_preset, preset_files, save
 from engine.core.options.table import OPTIONS
 from engine.core.requests.reply import Reply
 from engine.core.storage import home
-from engine.shipping.genai import can_ship, why_no_n_grams
+from engine.shipping.genai import can_ship, why_genai_cannot_speculate
 from playground.settings.box_text import from_box, to_box
 from playground.web.feature import Value
-from playground.web.session import Button, Refusal, Remark, Session, SessionState
+from playground.web.session import ActionError, Alert, Button, Session, SessionState
 
 SHIP_ONLY, TENSOR_LOG = "ship-only", "tensor-log"
 
 
-def field_of(name: str) -> str:
+def option_field(name: str) -> str:
     return f"option-{name}"
 
 
@@ -33,7 +33,7 @@ class Settings(SessionState):
         super().__init__(session)
         record = self._record = session.record
         self._startup_preset = self._preset = self.backend.preset
-        self.refusals: dict[str, str] = {}
+        self.errors: dict[str, str] = {}
         self._cached: tuple[object, GeneratorParams] | None = None
         self._changes = 0
         self._before_reset: tuple[Preset, dict[str, Any], dict[str, Value]] | None = None
@@ -42,15 +42,15 @@ class Settings(SessionState):
             try:
                 self._preset = self.preset_named(record.preset)
             except EngineError as error:
-                session.remark = Remark(f"{error} This tab now uses the preset {self._preset.name}.", "warning")
+                session.alert = Alert(f"{error} This tab now uses the preset {self._preset.name}.", "warning")
         record.preset, record.started_with = self._preset.name, self._startup_preset.name
         stored, self.overrides = record.overrides, {}
         for name in OPTIONS:
             if name in stored:
                 with suppress(InputError):
                     self.overrides[name] = OPTIONS[name].read(stored[name])
-            if field_of(name) in session.fields:
-                self.type_in(name, session.fields[field_of(name)])
+            if option_field(name) in session.fields:
+                self.set_typed(name, session.fields[option_field(name)])
 
     @property
     def preset(self) -> Preset:
@@ -84,7 +84,7 @@ class Settings(SessionState):
         if (cached := self._cached) is None or cached[0] != key:
             params = GeneratorParams(self.preset, **key[1])
             params = model.folder.with_model_defaults(params) if model else params
-            off = [name for name in OPTIONS if self.is_off(name) and params.values[name] != OPTIONS[name].default]
+            off = [name for name in OPTIONS if self.is_disabled(name) and params.values[name] != OPTIONS[name].default]
             self._changes += 1
             cached = self._cached = key, params.replace(**{name: OPTIONS[name].default for name in off})
         return cached[1]
@@ -94,46 +94,52 @@ class Settings(SessionState):
         """Returns a key that changes whenever `params` do, even if only the origin of a value has changed."""
         return self.params, self._changes
 
-    def checked(self) -> GeneratorParams:
+    def validated_params(self) -> GeneratorParams:
         """Returns `params` for a request, preset or export. Raises ActionError if an option's box has invalid text."""
-        for name, reason in self.refusals.items():
-            if not self.is_off(name):
-                raise Refusal(f"{reason} Correct or reset the option.", Button(f"Reset {name}", "reset-option", name))
+        for name, reason in self.errors.items():
+            if not self.is_disabled(name):
+                raise ActionError(
+                    f"{reason} Correct or reset the option.", Button(f"Reset {name}", "reset-option", name)
+                )
         return self.params
 
-    def is_off(self, name: str) -> bool:
+    def is_disabled(self, name: str) -> bool:
         """Returns whether an option is disabled because the user allows only what onnxruntime-genai can run."""
-        return self.ship_only and (not can_ship(name) or bool(self.why_not_shipped(name)))
+        return self.ship_only and (not can_ship(name) or bool(self.why_unsupported(name)))
 
-    def why_not_shipped(self, name: str) -> str:
+    def why_unsupported(self, name: str) -> str:
         """Returns why onnxruntime-genai cannot use one of its own options with the loaded model, or "" if it can."""
         if name != "speculate" or not (model := self.host.model):
             return ""
-        return why_no_n_grams(model.folder, model.plan.decoder.graph, model.provider)
+        return why_genai_cannot_speculate(model.folder, model.plan.decoder.graph, model.provider)
 
-    def in_box(self, name: str) -> Value:
-        typed = None if self.is_off(name) else self.session.fields.get(field_of(name))
+    def box_value(self, name: str) -> Value:
+        typed = None if self.is_disabled(name) else self.session.fields.get(option_field(name))
         return to_box(self.params.values[name]) if typed is None else typed
 
     def set(self, name: str, raw_value: object) -> None:
         self.overrides[name] = OPTIONS[name].read(raw_value)
         self._clear_box(name)
 
-    def type_in(self, name: str, typed: Value) -> None:
+    def set_typed(self, name: str, typed: Value) -> None:
         try:
             self.set(name, from_box(OPTIONS[name], typed))
         except InputError as error:
-            self.refusals[name] = str(error)
-        self.session.fields[field_of(name)] = typed
+            self.errors[name] = str(error)
+        self.session.fields[option_field(name)] = typed
 
-    def fix(self, name: str) -> None:
+    def make_effective(self, name: str) -> None:
         """Changes the other options that currently keep the option `name` from having any effect."""
         for cause, value in fixes_for(self.params, name).items():
             self.set(cause, value)
 
     def reset(self, *names: str) -> None:
         """Removes the overrides of the named options, or all overrides if none is named. `undo_reset` reverses this."""
-        typed = {name: self.session.fields[field_of(name)] for name in OPTIONS if field_of(name) in self.session.fields}
+        typed = {
+            name: self.session.fields[option_field(name)]
+            for name in OPTIONS
+            if option_field(name) in self.session.fields
+        }
         self._before_reset = (self.preset, dict(self.overrides), typed)
         for name in names or OPTIONS:
             self.overrides.pop(name, None)
@@ -144,7 +150,7 @@ class Settings(SessionState):
             self.reset()
             self.preset, self.overrides, typed = before
             for name, text in typed.items():
-                self.type_in(name, text)
+                self.set_typed(name, text)
 
     def preset_names(self) -> list[str]:
         return list(dict.fromkeys([*preset_files(), self._startup_preset.name, self.preset.name]))
@@ -153,7 +159,7 @@ class Settings(SessionState):
         """Returns the preset with this name. The startup preset is checked first, since it may be an unlisted file."""
         return self._startup_preset if name == self._startup_preset.name else known_preset(name)
 
-    def adopt(self, params: GeneratorParams) -> None:
+    def replace_with(self, params: GeneratorParams) -> None:
         """Replaces the preset and all overrides with those of `params`."""
         self.reset()
         self.preset = params.preset
@@ -168,14 +174,14 @@ class Settings(SessionState):
         is_selected, model = name.strip() == self.preset.name, self.host.model
         values = {
             option: value
-            for option, value in chosen_values(self.checked()).items()
-            if not self.is_off(option) or (model and option in model.folder.search)
+            for option, value in chosen_values(self.validated_params()).items()
+            if not self.is_disabled(option) or (model and option in model.folder.search)
         }
         self.preset = save_preset(name, values, self.preset.description if is_selected else "", overwrite=is_selected)
         if self.preset.name == self._startup_preset.name:
             self._startup_preset = self.preset
-        self.reset(*(option for option in OPTIONS if not self.is_off(option)))
+        self.reset(*(option for option in OPTIONS if not self.is_disabled(option)))
 
     def _clear_box(self, name: str) -> None:
-        self.refusals.pop(name, None)
-        self.session.fields.pop(field_of(name), None)
+        self.errors.pop(name, None)
+        self.session.fields.pop(option_field(name), None)

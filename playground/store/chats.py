@@ -11,8 +11,8 @@ from weakref import WeakValueDictionary
 
 from engine import EngineError
 from playground.background.tasks import Task
+from playground.store.chat_store import ChatStore, ChatSummary, DamagedChatError, as_title
 from playground.store.conversation import Conversation, Node, Turn
-from playground.store.library import ChatStore, ChatSummary, DamagedChatError, as_title
 
 RETRY_SECONDS = 2.0
 _versions = count(1)
@@ -27,7 +27,7 @@ class Chat:
     def __init__(self, chats: Chats | None, conversation: Conversation | None = None, title: str = "") -> None:
         self.conversation, self.stored_title = conversation or Conversation(), title
         self.version = next(_versions)
-        self.replying: Task | None = None
+        self.reply_task: Task | None = None
         self.is_deleted = False
         self.save_error = ""
         self._chats = chats
@@ -46,7 +46,7 @@ class Chat:
 
     @property
     def is_replying(self) -> bool:
-        return self.replying is not None and self.replying.running
+        return self.reply_task is not None and self.reply_task.running
 
     @contextmanager
     def changing(self) -> Iterator[Conversation]:
@@ -74,7 +74,7 @@ class Chat:
             self._changed |= dict.fromkeys(turns)
             try:
                 changed = [node for node in self._changed if node in conversation.nodes]
-                self._chats.library.save(conversation, changed, self._removed, self.title)
+                self._chats.store.save(conversation, changed, self._removed, self.title)
                 self._changed, self._removed, self.save_error = {}, [], ""
             except EngineError as error:
                 self.save_error = str(error)
@@ -88,7 +88,7 @@ class Chats:
     """
 
     def __init__(self, library: ChatStore) -> None:
-        self.library = library
+        self.store = library
         self.version = 0
         self.damaged: set[str] = set()
         self._open: WeakValueDictionary[str, Chat] = WeakValueDictionary()
@@ -107,7 +107,7 @@ class Chats:
 
     def open(self, key: str) -> Chat:
         try:
-            return self._open.get(key) or self.new(self.library.load(key), self.library.title(key))
+            return self._open.get(key) or self.new(self.store.load(key), self.store.title(key))
         except DamagedChatError:
             self.damaged.add(key)
             self.version = next(_versions)
@@ -116,7 +116,7 @@ class Chats:
     def is_open(self, key: str) -> bool:
         return key in self._open
 
-    def replying(self) -> list[Chat]:
+    def replying_chats(self) -> list[Chat]:
         return [chat for chat in list(self._open.values()) if chat.is_replying]
 
     def listing(self, search: str = "") -> list[ChatSummary]:
@@ -125,30 +125,30 @@ class Chats:
             chat.key: ChatSummary(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last
         }
         try:
-            return [*waiting.values(), *(item for item in self.library.listing(search) if item.key not in waiting)]
+            return [*waiting.values(), *(item for item in self.store.listing(search) if item.key not in waiting)]
         except EngineError:
             if waiting:
                 return list(waiting.values())
             raise
 
     def rename(self, key: str, title: str) -> None:
-        self.library.rename(key, title)
+        self.store.rename(key, title)
         if chat := self._open.get(key):
             chat.stored_title = as_title(title)
         self.version = next(_versions)
 
     def delete(self, key: str) -> None:
         chat = self._open.get(key)
-        if chat and chat.replying:
-            chat.replying.cancel(wait=True)
+        if chat and chat.reply_task:
+            chat.reply_task.cancel(wait=True)
         with (chat or Chat(None)).changing():
-            self.library.delete(key)
+            self.store.delete(key)
             self._forget(key)
 
-    def follow_other_apps(self) -> None:
+    def reload_external_changes(self) -> None:
         """Reloads the open chats if another running copy of the app has written to the store."""
         with suppress(EngineError):
-            if not self.library.was_changed_externally():
+            if not self.store.was_changed_externally():
                 return
             self.version = next(_versions)
             for chat in list(self._open.values()):
@@ -173,10 +173,10 @@ class Chats:
             chat.save()
 
     def _reload(self, chat: Chat) -> None:
-        if not (title := self.library.title(chat.key)):
+        if not (title := self.store.title(chat.key)):
             self._forget(chat.key)
             return
-        chat.stored_title, stored = title, self.library.load(chat.key)
+        chat.stored_title, stored = title, self.store.load(chat.key)
         with chat.changing() as current:
             if _reply_texts(stored) != _reply_texts(current):
                 chat.conversation = stored

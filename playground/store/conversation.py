@@ -50,7 +50,7 @@ class UserMessage(Node):
     is_framed: bool = False
 
     @classmethod
-    def typed(cls, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False) -> UserMessage:
+    def from_text(cls, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False) -> UserMessage:
         """Returns a message that is not yet part of a chat. `Conversation.add` gives it a number and a parent."""
         message = Message.of("user", text, (item.part for item in attachments))
         thumbnails = {item.part.digest: item.thumbnail for item in attachments if isinstance(item.part, Picture)}
@@ -104,7 +104,7 @@ class Turn(Node):
         """Returns the chat that this reply answers, ending with the user message."""
         return _answered_messages(self.parent.lineage())
 
-    def followed_by(self, message: Message) -> tuple[Message, ...]:
+    def messages_followed_by(self, message: Message) -> tuple[Message, ...]:
         """Returns the chat up to and including this reply, with `message` appended."""
         return (*_answered_messages(self.lineage()), message)
 

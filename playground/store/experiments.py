@@ -23,11 +23,11 @@ from engine import EngineError, InputError
 from engine.core.options.presets import Preset
 from engine.core.options.table import read_options
 from engine.core.requests.load_options import LoadOptions
-from engine.core.storage import home, write_whole, writing
+from engine.core.storage import explain_write_errors, home, write_atomically
 from engine.experiments.axes import read_variant
 from engine.experiments.design import Experiment
 from engine.experiments.results import Drift, ReplyKey, Result
-from engine.experiments.run import Build, Ending, Entry, Note, Run, Split, Trial
+from engine.experiments.run import CaseSplit, JournalEntry, Run, RunEnding, RunNote, Trial, VariantBuild
 from engine.experiments.sweep_file import as_document, read_document
 from engine.shipping.replay import scores_from_json, scores_to_json
 from playground.background.tasks import Task
@@ -82,8 +82,13 @@ class _PlainRecord(BaseModel):
 _Line = _ResultRecord | _TrialRecord | _PlainRecord
 _LINE_READER: TypeAdapter[_Line] = TypeAdapter(Annotated[_Line, Field(discriminator="kind")])
 # The entries that are stored field by field, with their names in the journal. Stored names must never change.
-_PLAIN_KINDS: dict[type[Entry], str] = {Note: "note", Build: "build", Split: "split", Ending: "ending"}
-_PLAIN_READERS: dict[str, TypeAdapter[Entry]] = {kind: TypeAdapter(cls) for cls, kind in _PLAIN_KINDS.items()}
+_PLAIN_KINDS: dict[type[JournalEntry], str] = {
+    RunNote: "note",
+    VariantBuild: "build",
+    CaseSplit: "split",
+    RunEnding: "ending",
+}
+_PLAIN_READERS: dict[str, TypeAdapter[JournalEntry]] = {kind: TypeAdapter(cls) for cls, kind in _PLAIN_KINDS.items()}
 
 
 class ExperimentSummary(NamedTuple):
@@ -115,17 +120,20 @@ class SavedExperiment:
         with self._lock:
             try:
                 if self._unwritten_design:
-                    write_whole(folder / _DESIGN_FILE, self._unwritten_design)
-                    write_whole(folder / _TITLE_FILE, self.title)
+                    write_atomically(folder / _DESIGN_FILE, self._unwritten_design)
+                    write_atomically(folder / _TITLE_FILE, self.title)
                     self._unwritten_design = ""
                 # The line break comes before each entry, since a kill may have left the previous line incomplete.
-                with writing(folder), (folder / _JOURNAL_FILE).open("a", encoding="ascii", newline="") as file:
+                with (
+                    explain_write_errors(folder),
+                    (folder / _JOURNAL_FILE).open("a", encoding="ascii", newline="") as file,
+                ):
                     file.write("".join(f"\n{line}" for line in self._unwritten_lines))
                 self._unwritten_lines, self.save_error = [], ""
             except EngineError as error:
                 self.save_error = str(error)
 
-    def _append(self, entry: Entry) -> None:
+    def _append(self, entry: JournalEntry) -> None:
         with self._lock:
             self._unwritten_lines.append(json.dumps(_as_record(entry).model_dump()))
         self.save()
@@ -160,7 +168,7 @@ class ExperimentStore:
         saved = self._open[key] = SavedExperiment(key, _read_title(folder), design.load, run)
         return saved
 
-    def last_like(self, experiment: Experiment, load: LoadOptions) -> SavedExperiment | None:
+    def latest_matching(self, experiment: Experiment, load: LoadOptions) -> SavedExperiment | None:
         """Returns the newest saved experiment with the same design and load options, or None."""
         wanted = _design_text(experiment, load).encode()
         for item in self.listing():
@@ -183,7 +191,7 @@ class ExperimentStore:
             if saved.task:
                 saved.task.cancel(wait=True)
         if _KEY.fullmatch(key):
-            with writing(_folder()), suppress(FileNotFoundError):
+            with explain_write_errors(_folder()), suppress(FileNotFoundError):
                 shutil.rmtree(_folder() / key)
 
 
@@ -198,18 +206,18 @@ def _design_text(experiment: Experiment, load: LoadOptions) -> str:
     return json.dumps(design.model_dump())
 
 
-def _as_record(entry: Entry) -> BaseModel:
+def _as_record(entry: JournalEntry) -> BaseModel:
     match entry:
         case Result():
             fields = {name: getattr(entry, name) for name in _ResultRecord.model_fields if name != "kind"}
             return _ResultRecord.model_validate(fields | {"scores": scores_to_json(entry.scores)})
         case Trial(number, variant, score, is_pruned):
-            written = json.loads(json.dumps({"name": variant.name, **variant.written}))
+            written = json.loads(json.dumps({"name": variant.name, **variant.definition}))
             return _TrialRecord(number=number, variant=written, score=score, is_pruned=is_pruned)
     return _PlainRecord.model_validate({"kind": _PLAIN_KINDS[type(entry)], "content": asdict(entry)})
 
 
-def _read_journal(folder: Path, design: _DesignRecord) -> Iterator[Entry]:
+def _read_journal(folder: Path, design: _DesignRecord) -> Iterator[JournalEntry]:
     """Yields the journal's entries. An incomplete line is skipped, so resuming the experiment repeats that reply."""
     lines = (folder / _JOURNAL_FILE).read_bytes().split(b"\n") if (folder / _JOURNAL_FILE).exists() else []
     for line in lines:

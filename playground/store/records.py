@@ -19,7 +19,7 @@ from engine.core.requests.reply import Reply
 from engine.shipping.replay import params_from_json, scores_from_json, scores_to_json
 
 # Stored replies are recognised as interrupted by this exact text, so it must not be reworded.
-INTERRUPTED = "The app ended while this reply was being written."
+INTERRUPTED_ERROR = "The app ended while this reply was being written."
 
 
 class _Record(BaseModel):
@@ -169,7 +169,7 @@ class ReplyRecord(_Record):
             fields
             | {
                 "params": reply.params and dict(reply.params.values),
-                "error": INTERRUPTED if is_streaming else reply.error,
+                "error": INTERRUPTED_ERROR if is_streaming else reply.error,
                 "scores": [] if is_streaming else scores_to_json(reply.scores),
                 "beams": reply.beams[-1] if reply.beams else None,
             }

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from engine import InputError
 from engine.core.chat.messages import Document
 from engine.core.chat.pictures import Picture
-from engine.core.storage import home, write_whole, writing
+from engine.core.storage import explain_write_errors, home, write_atomically
 from playground.store.attachments import Attachment, attach_picture
 from playground.store.migrations import migrate_tab
 
@@ -30,7 +30,7 @@ _GRACE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
-class KeptFile:
+class TabFile:
     """A copy of a file attached in a tab, at the path `place` in tabs/files. A document's copy is its text only."""
 
     kind: Literal["picture", "document", "file"]
@@ -58,7 +58,7 @@ class TabRecord:
 
     format: Literal[2] = 2
     fields: dict[str, str | bool] = field(default_factory=dict)
-    files: dict[str, list[KeptFile]] = field(default_factory=dict)
+    files: dict[str, list[TabFile]] = field(default_factory=dict)
     chat: str = ""
     turn: int = 0
     preset: str = ""
@@ -79,7 +79,7 @@ class TabRecord:
 _RECORD = TypeAdapter(TabRecord)
 
 
-def record_from(text: str) -> TabRecord:
+def parse_tab_record(text: str) -> TabRecord:
     """Parses a tab's JSON, of the current format or an older one. Raises ValueError if the JSON does not fit."""
     return _RECORD.validate_python(migrate_tab(json.loads(text)))
 
@@ -87,12 +87,12 @@ def record_from(text: str) -> TabRecord:
 def read_tab(tab: str) -> TabRecord | None:
     """Returns a tab's saved state, or None if its file is missing or damaged."""
     with suppress(OSError, ValueError):
-        return record_from(_tab_file(tab).read_text(encoding="utf-8"))
+        return parse_tab_record(_tab_file(tab).read_text(encoding="utf-8"))
     return None
 
 
 def write_tab(tab: str, text: str) -> None:
-    write_whole(_tab_file(tab), text)
+    write_atomically(_tab_file(tab), text)
 
 
 def stored_tabs() -> list[str]:
@@ -103,22 +103,22 @@ def stored_tabs() -> list[str]:
     return []
 
 
-def keep_attachment(attachment: Attachment) -> KeptFile:
+def store_attachment(attachment: Attachment) -> TabFile:
     part = attachment.part
     if isinstance(part, Picture):
-        return KeptFile("picture", part.name, _store(part.data, "picture"))
-    return KeptFile("document", part.name, _store(part.text.encode(errors="replace"), "text"), attachment.notes)
+        return TabFile("picture", part.name, _store(part.data, "picture"))
+    return TabFile("document", part.name, _store(part.text.encode(errors="replace"), "text"), attachment.notes)
 
 
-def keep_file(path: Path) -> KeptFile:
-    return KeptFile("file", path.name, _store(path.read_bytes(), path.name))
+def store_file(path: Path) -> TabFile:
+    return TabFile("file", path.name, _store(path.read_bytes(), path.name))
 
 
-def keep_text(text: str, name: str) -> KeptFile:
-    return KeptFile("file", name, _store(text.encode(), name))
+def store_text(text: str, name: str) -> TabFile:
+    return TabFile("file", name, _store(text.encode(), name))
 
 
-def tidy_tabs(open_tabs: Collection[str] = ()) -> None:
+def prune_tabs(open_tabs: Collection[str] = ()) -> None:
     """Deletes the oldest tabs beyond the limit, unless they are open or have unsent text, and files no tab uses."""
     in_use: set[Path] = set()
     with suppress(OSError):
@@ -136,7 +136,7 @@ def tidy_tabs(open_tabs: Collection[str] = ()) -> None:
 def _store(data: bytes, name: str) -> str:
     """Writes `data` to a folder named after its hash, and returns the file's path relative to tabs/files."""
     path = _files_folder() / hashlib.sha256(data).hexdigest()[:24] / name
-    with writing(path):
+    with explain_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         (partial := path.with_name(".partial")).write_bytes(data)
         partial.replace(path)
@@ -144,7 +144,7 @@ def _store(data: bytes, name: str) -> str:
 
 
 @lru_cache(maxsize=40)
-def _read_attachment(path: Path, file: KeptFile) -> Attachment:
+def _read_attachment(path: Path, file: TabFile) -> Attachment:
     if file.kind == "picture":
         return attach_picture(path, file.name)
     return Attachment(Document(file.name, path.read_bytes().decode(errors="replace")), notes=file.notes)

@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 
 from engine import InputError
-from engine.core.storage import home, require_space, require_writable, writing
+from engine.core.storage import explain_write_errors, home, require_space, require_writable
 
-KEPT_SECONDS = 6 * 3600
+UPLOAD_LIFETIME_SECONDS = 6 * 3600
 MAX_UPLOADED_BYTES = 2_000_000_000
 _PRUNE_INTERVAL_SECONDS = 60
 
@@ -26,13 +26,13 @@ def upload_folder() -> Iterator[None]:
         if other.name.isdecimal() and not psutil.pid_exists(int(other.name)):
             shutil.rmtree(other, ignore_errors=True)
     folder = root / str(os.getpid())
-    with writing(folder):
+    with explain_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
     os.environ["GRADIO_TEMP_DIR"] = str(folder)
 
     def prune_regularly() -> None:
         while not ended.wait(_PRUNE_INTERVAL_SECONDS):
-            tidy(folder)
+            prune_uploads(folder)
 
     threading.Thread(target=prune_regularly, daemon=True, name="uploads").start()
     try:
@@ -42,7 +42,7 @@ def upload_folder() -> Iterator[None]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def tidy(folder: Path, max_bytes: int = MAX_UPLOADED_BYTES) -> None:
+def prune_uploads(folder: Path, max_bytes: int = MAX_UPLOADED_BYTES) -> None:
     """Deletes expired uploads, and then the oldest remaining ones until the folder is within `max_bytes`."""
     with suppress(OSError):  # An upload may be in progress. The next pass will handle it.
         files = sorted(
@@ -50,21 +50,21 @@ def tidy(folder: Path, max_bytes: int = MAX_UPLOADED_BYTES) -> None:
         )
         total = sum(size for _, size, _ in files)
         for modified, size, path in files:
-            if total > max_bytes or modified < time.time() - KEPT_SECONDS:
+            if total > max_bytes or modified < time.time() - UPLOAD_LIFETIME_SECONDS:
                 path.unlink()
                 total -= size
                 with suppress(OSError):
                     path.parent.rmdir()
 
 
-def require_room(size: int) -> None:
+def require_upload_space(size: int) -> None:
     """Raises EngineError if an upload of `size` bytes cannot be written. Gradio would answer with a bare HTTP 500."""
     if folder := os.environ.get("GRADIO_TEMP_DIR"):
         require_writable(Path(folder, "upload"))
         require_space(Path(folder), 2 * size, "This upload")
 
 
-def uploaded(path: str) -> Path:
+def uploaded_file(path: str) -> Path:
     """Returns the file at a path that the browser sent. Raises InputError unless the file is in the upload folder."""
     file = Path(path).resolve()
     if file.parent.parent != Path(os.environ["GRADIO_TEMP_DIR"]).resolve() or not file.is_file():

@@ -21,7 +21,8 @@ _bindings: ContextVar[list[tuple[str, BoundComponent]]] = ContextVar("bindings")
 @contextmanager
 def binding_fields(page: gr.Blocks) -> Iterator[None]:
     """Collects the components that are bound inside the block, then adds the event that writes values to them."""
-    _bindings.set(bindings := [])
+    bindings: list[tuple[str, BoundComponent]] = []
+    _bindings.set(bindings)
     yield
     on_load = f"{_SCRIPT}.then((script) => script.setTrigger(() => trigger('change')))"
     messenger = gr.HTML(js_on_load=on_load)

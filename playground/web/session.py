@@ -11,10 +11,10 @@ from uuid import uuid4
 
 from engine import EngineError, InputError
 from playground.backend.shared import Backend
-from playground.store.tabs import TAB_ID, TabRecord, read_tab, record_from, stored_tabs, tidy_tabs, write_tab
+from playground.store.tabs import TAB_ID, TabRecord, parse_tab_record, prune_tabs, read_tab, stored_tabs, write_tab
 
 # A tab counts as closed after this long without a connection. A reload on a busy machine takes less.
-LEAVING_SECONDS = 15.0
+CLOSED_AFTER_SECONDS = 15.0
 _MAX_SESSIONS = 200
 
 
@@ -29,7 +29,7 @@ class Button:
     takes: str = ""
 
 
-class Refusal(InputError):
+class ActionError(InputError):
     """An error from an action, with buttons that offer the user workarounds."""
 
     def __init__(self, message: str, *buttons: Button) -> None:
@@ -38,7 +38,7 @@ class Refusal(InputError):
 
 
 @dataclass(frozen=True)
-class Remark:
+class Alert:
     """A message to the user, shown in the view named `place` until the user's next action or edit."""
 
     text: str
@@ -53,7 +53,7 @@ class SessionState:
     def __init__(self, session: Session) -> None:
         self.session, self.backend, self.host = session, session.backend, session.backend.host
 
-    def remember(self) -> None:
+    def update_record(self) -> None:
         """Copies this state into the session's record, just before the record is saved."""
 
     def leave(self) -> None:
@@ -75,9 +75,9 @@ class Session:
         self.fields = record.fields
         self.owner = (f"tab {uuid4().hex[:8]}",)
         self.page = self.origin = ""
-        self.screen: object = None
+        self.connection: object = None
         self.left_at, self.actions = 0.0, 0
-        self.remark: Remark | None = None
+        self.alert: Alert | None = None
         self.effects: list[tuple[str, str]] = []
         self.saved, self.save_error = record.heard, ""
         self._saved_as = ""
@@ -96,7 +96,7 @@ class Session:
     def focus(self, selector: str) -> None:
         self.effects.append(("focus", selector))
 
-    def put_back(self, field: str, text: str) -> None:
+    def restore_text(self, field: str, text: str) -> None:
         """Puts text, such as a message that could not be sent, back into a field, before what is typed there."""
         if text:
             self.fields[field] = _joined(text, self.text(field))
@@ -106,7 +106,7 @@ class Session:
         """Returns when text was last restored to this field, or 0 if never."""
         return next((stamp for stamp, _ in reversed(self._restored.get(field, ()))), 0)
 
-    def with_unseen(self, field: str, typed: str, seen: int) -> str:
+    def with_restored_text(self, field: str, typed: str, seen: int) -> str:
         """Returns `typed`, preceded by any text that was restored to the field after the time `seen`."""
         for stamp, text in self._restored.get(field, ()):
             typed = _joined(text, typed) if stamp > seen else typed
@@ -114,7 +114,7 @@ class Session:
 
     def as_json(self) -> str:
         for state in list(self._states.values()):
-            state.remember()
+            state.update_record()
         return self.record.as_json()
 
     def save(self) -> None:
@@ -137,7 +137,7 @@ class Sessions:
         self.backend = backend
         self.lock = threading.RLock()
         self._by_tab: dict[str, Session] = {}
-        tidy_tabs()
+        prune_tabs()
 
     def __getitem__(self, tab: str) -> Session:
         if not TAB_ID.fullmatch(tab):
@@ -153,14 +153,14 @@ class Sessions:
         """Returns the session for a page load. A duplicated browser tab gets a copy of the original's session."""
         session = self[tab or self._to_resume()]
         if session.page not in ("", page) and not is_reload:
-            session = self._add(uuid4().hex, record_from(session.as_json()))
+            session = self._add(uuid4().hex, parse_tab_record(session.as_json()))
         session.page = page
         return session
 
     def disconnect(self, session: Session) -> None:
         session.page, session.left_at = "", time.monotonic()
         session.save()
-        timer = threading.Timer(LEAVING_SECONDS, self._leave, [session, session.left_at])
+        timer = threading.Timer(CLOSED_AFTER_SECONDS, self._leave, [session, session.left_at])
         timer.daemon = True
         timer.start()
 

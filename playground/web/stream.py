@@ -18,9 +18,9 @@ from pydantic import BaseModel, StrictBool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from engine.core.errors import InputError, as_engine_error
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 from playground.web.feature import TABS_FIELD, Action, Content, Feature, Value, View
-from playground.web.session import Refusal, Remark, Sessions
+from playground.web.session import ActionError, Alert, Sessions
 from playground.web.templates import parts
 
 STREAM_PATH = "/page/stream"
@@ -45,7 +45,7 @@ class Hello(BaseModel):
     origin: str = ""
 
 
-class Incoming(BaseModel):
+class BrowserMessage(BaseModel):
     """A message from the browser: an edit of a `field`, an `action`, or both if the action takes the field's text.
 
     `stamp` is the time of the last text restored to that field which the browser had seen.
@@ -61,7 +61,7 @@ class Incoming(BaseModel):
     workaround: str = ""
 
 
-class Screen:
+class PageConnection:
     """The server's side of one page load. It applies the browser's messages, and tracks what has been sent to it."""
 
     def __init__(self, page: Feature, sessions: Sessions, hello: Hello) -> None:
@@ -69,7 +69,7 @@ class Screen:
         self._changes = sessions.backend.host.runner.changes
         with sessions.lock:
             self.session = session = sessions.connect(hello.tab, hello.page, is_reload=hello.is_reload)
-            session.screen, session.origin = self, hello.origin
+            session.connection, session.origin = self, hello.origin
             if session.record.client != hello.client:
                 session.record.client, session.record.heard, session.saved = hello.client, 0, 0
         self._views: dict[str, Content] = {}
@@ -85,9 +85,9 @@ class Screen:
     @property
     def is_current(self) -> bool:
         """Whether this connection still owns its session, which a reload or a new connection takes over."""
-        return self.session.screen is self
+        return self.session.connection is self
 
-    def receive(self, incoming: Incoming) -> None:
+    def receive(self, incoming: BrowserMessage) -> None:
         """Applies an edit or runs an action. A message that the browser resends after reconnecting is ignored."""
         session, handler = self.session, self._page.handlers.get(incoming.action)
         if incoming.number <= session.record.heard or not self.is_current:
@@ -99,22 +99,22 @@ class Screen:
                 if incoming.action and not handler:
                     raise InputError(f"The server has no action {incoming.action!r}. Reload the page.")
                 if handler:
-                    session.remark, session.actions = None, session.actions + 1
+                    session.alert, session.actions = None, session.actions + 1
                     action = Action(
                         incoming.action, incoming.subject, incoming.text, incoming.workaround, incoming.field
                     )
                     handler.run(session, action)
         except Exception as failure:  # Whatever went wrong, the user is told and keeps their text.
             with self._sessions.lock:
-                session.put_back(incoming.field, incoming.text if incoming.field else "")
-                buttons = failure.buttons if isinstance(failure, Refusal) else ()
-                alert = Remark(str(as_engine_error(failure, _log)), "error", buttons)
-                session.remark = replace(alert, place=handler.place) if handler else alert
+                session.restore_text(incoming.field, incoming.text if incoming.field else "")
+                buttons = failure.buttons if isinstance(failure, ActionError) else ()
+                alert = Alert(str(as_engine_error(failure, _log)), "error", buttons)
+                session.alert = replace(alert, place=handler.place) if handler else alert
         with self._sessions.lock:
             session.record.heard = incoming.number
             if handler:
                 session.save()
-        self._changes.tell()
+        self._changes.notify()
 
     def frame(self) -> dict[str, Any]:
         """Returns the views, fields and effects that changed since the last frame, or an empty dict."""
@@ -126,9 +126,9 @@ class Screen:
             selected = session.text(TABS_FIELD) or _FIRST_TAB
             if is_full:
                 self._rendered_for, self._rendered_at = state, now
-                backend.chats.follow_other_apps()
-                if self._model is not backend.host.model and session.remark and session.remark.kind == "error":
-                    session.remark = None
+                backend.chats.reload_external_changes()
+                if self._model is not backend.host.model and session.alert and session.alert.kind == "error":
+                    session.alert = None
                 self._model = backend.host.model
                 for tab, watch in self._page.watches:
                     if tab == selected:
@@ -160,15 +160,15 @@ class Screen:
             if self.is_current:
                 self._sessions.disconnect(self.session)
 
-    def _edit(self, incoming: Incoming) -> None:
+    def _edit(self, incoming: BrowserMessage) -> None:
         session, name, value = self.session, incoming.field, incoming.value
         self._fields[name] = (value, incoming.stamp)
         if isinstance(value, str):
-            value = session.with_unseen(name, value, incoming.stamp)
-        remark = session.remark
+            value = session.with_restored_text(name, value, incoming.stamp)
+        alert = session.alert
         # An alert stays while the user edits the message, and also across tabs unless it is a toast.
-        if remark and name != "draft" and (name != TABS_FIELD or remark.place == "toast"):
-            session.remark = None
+        if alert and name != "draft" and (name != TABS_FIELD or alert.place == "toast"):
+            session.alert = None
         if edit := self._page.edits.get(name):
             edit(session, name, value)
         else:
@@ -202,14 +202,14 @@ class Screen:
 
 def _splice(before: list[str] | None, after: list[str]) -> tuple[int, int, Sequence[str]]:
     """Returns how many entries are unchanged at the start and at the end, and the new entries between them."""
-    start = common_length(before or [], after)
-    end = common_length((before or [])[start:][::-1], after[start:][::-1])
+    start = common_prefix_length(before or [], after)
+    end = common_prefix_length((before or [])[start:][::-1], after[start:][::-1])
     return start, end, after[start : len(after) - end]
 
 
 async def serve_stream(socket: WebSocket, page: Feature, sessions: Sessions) -> None:
     await socket.accept()
-    loop, woken, unread = asyncio.get_running_loop(), asyncio.Event(), list[Incoming]()
+    loop, woken, unread = asyncio.get_running_loop(), asyncio.Event(), list[BrowserMessage]()
     runner = sessions.backend.host.runner
 
     def wake() -> None:
@@ -219,31 +219,33 @@ async def serve_stream(socket: WebSocket, page: Feature, sessions: Sessions) -> 
     async def listen() -> None:
         with suppress(WebSocketDisconnect, ValueError, KeyError):
             while True:
-                unread.append(Incoming.model_validate(json.loads(await socket.receive_text())))
+                unread.append(BrowserMessage.model_validate(json.loads(await socket.receive_text())))
                 woken.set()
         woken.set()
 
-    def step(screen: Screen, batch: Sequence[Incoming]) -> tuple[str, float]:
+    def step(connection: PageConnection, batch: Sequence[BrowserMessage]) -> tuple[str, float]:
         for incoming in batch:
-            screen.receive(incoming)
+            connection.receive(incoming)
         began = time.thread_time()
-        frame = screen.frame()
+        frame = connection.frame()
         took = time.thread_time() - began
         if not batch:
-            screen.save()
+            connection.save()
         return json.dumps(frame) if frame else "", took
 
     try:
-        screen = await asyncio.to_thread(Screen, page, sessions, Hello.model_validate(await socket.receive_json()))
+        connection = await asyncio.to_thread(
+            PageConnection, page, sessions, Hello.model_validate(await socket.receive_json())
+        )
     except (WebSocketDisconnect, ValueError, KeyError):
         return
     listening = asyncio.create_task(listen())
     try:
-        with runner.changes.heard_by(wake), suppress(WebSocketDisconnect, RuntimeError):
-            while screen.is_current and (unread or not listening.done()):
+        with runner.changes.subscribed(wake), suppress(WebSocketDisconnect, RuntimeError):
+            while connection.is_current and (unread or not listening.done()):
                 woken.clear()
                 batch, unread[:] = list(unread), []
-                frame, took = await asyncio.to_thread(step, screen, batch)
+                frame, took = await asyncio.to_thread(step, connection, batch)
                 if frame and not listening.done():
                     await socket.send_text(frame)
                 pause = max(_LIVE_SECONDS, took / _RENDER_SHARE) if runner.running() or batch else _IDLE_SECONDS
@@ -253,10 +255,10 @@ async def serve_stream(socket: WebSocket, page: Feature, sessions: Sessions) -> 
             await socket.close()
     finally:
         listening.cancel()
-        await asyncio.to_thread(_finish, screen, unread)
+        await asyncio.to_thread(_finish, connection, unread)
 
 
-def _finish(screen: Screen, unread: Sequence[Incoming]) -> None:
+def _finish(connection: PageConnection, unread: Sequence[BrowserMessage]) -> None:
     for incoming in unread:
-        screen.receive(incoming)
-    screen.close()
+        connection.receive(incoming)
+    connection.close()

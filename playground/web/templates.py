@@ -34,6 +34,6 @@ def macros(template: str) -> Any:
 parts = macros("web/parts.html")
 
 
-def remark_in(place: str, session: Session) -> str:
-    remark = session.remark
-    return str(parts.remark(remark)) if remark and remark.place == place else ""
+def alert_in(place: str, session: Session) -> str:
+    alert = session.alert
+    return str(parts.alert(alert)) if alert and alert.place == place else ""

@@ -12,7 +12,7 @@ from engine.experiments.cases.reading import CaseSet
 from engine.experiments.design import Experiment, Variant
 from engine.experiments.fidelity import FidelityReport
 from engine.experiments.ranking import HeldOut, Lead, VariantScore, baseline
-from engine.experiments.run import Build, Run
+from engine.experiments.run import Run, VariantBuild
 from engine.experiments.search import split_cases
 from engine.experiments.search_space import searched_options
 from playground.wording.basics import count, duration, shorten
@@ -46,7 +46,7 @@ def describe_scoring(experiment: Experiment) -> str:
         return "With no check, a reply is good if it ends by itself and does not loop."
     if not experiment.own_check:
         return "A reply is right if it equals the expected answer, ignoring case, outer spaces and final punctuation."
-    value = check.given if isinstance(check.given, str) else json.dumps(check.given, ensure_ascii=False)
+    value = check.value if isinstance(check.value, str) else json.dumps(check.value, ensure_ascii=False)
     return f"A reply is right if it passes the check {check.kind} “{shorten(value, 80)}”."
 
 
@@ -72,7 +72,7 @@ def describe_case(case: Case, length: int) -> str:
     return " ".join(shown if len(shown) <= 5 else [*shown[:2], f"({len(shown) - 4} more)", *shown[-2:]])
 
 
-def describe_build(build: Build) -> str:
+def describe_build(build: VariantBuild) -> str:
     precision = f", {build.precision}," if build.precision else ""
     return f"{build.model}{precision} on {PROVIDER_TITLES[build.provider]}"
 
@@ -84,7 +84,7 @@ def unnamed_settings(variant: Variant) -> dict[str, Any]:
 
 
 def ties_with_best(best: VariantScore, other: VariantScore, rivals: int) -> bool:
-    return not Lead.of(best.case_scores, other.case_scores).is_real(rivals)
+    return not Lead.of(best.case_scores, other.case_scores).is_significant(rivals)
 
 
 def describe_lead(ranking: Sequence[VariantScore]) -> str:
@@ -128,7 +128,7 @@ def describe_held_out(found: HeldOut) -> str:
     if found.is_real_gain:
         return f"A real gain. {figures}"
     lead = found.over_start
-    if lead.is_real():
+    if lead.is_significant():
         return f"No real gain. {figures} The winner is not clearly better than always giving that answer."
     record = f"The winner beat the starting settings on {count(lead.wins, 'case')} and lost on {lead.losses}"
     meaning = ", which is within the noise. Add more cases to find out" if lead.wins > lead.losses else ""

@@ -6,8 +6,8 @@ from engine import GeneratorParams
 from engine.experiments.axes import read_axes
 from engine.experiments.cases.case import Case
 from engine.experiments.design import Experiment
-from engine.experiments.execution import carry_out
-from engine.experiments.replies import Caller
+from engine.experiments.execution import run_experiment
+from engine.experiments.replies import RunContext
 from engine.experiments.run import Run
 
 
@@ -18,5 +18,5 @@ def grid(cases, base=None, seeds=(0,), check=None, **axes):
 
 def carried_out(model, experiment, until=lambda run: False):
     run = experiment if isinstance(experiment, Run) else Run(experiment)
-    carry_out(run, lambda build: nullcontext(model), Caller(is_cancelled=lambda: until(run)))
+    run_experiment(run, lambda build: nullcontext(model), RunContext(is_cancelled=lambda: until(run)))
     return run

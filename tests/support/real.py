@@ -23,7 +23,7 @@ def download(repo):
         patch.setenv("HF_ENDPOINT", _REAL_HUB)
         try:
             found = find_model(repo, "cpu")
-            found.source.fetch(found.present(*SIDE_FILES, "model.safetensors"), ignore_progress)
+            found.source.fetch(found.existing_files(*SIDE_FILES, "model.safetensors"), ignore_progress)
         except EngineError as error:
             pytest.skip(f"the download was refused: {error}")
     return found.source

@@ -5,12 +5,12 @@ import itertools
 import re
 from uuid import uuid4
 
-from playground.chat.chatting import Chatting
+from playground.chat.current_chat import CurrentChat
 from playground.config.bench import Bench
-from playground.experiments.viewing import Viewing
+from playground.experiments.viewer import ResultViewer
 from playground.page.layout import PAGE
 from playground.settings.settings import Settings
-from playground.web.stream import Hello, Incoming, Screen
+from playground.web.stream import BrowserMessage, Hello, PageConnection
 from tests.support.running import wait_until
 
 
@@ -18,14 +18,16 @@ class Visit:
     """It keeps the views and fields that it has been sent, and edits and acts as the script does."""
 
     def __init__(self, sessions, tab="", *, is_reload=False):
-        self.screen = Screen(PAGE, sessions, Hello(tab=tab, client=uuid4().hex, page=uuid4().hex, is_reload=is_reload))
+        self.screen = PageConnection(
+            PAGE, sessions, Hello(tab=tab, client=uuid4().hex, page=uuid4().hex, is_reload=is_reload)
+        )
         self.session, self._numbers = self.screen.session, itertools.count(1)
         self.views, self.fields, self.effects, self.last_frame = {}, {}, [], {}
 
     settings = property(lambda self: self.session[Settings])
-    chat = property(lambda self: self.session[Chatting])
+    chat = property(lambda self: self.session[CurrentChat])
     bench = property(lambda self: self.session[Bench])
-    viewing = property(lambda self: self.session[Viewing])
+    viewing = property(lambda self: self.session[ResultViewer])
 
     def look(self):
         """After a change that did not come through the stream."""
@@ -56,11 +58,11 @@ class Visit:
     def type(self, field, value, **action):
         stamp = self.fields.get(field, ("", 0))[1]
         self.fields[field] = (value, stamp)
-        self.screen.receive(Incoming(number=next(self._numbers), field=field, value=value, stamp=stamp, **action))
+        self.screen.receive(BrowserMessage(number=next(self._numbers), field=field, value=value, stamp=stamp, **action))
         return self
 
     def press(self, action, subject="", **more):
-        self.screen.receive(Incoming(number=next(self._numbers), action=action, subject=str(subject), **more))
+        self.screen.receive(BrowserMessage(number=next(self._numbers), action=action, subject=str(subject), **more))
         return self.draw()
 
     def send(self, text=None, **more):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from engine.core.chat.messages import MAX_MESSAGE_CHARACTERS, Document
 from engine.core.errors import InputError, require_at_most
-from engine.core.parsing.text_files import decode_text, read_data, with_plain_line_ends
+from engine.core.parsing.text_files import decode_text, normalise_line_ends, read_data
 from engine.core.parsing.typed_values import listed
 
 MAX_DOCUMENT_BYTES = 50_000_000
@@ -22,7 +22,7 @@ def open_document(path: Path, notes: list[str]) -> Document:
     if data.startswith(_OFFICE_SIGNATURES):
         raise InputError(f"{name} is an Office file or an archive, which cannot be read. Save it as PDF, text or CSV.")
     is_pdf = data.startswith(b"%PDF-") or path.suffix.lower() == ".pdf"
-    text = with_plain_line_ends(_pdf_text(data, name, notes) if is_pdf else decode_text(data, name, notes))
+    text = normalise_line_ends(_pdf_text(data, name, notes) if is_pdf else decode_text(data, name, notes))
     if not is_pdf and _CONTROL_CHARACTER.search(text):
         raise InputError(f"{name} is not text. Attach text, Markdown, code, CSV, a PDF or a picture.")
     if not text.strip():

@@ -12,7 +12,7 @@ class ThoughtStyle(NamedTuple):
     begin with `empty_thought`.
     """
 
-    sign: str
+    signature: str
     opener: str
     closer: str
     empty_thought: str
@@ -55,6 +55,6 @@ CALL_STYLES: Mapping[str, CallStyle] = MappingProxyType(
 )
 
 
-def call_head(style: CallStyle, name: str) -> str:
+def call_prefix(style: CallStyle, name: str) -> str:
     """Returns the JSON text of a tool call up to where its arguments begin. Tool names never need escaping."""
     return f'{{"name": "{name}", "{style.arguments_key}":'

@@ -9,7 +9,7 @@ from engine.core.errors import InputError
 from engine.core.parsing.typed_values import quote
 
 
-def with_fields(message: Message, fields: Mapping[str, Any]) -> Message:
+def with_openai_fields(message: Message, fields: Mapping[str, Any]) -> Message:
     """Returns `message` with the `reasoning_content`, `tool_calls` or `tool_call_id` in `fields` added as parts."""
     if message.role == "tool":
         if message.pictures:
@@ -25,16 +25,16 @@ def with_fields(message: Message, fields: Mapping[str, Any]) -> Message:
     return Message(message.role, (*thoughts, *message.parts, *map(_read_call, calls)))
 
 
-def as_fields(message: Message, content: object) -> Iterator[dict[str, Any]]:
+def to_openai_messages(message: Message, content: object) -> Iterator[dict[str, Any]]:
     """Yields `message` as a dict in OpenAI's chat format, or one such dict for each of its tool results."""
     for result in message.results:
         yield {"role": "tool", "content": result.text, "tool_call_id": result.call_id}
     if not message.results:
-        optional = {"reasoning_content": message.thought, "tool_calls": list(map(call_fields, message.calls))}
+        optional = {"reasoning_content": message.thought, "tool_calls": list(map(to_openai_call, message.calls))}
         yield {"role": message.role, "content": content} | {name: value for name, value in optional.items() if value}
 
 
-def call_fields(call: ToolCall) -> dict[str, Any]:
+def to_openai_call(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from engine.core.chat.markers import CALL_STYLES, THOUGHT_STYLES, call_head
+from engine.core.chat.markers import CALL_STYLES, THOUGHT_STYLES, call_prefix
 from engine.core.chat.messages import Message, Text, Thinking, ToolCall
 
 _SPACE = re.compile(r"\s*")
@@ -34,7 +34,7 @@ class ReplyParts:
     calls_start: int | None = None
 
     @property
-    def whole_calls(self) -> tuple[ToolCall, ...]:
+    def complete_calls(self) -> tuple[ToolCall, ...]:
         return self.calls[:-1] if self.is_cut else self.calls
 
     @property
@@ -45,7 +45,7 @@ class ReplyParts:
 
     def as_message(self) -> Message:
         thoughts = [Thinking(self.thought)] if self.thought else []
-        return Message("assistant", (*thoughts, Text(self.answer), *self.whole_calls))
+        return Message("assistant", (*thoughts, Text(self.answer), *self.complete_calls))
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class ReplyFormat:
         elif not self.begins_thinking:
             return ReplyParts(answer_start=0)
         if (end := text.find(closer, start)) < 0:
-            withheld = 0 if is_whole else overlap(text[start:], closer)
+            withheld = 0 if is_whole else partial_marker_length(text[start:], closer)
             return ReplyParts(text[start : len(text) - withheld].strip(), is_thinking=True)
         return ReplyParts(text[start:end].strip(), answer_start=_answer_start(text, end + len(closer), is_whole))
 
@@ -110,8 +110,8 @@ class ReplyFormat:
         if style.opener:
             if (found := text.find(style.opener, start)) >= 0:
                 return found, True
-            return len(text) - (0 if is_whole else overlap(text[start:], style.opener)), False
-        prefixes, first = tuple(call_head(style, name) for name in self.tools), _skip_space(text, start)
+            return len(text) - (0 if is_whole else partial_marker_length(text[start:], style.opener)), False
+        prefixes, first = tuple(call_prefix(style, name) for name in self.tools), _skip_space(text, start)
         if text.startswith(prefixes, first):
             return first, True
         may_become_call = not is_whole and _is_partial_marker(text, first, prefixes)
@@ -149,7 +149,7 @@ class ReplyFormat:
 PLAIN = ReplyFormat()
 
 
-def overlap(text: str, marker: str) -> int:
+def partial_marker_length(text: str, marker: str) -> int:
     """Returns the length of the longest suffix of `text` that is a prefix of `marker`."""
     return next((size for size in range(min(len(marker), len(text)), 0, -1) if text.endswith(marker[:size])), 0)
 

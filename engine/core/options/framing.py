@@ -22,28 +22,28 @@ class Examples(tuple[FrozenMap[str], ...]):
         return Examples((*self, *other))
 
 
-def places_in(template: str) -> list[str]:
+def placeholders_in(template: str) -> list[str]:
     return list(dict.fromkeys(_PLACEHOLDER.findall(template)))
 
 
 def columns_in(template: str) -> list[str]:
     """Returns the placeholders other than `{{prompt}}`, which name columns of an experiment's cases."""
-    return [name for name in places_in(template) if normalise_name(name) != PROMPT]
+    return [name for name in placeholders_in(template) if normalise_name(name) != PROMPT]
 
 
-def fill(template: str, value_of: Callable[[str], str]) -> str:
+def fill_placeholders(template: str, value_of: Callable[[str], str]) -> str:
     """Replaces each `{{name}}` with `value_of(name)`. Braces in the inserted values are not expanded again."""
     return _PLACEHOLDER.sub(lambda found: value_of(found[1]), template)
 
 
-def go_on(before: str, text: str) -> str:
+def as_continuation(before: str, text: str) -> str:
     """Returns `text` for appending to `before`, with a leading space if `before` ends in a word or punctuation."""
     return f" {text}" if re.search(r"[\w:.,?!]\Z", before) and re.match(r"\S", text) else text
 
 
 def read_prompt_template(value: object) -> str:
     template = read_string(value)
-    if template.strip() and not places_in(template):
+    if template.strip() and not placeholders_in(template):
         raise InputError("prompt_template has no placeholder. Put {{prompt}} where the message should go.")
     return template if template.strip() else ""
 

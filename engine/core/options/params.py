@@ -121,7 +121,7 @@ def is_chosen(params: GeneratorParams, name: str) -> bool:
     return origin == "override" or (origin == "preset" and params.preset.is_users_own)
 
 
-def notes_on(params: GeneratorParams, exclude: Container[str] = ()) -> list[str]:
+def option_notes(params: GeneratorParams, exclude: Container[str] = ()) -> list[str]:
     """Returns the preset's notes, and notes on options that the user set but that have no effect, or only in part."""
     names_by_reason: dict[str, list[str]] = {}
     for name, option in OPTIONS.items():

@@ -16,7 +16,7 @@ from engine.core.options.foreign import from_generation_config, is_genai_only, i
 from engine.core.options.table import OPTIONS, OptionValues, read_options
 from engine.core.parsing.typed_values import quote, suggest
 from engine.core.parsing.yaml_files import read_yaml_file
-from engine.core.storage import home, user_path, write_whole
+from engine.core.storage import home, user_path, write_atomically
 
 DEFAULT_PRESET = "balanced"
 MAX_PRESET_BYTES = 100_000
@@ -117,7 +117,7 @@ def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, 
     if len(text.encode()) > MAX_PRESET_BYTES:
         raise InputError(f"This preset is over the limit of {MAX_PRESET_BYTES:,} bytes. Shorten the system prompt.")
     path = existing or home() / "presets" / f"{name}.yaml"
-    write_whole(path, text)
+    write_atomically(path, text)
     return load_preset(path)
 
 

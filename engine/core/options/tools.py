@@ -35,7 +35,7 @@ class Tool(NamedTuple):
     left_out: tuple[str, ...]
 
     @property
-    def undescribed(self) -> list[str]:
+    def undeclared_arguments(self) -> list[str]:
         """The names of required arguments that are missing from the schema's `properties`, usually by mistake."""
         properties = self.schema.get("properties")
         return [name for name in self.schema.get("required", ()) if properties and name not in properties]

@@ -16,7 +16,7 @@ MAX_CONFIG_BYTES = 20_000_000
 # Only one legacy code page is offered, because chardet cannot tell code pages apart in a short western text.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # The lenient parser, json5, is pure Python, and takes seconds on a longer text.
-MAX_FORGIVEN_CHARACTERS = 200_000
+MAX_LENIENT_CHARACTERS = 200_000
 # Strings and comments are matched only so that their contents are not mistaken for typos.
 _STRING_COMMENT_OR_TYPO = re.compile(
     r"""
@@ -41,12 +41,12 @@ def decode_text(data: bytes, source: object, notes: list[str] | None = None) -> 
     return text.lstrip("\ufeff").rstrip("\x1a\x00")
 
 
-def with_plain_line_ends(text: str) -> str:
+def normalise_line_ends(text: str) -> str:
     return re.sub(r"\r\r\n|\r\n?", "\n", text)
 
 
 def read_text(path: Path, max_bytes: int, notes: list[str] | None = None) -> str:
-    return with_plain_line_ends(decode_text(read_data(path, max_bytes), path, notes))
+    return normalise_line_ends(decode_text(read_data(path, max_bytes), path, notes))
 
 
 def read_data(path: Path, max_bytes: int) -> bytes:
@@ -66,7 +66,7 @@ def require_size(size: int, max_bytes: int, source: object) -> None:
         )
 
 
-def without_fence(text: str) -> str:
+def strip_code_fence(text: str) -> str:
     """Removes a Markdown code fence around the whole text, as copied from a web page. Line numbers are preserved."""
     fenced = re.fullmatch(r"(\s*)```\w*[ \t]*(\n.*\n)```\s*", text, re.DOTALL)
     return fenced[1] + fenced[2] if fenced else text
@@ -84,15 +84,15 @@ def parse_json(text: str, source: object, notes: list[str] | None = None, first_
     """
     require_content(text, source)
     notes = [] if notes is None else notes
-    as_object = partial(object_of, source, notes)
+    as_object = partial(object_from_pairs, source, notes)
     try:
         try:
             return json.loads(text, object_pairs_hook=as_object)
         except json.JSONDecodeError as strict_error:
             line, cause = strict_error.lineno, re.sub(r"( starting)? at$", "", strict_error.msg)
-        if len(text) <= MAX_FORGIVEN_CHARACTERS:
+        if len(text) <= MAX_LENIENT_CHARACTERS:
             try:
-                corrected = _STRING_COMMENT_OR_TYPO.sub(_correct_typo, without_fence(text))
+                corrected = _STRING_COMMENT_OR_TYPO.sub(_correct_typo, strip_code_fence(text))
                 value = json5.loads(corrected, object_pairs_hook=as_object)
                 notes.append(
                     f"{source} is not strict JSON near line {first_line + line - 1}. "
@@ -113,7 +113,7 @@ def parse_json(text: str, source: object, notes: list[str] | None = None, first_
     )
 
 
-def object_of(source: object, notes: list[str], pairs: Any) -> dict[str, Any]:
+def object_from_pairs(source: object, notes: list[str], pairs: Any) -> dict[str, Any]:
     """Builds a dict as a JSON parser's `object_pairs_hook`, and adds a note for each key repeated with a new value."""
     found = dict(pairs)
     if len(found) < len(pairs):

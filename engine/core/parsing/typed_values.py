@@ -61,7 +61,7 @@ def read_int(value: object) -> int:
     return int(Decimal(text))
 
 
-def read_bytes(value: object) -> int:
+def read_byte_size(value: object) -> int:
     """Returns the number of bytes in a size such as "8 GB" or "500MiB"."""
     found = re.fullmatch(r"(.+?)(?:([kmgt])(i?)b?)?", _normalise_text(value))
     try:

@@ -14,10 +14,10 @@ from engine.core.parsing.typed_values import normalise_name, quote, read_bool, r
 
 Flag = Annotated[bool, BeforeValidator(read_bool)]
 Number = Annotated[float, BeforeValidator(read_float)]
-Whole = Annotated[int, BeforeValidator(read_int)]
-Count = Annotated[Whole, Field(gt=0)]
+Integer = Annotated[int, BeforeValidator(read_int)]
+Count = Annotated[Integer, Field(gt=0)]
 Name = Annotated[str, BeforeValidator(lambda raw: raw.strip() if isinstance(raw, str) else raw), Field(min_length=1)]
-TokenIds = Annotated[tuple[Whole, ...], BeforeValidator(lambda raw: raw if isinstance(raw, list) else [raw])]
+TokenIds = Annotated[tuple[Integer, ...], BeforeValidator(lambda raw: raw if isinstance(raw, list) else [raw])]
 
 
 class LineNumberedDict(dict[str, Any]):

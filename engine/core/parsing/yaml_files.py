@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import yaml
 
 from engine.core.errors import InputError
-from engine.core.parsing.text_files import parse_json, read_text, require_content, without_fence
+from engine.core.parsing.text_files import parse_json, read_text, require_content, strip_code_fence
 from engine.core.parsing.typed_values import PlainScalar, normalise_name
 from engine.core.parsing.validation import LineNumberedDict
 
@@ -36,7 +36,7 @@ def read_yaml_file(
     """
     text = read_text(path, max_bytes, notes)
     require_content(text, path)
-    looks_like_json = _JSON_START.match(without_fence(text))
+    looks_like_json = _JSON_START.match(strip_code_fence(text))
     if looks_like_json and (path.suffix.lower() == ".json" or _is_strict_json(text)):
         return check(parse_json(text, path, notes))
     try:
@@ -44,7 +44,7 @@ def read_yaml_file(
     except InputError:
         if looks_like_json:
             return check(parse_json(text, path, notes))
-        corrected = _correct_spacing(without_fence(text), {normalise_name(name) for name in names})
+        corrected = _correct_spacing(strip_code_fence(text), {normalise_name(name) for name in names})
         if corrected.split("\n") == [line.rstrip(" ") for line in text.split("\n")]:
             raise
     return check(_load(corrected, path))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from engine.core.chat.messages import Message
-from engine.core.chat.openai_fields import with_fields
+from engine.core.chat.openai_fields import with_openai_fields
 from engine.core.chat.pictures import Picture, PictureSource, open_picture
 from engine.core.errors import InputError
 from engine.core.options.params import GeneratorParams
@@ -81,7 +81,7 @@ def _read_message(item: Any, extra_pictures: list[Picture]) -> Message:
             pictures += _read_pictures(value)
         elif normalise_name(key) in _WRONG_PICTURE_KEYS and value is not None:
             raise InputError(f"A message's {quote(key)} would be ignored. Put pictures under the key images.")
-    return with_fields(Message.of(item["role"], item["content"], [*pictures, *extra_pictures]), item)
+    return with_openai_fields(Message.of(item["role"], item["content"], [*pictures, *extra_pictures]), item)
 
 
 def _read_pictures(value: Any) -> list[Picture]:

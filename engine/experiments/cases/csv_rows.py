@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.experiments.cases.grid import GridLine, find_header, first_lines, has_known_column, rows_under_header
+from engine.experiments.cases.headers import GridLine, find_header, first_lines, has_known_column, rows_under_header
 from engine.experiments.cases.table import TableRow, note_rows
 
 # A file with one column is read with this delimiter, which never occurs, so that commas stay part of the prompts.

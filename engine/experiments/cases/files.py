@@ -15,11 +15,11 @@ from typing import Any
 from engine.core.errors import InputError
 from engine.core.parsing.text_files import (
     decode_text,
+    normalise_line_ends,
     read_data,
     require_content,
     require_size,
-    with_plain_line_ends,
-    without_fence,
+    strip_code_fence,
 )
 from engine.experiments.cases.csv_rows import read_csv
 from engine.experiments.cases.json_rows import read_json
@@ -53,11 +53,11 @@ def read_rows(path: Path, known_columns: Collection[str], notes: list[str]) -> l
     text = decode_text(data, source, notes)
     if len(re.findall(r"[\0-\x08\x0e-\x1a]", text[:100_000])) > min(len(text), 100_000) / 20:
         raise InputError(f"{source} is not a text file. {_FORMAT_ADVICE}")
-    text = without_fence(text.replace("\0", ""))  # Fixed-width exports pad their cells with NUL characters.
+    text = strip_code_fence(text.replace("\0", ""))  # Fixed-width exports pad their cells with NUL characters.
     require_content(text, source)
     if kind in (".csv", ".tsv"):
         return read_csv(text, source, "\t,;|" if kind == ".tsv" else ",;\t|", known_columns, notes)
-    text = with_plain_line_ends(text)
+    text = normalise_line_ends(text)
     if kind in (".json", ".jsonl", ".ndjson"):
         return read_json(text, source, known_columns, notes)
     lines = [(number, line) for number, line in enumerate(map(trimmed, text.split("\n")), 1) if line]

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.core.parsing.text_files import MAX_FORGIVEN_CHARACTERS, object_of, parse_json
+from engine.core.parsing.text_files import MAX_LENIENT_CHARACTERS, object_from_pairs, parse_json
 from engine.experiments.cases.table import TableRow, column_key, note_rows
 
 _COMMENT_OR_RECORD = re.compile(r"(//.*|#.*)|[^\s,\ufeff\x1e]")
@@ -31,7 +31,7 @@ def read_json(text: str, source: str, known_columns: Collection[str], notes: lis
 
 def _values(text: str, source: str, notes: list[str]) -> Iterator[tuple[str, Any]]:
     """Yields each top-level JSON value in the text with its location. A value may span several lines."""
-    decoder = json.JSONDecoder(strict=False, object_pairs_hook=partial(object_of, source, notes))
+    decoder = json.JSONDecoder(strict=False, object_pairs_hook=partial(object_from_pairs, source, notes))
     at, start, line = 0, 0, 1
     malformed, malformed_length = list[str](), 0
     while found := _COMMENT_OR_RECORD.search(text, at):
@@ -47,7 +47,7 @@ def _values(text: str, source: str, notes: list[str]) -> Iterator[tuple[str, Any
             value = parse_json(text[start:at].rstrip(", \n"), source, first_line=line)
             malformed.append(f"line {line}")
             malformed_length += at - start
-            if len(malformed) > _MAX_MALFORMED_RECORDS or malformed_length > MAX_FORGIVEN_CHARACTERS:
+            if len(malformed) > _MAX_MALFORMED_RECORDS or malformed_length > MAX_LENIENT_CHARACTERS:
                 raise InputError(
                     f"{source} has too many records that are not strict JSON, starting at {malformed[0]}. "
                     "Write them with double quotes, and with no comma before a closing brace."

@@ -8,9 +8,9 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from engine.core.chat.messages import Message
-from engine.core.chat.openai_fields import with_fields
+from engine.core.chat.openai_fields import with_openai_fields
 from engine.core.errors import InputError
-from engine.core.parsing.text_files import with_plain_line_ends
+from engine.core.parsing.text_files import normalise_line_ends
 from engine.core.parsing.typed_values import quote
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.pictures import FindPicture, picture_at, pictures_in
@@ -19,7 +19,7 @@ from engine.experiments.cases.table import column_key
 _CHAT_COLUMNS = ("messages", "conversations", "conversation", "turns", "body")
 # The first of these columns that a row has is its prompt.
 _PROMPT_COLUMNS = ("prompt", "prompts", "question", "instruction", "input", "message", "problem", "inputs", "text")
-HEADINGS = (*_CHAT_COLUMNS, *_PROMPT_COLUMNS)
+KNOWN_COLUMNS = (*_CHAT_COLUMNS, *_PROMPT_COLUMNS)
 _ROLES = MappingProxyType(
     {"system": "system", "developer": "system", "user": "user", "human": "user", "prompter": "user"}
     | {"tool": "tool"}
@@ -141,10 +141,10 @@ def _message(turn: Any, find: FindPicture) -> Message:
                 pictures.append(picture_at(source, find))
             case _:
                 texts.append(_text(part.get("text", part) if isinstance(part, Mapping) else part))
-    return with_fields(Message.of(role, "\n".join(texts), pictures), turn)
+    return with_openai_fields(Message.of(role, "\n".join(texts), pictures), turn)
 
 
 def _text(value: object) -> str:
     if isinstance(value, Mapping | list) and value:
         raise InputError("a cell that should be text contains a picture, a list or an object")
-    return "" if value in (None, [], {}) else with_plain_line_ends(str(value))
+    return "" if value in (None, [], {}) else normalise_line_ends(str(value))

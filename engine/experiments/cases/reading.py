@@ -12,7 +12,7 @@ from engine.core.storage import user_path
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.files import read_rows, trimmed
 from engine.experiments.cases.json_rows import cells_of
-from engine.experiments.cases.layouts import HEADINGS, RowLayout, find_layout, make_case
+from engine.experiments.cases.layouts import KNOWN_COLUMNS, RowLayout, find_layout, make_case
 from engine.experiments.cases.pictures import FindPicture, no_pictures
 from engine.experiments.cases.table import TableRow, column_key, find_column, note_rows
 
@@ -41,7 +41,7 @@ class CaseSet:
 def read_cases(path: Path, column: str = "", find: FindPicture | None = None) -> CaseSet:
     """Returns the cases in a file. `column` is the prompt column. Without `find`, pictures are beside the file."""
     notes: list[str] = []
-    rows = read_rows(path, [column_key(column), *HEADINGS] if column else HEADINGS, notes)
+    rows = read_rows(path, [column_key(column), *KNOWN_COLUMNS] if column else KNOWN_COLUMNS, notes)
     return _cases_in(rows, path.name, column, notes, find or (lambda name: open_picture(path.parent / user_path(name))))
 
 

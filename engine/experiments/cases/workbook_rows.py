@@ -7,8 +7,8 @@ from typing import Any
 
 from engine.core.errors import InputError
 from engine.core.parsing.typed_values import listed, quote
-from engine.experiments.cases import grid
-from engine.experiments.cases.grid import GridLine, check_cell_count
+from engine.experiments.cases import headers
+from engine.experiments.cases.headers import GridLine, check_cell_count
 from engine.experiments.cases.table import TableRow, note_rows
 
 
@@ -21,11 +21,11 @@ def read_workbook(data: bytes, source: str, known_columns: Collection[str], note
                 openpyxl.load_workbook(io.BytesIO(data), True, data_only=only) for only in (True, False)
             )
             sheets = {
-                sheet.title: grid.find_header(grid.first_lines(_sheet_lines(sheet, sheet, [])), known_columns)
+                sheet.title: headers.find_header(headers.first_lines(_sheet_lines(sheet, sheet, [])), known_columns)
                 for sheet in formulas.worksheets
                 if sheet.sheet_state == "visible"
             }
-            name = max(sheets, key=lambda name: grid.has_known_column(sheets[name], known_columns))
+            name = max(sheets, key=lambda name: headers.has_known_column(sheets[name], known_columns))
             uncomputed: list[str] = []
             lines = list(_sheet_lines(values[name], formulas[name], uncomputed))
     except InputError:
@@ -40,7 +40,7 @@ def read_workbook(data: bytes, source: str, known_columns: Collection[str], note
     width = max((len(line.cells) for line in lines), default=0)
     check_cell_count(width * len(lines))
     even = [GridLine(location, cells + [""] * (width - len(cells))) for location, cells in lines]
-    return grid.rows_under_header(even, sheets[name], known_columns, source, notes)
+    return headers.rows_under_header(even, sheets[name], known_columns, source, notes)
 
 
 def _sheet_lines(values: Any, formulas: Any, uncomputed: list[str]) -> Iterator[GridLine]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from engine.core.chat.messages import Message
-from engine.core.chat.openai_fields import as_fields
+from engine.core.chat.openai_fields import to_openai_messages
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.pictures import as_data_url
 
@@ -31,7 +31,7 @@ def as_records(cases: Sequence[Case]) -> tuple[str, list[dict[str, Any]]]:
 
 def as_chat(case: Case) -> list[dict[str, Any]]:
     """Returns a case's messages in OpenAI's chat format, followed by its follow-ups, marked `after_reply`."""
-    chat = [fields for message in case.messages for fields in as_fields(message, _content(message))]
+    chat = [fields for message in case.messages for fields in to_openai_messages(message, _content(message))]
     return chat + [{"role": "user", "content": text, "after_reply": True} for text in case.follow_ups]
 
 

@@ -36,11 +36,11 @@ def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus:
         is_gpu_build = decoder.is_half or any(gpu.name in named for gpu in GPUS)
         return next((gpu for gpu in gpus if is_gpu_build and not gpu.why_incompatible(decoder)), CPU)
     provider = provider_named(wanted)
-    require_fit(provider, folder, decoder)
+    require_compatible(provider, folder, decoder)
     return provider
 
 
-def require_fit(provider: Provider, folder: ModelFolder, decoder: GraphFacts) -> None:
+def require_compatible(provider: Provider, folder: ModelFolder, decoder: GraphFacts) -> None:
     """Raises InputError if the provider cannot run this build of the model correctly."""
     if reason := provider.why_incompatible(decoder):
         title = PROVIDER_TITLES[provider.name]

@@ -20,7 +20,7 @@ class Provider:
     how_to_install = ""
     fixed_cache = False
     # The session config key that turns graph capture on, or "" if we do not use graph capture with this provider.
-    capture_entry = ""
+    capture_config_key = ""
     # How many bytes the provider's allocator may take for each byte of KV cache.
     cache_overhead = 1
     growth_step = 256

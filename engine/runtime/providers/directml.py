@@ -31,7 +31,7 @@ class DirectMl(Provider):
     runtime_name = "DmlExecutionProvider"
     how_to_install = "It needs Windows, and onnxruntime-directml or onnxruntime-windowsml in place of onnxruntime."
     fixed_cache = True
-    capture_entry = "ep.dml.enable_graph_capture"
+    capture_config_key = "ep.dml.enable_graph_capture"
 
     def why_unavailable(self) -> str | None:
         if reason := super().why_unavailable():

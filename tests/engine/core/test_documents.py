@@ -5,7 +5,7 @@ import pytest
 from engine import InputError
 from engine.core.chat.documents import open_document
 from engine.core.chat.messages import Document
-from playground.chat.files import chat_json, chat_markdown, replay_file
+from playground.chat.downloads import chat_json, chat_markdown, replay_file
 from playground.store.attachments import attach
 from tests.support.documents import pdf
 from tests.support.running import cli

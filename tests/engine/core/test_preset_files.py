@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from engine import GeneratorParams, InputError
-from engine.core.options.params import notes_on
+from engine.core.options.params import option_notes
 from engine.core.options.presets import load_preset, preset_text
 from tests.support.running import INPUTS
 
@@ -183,7 +183,7 @@ def test_valid_utf_8_is_always_utf_8_and_anything_else_is_named(tmp_path, text):
     (path := tmp_path / "preset.yaml").write_bytes(f"stop: '{text}'".encode())
     assert (load_preset(path).values, load_preset(path).notes) == ({"stop": (text,)}, ())
     path.write_bytes(CLEAN.encode("cp1252"))
-    assert "read as Windows-1252" in notes_on(GeneratorParams(path))[0]
+    assert "read as Windows-1252" in option_notes(GeneratorParams(path))[0]
 
 
 def test_a_generation_config_is_a_preset(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from engine.core.chat.markers import CALL_STYLES, THOUGHT_STYLES
 from engine.core.chat.reply_format import ReplyFormat, ReplyParts
-from playground.api.answer import news
+from playground.api.answer import new_pieces
 
 WORDS = ["yes", " ", "\n", "\n\n", "<", "</", "<th", "[", "]", "{", '"', "é", "🦜", "<|", "tool", "1", "\\", ","]
 
@@ -49,7 +49,7 @@ def streamed(reply_format, text, chance):
     sent, texts, calls = ReplyParts(), {"thought": "", "answer": ""}, []
     for end, is_whole in [*((cut, False) for cut in cuts), (len(text), True)]:
         now = reply_format.read(text[:end], is_whole)
-        for item in news(sent, now):
+        for item in new_pieces(sent, now):
             if item.call:
                 calls += [[item.call.name, ""]] * item.is_first
                 calls[item.number][1] += item.text

@@ -47,8 +47,7 @@ def test_report_a_a_long_prompt_hangs_the_gpu(directml, host, dml_text):
     assert provider == "dml"
     hung = "The GPU hung, and Windows reset it (error 887A0006) while reading the prompt."
     assert told[:2] == [
-        f"{hung} Continuing on DirectML in a new process, {how}."
-        for how in ("without graph capture", "in safe mode")
+        f"{hung} Continuing on DirectML in a new process, {how}." for how in ("without graph capture", "in safe mode")
     ]
     modes = [(line["captures"], line["metacommands"]) for line in directml.log("session")]
     assert modes[:3] == [(True, True), (False, True), (False, False)]

@@ -15,7 +15,7 @@ import pytest
 
 from engine import InputError
 from engine.experiments.cases.files import read_rows
-from engine.experiments.cases.layouts import HEADINGS
+from engine.experiments.cases.layouts import KNOWN_COLUMNS
 from engine.experiments.cases.reading import UnclearColumnError, read_cases
 from tests.support.running import INPUTS
 
@@ -278,7 +278,7 @@ def test_any_table_reads_back_cell_for_cell(tmp_path, write, ending, rounds):
         ]
         rows.append(["last"] * len(header))
         write(path, header, rows, chance)
-        assert [[row.cells.get(name) for name in header] for row in read_rows(path, HEADINGS, [])] == rows, (
+        assert [[row.cells.get(name) for name in header] for row in read_rows(path, KNOWN_COLUMNS, [])] == rows, (
             path.read_bytes()
         )
 

@@ -8,7 +8,7 @@ import pytest
 from engine import InputError
 from engine.experiments.cases.case import Case
 from engine.experiments.checks import make_check
-from engine.experiments.ranking import HeldOut, Lead, baseline, confusion, ranked, standings, wilson_interval
+from engine.experiments.ranking import HeldOut, Lead, baseline, confusion, ranked, variant_scores, wilson_interval
 from engine.experiments.results import ReplyKey, Result
 from engine.experiments.run import Run
 from playground.wording.findings import describe_held_out, describe_lead
@@ -64,9 +64,7 @@ def test_columns_that_are_missing_or_empty_are_named():
         grid([ROW], prompt_template=["{{body}}"])
     with pytest.raises(InputError, match=r"cannot judge any case.*needs a number"):
         grid([ROW], check=make_check("number", "{{expected}}"))
-    assert grid([ROW, Case.of("R", expected=" ")]).warnings() == [
-        "Not scored: case 2. The column expected is empty."
-    ]
+    assert grid([ROW, Case.of("R", expected=" ")]).warnings() == ["Not scored: case 2. The column expected is empty."]
     assert "ignores the expected" in grid([ROW], check=make_check("contains", "billing")).warnings()[0]
     assert "If Label has the right answers" in grid([Case.of("Q", Label="a")]).warnings()[0]
     assert "shown the answer" in grid([ROW], prompt_template=["{{prompt}} {{expected}}"]).warnings()[0]
@@ -108,12 +106,12 @@ def test_seeds_do_not_narrow_the_interval():
     run = Run(replace(marked([1, 0]).experiment, seeds=tuple(range(50))))
     for case, seed in ((case, seed) for case in (0, 1) for seed in range(50)):
         run.add(Result(ReplyKey(run.variants[0].key, case, seed), "", (), "eos", passed=case == 0))
-    assert standings(run)[0].interval == wilson_interval(0.5, 2)
+    assert variant_scores(run)[0].interval == wilson_interval(0.5, 2)
 
 
 def test_a_gain_must_beat_the_start_and_the_commonest_answer():
     run = marked([0] * 40, [1, 0] * 20, [1] * 40)
-    (start, constant, perfect), usual = standings(run), baseline(run.experiment)
+    (start, constant, perfect), usual = variant_scores(run), baseline(run.experiment)
     assert (usual.answer, usual.score) == ("a", 0.5)
     assert describe_held_out(HeldOut(start, constant, usual)).startswith("No real gain")
     assert describe_held_out(HeldOut(start, perfect, usual)).startswith("A real gain")

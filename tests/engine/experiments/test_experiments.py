@@ -12,9 +12,10 @@ from engine.experiments.axes import read_axes, read_seeds
 from engine.experiments.cases.reading import read_cases
 from engine.experiments.checks import make_check
 from engine.experiments.result_files import as_csv, as_json_lines
-from engine.experiments.results import ReplyKey, Result, score
+from engine.experiments.results import ReplyKey, Result, measure_value
 from engine.experiments.run import Run
 from engine.experiments.sweep_file import read_sweep_file, sweep_file_text
+from playground.commands.sweep import _ResultFiles
 from playground.store.conversation import UserMessage
 from run import ROOT
 from tests.support.experiments import carried_out, grid
@@ -50,7 +51,7 @@ def test_any_variant_gives_the_text_that_the_chat_gives(visit_with, converted, h
         for variant in run.variants:
             for result in run.results_of(variant):
                 visit.settings.replace_with(experiment.params(variant).replace(random_seed=result.place.seed))
-                turn = visit.chat.start_reply(None, UserMessage.typed(story[0]))
+                turn = visit.chat.start_reply(None, UserMessage.from_text(story[0]))
                 wait_until(lambda: not visit.chat.is_replying)
                 assert turn.reply.text == result.text
 
@@ -58,7 +59,7 @@ def test_any_variant_gives_the_text_that_the_chat_gives(visit_with, converted, h
 def test_cancelling_keeps_what_is_done(host, tmp_path):
     load(host, scripted_model(tmp_path, "on ", loops=True, slowness=20))
     run = carried_out(host.model, grid(["One", "Two"], max_new_tokens=[3, 4000]), lambda run: len(run.results) == 2)
-    assert ([result.text for result in run.in_order()], run.ending, run.growing) == (["on "] * 2, None, {})
+    assert ([result.text for result in run.sorted_results()], run.ending, run.streaming) == (["on "] * 2, None, {})
 
 
 def result(token_ids, seed=0, text="", reason="length", passed=None):
@@ -68,8 +69,21 @@ def result(token_ids, seed=0, text="", reason="length", passed=None):
 def test_scores_of_a_hand_made_cell():
     cell = [result([1, 2, 3] * 20, passed=False), result([1, 2], 1, reason="eos", passed=True)]
     names = ("loop_rate", "natural_endings", "length", "variety", "mean_logprob", "check")
-    assert [score(name, cell) for name in names] == pytest.approx([0.5, 0.5, 31, 4 / 6, -1.5, 0.5])
-    assert (score("variety", cell[:1]), score("variety", cell[:1] * 2)) == (None, 0)
+    assert [measure_value(name, cell) for name in names] == pytest.approx([0.5, 0.5, 31, 4 / 6, -1.5, 0.5])
+    assert (measure_value("variety", cell[:1]), measure_value("variety", cell[:1] * 2)) == (None, 0)
+
+
+def test_resuming_never_appends_rows_under_another_header(tmp_path):
+    (out := tmp_path / "out.csv").write_text('"prompt","seed","text"\n"old",0,"row"\n')
+    run = Run(grid(["a"], seeds=(0, 1), top_k=[1]))
+    files = _ResultFiles(run, [out])
+    files.write_in_order()
+    for seed in (0, 1):
+        run.add(result([1], seed, "new"))
+        files.add_new()
+    header, *rows = csv.reader(out.read_text(encoding="utf-8-sig").splitlines())
+    assert header[:6] == ["variant", "top_k", "prompt", "seed", "text", "check"]
+    assert [row[3:5] for row in rows] == [["0", "new"], ["1", "new"]]
 
 
 def test_model_text_stays_text_in_a_spreadsheet():
@@ -145,7 +159,7 @@ check: {json_fields: [expected]}
             (case.messages, case.follow_ups, case.cell("expected"), case.cell("context")) for case in experiment.cases
         ]
         variants = [(variant.name, experiment.params(variant)) for variant in experiment.variants]
-        return cases, variants, experiment.seeds, experiment.check.given
+        return cases, variants, experiment.seeds, experiment.check.value
 
     assert (outline(again), given.size) == (outline(given), 16)
 
@@ -159,20 +173,19 @@ def test_braces_in_the_check_of_plain_prompts_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("name", "typed", "values"),
     [
-        ("temperature", "1,2, 3", (1, 2, 3)),
-        ("temperature", "0,5, 1, 1,5", (0.5, 1, 1.5)),
-        ("temperature", "1,1, 1,3", (1.1, 1.3)),
+        ("temperature", "1,2,3", (1, 2, 3)),
+        ("temperature", "0.5,1", (0.5, 1)),
         ("temperature", "0,5 to 1,5 by 0,5", (0.5, 1, 1.5)),
         ("temperature", "1.5 to 0.5 by 0.5", (1.5, 1, 0.5)),
         ("min_p", "1e-3, 1e-2", (0.001, 0.01)),
         ("presence_penalty", "-1 -0.5, 0", (-1, -0.5, 0)),
-        ("max_new_tokens", "64,128, 256", (64, 128, 256)),
-        ("max_new_tokens", "1,000, 2,000", (1000, 2000)),
-        ("max_new_tokens", "512, 1,024", (512, 1024)),
+        ("max_new_tokens", "64,128,256", (64, 128, 256)),
+        ("max_new_tokens", "1,000; 2,000", (1000, 2000)),
+        ("top_k", "40,10, 20", (40, 10, 20)),
         ("do_sample", "true, false", (True, False)),
     ],
 )
-def test_commas_part_values_or_digits_as_was_meant(name, typed, values):
+def test_lines_of_values_that_have_one_reading(name, typed, values):
     assert values_of(read_axes([(name, typed)])) == {name: values}
 
 
@@ -181,8 +194,12 @@ def test_commas_part_values_or_digits_as_was_meant(name, typed, values):
     [
         ("temperature", "0.5 to 1.5", "Write it with its step"),
         ("temperature", "0.5-1.5", "Write it with its step"),
-        ("top_k", "40,10, 20", "commas in top_k's .* are unclear"),
-        ("max_new_tokens", "128,64, 256", "are unclear"),
+        ("max_new_tokens", "1,000 to 3,000 by 1,000", "Write the range without commas"),
+        *(("temperature", typed, "is ambiguous.*Put a space") for typed in ("0,7", "0,5, 1", "1,2, 3", "1,1, 1,3")),
+        *(
+            ("max_new_tokens", typed, "is ambiguous.*Put a space")
+            for typed in ("1,000", "1,000,000", "1,000, 2,000", "512, 1,024", "512,1,024", "64,128, 256")
+        ),
     ],
 )
 def test_unclear_values_are_refused(name, typed, message):
@@ -232,7 +249,7 @@ def test_a_regex_that_backtracks_without_end_gives_a_result(tmp_path, monkeypatc
     given = read_sweep_file(INPUTS / "sweep-backtracking.yaml").experiment
     for sweep in (given, replace(given, own_check=make_check("regex", r"^(a|a|aa)+\1b?$"))):
         run = carried_out(model, sweep)
-        assert [result.passed for result in run.in_order()] == [False]
+        assert [result.passed for result in run.sorted_results()] == [False]
     assert "counts as failed" in run.notes[-1].text
 
 
@@ -240,7 +257,7 @@ def test_whole_chats_and_follow_ups_are_sent_and_other_columns_kept(tmp_path):
     model = InspectableModel(scripted_model(tmp_path, "Fig"))
     cases = (*read_cases(INPUTS / "chat-rows.jsonl").cases, *read_cases(INPUTS / "turns.jsonl").cases)
     run = carried_out(model, grid(cases, GeneratorParams("precise", top_p=0.5), max_new_tokens=[2, 9]))
-    records = [json.loads(line) for line in as_json_lines(run, run.in_order()).splitlines()]
+    records = [json.loads(line) for line in as_json_lines(run, run.sorted_results()).splitlines()]
     assert [[message["content"] for message in record["messages"]] for record in records] == [
         *[["Answer in one word.", "My boat is green.", "Nice.", "What colour is it?"]] * 2,
         ["Name a fruit.", "Fi", "Name another."],
@@ -254,7 +271,9 @@ def test_the_command_says_what_it_read_and_checks_its_output_first(tmp_path):
     (tmp_path / "sweep.yaml").write_text(f"cases: '{INPUTS / 'alpaca.csv'}'\nvary: {{top_k: '1,2, 3'}}\n")
     said = cli("sweep", tmp_path / "sweep.yaml", "--model", tmp_path / "missing", status=2)
     assert "top_k takes 1, 2 and 3" in said
-    assert "2 cases, from 'instruction' then 'input'. Kept with the results, but not sent to the model: 'output'" in said
+    assert (
+        "2 cases, from 'instruction' then 'input'. Kept with the results, but not sent to the model: 'output'" in said
+    )
     assert "Cannot write" in cli("sweep", tmp_path / "sweep.yaml", "--out", tmp_path / "sweep.yaml" / "a.csv", status=2)
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from engine.families.graph import RopeSwitch
 from engine.generation.admission import TURN_TOKENS, Admission, BatchClient
-from engine.generation.slots import MAX_IDLE_SLOTS, Slots, TargetPrefix
+from engine.generation.slots import MAX_IDLE_SLOTS, SlotManager, TargetPrefix
 from engine.runtime.plan import Abilities
 
 
@@ -101,7 +101,7 @@ def entries(target):
 def test_a_slot_only_ever_reuses_what_would_be_made_the_same_way(limit):
     chance, ledger, reused = random.Random(0), Ledger(), 0
     abilities = replace(Abilities(9, 99, None, 6, *[True] * 5), **limit)
-    slots = Slots(ledger, abilities)
+    slots = SlotManager(ledger, abilities)
     for _ in range(2000):
         prompt = chance.randint(1, 12)
         keys = np.array(chance.choices([1, 2], [9, 1], k=prompt + chance.randint(0, 4)))

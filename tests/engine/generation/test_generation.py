@@ -10,7 +10,7 @@ from engine import Delta, GeneratorParams, InputError, Progress, Started
 from engine.core.chat.messages import Message
 from engine.core.requests.arguments import make_request
 from engine.core.requests.request import Generate
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 from engine.generation.slots import TargetPrefix
 from tests.support import tiny
 from tests.support.running import InspectableModel, events, first, in_process, logits_after, reply
@@ -228,4 +228,4 @@ def test_each_sampling_option_changes_the_reply(tiny_text, base, change):
 def test_each_dry_option_moves_the_place_where_a_loop_breaks(tmp_path, change, kept):
     model = InspectableModel(scripted_model(tmp_path, "abc", loops=True))
     text = reply(model, "", max_new_tokens=40, **{"dry_multiplier": 4, "dry_base": 2.1} | change).text
-    assert common_length(text, "abc" * 20) == kept
+    assert common_prefix_length(text, "abc" * 20) == kept

@@ -235,7 +235,7 @@ def test_any_mix_of_arrivals_and_cancels_gives_the_solo_replies(int8, tmp_path, 
         runner.abilities = replace(runner.abilities, takes_batches=False)
         model._executor.scheduler = Scheduler(runner, model.tokenizer)
     if cache == "tight memory":
-        monkeypatch.setattr(runner.memory, "room", lambda: runner.memory.estimate(512, 256, 3).total)
+        monkeypatch.setattr(runner.memory, "available_bytes", lambda: runner.memory.estimate(512, 256, 3).total)
     while len(jobs) < 25 or not all(job.is_read for job in jobs):
         if len(jobs) < 25 and chance.random() < 0.05:
             jobs.append(model.submit(replace(random_request(chance), check_memory=False)))

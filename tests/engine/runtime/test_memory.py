@@ -4,7 +4,7 @@ import re
 import pytest
 
 from engine import Finished, GeneratorParams, NotEnoughMemoryError, Started
-from engine.core.parsing.typed_values import read_bytes
+from engine.core.parsing.typed_values import read_byte_size
 from engine.runtime import cache, memory
 from engine.runtime.machine import free_memory
 from tests.support import phi, tiny
@@ -30,7 +30,7 @@ def test_report_c_a_picture_that_will_not_fit_is_refused_and_fewer_tiles_succeed
     with pytest.raises(NotEnoughMemoryError) as refusal:
         reply(model, max_image_tiles=16, **photo)
     told = re.match(r"This request needs about (.+?) \(weights .*, but (.+?) is allowed.*=(\d+),", str(refusal.value))
-    assert (read_bytes(told[1]), read_bytes(told[2])) == pytest.approx((many, limit), abs=1e6)
+    assert (read_byte_size(told[1]), read_byte_size(told[2])) == pytest.approx((many, limit), abs=1e6)
     assert len(reply(model, max_image_tiles=told[3], **photo).token_ids) == 4
     forced = InspectableModel(folder, memory_limit=limit, check_memory=False)
     assert len(reply(forced, max_image_tiles=16, **photo).token_ids) == 4
@@ -87,7 +87,7 @@ def test_free_memory_keeps_to_the_tightest_control_group(tmp_path, line, root, f
     ("typed", "size"), [("8", 8e9), ("8 GB", 8e9), ("1,5g", 1.5e9), ("512MiB", 2**29), ("2000000000", 2e9)]
 )
 def test_sizes_as_people_type_them(typed, size):
-    assert read_bytes(typed) == size
+    assert read_byte_size(typed) == size
 
 
 def test_where_pages_are_committed_at_once_a_batch_has_no_spare_rows(tiny_text, monkeypatch):

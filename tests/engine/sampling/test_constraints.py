@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from engine import GeneratorParams, InputError, Model, Started
-from engine.core.options.params import notes_on
+from engine.core.options.params import option_notes
 from engine.core.options.presets import load_preset, save_preset
 from tests.support import tiny
 from tests.support.real import SMOL_135M
@@ -148,7 +148,7 @@ def test_a_union_is_enforced_whole_and_an_unknown_format_is_named(tiny_text):
     union, with_format = (GeneratorParams(INPUTS / f"schema-{name}.json") for name in ("union", "format"))
     made = reply(Model(tiny_text), json_schema=union.json_schema, end_tokens="<|end|>", logit_bias=CLOSING)
     assert json.loads(made.text)["x"]["kind"] in ("cat", "dog")
-    assert (notes_on(union), notes_on(with_format)) == (
+    assert (option_notes(union), option_notes(with_format)) == (
         [],
         ["json_schema is enforced except for the format path. Check that in your own code."],
     )
@@ -167,4 +167,4 @@ def test_a_union_is_enforced_whole_and_an_unknown_format_is_named(tiny_text):
 )
 def test_shapes_that_zod_writes(part, named):
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "properties": {"x": part}, "required": ["x"]}
-    assert [named in note for note in notes_on(GeneratorParams(json_schema=schema))] == [True] * bool(named)
+    assert [named in note for note in option_notes(GeneratorParams(json_schema=schema))] == [True] * bool(named)

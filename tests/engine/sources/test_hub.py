@@ -10,7 +10,7 @@ import pytest
 
 from engine import EngineError, InputError
 from engine.core.requests.load_options import LoadOptions
-from engine.core.storage import extended_length, unlimited
+from engine.core.storage import extended_length, long_path
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.stored import delete_stored, stored_models
 from playground.background.host import Host
@@ -108,7 +108,7 @@ def test_a_cancelled_download_keeps_the_old_model_and_never_passes_for_whole(hub
 
 
 def test_a_leftover_with_a_very_long_path_stops_neither_a_download_nor_a_deletion(hub, source, home):
-    cache = unlimited(home) / "models" / DEFAULT_MODEL.lower().replace("/", "--") / "download" / ".cache"
+    cache = long_path(home) / "models" / DEFAULT_MODEL.lower().replace("/", "--") / "download" / ".cache"
     leftover = cache / ("a-builds-folder-" * 6) / f"{'0123456789' * 12}.incomplete"
     (cache / "a folder, which cannot be unlinked.incomplete").mkdir(parents=True)
     leftover.parent.mkdir()
@@ -119,7 +119,7 @@ def test_a_leftover_with_a_very_long_path_stops_neither_a_download_nor_a_deletio
     gc.collect()
     for item in stored_models():
         delete_stored(item.key, None)
-    assert not list(unlimited(home / "models").iterdir())
+    assert not list(long_path(home / "models").iterdir())
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,8 @@ def test_the_template_decides_which_thoughts_stay_in_the_history(thinker):
 
 def test_a_model_that_cannot_think_says_so(tiny_text):
     assert (
-        "have no thought markers" in run(InspectableModel(tiny_text), thinking="on", max_new_tokens=1)[0].started.notes[0]
+        "have no thought markers"
+        in run(InspectableModel(tiny_text), thinking="on", max_new_tokens=1)[0].started.notes[0]
     )
 
 

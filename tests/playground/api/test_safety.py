@@ -195,13 +195,13 @@ def test_uploads_are_cleaned_up(home, monkeypatch):
     killed.mkdir(parents=True)
     with uploads.upload_folder():
         folder = home / "uploads" / str(os.getpid())
-        for name, age in (("old", uploads.KEPT_SECONDS + 1), ("earlier", 60), ("new", 0)):
+        for name, age in (("old", uploads.UPLOAD_LIFETIME_SECONDS + 1), ("earlier", 60), ("new", 0)):
             (folder / name).mkdir()
             (folder / name / "a.png").write_bytes(bytes(10))
             os.utime(folder / name / "a.png", (time.time() - age,) * 2)
-        uploads.tidy(folder)
+        uploads.prune_uploads(folder)
         assert sorted(path.name for path in folder.iterdir()) == ["earlier", "new"]
-        uploads.tidy(folder, max_bytes=15)
+        uploads.prune_uploads(folder, max_bytes=15)
         assert [path.name for path in folder.iterdir()] == ["new"]
     assert list((home / "uploads").iterdir()) == []
 
@@ -211,10 +211,10 @@ def test_only_an_upload_can_be_attached(home, monkeypatch):
     (folder := home / "uploads" / "one").mkdir(parents=True)
     for file in (folder / "a.txt", home / "other.txt"):
         file.write_text("text")
-    assert uploads.uploaded(str(folder / "a.txt")).read_text() == "text"
+    assert uploads.uploaded_file(str(folder / "a.txt")).read_text() == "text"
     for path in (home / "other.txt", folder / "../../other.txt", folder / "absent.txt"):
         with pytest.raises(InputError, match="Attach the file again"):
-            uploads.uploaded(str(path))
+            uploads.uploaded_file(str(path))
 
 
 def test_an_upload_with_no_room_gets_a_message(home, monkeypatch):

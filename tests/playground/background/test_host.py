@@ -15,11 +15,11 @@ from engine.core import logs
 from engine.core.options.presets import load_preset
 from engine.core.requests.arguments import make_request
 from engine.core.requests.load_options import LoadOptions
-from playground.backend.experiment_task import load_of, start
+from playground.backend.experiment_task import load_options_of, start_experiment
 from playground.backend.shared import Backend
 from playground.background.host import Host
-from playground.chat.figures import figures
-from playground.models.recents import recent_models, remember
+from playground.chat.reply_stats import stats_line
+from playground.models.recents import recent_models, remember_model
 from playground.page.alerts import task_menu
 from playground.server.app import create_app
 from playground.server.guard import Access
@@ -56,12 +56,12 @@ def api(backend, monkeypatch, tmp_path):
 
 def begun(host, count, tokens, **axes):
     experiment = grid(map(str, range(count)), GeneratorParams(max_new_tokens=tokens), **axes)
-    start(host, saved := ExperimentStore().new(experiment, load_of(host.model), "Test"))
+    start_experiment(host, saved := ExperimentStore().new(experiment, load_options_of(host.model), "Test"))
     return saved
 
 
 def growing_text(saved):
-    return "".join(reply.text for reply in saved.run.growing.values())
+    return "".join(reply.text for reply in saved.run.streaming.values())
 
 
 def waits_for(reply):
@@ -108,7 +108,7 @@ def test_a_model_opened_during_an_experiment_waits_and_then_stands(host, models)
 
 
 def test_other_work_waits_for_an_experiment_and_the_users_choice_is_untouched(models, tmp_path):
-    with Host(on_opened=remember) as host:
+    with Host(on_opened=remember_model) as host:
         opening, sessions = load(host, models["a"], threads=1), Sessions(Backend(host, load_preset("balanced")))
         sweeping, chatting = begun(host, 400, 4, top_k=[1, 2]), Visit(sessions, "tab")
         comparing = begun(host, 1, 10**5, model=[str(tmp_path / "missing"), str(models["c"])])
@@ -134,7 +134,7 @@ def test_an_experiment_under_a_swap_keeps_what_it_has_and_resumes_on_its_own_mod
     saved.task.ended.wait()
     assert str(saved.task.error).startswith("a is no longer loaded. b was opened instead")
     done = len(saved.run.results)
-    start(host, saved)
+    start_experiment(host, saved)
     wait_until(lambda: len(saved.run.results) > done)
     saved.task.cancel(wait=True)
     assert ({result.text for result in saved.run.results.values()}, host.model.name) == ({"a " * 10}, "b")
@@ -167,9 +167,9 @@ def test_a_bug_in_a_replys_thread_is_an_error_in_a_log_without_the_prompt(
     wait_until(lambda: not host.runner.running() and host.model.is_idle and not visit.chat.is_replying)
     for reply in (
         visit.chat.conversation.last.reply,
-        backend.chats.library.load(visit.chat.conversation.key).last.reply,
+        backend.chats.store.load(visit.chat.conversation.key).last.reply,
     ):
-        assert ("An unexpected error" in reply.error, "failed" in figures(reply)) == (True, True)
+        assert ("An unexpected error" in reply.error, "failed" in stats_line(reply)) == (True, True)
     log = logs.log_file().read_text()
     assert ("KeyError" in log, "events_caching_logits" in log, secret in log) == (True, True, False)
 

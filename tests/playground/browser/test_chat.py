@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from engine.core.requests.reply import Reply
+from playground.store.chat_store import ChatStore
 from playground.store.conversation import Conversation, UserMessage
-from playground.store.library import ChatStore
 from tests.support.documents import pdf
 from tests.support.scenes import disc
 from tests.support.scripted import scripted_model
@@ -148,7 +148,7 @@ def test_a_long_chat_opens_at_its_end_and_its_first_turn_can_be_edited(start_app
     conversation = Conversation()
     for number in range(120):
         conversation.last = conversation.add(
-            conversation.last, UserMessage.typed(f"Q{number}"), Reply(0, "A", running=False)
+            conversation.last, UserMessage.from_text(f"Q{number}"), Reply(0, "A", running=False)
         )
     ChatStore(home / "chats.sqlite3").save(conversation, [], title="Long")
     tab = open_tab(start_app("--model", scripted_model(tmp_path / "model", "Done"))).ready()
@@ -179,7 +179,11 @@ def test_pictures_and_documents_by_upload_paste_and_drop(start_app, open_tab, ti
     (tmp_path / "notes.png").write_text("not a picture")
     (tmp_path / "long.md").write_text("x" * 5000)
     tab.attach(tmp_path / "notes.png", pdf(tmp_path / "scan.pdf", None), tmp_path / "long.md")
-    for words in ("notes.png is not a picture", "scan.pdf contains no text", "long.md does not fit: it has 5,038 tokens"):
+    for words in (
+        "notes.png is not a picture",
+        "scan.pdf contains no text",
+        "long.md does not fit: it has 5,038 tokens",
+    ):
         expect(tab.panel).to_contain_text(words)
     tab.box.press("Enter")
     expect(tab.panel).to_contain_text("Attach a shorter part of long.md")

@@ -4,9 +4,10 @@ from playwright.sync_api import expect
 
 from tests.support.scenes import disc
 
-# Runs before any script of the page, and again for the check.
+# Lists the browser's functions and setters. It runs before any script of the page, and again for the check.
 GLOBALS = """() => [window, document, EventTarget.prototype, HTMLInputElement.prototype, HTMLTextAreaElement.prototype]
-  .flatMap((owner) => Object.entries(Object.getOwnPropertyDescriptors(owner)).map(([name, one]) => [owner, name, one.set ?? one.value]))
+  .flatMap((owner) => Object.entries(Object.getOwnPropertyDescriptors(owner))
+    .map(([name, property]) => [owner, name, property.set ?? property.value]))
   .filter(([, , value]) => typeof value === "function")"""
 
 
@@ -17,7 +18,8 @@ def test_no_function_of_the_browser_is_replaced(looping_app, open_tab):
     replaced = tab.page.evaluate(f"""() => {{
       const now = ({GLOBALS})(), controls = [...document.querySelectorAll("input, textarea")];
       const changed = before.filter(([owner, name, value]) => !now.some((one) => one[0] === owner && one[2] === value));
-      return [before.length > 500, changed.map((one) => one[1]), controls.filter((one) => Object.hasOwn(one, "value")).length];
+      const patched = controls.filter((control) => Object.hasOwn(control, "value"));
+      return [before.length > 500, changed.map((one) => one[1]), patched.length];
     }}""")
     assert replaced == [True, [], 0]
 

@@ -16,7 +16,9 @@ def test_choose_open_tune_remember_and_delete(start_app, open_tab, hub, tiny_tex
     tab.open_model(tmp_path / "nowhere")
     expect(tab.toast).to_contain_text("There is no folder")
     phi = tab.page.get_by_role("region", name="microsoft/Phi-3.5-vision-instruct-onnx")
-    expect(phi).to_contain_text(re.compile(r"CPU 3.2 GB.*3.2 GB download\s*(Fits|Too large)needs about 4.2 GB of", re.S))
+    expect(phi).to_contain_text(
+        re.compile(r"CPU 3.2 GB.*3.2 GB download\s*(Fits|Too large)needs about 4.2 GB of", re.S)
+    )
     expect(tab.page.get_by_label("Threads")).to_be_hidden()
     tab.unfold("Expert settings")
     expect(tab.page.get_by_label("DirectML graph capture")).to_be_hidden()

@@ -12,8 +12,8 @@ from playground.api.errors import error_response
 from playground.api.routes import api_routes
 from playground.backend import call_log
 from playground.backend.shared import Backend
-from playground.chat.files import chat_json, chat_markdown, replay_file
-from playground.chat.results import result_fields
+from playground.chat.downloads import chat_json, chat_markdown, replay_file
+from playground.chat.tool_results import result_fields
 from playground.experiments.cases import CaseForm
 from playground.web.session import Sessions
 from tests.support.running import load
@@ -47,7 +47,7 @@ def answer(visit, turn, *results):
 
 
 def prompt_of(visit, turn):
-    return visit.session.backend.host.model.tokenizer.decode_marked(turn.reply.prompt.ids.tolist(), None)
+    return visit.session.backend.host.model.tokenizer.decode_with_markers(turn.reply.prompt.ids.tolist(), None)
 
 
 def test_a_round_trip_survives_undo_an_edit_and_a_restart(visit, backend, tmp_path):
@@ -121,7 +121,7 @@ def test_a_call_that_ends_with_a_result_becomes_a_case(visit, post):
     results = [{"role": "tool", "tool_call_id": call["id"], "content": call["id"]} for call in said["tool_calls"]]
     post(messages=[*HI, said, *results], tools=[WEATHER])
     call = visit.session.backend.calls.calls[0]
-    assert "set tools yourself" in visit.press("add-call", call.number).session.remark.text
+    assert "set tools yourself" in visit.press("add-call", call.number).session.alert.text
     [case] = visit.session[CaseForm].source().cases()
     assert (case.messages, case.expected) == (call.request.messages, call.replies[0].parts().outcome)
 
@@ -138,7 +138,7 @@ def test_the_log_keeps_refusals_is_bounded_and_has_a_switch(visit, post, monkeyp
     visit.press("log-calls", "off")
     post(messages=HI, max_tokens=1)
     assert [call.number for call in log.calls] == [6]
-    assert "no longer in the log" in visit.press("clear-calls").press("open-call", 6).session.remark.text
+    assert "no longer in the log" in visit.press("clear-calls").press("open-call", 6).session.alert.text
 
 
 def test_a_call_to_a_model_that_is_gone_says_who_answers_now(visit, post, tiny_text):

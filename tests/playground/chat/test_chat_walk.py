@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from playground.backend.shared import Backend
-from playground.store.library import ChatStore
+from playground.store.chat_store import ChatStore
 from playground.web.session import Sessions
 from tests.playground.chat.test_chatting import refusing_writes
 from tests.support.running import load, wait_until
@@ -93,7 +93,7 @@ class Walk:
             ], move
             assert re.findall(r"<span>(\d+ / \d+)</span>", page) == counts, move
             assert (tab.shows("draft"), tree_of(tab.chat.conversation)) == (draft, self.root.tree()), move
-        library = ChatStore(self.backend.chats.library._path)
+        library = ChatStore(self.backend.chats.store._path)
         saved = [tree_of(library.load(chat.key)) for chat in library.listing()]
         is_saved = saved == [self.root.tree()] * bool(self.root.after)
         assert is_saved or all("not saved yet" in tab.text("unsaved") for tab in self.tabs), move
@@ -182,7 +182,7 @@ class Walk:
     def switch_disk(self):
         self.is_full = not self.is_full
         if self.is_full:
-            self.full_disk.enter_context(refusing_writes(self.backend.chats.library))
+            self.full_disk.enter_context(refusing_writes(self.backend.chats.store))
         else:
             self.full_disk.close()
             self.backend.chats.save_unsaved()

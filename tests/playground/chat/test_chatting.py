@@ -14,8 +14,8 @@ from engine.core.requests.reply import Reply
 from playground.backend.shared import Backend
 from playground.chat import transcript
 from playground.store import chats as chats_module
+from playground.store.chat_store import ChatStore
 from playground.store.conversation import Conversation, UserMessage
-from playground.store.library import ChatStore
 from playground.web import session as session_module
 from playground.web.session import Sessions
 from tests.support.running import FIXTURES, load, reply, wait_until
@@ -68,7 +68,7 @@ def refusing_writes(library):
 def test_a_failed_save_is_shown_in_every_tab_until_it_has_been_made_good(visit, backend, home, monkeypatch):
     monkeypatch.setattr(chats_module, "RETRY_SECONDS", 0.05)
     ask(visit, "one")
-    with refusing_writes(backend.chats.library):
+    with refusing_writes(backend.chats.store):
         ask(visit, "two", "three")
         visit.press("new-chat")
         for tab in (visit, Visit(visit.session.sessions, "other")):
@@ -98,7 +98,7 @@ def test_looking_never_writes_and_tabs_on_one_chat_agree(visit, backend, home):
         assert database.execute("PRAGMA data_version").fetchone() == before
     key = visit.chat.chat.key
     assert shown(visit) == shown(other) == [("one", "one two three ")]
-    assert backend.chats.library.load(key).find(first.number).reply.text == "one two three "
+    assert backend.chats.store.load(key).find(first.number).reply.text == "one two three "
 
     other.press("rename-chat", key).type(f"rename-{key}", "Counting").press("save-name", key)
     assert "Counting" in visit.text("chat-list")
@@ -170,7 +170,7 @@ def test_a_reply_is_edited_continued_and_given_its_start(visit_with, tiny_text, 
 
 
 def test_a_reply_goes_on_in_a_chat_that_is_left_and_stops_when_its_tab_is_closed(visit, monkeypatch):
-    monkeypatch.setattr(session_module, "LEAVING_SECONDS", 0.05)
+    monkeypatch.setattr(session_module, "CLOSED_AFTER_SECONDS", 0.05)
     visit.type("option-max_new_tokens", "900000").send("one")
     chat, watcher = visit.chat.chat, beside(visit)
     visit.press("new-chat")
@@ -246,9 +246,9 @@ def test_work_follows_what_changed(visit, backend, monkeypatch):
     conversation = Conversation()
     for number in range(520):
         conversation.visit(
-            conversation.add(conversation.last, UserMessage.typed(f"Q{number}"), Reply(0, "A", running=False))
+            conversation.add(conversation.last, UserMessage.from_text(f"Q{number}"), Reply(0, "A", running=False))
         )
-    backend.chats.library.save(conversation, [], title="Long")
+    backend.chats.store.save(conversation, [], title="Long")
     visit.press("open-chat", conversation.key)
     rendered, hashed, render, next_key = [], [], transcript.render_markdown, logit_cache._next_key
     monkeypatch.setattr(transcript, "render_markdown", lambda text: rendered.append(text) or render(text))

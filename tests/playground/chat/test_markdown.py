@@ -7,7 +7,7 @@ from html.parser import HTMLParser
 import pytest
 
 from playground.chat import markdown
-from playground.chat.markdown import GrowingMarkdown, render_markdown
+from playground.chat.markdown import StreamingMarkdown, render_markdown
 
 PIECES = [
     *("word ", "x7", "\n", "\n\n", "1. ", "2. ", "- ", "  ", "    ", "# ", "> ", "*", "**", "_", "__", "`", "```\n"),
@@ -88,7 +88,7 @@ def test_maths_cannot_link_style_or_run(tex):
 def test_no_letter_or_digit_is_lost_whole_or_while_it_grows():
     chance = random.Random(0)
     for _ in range(600):
-        pieces, growing = chance.choices(PIECES, k=chance.randint(1, 30)), GrowingMarkdown()
+        pieces, growing = chance.choices(PIECES, k=chance.randint(1, 30)), StreamingMarkdown()
         for length in range(1, len(pieces) + 1):
             so_far = "".join(growing.render("".join(pieces[:length])))
         for page in (Page(render_markdown(text := "".join(pieces))), Page(so_far)):
@@ -98,7 +98,7 @@ def test_no_letter_or_digit_is_lost_whole_or_while_it_grows():
 
 @pytest.mark.parametrize("block", ["A short paragraph.\n\n", "1. An item\n"])
 def test_a_growing_reply_is_parsed_only_near_its_end(block, monkeypatch):
-    growing, parsed, parse = GrowingMarkdown(), [], markdown._parser.parse
+    growing, parsed, parse = StreamingMarkdown(), [], markdown._parser.parse
     monkeypatch.setattr(markdown._parser, "parse", lambda text, *env: parsed.append(len(text)) or parse(text, *env))
     for count in range(1, 500):
         pieces = growing.render(block * count)

@@ -12,7 +12,7 @@ from engine.bench.stability import slider_steps
 from engine.core.options.params import fixes_for
 from engine.core.options.table import OPTIONS
 from engine.core.options.values import Biases
-from playground.chat.files import replay_file
+from playground.chat.downloads import replay_file
 from playground.config.what_if import RANGED_OPTIONS
 from playground.wording.basics import odds
 from tests.support import tiny
@@ -175,7 +175,7 @@ def test_logits_stay_under_the_cap_and_come_back_when_needed(visit_with, tiny_te
         bench.rebuild_logits()
         visit.settled()
         assert bench.choice(turn).drawn == turn.reply.token_ids[position]
-        assert backend.kept.size <= backend.kept.cap
+        assert backend.logit_cache.size <= backend.logit_cache.cap
     assert bench.choice(turn) == early
 
 
@@ -283,7 +283,7 @@ def test_a_prompt_from_the_bench_begins_a_new_chat_with_all_its_versions(visit_w
     visit.bench.force(first, 2, [ord("x")])
     visit.settled()
     visit.press("use-in-chat", first.number)
-    new, earlier = (backend.chats.library.load(chat.key) for chat in backend.chats.listing())
+    new, earlier = (backend.chats.store.load(chat.key) for chat in backend.chats.listing())
     assert ([turn.reply.forced for turn in new.turns], new.last.reply.text) == ([(), (2,)], first.reply.text)
     assert ([turn.number for turn in earlier.turns], visit.chat.conversation.key) == ([old.number], new.key)
     assert len(visit.bench.versions(visit.bench.turn)) == 2

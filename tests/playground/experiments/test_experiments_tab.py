@@ -47,7 +47,7 @@ def vary(visit, setting, values):
 
 
 def run(visit, kind="run"):
-    assert visit.press("run-experiment", kind).session.remark is None
+    assert visit.press("run-experiment", kind).session.alert is None
     saved = visit.viewing.saved
     wait_until(lambda: not saved.is_running)
     assert saved.task.error is None
@@ -118,7 +118,12 @@ def test_a_precision_is_real_or_refused(visit, backend, tmp_path):
     first, coarse = run(visit.type("preset", "precise")).run.results.values()
     shown = visit.text("results")
     assert (first.token_ids != coarse.token_ids, backend.host.model) == (True, usual)
-    assert [shown.count(part) for part in ("int8, on CPU", "int4, on CPU", "raw probabilities", "near-tie")] == [1, 1, 2, 1]
+    assert [shown.count(part) for part in ("int8, on CPU", "int4, on CPU", "raw probabilities", "near-tie")] == [
+        1,
+        1,
+        2,
+        1,
+    ]
     assert "ran on another model, precision or provider" in visit.press("export-variant", 1).text("toast")
     assert visit.press("export-variant", 0).html("export")
     run(visit, "fidelity")
@@ -165,18 +170,22 @@ def test_cases_from_a_chat_and_with_pictures_survive_a_restart_and_a_sweep_file(
     saved = run(visit)
     experiment = saved.run.experiment
     assert [[len(message.pictures) for message in case.messages] for case in experiment.cases] == [[1], [0], [1, 0, 0]]
-    assert saved.run.in_order()[-1].text == second.reply.text
+    assert saved.run.sorted_results()[-1].text == second.reply.text
 
     again = Visit(Sessions(Backend(backend.host, backend.preset)), visit.session.id).viewing.saved
     (tmp_path / "sweep.yaml").write_text(sweep_file_text(experiment, "model"), encoding="utf-8")
     for other in (again.run.experiment, read_sweep_file(tmp_path / "sweep.yaml").experiment):
         assert (other.cases, other.base, other.variants) == (experiment.cases, experiment.base, experiment.variants)
-    assert [result.token_ids for result in again.run.in_order()] == [one.token_ids for one in saved.run.in_order()]
+    assert [result.token_ids for result in again.run.sorted_results()] == [
+        one.token_ids for one in saved.run.sorted_results()
+    ]
 
 
 def test_a_saved_experiments_cases_go_back_into_another_tabs_form(visit, sessions):
     saved = run(visit.type("item-0-prompt", " Two\nlines").type("item-0-expected", "007"))
-    other = Visit(sessions, "other").type("tabs", "Experiments").press("open-experiment", saved.key).press("reuse-cases")
+    other = (
+        Visit(sessions, "other").type("tabs", "Experiments").press("open-experiment", saved.key).press("reuse-cases")
+    )
     assert run(other).run.experiment.cases == saved.run.experiment.cases
     assert "Remove that file first" in other.press("reuse-cases").text("toast")
     assert "all of these cases already" in visit.press("reuse-cases").text("toast")
@@ -215,7 +224,7 @@ def test_format_1_opens_and_a_cut_line_or_a_damaged_design_costs_no_other(home):
         file.write('\n{"kind": "result", "pla')
     found = ExperimentStore().open(search.name).run
     assert (len(found.trials), found.winner.name[:5], len(found.split.held_out)) == (3, "trial", 2)
-    assert all(result.drifts for result in ExperimentStore().open(fidelity.name).run.in_order()[1::2])
+    assert all(result.drifts for result in ExperimentStore().open(fidelity.name).run.sorted_results()[1::2])
     (fidelity / "experiment.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(Exception, match="damaged, or from a newer version"):
         ExperimentStore().open(fidelity.name)

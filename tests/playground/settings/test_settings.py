@@ -19,7 +19,7 @@ def test_a_half_typed_text_outlasts_everything_but_its_own_reset_and_holds_back_
     visit.type("option-json_schema", '{"type": "string"}').type("option-json_schema", '{"type": "obj')
     visit.type("option-top_k", "7").press("reset-option", "top_k").type("preset", "creative")
     visit.type("preset-name", "mine").type("bench-prompt", "Hi")
-    for action, place in (("save-preset", "toast"), ("export", "toast"), ("bench-run", "bench-remark")):
+    for action, place in (("save-preset", "toast"), ("export", "toast"), ("bench-run", "bench-alert")):
         assert "Reset json_schema" in visit.press(action).text(place)
     assert (visit.shows("option-json_schema"), (home / "presets").exists()) == ('{"type": "obj', False)
     assert visit.press("reset-option").shows("option-json_schema") == ""

@@ -16,10 +16,10 @@ from engine.core.chat.pictures import open_picture
 from engine.core.requests.reply import Reply
 from engine.shipping.replay import read_replay
 from playground.backend.shared import Backend
-from playground.chat.files import chat_json, chat_markdown, replay_file
+from playground.chat.downloads import chat_json, chat_markdown, replay_file
 from playground.store.attachments import attach
+from playground.store.chat_store import ChatStore
 from playground.store.conversation import Conversation, Turn, UserMessage
-from playground.store.library import ChatStore
 from playground.web.session import Sessions
 from run import ROOT
 from tests.support import tiny
@@ -115,7 +115,7 @@ def test_a_thousand_chats_are_listed_searched_renamed_and_deleted(tmp_path):
     library = ChatStore(tmp_path / "chats")
     for number in range(1000):
         conversation = Conversation()
-        turn = conversation.add(None, UserMessage.typed(f"Chat {number}"), Reply(0, f"Öl_{number}'"))
+        turn = conversation.add(None, UserMessage.from_text(f"Chat {number}"), Reply(0, f"Öl_{number}'"))
         library.save(conversation, [turn], title=turn.text)
     assert [chat.title for chat in library.listing()] == [f"Chat {number}" for number in range(999, -1, -1)]
     [found] = library.listing("öl_77'")
@@ -232,6 +232,6 @@ def test_a_retry_shares_its_message_and_an_edit_does_not(visit_with, backend, ti
     visit.chat.edit_message(visit.settled(), "Two")
     visit.settled()
     for roles in ("user assistant assistant user assistant", "user assistant assistant"):
-        for conversation in (visit.chat.conversation, backend.chats.library.load(visit.chat.conversation.key)):
+        for conversation in (visit.chat.conversation, backend.chats.store.load(visit.chat.conversation.key)):
             assert " ".join(node.message.role for node in conversation.nodes) == roles
         visit.chat.undo(visit.chat.conversation.last)

@@ -17,9 +17,9 @@ from engine import GeneratorParams, Model
 from engine.core.chat.messages import Document
 from engine.experiments.sweep_file import read_sweep_file
 from engine.shipping.replay import read_replay
-from playground.chat.files import chat_json
+from playground.chat.downloads import chat_json
+from playground.store.chat_store import ChatStore
 from playground.store.experiments import ExperimentStore
-from playground.store.library import ChatStore
 from playground.store.tabs import read_tab, write_tab
 from playground.web.session import Sessions
 from tests.support.running import FIXTURES, cli, load, reply
@@ -167,7 +167,9 @@ def test_an_experiment_with_variants_seeds_a_column_and_a_check(data):
     [case] = experiment.cases
     assert (case.prompt, case.expected, case.columns["city"]) == ("Is it wet?", "yes", "Oslo")
     assert (experiment.check.kind, experiment.seeds) == ("contains", (3, 8))
-    assert [(result.text, result.passed, len(result.scores)) for result in run.in_order()] == [("no", False, 3)] * 8
+    assert [(result.text, result.passed, len(result.scores)) for result in run.sorted_results()] == [
+        ("no", False, 3)
+    ] * 8
     assert (len(run.builds), run.ending is not None) == (4, True)
 
 
@@ -186,7 +188,7 @@ def test_an_experiment_with_a_variant_that_could_not_load(data):
     run = ExperimentStore().open(FAILED).run
     [note] = run.notes
     assert (note.variant, note.text.startswith("absent could not be run")) == (run.variants[1].key, True)
-    assert ([result.passed for result in run.in_order()], run.ending) == ([True], None)
+    assert ([result.passed for result in run.sorted_results()], run.ending) == ([True], None)
 
 
 @pytest.mark.parametrize("key", [VARIANTS, SEARCH, FAILED])

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from engine import Delta, Finished
-from engine.bench.logit_cache import LogitCache, ReplyLogits
+from engine.bench.logit_cache import LogitCache, ReplyKeyHasher
 from engine.core.requests.internal_events import AnyEvent, Ended, TokenScore
 from engine.core.requests.reply import Reply
 from engine.core.requests.request import TOP_LOGPROBS, Recording
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 from engine.generation.job import Job
 from playground.background.tasks import Task
 
@@ -33,7 +33,7 @@ class ReplyTask(Task):
     def read_job(self, job: Job, cache: LogitCache, first_position: int = 0) -> None:
         """Blocks until the job ends, and caches the logits of its tokens from `first_position` onwards."""
         notified_at: dict[int, float] = {}
-        for event in keeping_logits(job, cache, first_position):
+        for event in events_caching_logits(job, cache, first_position):
             if isinstance(event, Finished) or (
                 isinstance(event, Delta) and time.monotonic() > notified_at.get(event.row, 0) + _CHANGE_SECONDS
             ):
@@ -54,10 +54,13 @@ class ReplyTask(Task):
             super().end()
 
 
-def keeping_logits(job: Job, cache: LogitCache, first_position: int = 0) -> Iterator[AnyEvent]:
+def events_caching_logits(job: Job, cache: LogitCache, first_position: int = 0) -> Iterator[AnyEvent]:
     """Yields the job's events, and caches the logits of its tokens from `first_position` onwards."""
     # Caching stops at the cache's capacity, so a long reply keeps its first tokens, which a prediction needs first.
-    rows, room = [ReplyLogits(job.order.info, params) for params, _ in job.order.rows], cache.room(job.order.info)
+    rows, room = (
+        [ReplyKeyHasher(job.validated.info, params) for params, _ in job.validated.rows],
+        cache.capacity_in_tokens(job.validated.info),
+    )
     for event in job:
         if isinstance(event, TokenScore) and event.logits is not None and room and event.position >= first_position:
             cache.put(rows[event.row], job.replies[event.row].token_ids[: event.position], event.logits)
@@ -67,4 +70,4 @@ def keeping_logits(job: Job, cache: LogitCache, first_position: int = 0) -> Iter
 
 def typed_token_count(reply: Reply) -> int:
     """Returns how many of a reply's first tokens the user typed. These do not count against max_new_tokens."""
-    return common_length(reply.forced, range(len(reply.forced))) if reply.typed_length else 0
+    return common_prefix_length(reply.forced, range(len(reply.forced))) if reply.typed_length else 0

@@ -7,19 +7,19 @@ from pathlib import Path
 
 from engine import Progress
 from engine.core.requests.internal_events import TokenScore
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 from engine.experiments.design import Variant
 from engine.experiments.ranking import is_good
 from engine.experiments.results import ReplyKey, Result
-from engine.experiments.run import Build, Run
-from engine.shipping.near_ties import explain_split
+from engine.experiments.run import Run, VariantBuild
+from engine.shipping.near_ties import explain_divergence
 from engine.text.tokenizer import Tokenizer
-from playground.config.tokens import Pieces, token_name
-from playground.experiments.viewing import MAX_SIDES, Viewing
+from playground.config.tokens import TokenTextDecoder, token_name
+from playground.experiments.viewer import MAX_SIDES, ResultViewer
 from playground.web.templates import macros
 from playground.wording.findings import describe_build
 
-_html = macros("experiments/sides.html")
+_html = macros("experiments/side_by_side.html")
 
 
 @dataclass
@@ -30,7 +30,7 @@ class ReplyColumn:
     """
 
     variant: Variant
-    build: Build | None
+    build: VariantBuild | None
     tokenizer: Tokenizer | None
     result: Result | None = None
     progress: Progress | None = None
@@ -62,7 +62,7 @@ class ReplyColumn:
         return [(token_name(one, self.tokenizer), math.exp(logprobs[one]), one == score.token_id) for one in logprobs]
 
 
-def side_by_side(viewing: Viewing, run: Run) -> str:
+def side_by_side(viewing: ResultViewer, run: Run) -> str:
     experiment = run.experiment
     case = viewing.picked_index("case", len(experiment.cases))
     seed = viewing.picked_index("seed", len(experiment.seeds))
@@ -82,15 +82,15 @@ def side_by_side(viewing: Viewing, run: Run) -> str:
     return str(_html.sides(experiment, case, seed, columns, len(run.variants) - len(sides)))
 
 
-def _column(viewing: Viewing, run: Run, variant: Variant, case: int, seed: int) -> ReplyColumn:
+def _column(viewing: ResultViewer, run: Run, variant: Variant, case: int, seed: int) -> ReplyColumn:
     key = ReplyKey(variant.key, case, seed)
-    build, unfinished, result = run.build_of(variant), run.growing.get(key), run.results.get(key)
+    build, unfinished, result = run.build_of(variant), run.streaming.get(key), run.results.get(key)
     file = Path(build.tokenizer_file) if build else None
-    tokenizer = viewing.backend.kept.tokenizer(file) if file and file.is_file() else None
+    tokenizer = viewing.backend.logit_cache.tokenizer(file) if file and file.is_file() else None
     side = ReplyColumn(variant, build, tokenizer, result)
     if reply := result or unfinished:
         side.text, side.token_ids, side.scores = reply.text, reply.token_ids, reply.scores
-        side.pieces = Pieces(side.tokenizer).of(side.token_ids) if side.tokenizer else ()
+        side.pieces = TokenTextDecoder(side.tokenizer).decode(side.token_ids) if side.tokenizer else ()
         # Replies may diverge inside a thought or a marker, which a result's text leaves out, so show the full text.
         full_text = "".join(side.pieces)
         if result and full_text and not (side.text and full_text.startswith(side.text)):
@@ -103,7 +103,10 @@ def _divergence(first: ReplyColumn, other: ReplyColumn) -> int | None:
     """Returns the index of the first differing token, if any. Compares text, since models may have different ids."""
     if not all(side.tokenizer and (side.pieces or side.result) for side in (first, other)):
         return None
-    common, shorter = common_length(first.pieces, other.pieces), min(first, other, key=lambda side: len(side.pieces))
+    common, shorter = (
+        common_prefix_length(first.pieces, other.pieces),
+        min(first, other, key=lambda side: len(side.pieces)),
+    )
     may_still_match = common == len(shorter.pieces) and not shorter.result
     return None if first.pieces == other.pieces or may_still_match else common
 
@@ -113,4 +116,4 @@ def _explanation(run: Run, first: ReplyColumn, side: ReplyColumn, position: int)
     has_same_settings = run.experiment.params(first.variant) == run.experiment.params(side.variant)
     scores = first.scores.get(position), side.scores.get(position)
     is_comparable = has_same_settings and first.token_ids[:position] == side.token_ids[:position]
-    return explain_split(scores[0], scores[1]) if is_comparable and scores[0] and scores[1] else ""
+    return explain_divergence(scores[0], scores[1]) if is_comparable and scores[0] and scores[1] else ""

@@ -11,7 +11,7 @@ def result_field(turn: Turn, index: int) -> str:
 
 def result_fields(turn: Turn) -> list[str]:
     """Returns the field name of the result box for each complete tool call in a turn's reply."""
-    return [result_field(turn, index) for index in range(len(turn.reply.parts().whole_calls))]
+    return [result_field(turn, index) for index in range(len(turn.reply.parts().complete_calls))]
 
 
 def results_message(session: Session, turn: Turn) -> UserMessage:

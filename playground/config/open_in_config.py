@@ -11,7 +11,7 @@ from playground.settings.settings import Settings
 from playground.store.attachments import thumbnail_url
 from playground.store.conversation import Turn, UserMessage
 from playground.web.feature import Action, Feature
-from playground.web.session import Remark, Session
+from playground.web.session import Alert, Session
 from playground.web.templates import macros
 
 # The field that stores the browser tab's earlier preset and overrides, until the user restores or discards them.
@@ -20,7 +20,7 @@ feature = Feature()
 _html = macros("config/tab.html")
 
 
-def open_on_bench(
+def open_in_config(
     session: Session,
     params: GeneratorParams,
     messages: Sequence[Message],
@@ -36,7 +36,7 @@ def open_on_bench(
         last = UserMessage(0, last, message, thumbnails, is_raw, is_framed)
     if params != settings.params:
         session.fields.setdefault(_OWN_SETTINGS, json.dumps([settings.preset.name, settings.overrides]))
-        settings.adopt(params)
+        settings.replace_with(params)
     assert last
     turn = session[Bench].run_conversation(last, seed)
     session.effects.append(("tab", "Config"))
@@ -53,6 +53,6 @@ def _restore_or_keep_settings(session: Session, action: Action) -> None:
     settings = session[Settings]
     if action.name == "restore-own-settings" and _OWN_SETTINGS in session.fields:
         preset, overrides = json.loads(session.text(_OWN_SETTINGS))
-        settings.adopt(GeneratorParams(settings.preset_named(preset), **overrides))
-        session.remark = Remark("Restored your previous settings.", buttons=(UNDO_RESET,))
+        settings.replace_with(GeneratorParams(settings.preset_named(preset), **overrides))
+        session.alert = Alert("Restored your previous settings.", buttons=(UNDO_RESET,))
     session.fields.pop(_OWN_SETTINGS, None)

@@ -14,8 +14,8 @@ from engine.sources.stored import is_on_disk
 from engine.text.tokenizer import Tokenizer
 from playground.settings.settings import Settings
 from playground.store.attachments import Attachment, attach, thumbnail_url
-from playground.store.tabs import KeptFile, keep_attachment
-from playground.store.uploads import uploaded
+from playground.store.tabs import TabFile, store_attachment
+from playground.store.uploads import uploaded_file
 from playground.web.feature import Action, Feature
 from playground.web.session import Session
 from playground.web.templates import macros
@@ -29,7 +29,7 @@ _html = macros("chat/attached_files.html")
 class AttachmentPreview:
     """The preview of one attached file. With a vision model loaded, a picture is shown resized and cut by `tiling`."""
 
-    file: KeptFile
+    file: TabFile
     picture: str = ""
     tiling: Tiling | None = None
     facts: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ def has_vision_model(session: Session) -> bool:
     return is_loading or bool(host.model and host.model.folder.vision)
 
 
-def add_files_to(owner: Feature, field: str, tab: str, place: str, *, may_switch: bool = False) -> None:
+def enable_attachments(owner: Feature, field: str, tab: str, place: str, *, may_switch: bool = False) -> None:
     """Lets the box `field` take attachments. With `may_switch`, attaching a picture may offer a vision model."""
     owner.view(f"{field}-files", tab, key=partial(_previews_key, field))(partial(_render_previews, field, may_switch))
     owner.action(f"attach-{field}", place=place, is_slow=True)(partial(_attach, field))
@@ -83,7 +83,7 @@ def _attach(field: str, session: Session, action: Action) -> None:
     kept, failures = [], []
     for path in action.text.split("\n"):
         try:
-            kept.append(keep_attachment(attach(uploaded(path))))
+            kept.append(store_attachment(attach(uploaded_file(path))))
         except EngineError as error:
             failures.append(str(error))
     with session.sessions.lock:
@@ -103,7 +103,7 @@ def _detach(session: Session, action: Action) -> None:
     session.focus(f"#{field} textarea")
 
 
-def _preview(session: Session, file: KeptFile, model: ModelHandle | None) -> AttachmentPreview:
+def _preview(session: Session, file: TabFile, model: ModelHandle | None) -> AttachmentPreview:
     try:
         attachment = file.attachment()
     except InputError as error:

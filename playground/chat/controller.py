@@ -6,14 +6,14 @@ from collections.abc import Callable
 from engine import InputError
 from engine.core.requests.reply import Reply
 from engine.core.requests.request import Generate
-from engine.experiments.batching import single
+from engine.experiments.batching import for_one_reply
 from engine.generation.job import Job
 from engine.handle import ModelHandle
-from playground.chat.replying import PAGE_RECORDING, ReplyTask, typed_token_count
+from playground.chat.reply_task import PAGE_RECORDING, ReplyTask, typed_token_count
 from playground.settings.settings import Settings, seed_for
 from playground.store.chats import Chat
 from playground.store.conversation import Conversation, Node, Turn, UserMessage
-from playground.store.records import INTERRUPTED
+from playground.store.records import INTERRUPTED_ERROR
 from playground.web.session import Session, SessionState
 
 
@@ -42,7 +42,7 @@ class ChatController(SessionState, ABC):
     def is_replying(self) -> bool:
         return self.chat.is_replying
 
-    def begin(
+    def start_reply(
         self, previous: Node | None, user: UserMessage, reply: Reply | None = None, check_memory: bool = True
     ) -> Turn:
         """Adds the user's message after `previous`, starts generating its reply, and shows the new turn."""
@@ -59,11 +59,11 @@ class ChatController(SessionState, ABC):
         return self._add(turn.parent.parent, turn.parent, prefix, check_memory=True, show=False)
 
     def stop(self, *, wait: bool = True) -> None:
-        if self.chat.replying:
-            self.chat.replying.cancel(wait=wait)
+        if self.chat.reply_task:
+            self.chat.reply_task.cancel(wait=wait)
 
     def _add(self, previous: Node | None, user: UserMessage, reply: Reply, check_memory: bool, *, show: bool) -> Turn:
-        chat, params = self.chat, self.settings.checked()
+        chat, params = self.chat, self.settings.validated_params()
         self.stop()
         with chat.changing() as conversation:
             turn = conversation.add(previous, user, reply)
@@ -91,7 +91,7 @@ class ChatController(SessionState, ABC):
 
         def save(changed: Reply) -> None:
             if host.runner.is_closing and task.cancelled.is_set():
-                changed.error = INTERRUPTED
+                changed.error = INTERRUPTED_ERROR
             chat.save(turns[changed])
 
         task = ReplyTask(f"{self.task_label}: {turn.title}", self.session.owner, [reply], save)
@@ -106,7 +106,7 @@ class ChatController(SessionState, ABC):
             # Token ids are valid only for the model that made them, so any other model is given the text.
             same_model = reply.origin.fingerprint == model.origin.fingerprint
             request = Generate(
-                params=params if all_samples else single(params),
+                params=params if all_samples else for_one_reply(params),
                 messages=turn.messages(),
                 raw=turn.parent.is_raw,
                 is_framed=turn.parent.is_framed,
@@ -119,7 +119,7 @@ class ChatController(SessionState, ABC):
             )
             job = task.adopt(model.submit(request, [reply]))
             if not same_model:
-                _reassign_to_model(reply, job.order.start, model)
+                _reassign_to_model(reply, job.validated.reply_start, model)
             with chat.changing() as conversation:
                 for other in job.replies[1:]:
                     other.typed_length, other.forced, other.origin = reply.typed_length, reply.forced, reply.origin
@@ -129,10 +129,10 @@ class ChatController(SessionState, ABC):
 
         def generate(task: ReplyTask) -> None:
             try:
-                while submitted is None and (waiting := host.awaited(needs_vision)):
+                while submitted is None and (waiting := host.reason_to_wait(needs_vision)):
                     reply.apply(waiting)
                     task.pause()
-                task.read_job(submitted or submit(), self.backend.kept)
+                task.read_job(submitted or submit(), self.backend.logit_cache)
             finally:
                 # Remove the extra samples or beams that were stopped or failed before their first token.
                 task.replies, others = task.replies[:1], task.replies[1:]
@@ -143,9 +143,9 @@ class ChatController(SessionState, ABC):
                         chat.remove(turns[other])
 
         def start() -> None:
-            chat.replying = host.runner.start(task, generate)
+            chat.reply_task = host.runner.start(task, generate)
 
-        submitted = None if host.awaited(needs_vision) else submit()
+        submitted = None if host.reason_to_wait(needs_vision) else submit()
         reply.running, reply.error, reply.finished = True, "", None
         return start
 

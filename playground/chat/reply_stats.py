@@ -3,8 +3,8 @@
 from engine.core.options.inertness import greedy_cause
 from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.core.requests.reply import Reply
-from playground.chat.replying import typed_token_count
-from playground.store.records import INTERRUPTED
+from playground.chat.reply_task import typed_token_count
+from playground.store.records import INTERRUPTED_ERROR
 from playground.wording.basics import count, describe_ending
 
 
@@ -40,11 +40,11 @@ def extra_stats(reply: Reply) -> list[str]:
     return stats
 
 
-def figures(reply: Reply) -> str:
+def stats_line(reply: Reply) -> str:
     return " · ".join([*main_stats(reply), *extra_stats(reply)])
 
 
 def _ending(reply: Reply) -> str:
     if reply.error:
-        return "interrupted" if reply.error == INTERRUPTED else "failed"
+        return "interrupted" if reply.error == INTERRUPTED_ERROR else "failed"
     return describe_ending(reply.finished.finish_reason if reply.finished else "cancelled")

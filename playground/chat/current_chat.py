@@ -10,14 +10,14 @@ from engine.core.options.params import new_seed
 from engine.core.requests.reply import Reply
 from engine.core.requests.request import Prefill
 from engine.generation.job import Job
-from playground.chat.writing import ChatController
+from playground.chat.controller import ChatController
 from playground.store.attachments import Attachment
 from playground.store.chats import Chat
 from playground.store.conversation import Conversation, Node, Turn, UserMessage
-from playground.web.session import Remark, Session
+from playground.web.session import Alert, Session
 
 
-class Chatting(ChatController):
+class CurrentChat(ChatController):
     """Controls the saved chat that one browser tab has open. Other browser tabs may have the same chat open."""
 
     def __init__(self, session: Session) -> None:
@@ -36,10 +36,10 @@ class Chatting(ChatController):
     def chat(self) -> Chat:
         if self._chat.is_deleted:
             self.switch_to(self.backend.chats.new())
-            self.session.remark = Remark("The chat you had open was deleted in another browser tab or app.")
+            self.session.alert = Alert("The chat you had open was deleted in another browser tab or app.")
         return self._chat
 
-    def remember(self) -> None:
+    def update_record(self) -> None:
         last = self._chat.conversation.last
         self.session.record.chat, self.session.record.turn = (self._chat.key, last.number) if last else ("", 0)
 
@@ -48,21 +48,23 @@ class Chatting(ChatController):
         self._chat = chat
 
     def send(self, text: str, attachments: Sequence[Attachment] = (), check_memory: bool = True) -> Turn:
-        self.settings.checked()
+        self.settings.validated_params()
         self.stop()
-        return self.begin(self.conversation.last, UserMessage.typed(text, attachments), check_memory=check_memory)
+        return self.start_reply(
+            self.conversation.last, UserMessage.from_text(text, attachments), check_memory=check_memory
+        )
 
     def retry(self, turn: Turn, check_memory: bool = True) -> None:
         conversation, old_seed = self.conversation, self.conversation.seed
         conversation.seed = new_seed()
         try:
-            self.begin(turn.parent.parent, turn.parent, check_memory=check_memory)
+            self.start_reply(turn.parent.parent, turn.parent, check_memory=check_memory)
         except EngineError:
             conversation.seed = old_seed
             raise
 
-    def edit(self, turn: Turn, text: str, check_memory: bool = True) -> None:
-        self.begin(turn.parent.parent, UserMessage.typed(text, turn.attachments), check_memory=check_memory)
+    def edit_message(self, turn: Turn, text: str, check_memory: bool = True) -> None:
+        self.start_reply(turn.parent.parent, UserMessage.from_text(text, turn.attachments), check_memory=check_memory)
 
     def edit_reply(self, turn: Turn, text: str, *, continue_it: bool, check_memory: bool = True) -> None:
         """Adds a version of a reply with the user's text. With `continue_it`, the model generates the rest."""
@@ -73,7 +75,7 @@ class Chatting(ChatController):
         if reply.parts().is_thinking and not turn.reply.parts().is_thinking:  # The user deleted the thought.
             reply.reply_format = replace(reply.reply_format, begins_thinking=False)
         if continue_it:
-            self.begin(turn.parent.parent, turn.parent, reply, check_memory)
+            self.start_reply(turn.parent.parent, turn.parent, reply, check_memory)
         else:
             self._insert(turn.parent.parent, turn.parent, reply)
 
@@ -85,9 +87,9 @@ class Chatting(ChatController):
         if self.host.is_opening or (model and reply.origin.fingerprint not in ("", model.origin.fingerprint)):
             prefix = Reply(reply.seed, reply.text, token_ids=reply.token_ids, origin=reply.origin)
             prefix.typed_length, prefix.forced, prefix.notices = reply.typed_length, reply.forced, reply.notices
-            self.begin(turn.parent.parent, turn.parent, prefix, check_memory)
+            self.start_reply(turn.parent.parent, turn.parent, prefix, check_memory)
             return
-        self.settings.checked()
+        self.settings.validated_params()
         self.stop()
         with self.chat.changing():
             start = self._prepare(turn, check_memory, all_samples=False, count_prefix=False)
@@ -112,13 +114,13 @@ class Chatting(ChatController):
         versions = self.conversation.versions(turn)
         self.chat.show(versions[(versions.index(turn) + offset) % len(versions)])
 
-    def read_ahead(self) -> Job | None:
+    def prefill_history(self) -> Job | None:
         """Prefills the chat so far while the user types, so that the next reply starts sooner. Needs an idle model."""
         model, last = self.host.model, self.conversation.last
         if last and model and model.is_idle:
             # Any error will come up again, and be shown, when the message is sent.
             with suppress(EngineError):
-                messages = last.followed_by(Message.of("user", ""))
+                messages = last.messages_followed_by(Message.of("user", ""))
                 request = Prefill(params=self.settings.params, messages=messages, owner=self.session.owner)
                 self._prefill_job = model.submit(request)
         return self._prefill_job
@@ -130,10 +132,10 @@ class Chatting(ChatController):
 
     def leave(self) -> None:
         """Stops the replies that this browser tab started, except in chats that another browser tab has open."""
-        watched = [other[Chatting].chat for other in self.session.sessions.all() if other.page]
-        for chat in self.backend.chats.replying():
-            if chat.replying and chat.replying.owner == self.session.owner and chat not in watched:
-                chat.replying.cancel()
+        watched = [other[CurrentChat].chat for other in self.session.sessions.all() if other.page]
+        for chat in self.backend.chats.replying_chats():
+            if chat.reply_task and chat.reply_task.owner == self.session.owner and chat not in watched:
+                chat.reply_task.cancel()
 
     def _insert(self, previous: Node | None, user: UserMessage, reply: Reply) -> Turn:
         with self.chat.changing() as conversation:

@@ -8,7 +8,7 @@ from playground.background.tasks import Task, TaskRunner
 T = TypeVar("T")
 
 
-class Later(Generic[T]):
+class BackgroundValue(Generic[T]):
     """Computes and caches the value for one key at a time. Asking for another key cancels the earlier work."""
 
     def __init__(self, runner: TaskRunner) -> None:

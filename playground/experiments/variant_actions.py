@@ -12,26 +12,26 @@ from engine.core.options.presets import preset_files, save_preset
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.typed_values import listed
 from engine.core.requests.request import Generate
-from engine.core.tokens import common_length
+from engine.core.tokens import common_prefix_length
 from engine.experiments.design import Variant, request_for
 from engine.experiments.expected import ScoredAnswer, score_expected_answer
 from engine.experiments.results import ReplyKey
 from engine.handle import ModelHandle
 from playground.config.bench import Bench
-from playground.config.export import Exporting
-from playground.config.opening import open_on_bench
-from playground.experiments.viewing import Viewing
+from playground.config.export import ExportDialog
+from playground.config.open_in_config import open_in_config
+from playground.experiments.viewer import ResultViewer
 from playground.settings.controls import UNDO_RESET
 from playground.settings.settings import Settings
 from playground.store.conversation import Turn, UserMessage
 from playground.store.experiments import SavedExperiment
+from playground.web.background_value import BackgroundValue
 from playground.web.feature import Action, Feature
-from playground.web.later import Later
-from playground.web.session import Button, Refusal, Remark, Session, SessionState
+from playground.web.session import ActionError, Alert, Button, Session, SessionState
 from playground.web.templates import macros, parts
 
 feature = Feature()
-_html = macros("experiments/sides.html")
+_html = macros("experiments/side_by_side.html")
 
 
 class ExpectedAnswers(SessionState):
@@ -43,12 +43,12 @@ class ExpectedAnswers(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.answers: WeakKeyDictionary[UserMessage, str] = WeakKeyDictionary()
-        self.odds = Later[ScoredAnswer](self.host.runner)
+        self.odds = BackgroundValue[ScoredAnswer](self.host.runner)
         self.unvisited: Turn | None = None
 
 
 def _selected_variant(session: Session, action: Action) -> tuple[SavedExperiment, Variant, GeneratorParams]:
-    saved = session[Viewing].current()
+    saved = session[ResultViewer].current()
     variant = saved.run.variants[action.numbers()[0]]
     return saved, variant, saved.run.experiment.params(variant)
 
@@ -63,7 +63,9 @@ def _open_build_buttons(session: Session, saved: SavedExperiment, variant: Varia
 def _require_variant_model(session: Session, saved: SavedExperiment, variant: Variant, action: Action) -> ModelHandle:
     """Returns the loaded model. Raises Refusal, with a button to switch, if the variant ran on another build."""
     if buttons := _open_build_buttons(session, saved, variant, action.numbers()[0]):
-        raise Refusal(f"“{variant.name}” ran on another model, precision or provider than the loaded one.", *buttons)
+        raise ActionError(
+            f"“{variant.name}” ran on another model, precision or provider than the loaded one.", *buttons
+        )
     return session.backend.host.current()
 
 
@@ -80,7 +82,7 @@ def _adopt(session: Session, action: Action) -> None:
     settings = session[Settings]
     varied = list(variant.options if saved.run.trials else {name for one in saved.run.variants for name in one.options})
     if variant.preset:
-        settings.adopt(params)
+        settings.replace_with(params)
     elif varied:
         settings.reset(*varied)
         for name in varied:
@@ -95,7 +97,7 @@ def _adopt(session: Session, action: Action) -> None:
     if switch := _open_build_buttons(session, saved, variant, action.numbers()[0]):
         message += " The variant ran on another model, precision or provider than the loaded one."
     undo = (UNDO_RESET,) if variant.preset or varied else ()
-    session.remark = Remark(message, "offer", (*switch, *undo))
+    session.alert = Alert(message, "offer", (*switch, *undo))
 
 
 @feature.action("save-variant")
@@ -107,14 +109,14 @@ def _save(session: Session, action: Action) -> None:
     names = (f"{stem or 'experiment'}-{number}" for number in itertools.count(1))
     name = next(name for name in names if name not in taken)
     preset = save_preset(name, chosen_values(params), f"“{variant.name}” of {saved.title}.")
-    session.remark = Remark(f'Saved as the preset {preset.name}. On the command line, use --preset "{preset.name}".')
+    session.alert = Alert(f'Saved as the preset {preset.name}. On the command line, use --preset "{preset.name}".')
 
 
 @feature.action("export-variant", is_slow=True)
 def _export(session: Session, action: Action) -> None:
     with session.sessions.lock:
         saved, variant, params = _selected_variant(session, action)
-        model, exporting = _require_variant_model(session, saved, variant, action), session[Exporting]
+        model, exporting = _require_variant_model(session, saved, variant, action), session[ExportDialog]
     exporting.open(model.folder.with_model_defaults(params), opener="#export-variant")
 
 
@@ -128,7 +130,7 @@ def _open_case(session: Session, action: Action) -> None:
     chat = case.chat(result.earlier if result else ())
     messages = request_for(params, case, chat).messages if is_framed else chat
     params = model.folder.with_model_defaults(params.replace(random_seed=seed) if params.random_seed >= 0 else params)
-    turn = open_on_bench(session, params, messages, seed, is_framed=is_framed)
+    turn = open_in_config(session, params, messages, seed, is_framed=is_framed)
     if case.expected:
         session[ExpectedAnswers].answers[turn.parent], session[ExpectedAnswers].unvisited = case.expected, turn
 
@@ -156,7 +158,7 @@ def _expected(session: Session) -> str:
         return str(parts.notice(str(error), "error"))
     if not found:
         return ""
-    position = common_length(turn.reply.token_ids, found.token_ids)
+    position = common_prefix_length(turn.reply.token_ids, found.token_ids)
     if expecting.unvisited is turn:
         expecting.unvisited = None
         bench.pick(position)

@@ -7,7 +7,7 @@ from engine import EngineError, InputError
 from engine.experiments.design import Variant
 from engine.experiments.ranking import ranked
 from engine.experiments.run import Run
-from playground.backend.experiment_task import start
+from playground.backend.experiment_task import start_experiment
 from playground.experiments.items import TAB
 from playground.store.experiments import SavedExperiment
 from playground.web.feature import Action, Feature
@@ -18,10 +18,10 @@ _SHOWN = "experiment"
 _RELIST_SECONDS = 10
 MAX_SIDES = 4
 feature = Feature()
-_html = macros("experiments/viewing.html")
+_html = macros("experiments/viewer.html")
 
 
-class Viewing(SessionState):
+class ResultViewer(SessionState):
     """The experiment that a browser tab shows. `picks` has the selected view, variant, case, seed, measure and page."""
 
     def __init__(self, session: Session) -> None:
@@ -80,7 +80,7 @@ class Viewing(SessionState):
 
 @feature.view("experiment", TAB, is_live=True)
 def _head(session: Session) -> str:
-    viewing = session[Viewing]
+    viewing = session[ResultViewer]
     if not (saved := viewing.saved):
         return str(_html.welcome())
     notes = [*(saved.task.notices if saved.task else ()), *(note.text for note in saved.run.notes)]
@@ -89,14 +89,14 @@ def _head(session: Session) -> str:
 
 def _list_key(session: Session) -> object:
     """Returns a value that changes when the saved list should be reread: after an action, and every 10 s when idle."""
-    saved = session[Viewing].saved
+    saved = session[ResultViewer].saved
     moment = None if session.backend.host.runner.running() else time.monotonic() // _RELIST_SECONDS
     return session.actions, saved and saved.key, moment
 
 
 @feature.view("saved-experiments", TAB, key=_list_key)
 def _list(session: Session) -> str:
-    saved, listing = session[Viewing].saved, session.backend.experiments.listing()
+    saved, listing = session[ResultViewer].saved, session.backend.experiments.listing()
     rows = [(item, time.strftime("%d %b, %H:%M", time.localtime(item.created))) for item in listing]
     return str(_html.saved(rows, saved and saved.key)) if rows else ""
 
@@ -104,24 +104,24 @@ def _list(session: Session) -> str:
 @feature.action("pick-result")
 def _pick(session: Session, action: Action) -> None:
     """Stores the selections in the action's subject, such as `case=3,view=Side by side`."""
-    session[Viewing].picks |= dict(pick.split("=") for pick in action.subject.split(","))
+    session[ResultViewer].picks |= dict(pick.split("=") for pick in action.subject.split(","))
 
 
 @feature.action("open-experiment", is_slow=True)
 def _open(session: Session, action: Action) -> None:
     saved = session.backend.experiments.open(action.subject)
     with session.sessions.lock:
-        session[Viewing].show(saved)
+        session[ResultViewer].show(saved)
     session.effects.append(("reveal", "[data-view=experiment]"))
 
 
 @feature.action("stop-experiment", "resume-experiment")
 def _stop_or_resume(session: Session, action: Action) -> None:
-    saved = session[Viewing].current()
+    saved = session[ResultViewer].current()
     if action.name == "stop-experiment" and saved.task:
         saved.task.cancel()
     elif action.name == "resume-experiment" and not saved.is_running:
-        start(session.backend.host, saved, session.owner)
+        start_experiment(session.backend.host, saved, session.owner)
 
 
 @feature.action("delete-experiment", is_slow=True)
@@ -131,5 +131,5 @@ def _delete(session: Session, action: Action) -> None:
 
 @feature.watch(TAB)
 def _save_again(session: Session) -> None:
-    if (saved := session[Viewing].saved) and saved.save_error:
+    if (saved := session[ResultViewer].saved) and saved.save_error:
         saved.save()
