@@ -31,7 +31,7 @@ _WRITERS = {".csv": as_csv, ".jsonl": as_json_lines}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", type=user_path, help="the sweep file (see docs/compare.md)")
+    parser.add_argument("file", metavar="FILE", type=user_path, help="the sweep file (see docs/experiments.md)")
     shared.add_model_flag(parser)
     shared.add_load_flags(parser)
     about = "save each reply to this .csv or .jsonl file as soon as it is finished"

@@ -13,7 +13,7 @@ from tests.support.app import App
 from tests.support.options_page import PAGE, options_page
 from tests.support.running import cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(language):
