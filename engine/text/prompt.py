@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engine.core.chat.messages import Message
 from engine.core.chat.pictures import Picture
@@ -33,21 +32,17 @@ _SYSTEM_PROMPT, _EXAMPLE = 0, -1
 
 @dataclass(frozen=True)
 class Prompt:
-    """An encoded prompt, with its pictures and the notes made while building it.
+    """An encoded prompt, with its pictures and the notes made while building it."""
 
-    `ids` contains IMAGE_ROW once for each token of `images`, in order. `completion` means that no chat template was
-    used. `position_shifts` is set only for model families that give picture tokens positions of their own.
-    """
-
-    ids: NDArray[np.int64]
+    ids: Ids  # Contains IMAGE_ROW once for each token of `images`, in order.
     images: tuple[tuple[Picture, Tiling], ...] = ()
-    completion: bool = False
+    completion: bool = False  # No chat template was used.
     dropped_messages: int = 0
     unseen_images: int = 0
     notes: tuple[str, ...] = ()
     text: str = ""
     end_ids: tuple[int, ...] = ()
-    position_shifts: Ids | None = None
+    position_shifts: Ids | None = None  # Only for model families that give picture tokens positions of their own.
     reply_format: ReplyFormat = PLAIN
 
     def shifts(self, start: int, end: int) -> Ids | None:
@@ -164,8 +159,8 @@ class PromptBuilder:
         ]
         turns = list(self._for_template([message for _, message in numbered], params, raw))
         for index, pictures in enumerate(tiled):
-            placeholders = [family.placeholder(tiling, tokenizer.image_mark) for _, tiling in pictures if family]
-            turns[index] = turns[index]._replace(placeholders=tuple(placeholders))
+            placeholders = tuple(family.placeholder(tiling, tokenizer.image_mark) for _, tiling in pictures if family)
+            turns[index] = turns[index]._replace(placeholders=placeholders)
         completion = raw or chat_format.template is None
         if raw or chat_format.template is None:
             text = _join_plainly(turns)
@@ -192,9 +187,7 @@ class PromptBuilder:
         text = tokenizer.prompt_as_text(text, adds_start)
         prompt = Prompt(ids, images, completion, unseen_images=unseen, notes=tuple(notes), text=text)
         if np.count_nonzero(ids == IMAGE_ROW) != prompt.image_tokens:
-            raise InputError(
-                "The model's chat template has no place for these pictures. Attach them to a user message."
-            )
+            raise InputError("The chat template has no place for these pictures. Attach them to a user message.")
         shifts = family.position_shifts(ids, [tiling for _, tiling in images]) if family and images else None
         return replace(prompt, position_shifts=shifts, reply_format=reply_format)
 
@@ -207,7 +200,7 @@ class PromptBuilder:
             role, text, fields = (
                 (message.role, message.content, {}) if raw else tool_use.template_message(message, names, escape)
             )
-            if not raw and not index and role == "system":
+            if not raw and index == 0 and role == "system":
                 text, fields = tool_use.add_tool_list(text, params, escape)
             if message.thought:
                 # Templates differ in which of the two fields they read, and each decides which thoughts to keep.
@@ -216,7 +209,7 @@ class PromptBuilder:
 
     def _notes_on_options(self, request: Request, params: GeneratorParams) -> list[str]:
         """Returns notes on the user's options that have no effect on this prompt, and on a custom chat format."""
-        for_chats = [name for name, option in OPTIONS.items() if option.needs_chat or option.needs_chat_template]
+        for_chats = [name for name, option in OPTIONS.items() if option.shapes in ("chat", "templated chat")]
         chosen = [name for name in for_chats if params.values[name] and is_chosen(params, name)]
         if request.raw or request.input_ids is not None:
             return [f"{name} has no effect, since this prompt is sent unchanged." for name in chosen]
@@ -224,7 +217,7 @@ class PromptBuilder:
         if "system_prompt" in chosen and request.messages[0].role == "system":
             notes.append("system_prompt has no effect, since the chat begins with a system message of its own.")
         if params.raw:
-            unused = [name for name in chosen if OPTIONS[name].needs_chat_template]
+            unused = [name for name in chosen if OPTIONS[name].shapes == "templated chat"]
             return notes + [f"{name} has no effect, since raw is true." for name in unused]
         return [*notes, *itertools.chain(*self.format_for(params).option_notes(params).values())]
 

@@ -5,7 +5,6 @@ Each `when_` rule returns an Inert that gives the reason, or None if the option 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from engine.core.options.option import Inert
@@ -14,7 +13,6 @@ from engine.core.options.tools import TOOL_CHOICE_MODES, tools_in
 if TYPE_CHECKING:
     from engine.core.options.table import Options
 
-Rule = Callable[["Options"], Inert | None]
 _VALUE_THAT_SAMPLES = {"do_sample": True, "top_k": 40, "temperature": 0.7, "top_p": 1.0}
 
 
@@ -29,35 +27,31 @@ def greedy_cause(options: Options) -> str | None:
     return next((name for name, applies in causes.items() if applies), None)
 
 
-def when_greedy(own_name: str = "") -> Rule:
-    """Returns the rule that an option has no effect in greedy decoding, unless `own_name` itself is the cause."""
-
-    def inert(options: Options) -> Inert | None:
-        cause = greedy_cause(options)
-        if cause is None and options.min_p == 1 and own_name not in ("min_p", "do_sample"):
-            return Inert("so only the likeliest token is left", "min_p", 0.05)
-        if cause is None or cause == own_name:
-            return None
-        if options.num_beams > 1:
-            return Inert("and beam search draws nothing at random", "num_beams", 1)
-        return Inert("so nothing is drawn at random", cause, _VALUE_THAT_SAMPLES[cause])
-
-    return inert
+def when_greedy(options: Options, own_name: str = "") -> Inert | None:
+    """Reports no effect under greedy decoding, unless the option being checked, `own_name`, is itself the cause."""
+    cause = greedy_cause(options)
+    if cause is None and options.min_p == 1 and own_name not in ("min_p", "do_sample"):
+        return Inert("so only the likeliest token is left", "min_p", 0.05)
+    if cause is None or cause == own_name:
+        return None
+    if options.num_beams > 1:
+        return Inert("and beam search draws nothing at random", "num_beams", 1)
+    return Inert("so nothing is drawn at random", cause, _VALUE_THAT_SAMPLES[cause])
 
 
 def when_no_xtc(options: Options) -> Inert | None:
     off = Inert("so XTC is off", "xtc_probability", 0.5) if not options.xtc_probability else None
-    return when_greedy()(options) or off
+    return when_greedy(options) or off
 
 
 def when_xtc_cannot_cut(options: Options) -> Inert | None:
     too_high = Inert("and XTC needs two tokens that likely, which is impossible above 0.5", "xtc_threshold", 0.1)
-    return when_greedy()(options) or (too_high if options.xtc_threshold > 0.5 else None)
+    return when_greedy(options) or (too_high if options.xtc_threshold > 0.5 else None)
 
 
 def when_temperature_is_one(options: Options) -> Inert | None:
     neutral = Inert("so it does not matter when temperature is applied", "temperature", 0.7)
-    return when_greedy()(options) or (neutral if options.temperature == 1 else None)
+    return when_greedy(options) or (neutral if options.temperature == 1 else None)
 
 
 def when_no_dry(options: Options) -> Inert | None:
@@ -67,7 +61,7 @@ def when_no_dry(options: Options) -> Inert | None:
 def when_samples_cannot_differ(options: Options) -> Inert | None:
     if options.num_beams > 1 and options.num_samples > 1:
         return Inert("and with beams, num_return_sequences replaces num_samples", "num_beams", 1, is_conflict=True)
-    return when_greedy()(options)
+    return when_greedy(options)
 
 
 def when_beams_are_sampled(options: Options) -> Inert | None:

@@ -45,12 +45,15 @@ class Searchable(NamedTuple):
     default_for: Literal["answers", "endings"] | None = None
 
 
+class GroupHeading(str):
+    """The name of a group of options. The options declared below it, up to the next heading, belong to the group."""
+
+
 @dataclass
 class Option(Generic[T]):
     """Declares one generation option, whose type is that of `default`. As an attribute, it reads as its value."""
 
     default: T
-    group: str
     help: str
     valid: tuple[float, float] | None = None
     slider: tuple[float, float, float] | None = None
@@ -58,9 +61,9 @@ class Option(Generic[T]):
     in_genai: bool = False  # onnxruntime-genai's `search` block has the option under the same name.
     in_genai_indirectly: bool = False  # Every export expresses the option through other keys of genai's config.
     in_exported_code: bool = False  # genai's config cannot express the option, but an exported program can.
-    shapes_prompt: bool = False
-    needs_chat: bool = False  # The option has no effect on a prompt that is sent unchanged.
-    needs_chat_template: bool = False  # Like `needs_chat`, and the option also has no effect when `raw` is true.
+    # Which prompts the option changes. A prompt that is sent unchanged is not a "chat". A "templated chat" is a chat
+    # for which the option `raw` is false.
+    shapes: Literal["any prompt", "chat", "templated chat"] | None = None
     searchable: Searchable | None = None
     inert: Callable[[Options], Inert | None] = lambda options: None
     reader: Callable[[object], T] | None = None
@@ -68,12 +71,14 @@ class Option(Generic[T]):
     placeholder: str = ""  # The hint in an empty box, where `example` would be mistaken for the current value.
     in_side_panel: bool = False  # The Chat tab's side panel shows the option too.
     name: str = field(init=False)
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
+    group: str = field(init=False)
 
     def __get__(self, options: Options, owner: type) -> T:
         return cast(T, self if options is None else options.values[self.name])
+
+    @property
+    def shapes_prompt(self) -> bool:
+        return self.shapes is not None
 
     @property
     def takes_mapping(self) -> bool:
@@ -102,3 +107,15 @@ class Option(Generic[T]):
             low, high = self.valid
             raise InputError(f"{self.name} is {quote(value)}, which is out of range. Use a value from {low} to {high}.")
         return value
+
+
+def declared_options(table: type) -> dict[str, Option[Any]]:
+    """Returns the options that the class `table` declares, by name, with their `name` and `group` filled in."""
+    options, group = {}, ""
+    for name, member in vars(table).items():
+        if isinstance(member, GroupHeading):
+            group = str(member)
+        elif isinstance(member, Option):
+            member.name, member.group = name, group
+            options[name] = member
+    return options

@@ -1,6 +1,7 @@
 """Declares every generation option once. The controls, presets, `--set`, exports and docs are derived from this."""
 
 from collections.abc import Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +10,7 @@ from pydantic import create_model
 from engine.core.errors import InputError
 from engine.core.options import inertness
 from engine.core.options.framing import Examples, read_examples, read_prompt_template
-from engine.core.options.option import Option, Searchable
+from engine.core.options.option import GroupHeading, Option, Searchable, declared_options
 from engine.core.options.tools import read_tool_choice, read_tools
 from engine.core.options.values import (
     Biases,
@@ -28,85 +29,80 @@ MAX_TOKENS = 2**31 - 1
 
 
 class Options:
-    """The option declarations, which are also the typed attributes of GeneratorParams."""
+    """The option declarations, under their groups' headings. They are also the typed attributes of GeneratorParams."""
 
     values: Mapping[str, Any]
     sees_images: bool
 
+    _sampling = GroupHeading("Sampling")
     do_sample = Option(
         False,
-        "Sampling",
         "Draw each token at random, by its probability. When off, the likeliest token is always taken.",
         in_genai=True,
         searchable=Searchable(rank=20),
-        inert=inertness.when_greedy("do_sample"),
+        inert=partial(inertness.when_greedy, own_name="do_sample"),
     )
     temperature = Option(
         1.0,
-        "Sampling",
         "Below 1 favours likely tokens, and above 1 evens the odds. 0 always takes the likeliest token.",
         valid=(0, 100),
         slider=(0, 2, 0.01),
         in_genai=True,
         searchable=Searchable(rank=6, range=(0.1, 1.3, 0.05), default_for="endings"),
-        inert=inertness.when_greedy("temperature"),
+        inert=partial(inertness.when_greedy, own_name="temperature"),
         in_side_panel=True,
     )
     top_k = Option(
         50,
-        "Sampling",
         "Keep only this many of the likeliest tokens. 0 keeps all.",
         valid=(0, MAX_TOKENS),
         slider=(0, 200, 1),
         is_off_at_zero=True,
         in_genai=True,
         searchable=Searchable(rank=7, range=(5, 100, 5), default_for="endings"),
-        inert=inertness.when_greedy("top_k"),
+        inert=partial(inertness.when_greedy, own_name="top_k"),
         in_side_panel=True,
     )
     top_p = Option(
         1.0,
-        "Sampling",
         "Keep the likeliest tokens until their probabilities add up to this. 1 keeps all.",
         valid=(0, 1),
         slider=(0.01, 1, 0.01),
         in_genai=True,
         searchable=Searchable(rank=8, range=(0.5, 1, 0.05), default_for="endings"),
-        inert=inertness.when_greedy("top_p"),
+        inert=partial(inertness.when_greedy, own_name="top_p"),
         in_side_panel=True,
     )
     min_p = Option(
         0.0,
-        "Sampling",
         "Drop tokens whose probability is below this fraction of the likeliest token's. 0 keeps all.",
         valid=(0, 1),
         slider=(0, 1, 0.01),
         searchable=Searchable(rank=9, range=(0, 0.3, 0.02)),
-        inert=inertness.when_greedy("min_p"),
+        inert=partial(inertness.when_greedy, own_name="min_p"),
         in_side_panel=True,
     )
+
+    _more_sampling = GroupHeading("More sampling")
     typical_p = Option(
         1.0,
-        "More sampling",
         "Keep the tokens whose surprisal is nearest the average, up to this total probability. 1 keeps all.",
         valid=(0, 1),
         slider=(0.01, 1, 0.01),
         searchable=Searchable(rank=17),
-        inert=inertness.when_greedy(),
+        inert=inertness.when_greedy,
     )
     top_n_sigma = Option(
         0.0,
-        "More sampling",
         "Keep logits within this many standard deviations of the highest, at any temperature. 0 or less keeps all.",
         valid=(-1, 100),
         slider=(0, 4, 0.05),
         is_off_at_zero=True,
         searchable=Searchable(rank=18),
-        inert=inertness.when_greedy(),
+        inert=inertness.when_greedy,
     )
     xtc_probability = Option(
         0.0,
-        "More sampling",
         "The chance, at each token, that XTC (exclude top choices) removes the likeliest tokens. 0 is off.",
         valid=(0, 1),
         slider=(0, 1, 0.01),
@@ -115,7 +111,6 @@ class Options:
     )
     xtc_threshold = Option(
         0.1,
-        "More sampling",
         "XTC removes all tokens with at least this probability, except the least likely of them.",
         valid=(0, 1),
         slider=(0.01, 0.5, 0.01),
@@ -123,13 +118,11 @@ class Options:
     )
     temperature_last = Option(
         False,
-        "More sampling",
         "Apply temperature after top_p and the other cut-offs, as llama.cpp does, so that it cannot affect them.",
         inert=inertness.when_temperature_is_one,
     )
     num_samples = Option(
         1,
-        "More sampling",
         "How many replies to generate. Each reply's seed is one higher than the previous reply's.",
         valid=(1, 128),
         slider=(1, 16, 1),
@@ -137,15 +130,15 @@ class Options:
     )
     random_seed = Option(
         -1,
-        "More sampling",
         "The same seed gives the same reply. -1 picks a seed at random and records it.",
         valid=(-1, 2**63 - 1),
         in_genai=True,
-        inert=inertness.when_greedy("random_seed"),
+        inert=inertness.when_greedy,
     )
+
+    _repetition = GroupHeading("Repetition")
     repetition_penalty = Option(
         1.0,
-        "Repetition",
         "Above 1 discourages every token already in the prompt or reply.",
         valid=(0.01, 100),
         slider=(0.5, 2, 0.01),
@@ -155,7 +148,6 @@ class Options:
     )
     no_repeat_ngram_size = Option(
         0,
-        "Repetition",
         "No sequence of this many tokens may occur twice, prompt included. 0 is off.",
         valid=(0, 1024),
         slider=(0, 16, 1),
@@ -165,7 +157,6 @@ class Options:
     )
     presence_penalty = Option(
         0.0,
-        "Repetition",
         "Subtracted once from the logit of each token that the reply has already used.",
         valid=(-100, 100),
         slider=(-2, 2, 0.01),
@@ -173,7 +164,6 @@ class Options:
     )
     frequency_penalty = Option(
         0.0,
-        "Repetition",
         "Subtracted from a token's logit for each time that the reply has used the token.",
         valid=(-100, 100),
         slider=(-2, 2, 0.01),
@@ -181,7 +171,6 @@ class Options:
     )
     dry_multiplier = Option(
         0.0,
-        "Repetition",
         "The strength of DRY (don't repeat yourself), a penalty that grows with a repeat's length. 0 is off; try 0.8.",
         valid=(0, 100),
         slider=(0, 3, 0.01),
@@ -189,7 +178,6 @@ class Options:
     )
     dry_base = Option(
         1.75,
-        "Repetition",
         "DRY's penalty grows by this factor with each further repeated token.",
         valid=(1, 4),
         slider=(1, 4, 0.05),
@@ -198,7 +186,6 @@ class Options:
     )
     dry_allowed_length = Option(
         2,
-        "Repetition",
         "A repeat may have this many tokens before DRY penalises it.",
         valid=(1, 50),
         slider=(1, 20, 1),
@@ -207,13 +194,13 @@ class Options:
     )
     dry_breakers: Option[tuple[str, ...]] = Option(
         ("\n", ":", '"', "*"),
-        "Repetition",
         "DRY treats a token that contains one of these texts as the end of a repeat.",
         inert=inertness.when_no_dry,
     )
+
+    _length = GroupHeading("Length")
     max_new_tokens = Option(
         512,
-        "Length",
         "The most tokens in one reply.",
         valid=(1, MAX_TOKENS),
         slider=(1, 4096, 1),
@@ -222,16 +209,14 @@ class Options:
     )
     max_length = Option(
         0,
-        "Length",
         "The most tokens in prompt and reply together. It reserves no memory. 0 uses the model's context length.",
         valid=(0, MAX_TOKENS),
         slider=(0, 8192, 1),
         in_genai=True,
-        shapes_prompt=True,
+        shapes="any prompt",
     )
     min_length = Option(
         0,
-        "Length",
         "The model may not end its reply until prompt and reply together have this many tokens.",
         valid=(0, MAX_TOKENS),
         slider=(0, 2048, 1),
@@ -239,21 +224,22 @@ class Options:
     )
     stop: Option[tuple[str, ...]] = Option(
         (),
-        "Length",
         "The answer ends just before any of these texts, which may contain special tokens.",
         in_exported_code=True,
     )
+
+    _speed = GroupHeading("Speed")
     speculate = Option(
         False,
-        "Speed",
         "Speculative decoding: faster where a reply copies earlier text or fills in a schema. The model checks each "
         "drafted token, but where two are almost tied, rounding may pick the other.",
         in_genai_indirectly=True,
         inert=inertness.when_beams,
     )
+
+    _beams = GroupHeading("Beams")
     num_beams = Option(
         1,
-        "Beams",
         "Beam search follows this many candidate replies at once, and returns the likeliest overall. 1 is off.",
         valid=(1, 32),
         slider=(1, 16, 1),
@@ -263,7 +249,6 @@ class Options:
     )
     length_penalty = Option(
         1.0,
-        "Beams",
         "A beam's score is its log-probability / length ^ this, prompt included. Higher values favour longer replies.",
         valid=(-10, 10),
         slider=(-2, 6, 0.05),
@@ -273,14 +258,12 @@ class Options:
     )
     early_stopping = Option(
         True,
-        "Beams",
         "Stop once num_beams replies have ended. When off, continue while an unfinished beam could still beat them.",
         in_genai=True,
         inert=inertness.when_one_beam,
     )
     num_return_sequences = Option(
         1,
-        "Beams",
         "How many of the best beams become replies.",
         valid=(1, 32),
         slider=(1, 16, 1),
@@ -289,7 +272,6 @@ class Options:
     )
     num_beam_groups = Option(
         1,
-        "Beams",
         "Split the beams into this many groups, which diversity_penalty steers towards different replies.",
         valid=(1, 32),
         slider=(1, 16, 1),
@@ -297,15 +279,15 @@ class Options:
     )
     diversity_penalty = Option(
         0.0,
-        "Beams",
         "Subtracted from a token's score for each beam of an earlier group that chose the token at the same step.",
         valid=(0, 100),
         slider=(0, 5, 0.05),
         inert=inertness.when_one_group,
     )
+
+    _constraints = GroupHeading("Constraints")
     json_schema = Option(
         "",
-        "Constraints",
         "The answer must be JSON that fits this schema. Repetition penalties damage JSON, so leave them off.",
         in_exported_code=True,
         reader=read_schema,
@@ -313,7 +295,6 @@ class Options:
     )
     regex = Option(
         "",
-        "Constraints",
         "The whole answer must match this regular expression.",
         in_exported_code=True,
         searchable=Searchable(rank=5, default_for="answers"),
@@ -323,143 +304,126 @@ class Options:
     )
     logit_bias = Option(
         Biases(),
-        "Constraints",
         "Amounts to add to the logits of tokens, by text or id. -100 bans a token. A leading space changes the token.",
         example='" the" = -5\n1234 = ban',
     )
+
+    _prompt = GroupHeading("Prompt")
     system_prompt = Option(
         "",
-        "Prompt",
         "Instructions placed before the chat. Leave it empty to use the model's own, if it has any.",
         in_exported_code=True,
-        shapes_prompt=True,
-        needs_chat=True,
+        shapes="chat",
         in_side_panel=True,
     )
+
+    _framing = GroupHeading("Framing")
     prompt_template = Option(
         "",
-        "Framing",
         "Each user message is inserted into this text at {{prompt}}. An experiment also fills in its cases' columns.",
         in_exported_code=True,
-        shapes_prompt=True,
-        needs_chat=True,
+        shapes="chat",
         searchable=Searchable(rank=1, default_for="answers"),
         reader=read_prompt_template,
         example="Ticket: {{prompt}}\nWhich team should get it?",
     )
     examples = Option(
         Examples(),
-        "Framing",
         "Example exchanges placed before the chat. prompt_template and reply_start apply to them too.",
         in_exported_code=True,
-        shapes_prompt=True,
-        needs_chat=True,
+        shapes="chat",
         searchable=Searchable(rank=2, default_for="answers"),
         reader=read_examples,
         example="user: I was charged twice.\nassistant: billing",
     )
     reply_start = Option(
         "",
-        "Framing",
         "Each reply begins with this text, and the model continues from it. Do not end it with a space.",
         in_exported_code=True,
-        shapes_prompt=True,
+        shapes="any prompt",
         searchable=Searchable(rank=3, default_for="answers"),
         example="Category:",
         in_side_panel=True,
     )
     raw = Option(
         False,
-        "Framing",
         "Use no chat template: the model continues the plain text. Special tokens typed in the text are recognised.",
         in_exported_code=True,
-        shapes_prompt=True,
+        shapes="any prompt",
         searchable=Searchable(rank=4, default_for="answers"),
     )
+
+    _thinking_and_tools = GroupHeading("Thinking and tools")
     thinking = Option(
         "",
-        "Thinking and tools",
         "Whether the model thinks before it answers: on, off, or a limit in tokens. Empty leaves it to the model.",
         in_exported_code=True,
-        shapes_prompt=True,
-        needs_chat_template=True,
+        shapes="templated chat",
         reader=read_thinking,
         example="off, on, 256",
         placeholder="The model decides. Or type on, off or a budget",
     )
     tools = Option(
         "",
-        "Thinking and tools",
         "Functions that the model may call, as a JSON list. The playground never runs them: you supply each result.",
         in_exported_code=True,
-        shapes_prompt=True,
-        needs_chat_template=True,
+        shapes="templated chat",
         reader=read_tools,
         example='[{"name": "get_weather", "description": "The weather now", "parameters": '
         '{"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}}]',
     )
     tool_choice = Option(
         "auto",
-        "Thinking and tools",
         "auto lets the model decide, none hides the tools, and required or a tool's name forces a call.",
-        shapes_prompt=True,
+        shapes="any prompt",
         inert=inertness.when_choice_cannot_be_met,
         reader=read_tool_choice,
     )
-    parallel_tool_calls = Option(
-        True, "Thinking and tools", "Allow several tool calls in one reply.", inert=inertness.when_no_tools
-    )
+    parallel_tool_calls = Option(True, "Allow several tool calls in one reply.", inert=inertness.when_no_tools)
+
+    _chat_format = GroupHeading("Chat format")
     chat_template = Option(
         "",
-        "Chat format",
         "A Jinja chat template to use in place of the model's own. Leave it empty to use the model's.",
         in_exported_code=True,
-        shapes_prompt=True,
-        needs_chat_template=True,
+        shapes="templated chat",
         reader=read_chat_template,
         example="{% for message in messages %}...{% endfor %}",
     )
     template_args = Option(
         FrozenMap[Any](),
-        "Chat format",
         "Extra variables for the chat template, as a JSON object.",
         in_exported_code=True,
-        shapes_prompt=True,
-        needs_chat_template=True,
+        shapes="templated chat",
         reader=read_template_args,
         example='{"enable_thinking": false}',
     )
     end_tokens: Option[tuple[str, ...]] = Option(
         (),
-        "Chat format",
         "The tokens that end a reply, by text or id, in place of the model's own. Leave it empty to use the model's.",
         in_genai_indirectly=True,
-        shapes_prompt=True,
+        shapes="any prompt",
         reader=read_tokens,
     )
+
+    _pictures = GroupHeading("Pictures")
     max_image_tiles = Option(
         4,
-        "Pictures",
         "The most tiles per picture (196 tokens each for Qwen). More tiles show finer detail, but take longer.",
         valid=(1, 16),
         slider=(1, 16, 1),
-        shapes_prompt=True,
+        shapes="any prompt",
         inert=inertness.when_text_only,
     )
     enlarge_images = Option(
         False,
-        "Pictures",
         "For Phi and SmolVLM: scale small pictures up to fill all the tiles, as their reference code does.",
-        shapes_prompt=True,
+        shapes="any prompt",
         inert=inertness.when_one_tile,
     )
 
 
-OPTIONS: Mapping[str, Option[Any]] = MappingProxyType(
-    {name: option for name, option in vars(Options).items() if isinstance(option, Option)}
-)
-
-
+OPTIONS: Mapping[str, Option[Any]] = MappingProxyType(declared_options(Options))
 _BY_KEY = MappingProxyType({normalise_name(name): option for name, option in OPTIONS.items()})
 
 
