@@ -17,10 +17,9 @@ from engine.core.parsing.typed_values import byte_size
 
 def home() -> Path:
     """Returns the data folder: ONNX_PLAYGROUND_HOME if set, or else the platform's folder for user data."""
-    override = os.environ.get("ONNX_PLAYGROUND_HOME")
-    return (
-        user_path(override).absolute() if override else platformdirs.user_data_path("onnx-playground", appauthor=False)
-    )
+    if override := os.environ.get("ONNX_PLAYGROUND_HOME"):
+        return user_path(override).absolute()
+    return platformdirs.user_data_path("onnx-playground", appauthor=False)
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:

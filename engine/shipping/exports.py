@@ -67,7 +67,7 @@ def export(
 
     length = min(plan.length_limit, prompt_tokens + params.max_new_tokens)
     before = read_text(folder.path / CONFIG_NAME, MAX_CONFIG_BYTES)
-    after = _with_search(before, {**plan.search, "max_length": length})
+    after = _with_entry(before, (), "search", _merged_search(before, {**plan.search, "max_length": length}))
     if plan.changes_provider:
         providers: list[object] = [] if provider == "cpu" else [{provider: {}}]
         after = _with_entry(after, ("model", "decoder", "session_options"), "provider_options", providers)
@@ -83,13 +83,8 @@ def export(
     return Export(CONFIG_NAME, after, (note, *setup, *plan.notes), "\n".join(lines))
 
 
-def _with_search(text: str, wanted: dict[str, Any]) -> str:
-    config = parse_json(text, CONFIG_NAME)
-    search = _merge_search(config.pop(_key_as_spelled(config, "search"), None) or {}, wanted)
-    return _rewrite_json(text, {**config, "search": search}, "search", search)
-
-
 def _with_entry(text: str, blocks: tuple[str, ...], name: str, value: object) -> str:
+    """Returns the JSON `text` with `name` set to `value` inside the nested objects that `blocks` names."""
     block = config = parse_json(text, CONFIG_NAME)
     for wanted in blocks:
         key = _key_as_spelled(block, wanted)
@@ -116,21 +111,18 @@ def _rewrite_json(text: str, config: dict[str, Any], key: str, value: object) ->
     return json.dumps(config, indent=4, ensure_ascii=False) + "\n"
 
 
-def _merge_search(old: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
-    """Returns the `search` block `old` updated with `wanted`, in its original order.
-
-    Keys that onnxruntime-genai would refuse are dropped, and a new key is added only if it differs from the default.
-    """
+def _merged_search(text: str, wanted: dict[str, Any]) -> dict[str, Any]:
+    """Returns the `search` block of the config `text` in its original order, updated with `wanted`."""
+    # Keys that onnxruntime-genai would refuse are dropped, and a new key is added only if it differs from the default.
     known = {normalise_name(name): name for name in (*wanted, *GENAI_ONLY, "diversity_penalty")}
-    kept = {
-        known[normalise_name(name)]: value
-        for name, value in old.items()
-        if normalise_name(name) in known and value is not None
-    }
+    config = parse_json(text, CONFIG_NAME)
+    old = config.get(_key_as_spelled(config, "search")) or {}
+    entries = [(normalise_name(name), value) for name, value in old.items() if value is not None]
+    kept = {known[key]: value for key, value in entries if key in known}
     if isinstance(shares := kept.get("past_present_share_buffer"), str):
         kept["past_present_share_buffer"] = read_bool(shares)
     # genai's own default for top_p is 0, which together with top_k 0 means greedy.
-    updates = {
-        name: value for name, value in wanted.items() if name in (*kept, "top_p") or value != OPTIONS[name].default
-    }
-    return kept | updates
+    for name, value in wanted.items():
+        if name in kept or name == "top_p" or value != OPTIONS[name].default:
+            kept[name] = value
+    return kept

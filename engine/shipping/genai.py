@@ -46,19 +46,14 @@ _PACKAGES = {
 
 @dataclass(frozen=True)
 class ExportPlan:
-    """The settings that an export gives onnxruntime-genai, with notes on what is left out or behaves differently.
+    """The settings that an export gives onnxruntime-genai, with notes on what is left out or behaves differently."""
 
-    `search` omits `max_length`, which depends on the prompt. Prompt and reply together may not exceed `length_limit`.
-    """
-
-    search: dict[str, Any]
-    length_limit: int
+    search: dict[str, Any]  # Without `max_length`, which depends on the prompt.
+    length_limit: int  # The most tokens in prompt and reply together.
     notes: tuple[str, ...]
     provider: str
-    # False if the model's config already names `provider`.
-    changes_provider: bool
-    # Empty if the model's config already has the right end tokens.
-    end_ids: tuple[int, ...]
+    changes_provider: bool  # False if the model's config already names `provider`.
+    end_ids: tuple[int, ...]  # Empty if the model's config already has the right end tokens.
     speculates: bool
 
     @property
@@ -118,12 +113,10 @@ def plan_export(
     search = {name: params.values[name] for name, option in OPTIONS.items() if option.in_genai and name != "max_length"}
     notes = option_notes(params)
     for name, option in OPTIONS.items():
-        is_exported = option.in_genai or option.in_genai_indirectly or (as_code and option.in_exported_code)
+        is_exported = can_ship(name) if as_code else option.in_genai or option.in_genai_indirectly
         if not is_exported and params.values[name] != option.default and not option.inert(params):
-            reason = (
-                "only the Python and C# exports have it" if can_ship(name) else "onnxruntime-genai does not have it"
-            )
-            notes.append(f"{name} is left out: {reason}.")
+            why = "only the Python and C# exports have it" if can_ship(name) else "onnxruntime-genai does not have it"
+            notes.append(f"{name} is left out: {why}.")
     if as_code and params.reply_start and constraint_after_start(params) is None:
         notes.append("reply_start is left out: onnxruntime-genai would apply the regex or schema only after it.")
     if as_code:
@@ -193,8 +186,7 @@ def _notes_on_thinking_and_tools(params: GeneratorParams, prompts: PromptBuilder
 
 
 def _notes_on_directml(params: GeneratorParams, folder: ModelFolder, lacks_capture: bool) -> list[str]:
-    tokenizer_config = folder.tokenizer_folder / "tokenizer_config.json"
-    tokenizer_class = tokenizer_config.is_file() and read_json_object(tokenizer_config).get("tokenizer_class")
+    tokenizer_config = read_json_object(folder.tokenizer_folder / "tokenizer_config.json", optional=True)
     limits = []
     if params.num_beams > 1:
         limits.append("fails on beams. Set num_beams to 1, or open the model on the CPU and export again")
@@ -202,6 +194,6 @@ def _notes_on_directml(params: GeneratorParams, folder: ModelFolder, lacks_captu
         limits.append("always uses graph capture. The playground runs this model without it, so the export may fail")
     if params.no_repeat_ngram_size:
         limits.append("ignores no_repeat_ngram_size")
-    if tokenizer_class == "TokenizersBackend":
+    if tokenizer_config.get("tokenizer_class") == "TokenizersBackend":
         limits.append("refuses the tokenizer_class TokenizersBackend. Put the original class in tokenizer_config.json")
     return [f"onnxruntime-genai-directml 0.13.1 {limit}." for limit in limits]

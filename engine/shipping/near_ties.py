@@ -12,12 +12,12 @@ def explain_divergence(one: TokenScore, other: TokenScore) -> str:
     The runs must have the same vocabulary and the same settings.
     """
     first, second = ({**dict(score.top_logprobs), score.token_id: score.logprob} for score in (one, other))
-    chosen = (one.token_id, other.token_id)
-    if not all(token_id in side for side in (first, second) for token_id in chosen):
-        shared = first.keys() & second.keys()
-        shift = max((abs(first[token_id] - second[token_id]) for token_id in shared), default=_NEAR_TIE_NATS)
+    shared = first.keys() & second.keys()
+    if {one.token_id, other.token_id} <= shared:
+        # How far the gap between the two chosen tokens differs between the runs.
+        shift = abs(first[one.token_id] - first[other.token_id] - second[one.token_id] + second[other.token_id])
     else:
-        shift = abs(first[chosen[0]] - first[chosen[1]] - second[chosen[0]] + second[chosen[1]])
+        shift = max((abs(first[token_id] - second[token_id]) for token_id in shared), default=_NEAR_TIE_NATS)
     if shift < _NEAR_TIE_NATS:
         return "A near-tie: both runs gave almost the same probabilities at this token, and rounding tipped the choice."
     return "No near-tie: the two runs gave clearly different probabilities at this token."

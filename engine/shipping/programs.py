@@ -34,18 +34,16 @@ def python_program(plan: ExportPlan, params: GeneratorParams, folder: ModelFolde
     if params.stop:
         stops = f"stops = {list(params.stop)!a}\n"
         cut_at_stop = "    reply = min((reply.split(stop)[0] for stop in stops), key=len)\n"
-    if _stops_early(params):
-        stop_loop = (
-            "    if any(stop in tokenizer.decode(generator.get_sequence(0)[len(prompt) :]) for stop in stops):\n"
-        )
-        stop_loop += "        break\n"
+    if params.stop and params.num_beams == 1:  # Beams are cut at a stop text only after the search has ended.
+        reply_so_far = "tokenizer.decode(generator.get_sequence(0)[len(prompt) :])"
+        stop_loop = f"    if any(stop in {reply_so_far} for stop in stops):\n        break\n"
     if plan.packages.is_plug_in:
         plug_in = "import onnxruntime_ep_webgpu as webgpu\n"
         register = "og.register_execution_provider_library(webgpu.get_ep_name(), webgpu.get_library_path())\n"
     if plan.changes_provider:
         configure += "config.clear_providers()\n"
-    if _appends_provider(plan):
-        configure += f"config.append_provider({plan.provider!r})\n"
+        if plan.provider != "cpu":  # The CPU is used when no provider is named.
+            configure += f"config.append_provider({plan.provider!r})\n"
     if plan.overlay:
         configure += f"config.overlay({json.dumps(plan.overlay)!r})\n"
     return f"""\
@@ -92,13 +90,13 @@ def csharp_program(plan: ExportPlan, params: GeneratorParams, folder: ModelFolde
     if params.stop:
         stops = f"var stops = new[] {{ {', '.join(map(json.dumps, params.stop))} }};\n"
         cut_at_stop = ".Split(stops, StringSplitOptions.None)[0]"
-    if _stops_early(params):
+    if params.stop and params.num_beams == 1:
         linq = "using System.Linq;\n"
         and_no_stop = " && !stops.Any(tokenizer.Decode(generator.GetSequence(0)[promptLength..]).Contains)"
     if plan.changes_provider:
         configure += "config.ClearProviders();\n"
-    if _appends_provider(plan):
-        configure += f"config.AppendProvider({json.dumps(plan.provider)});\n"
+        if plan.provider != "cpu":
+            configure += f"config.AppendProvider({json.dumps(plan.provider)});\n"
     if plan.overlay:
         configure += f"config.Overlay({json.dumps(json.dumps(plan.overlay))});\n"
     return f"""\
@@ -125,18 +123,11 @@ for (ulong row = 0; row < {params.num_return_sequences}; row++)
 """
 
 
-def _appends_provider(plan: ExportPlan) -> bool:
-    """Returns whether the program must add a provider. The CPU needs none, as it is used when no provider is named."""
-    return plan.changes_provider and plan.provider != "cpu"
-
-
 def _prompt_pieces(params: GeneratorParams, prompts: PromptBuilder) -> list[str | int]:
     """Returns the rendered prompt as fixed texts and numbers: 0 stands for the user's message, 1 and up for columns."""
-    columns = columns_in(params.prompt_template)
-    question = Message.of("user", _PLACEHOLDER.format(0))
-    message = apply_prompt_template(
-        question, params.prompt_template, lambda name: _PLACEHOLDER.format(columns.index(name) + 1)
-    )
+    template, question = params.prompt_template, Message.of("user", _PLACEHOLDER.format(0))
+    placeholders = {name: _PLACEHOLDER.format(number) for number, name in enumerate(columns_in(template), 1)}
+    message = apply_prompt_template(question, template, lambda name: placeholders[name])
     request = Request(params=params, messages=(message,), is_framed=True)
     parts = re.split(_PLACEHOLDER.format(r"(\d+)"), prompts.build(request, params.replace(max_length=0), 0).text)
     if len(parts) == 1:
@@ -151,11 +142,6 @@ def _variable(number: int) -> str:
 def _reply_start_ids(params: GeneratorParams, prompts: PromptBuilder) -> list[int]:
     """Returns reply_start's token ids. Programs embed ids, as encoding it with the prompt could give other tokens."""
     return [] if constraint_after_start(params) is None else prompts.tokenizer.encode_text(params.reply_start)
-
-
-def _stops_early(params: GeneratorParams) -> bool:
-    """Returns whether the program ends generation at a stop text. Beams are cut only after the search has ended."""
-    return bool(params.stop) and params.num_beams == 1
 
 
 def _constraints(params: GeneratorParams) -> list[tuple[str, str]]:

@@ -84,7 +84,8 @@ def replay_text(replay: Replay) -> str:
         for fields in to_openai_messages(item, item.content)
     ]
     # A folder's path may reveal the user's name, and is useless on another machine.
-    origin = replace(origin, source="") if _is_folder(origin.source) else origin
+    if origin.source.startswith("/") or PureWindowsPath(origin.source).is_absolute():
+        origin = replace(origin, source="")
     content = {
         _KIND: FORMAT,
         "origin": asdict(origin),
@@ -115,31 +116,22 @@ def read_replay(path: Path) -> Replay:
         raise InputError(f"{path} is damaged. {cause} Ask for the file again.") from None
 
 
-def _is_folder(source: str) -> bool:
-    return source.startswith("/") or PureWindowsPath(source).is_absolute()
-
-
 def params_from_json(values: Mapping[str, object]) -> GeneratorParams:
     return GeneratorParams(Preset("saved", read_options(values)))
 
 
 def scores_to_json(scores: Mapping[int, TokenScore]) -> list[Any]:
     """Returns one [position, token id, logprob, top logprobs] row for each score, rounded to 5 decimals."""
-    return [
-        [
-            position,
-            score.token_id,
-            round(score.logprob, 5),
-            [[other, round(logprob, 5)] for other, logprob in score.top_logprobs],
-        ]
-        for position, score in sorted(dict(scores).items())
-    ]
+    rows = []
+    for position, score in sorted(dict(scores).items()):
+        top_logprobs = [[other, round(logprob, 5)] for other, logprob in score.top_logprobs]
+        rows.append([position, score.token_id, round(score.logprob, 5), top_logprobs])
+    return rows
 
 
 def scores_from_json(stored: list[Any]) -> dict[int, TokenScore]:
-    return {
-        int(position): TokenScore(
-            int(position), int(token_id), float(logprob), tuple((int(i), float(p)) for i, p in top)
-        )
-        for position, token_id, logprob, top in stored
-    }
+    scores = {}
+    for position, token_id, logprob, top in stored:
+        top_logprobs = tuple((int(other), float(value)) for other, value in top)
+        scores[int(position)] = TokenScore(int(position), int(token_id), float(logprob), top_logprobs)
+    return scores

@@ -30,24 +30,20 @@ class RenderedChat(NamedTuple):
 
 def render_chat(turns: Sequence[TemplateMessage], render: Render) -> RenderedChat:
     """Renders a chat, and merges system messages into others only if the template refuses or drops one."""
-    best: RenderedChat | None = None
-    refusal: InputError | None = None
+    results, refusals = list[RenderedChat](), list[InputError]()
     for groups, notes in _arrangements([turn.role for turn in turns]):
         try:
-            result = _render_and_check(turns, groups, render)._replace(notes=notes)
+            results.append(_render_and_check(turns, groups, render)._replace(notes=notes))
         except RunawayTemplateError:
             raise
         except InputError as error:
-            refusal = refusal or error
+            refusals.append(error)
             continue
-        if best is None or len(result.lost) < len(best.lost):
-            best = result
-        if not any(turns[index].role == "system" for index in result.lost):
+        if not any(turns[index].role == "system" for index in results[-1].lost):
             break
-    if best is None:
-        assert refusal
-        raise refusal
-    return best
+    if not results:
+        raise refusals[0]
+    return min(results, key=lambda result: len(result.lost))
 
 
 class _MessageGroup(NamedTuple):
@@ -91,15 +87,13 @@ def _fold_system_messages(roles: Sequence[str], first: int) -> list[_MessageGrou
 def _render_and_check(
     turns: Sequence[TemplateMessage], groups: Sequence[_MessageGroup], render: Render
 ) -> RenderedChat:
-    """Renders the grouped messages, and finds out which of them the template dropped or changed.
-
-    The check renders a second time with marks around each text, since a short text may be in the prompt by chance.
-    """
+    """Renders the grouped messages, and finds out which of them the template dropped or changed."""
     texts = {
         index: _without_whitespace(turn.text)
         for index, turn in enumerate(turns)
         if turn.text.strip() or turn.placeholders
     }
+    # The check renders a second time with marks around each text, since a short text may be in the prompt by chance.
     marked = [
         turn._replace(text=f"{_MARK}b{index}z{turn.text}{_MARK}c{index}z") if index in texts else turn
         for index, turn in enumerate(turns)
@@ -124,7 +118,7 @@ def _merge_groups(turns: Sequence[TemplateMessage], groups: Sequence[_MessageGro
         TemplateMessage(
             role,
             "\n\n".join(turns[index].text for index in indices),
-            tuple(mark for index in indices for mark in turns[index].placeholders),
+            tuple(placeholder for index in indices for placeholder in turns[index].placeholders),
             {name: value for index in indices for name, value in turns[index].fields.items()},
         )
         for role, indices in groups

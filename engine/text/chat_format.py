@@ -48,8 +48,8 @@ class ChatFormat:
         self._tool_template = for_tools or self.template
         self.tool_use = ToolUse.of(self._tool_template, folder.kv_heads)
         source = self.template.source if self.template else ""
-        variables = self.template.variables if self.template else set()
-        self._thinking_switches = [name for name in _THINKING_SWITCHES if name in variables]
+        self._variables = self.template.variables if self.template else set()
+        self._thinking_switches = [name for name in _THINKING_SWITCHES if name in self._variables]
         known = (
             name
             for name, style in THOUGHT_STYLES.items()
@@ -92,15 +92,12 @@ class ChatFormat:
         family = self._family
         assert template
         messages = [
-            {"role": role, "content": family.message_content(text, marks) if family else text, **fields}
-            for role, text, marks, fields in turns
+            {"role": role, "content": family.message_content(text, placeholders) if family else text, **fields}
+            for role, text, placeholders, fields in turns
         ]
         rendered = template.render(messages, arguments)
-        return (
-            family.insert_placeholders(rendered, [mark for turn in turns for mark in turn.placeholders])
-            if family
-            else rendered
-        )
+        placeholders = tuple(placeholder for turn in turns for placeholder in turn.placeholders)
+        return family.insert_placeholders(rendered, placeholders) if family else rendered
 
     def end_ids_for(self, chosen: Sequence[str]) -> tuple[int, ...]:
         """Returns the token ids for a value of the option `end_tokens`, or the model's own if the value is empty."""
@@ -124,15 +121,13 @@ class ChatFormat:
         }
 
     def _template_args_notes(self, params: GeneratorParams) -> list[str]:
-        used = self.template.variables if self.template else set()
-        if unused := [name for name in params.template_args if name not in used]:
+        if unused := [name for name in params.template_args if name not in self._variables]:
             return [f"In template_args, {listed(unused)} can have no effect: the chat template has no such variable."]
         return []
 
     def _thinking_notes(self, params: GeneratorParams) -> list[str]:
-        if params.thinking and (
-            overrides := [name for name in self._thinking_switches if name in params.template_args]
-        ):
+        overrides = [name for name in self._thinking_switches if name in params.template_args]
+        if params.thinking and overrides:
             return [f"template_args sets {overrides[0]}, which overrides the option thinking."]
         if params.thinking not in ("", "off") and not self.can_think:
             return [f"thinking is {params.thinking}, but this model's template and tokenizer have no thought markers."]
@@ -192,18 +187,16 @@ class ChatFormat:
         if "messages" not in template.variables:
             self.notes.append(f"{template.title} never uses `messages`, so nothing of the chat reaches the model.")
         if _TEST_ANSWER in finished:
-            self._check_end_tokens(
-                template.title, self._token_after_answer(finished), self._token_after_answer(continued)
-            )
+            self._check_end_tokens(template.title, finished, continued)
         self.notes += self.end_notes
 
-    def _check_end_tokens(self, title: str, closing: int | None, following: int | None) -> None:
+    def _check_end_tokens(self, title: str, finished: str, continued: str) -> None:
         """Adds the token that closes a reply to the end tokens if they lack it, or notes why that is not possible.
 
-        `closing` is the token after a chat's last reply, and `following` is the token after a reply in mid-chat.
+        `finished` is the rendered test chat that ends with the reply, and `continued` has a user message after it.
         """
-        self._closing_id = closing
-        if closing in self.end_ids or (closing is None and following in self.end_ids):
+        closing = self._closing_id = self._token_after_answer(finished)
+        if closing in self.end_ids or (closing is None and self._token_after_answer(continued) in self.end_ids):
             return
         if closing is None:
             self.end_notes.append(

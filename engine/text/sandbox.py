@@ -116,10 +116,8 @@ def _check_limits(context: Context | None, value: Any) -> Any:
 
 @contextmanager
 def time_limit(messages: int = 0) -> Iterator[None]:
-    """Limits how long a template may run inside the block, in CPU time so that a busy machine does not count.
-
-    The limit grows with the number of messages, since ordinary templates scan the whole chat for each message.
-    """
+    """Limits how long a template may run inside the block, in CPU time so that a busy machine does not count."""
+    # The limit grows with the number of messages, since ordinary templates scan the whole chat for each message.
     seconds = MAX_SECONDS + messages * _SECONDS_PER_MESSAGE
     token = _deadlines.set((time.monotonic() + seconds, time.thread_time() + seconds))
     try:

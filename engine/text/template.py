@@ -27,8 +27,6 @@ class RunawayTemplateError(InputError):
 
 
 class _NamedTemplate(Section):
-    """One entry of a `chat_template` list, in a config that has several templates."""
-
     name: str = ""
     template: str = ""
 
@@ -61,7 +59,8 @@ class ChatTemplate:
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
         sandbox.filters["tojson"] = lambda value, **style: json.dumps(value, **{"ensure_ascii": False, **style})
-        sandbox.globals.update(named_tokens, raise_exception=_refuse, strftime_now=_format_now)
+        sandbox.globals.update(named_tokens, raise_exception=_refuse)
+        sandbox.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
         try:
             tree = sandbox.parse_with_limits(source)
             self.variables = {name.name for name in tree.find_all(Name)}
@@ -90,8 +89,8 @@ class ChatTemplate:
 def load_template(folder: Path, custom: str = "", name: str = "default") -> ChatTemplate | None:
     """Returns the user's `custom` template if there is one, else the folder's template called `name`, else None."""
     special, config, template_json = (
-        _TokenizerConfig.from_file(folder / name, optional=True)
-        for name in ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json")
+        _TokenizerConfig.from_file(folder / file_name, optional=True)
+        for file_name in ("special_tokens_map.json", "tokenizer_config.json", "chat_template.json")
     )
     file = folder / ("chat_template.jinja" if name == "default" else f"additional_chat_templates/{name}.jinja")
     if custom:
@@ -115,7 +114,3 @@ class _GenerationTag(Extension):
 
 def _refuse(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
-
-
-def _format_now(pattern: str) -> str:
-    return datetime.now().strftime(pattern)

@@ -35,16 +35,17 @@ class Tokenizer:
 
         self._nonce = f"{secrets.randbelow(10**18):018}"
         self.image_mark = f"<{self._nonce}:image>"
-        specials = {index: token for index, token in self._plain.added_tokens.items() if token.special}
-        self._aliases = {token.content: f"<{self._nonce}:{index}>" for index, token in specials.items()}
+        self._specials = {index: token.content for index, token in self._plain.added_tokens.items() if token.special}
+        self._aliases = {content: f"<{self._nonce}:{index}>" for index, content in self._specials.items()}
         longest_first = sorted(self._aliases, key=len, reverse=True)
         self._special = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._special_start = re.compile(f"(?={self._special.pattern}).", re.DOTALL)
         self._escaped = re.compile(rf"{self._nonce}x(\d+)x")
-        self._start_ids = self._find_start_ids()
-        self._specials = {index: token.content for index, token in specials.items()}
         # Ids to decode in front of a token, because some decoders strip the leading space of the first token.
-        self.decode_prefix = list(self._plain.encode("a", add_special_tokens=False, padding=None).ids)
+        bare = self.decode_prefix = list(self._plain.encode("a", add_special_tokens=False, padding=None).ids)
+        # The ids that the tokenizer puts in front of every text: usually BOS, or none.
+        with_specials = self._plain.encode("a", padding=None).ids
+        self._start_ids = with_specials[: with_specials.index(bare[0])] if bare and bare[0] in with_specials else []
         self._llguidance_cache: tuple[list[int], LLTokenizer] | None = None
 
     def escape(self, typed: str) -> str:
@@ -109,10 +110,9 @@ class Tokenizer:
 
     def piece(self, token_id: int) -> str:
         """Returns one token's text as it reads in mid-reply. An incomplete character reads as U+FFFD."""
-        return (
-            self._specials.get(token_id)
-            or self.decode([*self.decode_prefix, token_id])[len(self.decode(self.decode_prefix)) :]
-        )
+        if token_id in self._specials:
+            return self._specials[token_id]
+        return self.decode([*self.decode_prefix, token_id])[len(self.decode(self.decode_prefix)) :]
 
     def vocabulary(self) -> dict[str, int]:
         return dict(self._plain.get_vocab())
@@ -128,9 +128,7 @@ class Tokenizer:
         """Returns the llguidance tokenizer for constrained decoding. It is built on first use, and then cached."""
         ends = [token_id for token_id in end_ids if 0 <= token_id < vocab_size]
         if not ends:
-            raise InputError(
-                "This model's config names no end token, so a reply under a schema or regex cannot end. Set end_tokens."
-            )
+            raise InputError("A schema or regex needs an end token, and the model's config names none. Set end_tokens.")
         cached = self._llguidance_cache
         if cached is None or cached[0] != ends:
             self._llguidance_cache = cached = ends, self._build_llguidance(vocab_size, ends)
@@ -141,11 +139,8 @@ class Tokenizer:
 
     def added_token_at(self, text: str) -> int | None:
         """Returns the id of the longest added token, special or not, that `text` starts with, or None."""
-        found = [
-            (len(token.content), index)
-            for index, token in self._plain.added_tokens.items()
-            if text.startswith(token.content)
-        ]
+        added = self._plain.added_tokens.items()
+        found = [(len(token.content), index) for index, token in added if text.startswith(token.content)]
         return max(found)[1] if found else None
 
     def specials_in(self, text: str) -> dict[int, str]:
@@ -186,9 +181,3 @@ class Tokenizer:
 
     def _unescape(self, text: str) -> str:
         return self._escaped.sub(lambda found: chr(int(found[1])), text)
-
-    def _find_start_ids(self) -> list[int]:
-        """Returns the ids that the tokenizer puts in front of every text: usually BOS, or none."""
-        bare = self._plain.encode("a", add_special_tokens=False, padding=None).ids
-        with_specials = self._plain.encode("a", padding=None).ids
-        return with_specials[: with_specials.index(bare[0])] if bare and bare[0] in with_specials else []

@@ -43,9 +43,7 @@ def _pdf_text(data: bytes, name: str, notes: list[str]) -> str:
     except Exception as error:  # pypdf raises many kinds of error for a damaged file.
         raise InputError(f"{name} is damaged, or not a PDF ({error}). Save or download it again.") from None
     if not any(pages):
-        raise InputError(
-            f"{name} contains no text, so it may be a scan. Run it through OCR, or attach its pages as pictures."
-        )
+        raise InputError(f"{name} contains no text, so it may be a scan. Run it through OCR, or attach it as pictures.")
     if blank_pages := [str(number) for number, text in enumerate(pages, 1) if not text]:
         which = f"pages {listed(blank_pages)} contain" if len(blank_pages) > 1 else f"page {blank_pages[0]} contains"
         notes.append(f"{name}: {which} no text, and may be scanned. The model gets the other pages.")

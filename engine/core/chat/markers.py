@@ -6,27 +6,20 @@ from typing import NamedTuple
 
 
 class ThoughtStyle(NamedTuple):
-    """The markers that a family of models writes around a thought.
+    """The markers that a family of models writes around a thought."""
 
-    A model uses this style if `signature` occurs in its chat template or tokenizer. A reply that has no thought may
-    begin with `empty_thought`.
-    """
-
-    signature: str
+    signature: str  # A model uses this style if this text occurs in its chat template or tokenizer.
     opener: str
     closer: str
-    empty_thought: str
+    empty_thought: str  # A reply that has no thought may begin with this text.
 
 
 class CallStyle(NamedTuple):
-    """The markers that a family of models writes around a tool call.
-
-    With empty markers, the call is the whole answer. With `is_list`, all calls are written in one JSON list.
-    """
+    """The markers that a family of models writes around a tool call. With none, the call is the whole answer."""
 
     opener: str
     closer: str
-    is_list: bool = False
+    is_list: bool = False  # All calls are written in one JSON list.
     arguments_key: str = "arguments"
 
 

@@ -13,14 +13,12 @@ MAX_MESSAGE_PICTURES = 32
 
 @dataclass(frozen=True)
 class Text:
-    """A message part that contains plain text."""
-
     text: str
 
 
 @dataclass(frozen=True)
 class Document:
-    """A message part that contains the name and extracted text of an attached file."""
+    """The name and extracted text of an attached file."""
 
     name: str
     text: str
@@ -32,14 +30,14 @@ class Document:
 
 @dataclass(frozen=True)
 class Thinking:
-    """A message part that contains the model's thought: its reasoning before the answer."""
+    """The model's thought: its reasoning before the answer."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class ToolCall:
-    """A message part in which the model calls a tool. `arguments` is JSON text, exactly as the model wrote it."""
+    """The model's call of a tool. `arguments` is JSON text, exactly as the model wrote it."""
 
     id: str
     name: str
@@ -48,8 +46,6 @@ class ToolCall:
 
 @dataclass(frozen=True)
 class ToolResult:
-    """A message part that contains the result of the tool call whose id is `call_id`."""
-
     call_id: str
     text: str
 

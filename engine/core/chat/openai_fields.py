@@ -13,9 +13,7 @@ def with_openai_fields(message: Message, fields: Mapping[str, Any]) -> Message:
     """Returns `message` with the `reasoning_content`, `tool_calls` or `tool_call_id` in `fields` added as parts."""
     if message.role == "tool":
         if message.pictures:
-            raise InputError(
-                "A tool result cannot contain a picture. Send the picture in a user message after the result."
-            )
+            raise InputError("A tool result cannot contain a picture. Send it in a user message after the result.")
         return Message("tool", (ToolResult(str(fields.get("tool_call_id") or ""), message.text),))
     thought, calls = fields.get("reasoning_content"), fields.get("tool_calls") or []
     if message.role != "assistant" and calls:

@@ -1,7 +1,5 @@
 """Opens picture files, and decodes them to the pixels that an image viewer would show."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import io
@@ -9,13 +7,12 @@ import os
 import re
 import struct
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from engine.core.errors import InputError
 from engine.core.parsing.typed_values import byte_size, quote
@@ -23,31 +20,18 @@ from engine.core.storage import user_path
 
 MAX_PICTURE_BYTES = 50_000_000
 MAX_PICTURE_PIXELS = 80_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
-_TRANSPOSE_BY_EXIF_ORIENTATION = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
+_SUFFIXES_BY_FORMAT = {
+    "JPEG": (".jpg", ".jpeg", ".jfif"),
+    "PNG": (".png",),
+    "WEBP": (".webp",),
+    "GIF": (".gif",),
+    "BMP": (".bmp",),
+    "TIFF": (".tif", ".tiff"),
+    "AVIF": (".avif",),
+    "HEIF": (".heic", ".heif"),
 }
-
-PICTURE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".gif",
-    ".bmp",
-    ".tif",
-    ".tiff",
-    ".avif",
-    ".heic",
-    ".heif",
-)
+_FORMATS = tuple(_SUFFIXES_BY_FORMAT)
+PICTURE_SUFFIXES = tuple(suffix for suffixes in _SUFFIXES_BY_FORMAT.values() for suffix in suffixes)
 
 pillow_heif.register_heif_opener()
 
@@ -104,25 +88,17 @@ def _name_and_bytes(source: str | os.PathLike[str] | bytes | Image.Image) -> tup
 
 
 def _decode(data: bytes, name: str) -> Image.Image:
-    with _explain_decoding_errors(name), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
-        if image.width * image.height > MAX_PICTURE_PIXELS:
-            raise Image.DecompressionBombError
-        return _normalise(image)
-
-
-@contextmanager
-def _explain_decoding_errors(name: str) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        with warnings.catch_warnings(action="ignore"), Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PICTURE_PIXELS:
+                raise Image.DecompressionBombError
+            return _normalise(image)
     except UnidentifiedImageError:
-        raise InputError(
-            f"{name} is not a picture that can be read. Use a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC file."
-        ) from None
+        formats = "JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC"
+        raise InputError(f"{name} is not a picture that can be read. Use a {formats} file.") from None
     except Image.DecompressionBombError:
-        raise InputError(
-            f"{name} has more than the limit of {MAX_PICTURE_PIXELS // 10**6} megapixels. Save a smaller copy."
-        ) from None
+        limit = f"{MAX_PICTURE_PIXELS // 10**6} megapixels"
+        raise InputError(f"{name} has more than the limit of {limit}. Save a smaller copy.") from None
     except Exception as error:  # Each decoder raises different errors for a damaged file.
         raise InputError(f"{name} is damaged or incomplete ({error}). Save or copy it again.") from None
 
@@ -130,9 +106,9 @@ def _explain_decoding_errors(name: str) -> Iterator[None]:
 def _normalise(image: Image.Image) -> Image.Image:
     """Returns the image in 8-bit sRGB, rotated as its EXIF data says, with transparent areas made white."""
     image.load()
-    transpose = None
+    orientation = 1
     with suppress(SyntaxError, ValueError, TypeError, struct.error):  # Ignore broken EXIF data, as viewers do.
-        transpose = _TRANSPOSE_BY_EXIF_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     profile = image.info.get("icc_profile")
     if image.mode in ("I", "F") or image.mode.startswith("I;16"):
         image = _to_eight_bits(image)
@@ -144,7 +120,10 @@ def _normalise(image: Image.Image) -> Image.Image:
     if alpha is not None:
         rgb = Image.composite(rgb, Image.new("RGB", rgb.size, "white"), alpha)
     rgb.info.clear()
-    return rgb if transpose is None else rgb.transpose(transpose)
+    # Pillow rewrites the EXIF data when it rotates, which can fail on the original's, so it gets the orientation alone.
+    rgb.getexif()[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(rgb, in_place=True)
+    return rgb
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
@@ -163,11 +142,7 @@ def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         return image.convert("RGB")
     opaque = image.convert({"CMYK": "CMYK", "L": "L", "LA": "L"}.get(image.mode, "RGB"))
     if profile:
-        try:
-            converted = ImageCms.profileToProfile(
-                opaque, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-            )
-        except ImageCms.PyCMSError:
-            converted = None  # Ignore a broken colour profile, as viewers do.
-        opaque = converted or opaque
+        with suppress(ImageCms.PyCMSError):  # Ignore a broken colour profile, as viewers do.
+            srgb = ImageCms.createProfile("sRGB")
+            opaque = ImageCms.profileToProfile(opaque, io.BytesIO(profile), srgb, outputMode="RGB") or opaque
     return opaque if opaque.mode == "RGB" else opaque.convert("RGB")

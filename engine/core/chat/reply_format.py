@@ -18,20 +18,16 @@ _XML_CALL = re.compile(rf"<function=([^>\n]+)>\s*((?>{_XML_PARAMETER.pattern})*)
 
 @dataclass(frozen=True)
 class ReplyParts:
-    """A reply's text, split into its thought, its answer and its tool calls.
-
-    `answer_start` and `calls_start` are the offsets in the text at which the answer and the calls begin, or None if not
-    reached. `rest` is the text after the calls that is not a call. `is_cut` means the last call is incomplete.
-    """
+    """A reply's text, split into its thought, its answer and its tool calls."""
 
     thought: str = ""
     answer: str = ""
     calls: tuple[ToolCall, ...] = ()
-    rest: str = ""
+    rest: str = ""  # The text after the calls that is not a call.
     is_thinking: bool = False
-    is_cut: bool = False
-    answer_start: int | None = None
-    calls_start: int | None = None
+    is_cut: bool = False  # The last call is incomplete.
+    answer_start: int | None = None  # The offset in the text at which the answer begins, or None if not reached.
+    calls_start: int | None = None  # Likewise for the calls.
 
     @property
     def complete_calls(self) -> tuple[ToolCall, ...]:
@@ -50,23 +46,18 @@ class ReplyParts:
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    """Describes how a reply marks its thought and its tool calls, and parses the reply accordingly.
+    """Describes how a reply marks its thought and its tool calls, and parses it. With neither, it is plain text."""
 
-    `thought` and `calls` are keys of THOUGHT_STYLES and CALL_STYLES; with both empty, the reply is plain text. A reply
-    that begins with the opening marker always has a thought. `may_think` makes a constraint leave room for a thought,
-    and `begins_thinking` means that the prompt already ends with the opening marker. `verbatim` lists the (tool,
-    parameter) pairs whose values are unquoted strings in an XML call.
-    """
-
-    thought: str = ""
-    may_think: bool = False
-    begins_thinking: bool = False
-    calls: str = ""
+    thought: str = ""  # A key of THOUGHT_STYLES. A reply that begins with the opening marker always has a thought.
+    may_think: bool = False  # A schema or regex must leave room for a thought before the answer.
+    begins_thinking: bool = False  # The prompt already ends with the thought's opening marker.
+    calls: str = ""  # A key of CALL_STYLES.
     tools: tuple[str, ...] = ()
-    verbatim: tuple[tuple[str, str], ...] = ()
+    verbatim: tuple[tuple[str, str], ...] = ()  # The (tool, parameter) pairs whose strings an XML call leaves unquoted.
 
     @property
     def markers(self) -> tuple[str, ...]:
+        """The texts that open or close a thought or a tool call in this format."""
         thought = THOUGHT_STYLES[self.thought][1:] if self.thought else ()
         return (*thought, *(CALL_STYLES[self.calls][:2] if self.calls else ()))
 
@@ -90,7 +81,7 @@ class ReplyFormat:
 
     def _read_thought(self, text: str, is_whole: bool) -> ReplyParts:
         _, opener, closer, empty_thought = THOUGHT_STYLES[self.thought]
-        start = _skip_space(text, 0) if self.may_think else 0
+        start = _skip(_SPACE, text, 0) if self.may_think else 0
         if text.startswith(opener, start):
             start += len(opener)
         elif not is_whole and _is_partial_marker(text, start, [opener, empty_thought]):
@@ -111,7 +102,7 @@ class ReplyFormat:
             if (found := text.find(style.opener, start)) >= 0:
                 return found, True
             return len(text) - (0 if is_whole else partial_marker_length(text[start:], style.opener)), False
-        prefixes, first = tuple(call_prefix(style, name) for name in self.tools), _skip_space(text, start)
+        prefixes, first = tuple(call_prefix(style, name) for name in self.tools), _skip(_SPACE, text, start)
         if text.startswith(prefixes, first):
             return first, True
         may_become_call = not is_whole and _is_partial_marker(text, first, prefixes)
@@ -131,9 +122,8 @@ class ReplyFormat:
                 calls.append((head[1], text[head.end() : end]))
                 at = _skip(_JSON_TAIL, text, end)
             elif call := _XML_CALL.match(text, at):
-                arguments = {
-                    key: self._parameter_value(call[1], key, value) for key, value in _XML_PARAMETER.findall(call[2])
-                }
+                parameters = _XML_PARAMETER.findall(call[2])
+                arguments = {key: self._parameter_value(call[1], key, value) for key, value in parameters}
                 calls.append((call[1], json.dumps(arguments, ensure_ascii=False)))
                 at = call.end()
             else:
@@ -160,12 +150,8 @@ def _is_partial_marker(text: str, at: int, markers: Sequence[str]) -> bool:
 
 def _answer_start(text: str, at: int, is_whole: bool) -> int | None:
     """Returns the offset of the first non-space from `at` on, or None if a streaming text has none yet."""
-    start = _skip_space(text, at)
+    start = _skip(_SPACE, text, at)
     return start if is_whole or start < len(text) else None
-
-
-def _skip_space(text: str, at: int) -> int:
-    return _skip(_SPACE, text, at)
 
 
 def _skip(pattern: re.Pattern[str], text: str, at: int) -> int:

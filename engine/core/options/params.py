@@ -1,6 +1,4 @@
-"""GeneratorParams, which layers the defaults, the model's config, a preset and overrides, and functions on it."""
-
-from __future__ import annotations
+"""Defines GeneratorParams, which layers defaults, the model's config, a preset and overrides, and queries on it."""
 
 import json
 import os
@@ -17,6 +15,8 @@ from engine.core.options.tools import TOOL_CHOICE_MODES, Tool, tools_in
 from engine.core.parsing.typed_values import listed
 
 LayerName = Literal["default", "model", "preset", "override"]
+# The preset, the overrides, the values from the model's config, and whether the model sees images.
+_State = tuple[Preset, Mapping[str, Any], Mapping[str, Any], bool]
 
 
 class GeneratorParams(Options):
@@ -33,10 +33,10 @@ class GeneratorParams(Options):
         loaded = preset if isinstance(preset, Preset) else load_preset(preset)
         self.__setstate__((loaded, read_options(overrides), {}, True))
 
-    def __getstate__(self) -> tuple[Preset, Mapping[str, Any], Mapping[str, Any], bool]:
+    def __getstate__(self) -> _State:
         return self.preset, self._layers["override"], self._layers["model"], self.sees_images
 
-    def __setstate__(self, state: tuple[Preset, Mapping[str, Any], Mapping[str, Any], bool]) -> None:
+    def __setstate__(self, state: _State) -> None:
         preset, overrides, model_values, sees_images = state
         defaults = {name: option.default for name, option in OPTIONS.items()}
         layers = {"default": defaults, "model": model_values, "preset": preset.values, "override": overrides}
@@ -56,10 +56,10 @@ class GeneratorParams(Options):
         overrides = "".join(f", {name}={value!r}" for name, value in self._layers["override"].items())
         return f"GeneratorParams({self.preset.name!r}{overrides})"
 
-    def replace(self, **overrides: object) -> GeneratorParams:
+    def replace(self, **overrides: object) -> "GeneratorParams":
         """Returns a copy with the given overrides added."""
         preset, earlier, model_values, sees_images = self.__getstate__()
-        return _from_layers(preset, {**earlier, **read_options(overrides)}, model_values, sees_images)
+        return _from_state((preset, {**earlier, **read_options(overrides)}, model_values, sees_images))
 
     def origin(self, name: str) -> LayerName:
         """Returns the layer that set the option `name`: "default", "model", "preset" or "override"."""
@@ -170,10 +170,9 @@ def thought_budget(params: GeneratorParams) -> int | None:
 
 def callable_tools(params: GeneratorParams) -> tuple[Tool, ...]:
     """Returns the tools that tool_choice allows the model to call."""
-    choice = params.tool_choice
-    return tuple(
-        tool for tool in tools_in(params.tools) if choice != "none" and choice in (*TOOL_CHOICE_MODES, tool.name)
-    )
+    if params.tool_choice == "none":
+        return ()
+    return tuple(tool for tool in tools_in(params.tools) if params.tool_choice in (*TOOL_CHOICE_MODES, tool.name))
 
 
 def must_call(params: GeneratorParams) -> bool:
@@ -183,14 +182,12 @@ def must_call(params: GeneratorParams) -> bool:
 def with_model_layer(params: GeneratorParams, model_values: Mapping[str, Any], sees_images: bool) -> GeneratorParams:
     """Returns a copy of `params` whose "model" layer is `model_values`, the options from the model's own config."""
     preset, overrides, _, _ = params.__getstate__()
-    return _from_layers(preset, overrides, dict(model_values), sees_images)
+    return _from_state((preset, overrides, dict(model_values), sees_images))
 
 
-def _from_layers(
-    preset: Preset, overrides: Mapping[str, Any], model_values: Mapping[str, Any], sees_images: bool
-) -> GeneratorParams:
+def _from_state(state: _State) -> GeneratorParams:
     params = object.__new__(GeneratorParams)
-    params.__setstate__((preset, overrides, model_values, sees_images))
+    params.__setstate__(state)
     return params
 
 

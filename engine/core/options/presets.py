@@ -98,10 +98,8 @@ def _locate(name_or_file: str | os.PathLike[str]) -> Path:
     path = user_path(name_or_file)
     if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
         return path
-    raise InputError(
-        f"There is no preset or file {quote(os.fspath(name_or_file))}.{suggest(path.stem, known)} "
-        f"The presets are {', '.join(known)}."
-    )
+    advice = f"{suggest(path.stem, known)} The presets are {', '.join(known)}."
+    raise InputError(f"There is no preset or file {quote(os.fspath(name_or_file))}.{advice}")
 
 
 def save_preset(name: str, values: Mapping[str, Any], description: str = "", *, overwrite: bool = False) -> Preset:

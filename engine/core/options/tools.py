@@ -16,6 +16,7 @@ MAX_TOOLS = 128
 TOOL_CHOICE_MODES = ("auto", "none", "required")
 _NAME = re.compile(r"[\w.:/-]{1,128}", re.ASCII)
 _FORM = 'a JSON list such as [{"name": "get_time", "description": "...", "parameters": {"type": "object"}}]'
+_PARAMETERS_FORM = '{"type": "object", "properties": {...}}'
 # A schema with one of these keywords may allow properties that it does not list.
 _OPEN_ENDED_KEYWORDS = frozenset(
     {"additionalProperties", "patternProperties", "minProperties", "allOf", "anyOf", "oneOf", "$ref"}
@@ -23,16 +24,12 @@ _OPEN_ENDED_KEYWORDS = frozenset(
 
 
 class Tool(NamedTuple):
-    """A function that the model may call.
-
-    `definition` is in OpenAI's format. `schema` is the schema enforced on its arguments, and `left_out` describes the
-    parts of the original schema that had to be dropped.
-    """
+    """A function that the model may call."""
 
     name: str
-    definition: Mapping[str, Any]
-    schema: Mapping[str, Any]
-    left_out: tuple[str, ...]
+    definition: Mapping[str, Any]  # In OpenAI's format.
+    schema: Mapping[str, Any]  # The schema that is enforced on the arguments.
+    left_out: tuple[str, ...]  # Describes the parts of the original schema that cannot be enforced.
 
     @property
     def undeclared_arguments(self) -> list[str]:
@@ -86,14 +83,10 @@ def _openai_definition(item: dict[str, Any]) -> dict[str, Any]:
         if key.lower().startswith(("param", "arg", "propert")) and key != "parameters":
             raise InputError(f"The tool {name} has the key {quote(key)}. Put its arguments' schema under parameters.")
     if not isinstance(schema, dict) or schema.get("type", "object") != "object" or _are_bare_properties(schema):
-        raise InputError(
-            f'The parameters of {name} must be a schema such as {{"type": "object", "properties": {{...}}}}.'
-        )
+        raise InputError(f"The parameters of {name} must be a schema such as {_PARAMETERS_FORM}.")
     parameters = schema or {"type": "object", "properties": {}}
-    return {
-        "type": "function",
-        "function": {"name": name, "description": str(function.get("description") or ""), "parameters": parameters},
-    }
+    description = str(function.get("description") or "")
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
 def _are_bare_properties(schema: dict[str, Any]) -> bool:

@@ -35,9 +35,7 @@ def decode_text(data: bytes, source: object, notes: list[str] | None = None) -> 
     except UnicodeDecodeError:
         raise InputError(f"{source} is not text, or its encoding is unknown. Save it as UTF-8 text.") from None
     if encoding == "Windows-1252" and notes is not None:
-        notes.append(
-            f"{source} is not valid UTF-8, and was read as {encoding}. If letters look wrong, save it as UTF-8."
-        )
+        notes.append(f"{source} is not valid UTF-8, and was read as {encoding}. If it looks wrong, save it as UTF-8.")
     return text.lstrip("\ufeff").rstrip("\x1a\x00")
 
 

@@ -20,10 +20,8 @@ _THREE_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 class PlainScalar(str):
     """The text of an unquoted YAML scalar, as written. `yaml_value` is the value that PyYAML would have given it."""
 
-    yaml_value: object
-
     def __init__(self, text: str) -> None:
-        self.yaml_value = str(text)
+        self.yaml_value: object = str(text)
 
 
 def _normalise_text(value: object) -> str:

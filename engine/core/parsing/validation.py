@@ -87,12 +87,10 @@ def _field_names(model: type[Section]) -> Mapping[str, str]:
 
 
 def explain_error(error: ErrorDetails, name: str = "") -> str:
-    """Returns a pydantic error as a sentence for the user.
-
-    A validator's InputError is already a whole message, while its ValueError only says what was expected.
-    """
+    """Returns a pydantic error as a sentence for the user."""
     name = name or ".".join(map(str, error["loc"])) or "the file"
     cause, raw = error.get("ctx", {}).get("error"), quote(error["input"])
+    # A validator's InputError is already a whole message, while its ValueError only says what was expected.
     if isinstance(cause, InputError):
         return str(cause)
     if error["type"] == "missing":
@@ -107,11 +105,9 @@ def explain_error(error: ErrorDetails, name: str = "") -> str:
 def _error_location(raw: Any, error: ErrorDetails, source: object) -> str:
     cause, line = error.get("ctx", {}).get("error"), 0
     for name in (*error["loc"], *([cause.key] if isinstance(cause, EntryError) else [])):
-        keys = (
-            [key for key in raw if normalise_name(key) == normalise_name(name)]
-            if isinstance(raw, LineNumberedDict)
-            else []
-        )
+        if not isinstance(raw, LineNumberedDict):
+            break
+        keys = [key for key in raw if normalise_name(key) == normalise_name(name)]
         if keys:
             key = name if name in keys else keys[0]
             line, raw = raw.lines[key], raw[key]

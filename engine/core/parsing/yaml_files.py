@@ -76,9 +76,8 @@ class _DeferredTypeLoader(yaml.SafeLoader):
             name, content = str(key.value), self.construct_object(value)
             content = None if value.tag == "tag:yaml.org,2002:null" else content
             if not isinstance(key, yaml.ScalarNode):
-                raise _UnsupportedYaml(
-                    problem="a key must be plain text. Put quotes around braces", problem_mark=key.start_mark
-                )
+                problem = "a key must be plain text. Put quotes around braces"
+                raise _UnsupportedYaml(problem=problem, problem_mark=key.start_mark)
             if name in direct_keys and mapping[name] != content:
                 problem = f"{name} is set twice, to different values. Remove one of them"
                 raise _UnsupportedYaml(problem=problem, problem_mark=key.start_mark)

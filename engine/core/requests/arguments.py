@@ -3,6 +3,7 @@
 import io
 import numbers
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -19,18 +20,7 @@ from engine.core.requests.request import Generate
 _ROLES = ("system", "user", "assistant", "tool")
 _PICTURE_KEYS = ("images", "image")
 # A caller who uses one of these keys means to attach pictures, and gets an error. Other unknown keys are ignored.
-_WRONG_PICTURE_KEYS = (
-    "img",
-    "imgs",
-    "imageurl",
-    "imageurls",
-    "imagepath",
-    "picture",
-    "pictures",
-    "photo",
-    "photos",
-    "files",
-)
+_WRONG_PICTURE_KEY = re.compile("imgs?|imageurls?|imagepath|pictures?|photos?|files")
 PromptSource = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Sequence[int]
 ParamsSource = GeneratorParams | str | os.PathLike[str] | Mapping[str, Any] | None
 Pictures = PictureSource | Iterable[PictureSource] | None
@@ -79,7 +69,7 @@ def _read_message(item: Any, extra_pictures: list[Picture]) -> Message:
     for key, value in item.items():
         if normalise_name(key) in _PICTURE_KEYS:
             pictures += _read_pictures(value)
-        elif normalise_name(key) in _WRONG_PICTURE_KEYS and value is not None:
+        elif _WRONG_PICTURE_KEY.fullmatch(normalise_name(key)) and value is not None:
             raise InputError(f"A message's {quote(key)} would be ignored. Put pictures under the key images.")
     return with_openai_fields(Message.of(item["role"], item["content"], [*pictures, *extra_pictures]), item)
 

@@ -29,11 +29,9 @@ class PromptInfo:
         return self.can_speculate and params.speculate and params.num_beams == 1
 
     def logits_key(self, params: GeneratorParams) -> int:
-        """Returns a cache key: replies with the same key and the same tokens have the same logits.
-
-        With speculation the key includes the constraints, because they decide which tokens are drafted, and a step with
-        draft tokens rounds differently.
-        """
+        """Returns a cache key: replies with the same key and the same tokens have the same logits."""
+        # With speculation the key includes the constraints, because they decide which tokens are drafted, and a step
+        # with draft tokens rounds differently.
         grammar = params.json_schema, params.regex, params.tools, params.tool_choice, params.parallel_tool_calls
         return hash((self.key, self.end_ids, self.reply_format, grammar)) if self.speculates(params) else self.key
 

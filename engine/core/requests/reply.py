@@ -1,4 +1,4 @@
-"""Reply, which collects the events of a job into the state of one reply."""
+"""Defines Reply, which collects the events of a job into the state of one reply."""
 
 from dataclasses import dataclass, field, replace
 
@@ -14,30 +14,24 @@ NO_SPECULATION = "speculate has no effect"
 
 @dataclass(eq=False)
 class Reply:
-    """One reply of a model, with everything needed to show it, explain it and reproduce it.
-
-    `progress` is set while the reply waits, and `running` is true until its job ends. The reply is number `row` in its
-    latest job, and number `sample` in the request that began it. The latest job was given the first `start_length`
-    tokens, of which `already_drawn` counted against max_new_tokens. `forced` lists the positions of the tokens that the
-    user picked, and the user typed the first `typed_length` characters of `text`.
-    """
+    """One reply of a model, with everything needed to show it, explain it and reproduce it."""
 
     seed: int = 0
     text: str = ""
     token_ids: tuple[int, ...] = ()
     scores: dict[int, TokenScore] = field(default_factory=dict)
     beams: list[Beams] = field(default_factory=list)
-    forced: tuple[int, ...] = ()
-    typed_length: int = 0
-    row: int = 0
-    sample: int = 0
-    start_length: int = 0
-    already_drawn: int = 0
+    forced: tuple[int, ...] = ()  # The positions of the tokens that the user picked.
+    typed_length: int = 0  # How many of the first characters of `text` the user typed.
+    row: int = 0  # The reply's number in its latest job.
+    sample: int = 0  # The reply's number in the request that began it.
+    start_length: int = 0  # How many of the reply's tokens the latest job was given to continue from.
+    already_drawn: int = 0  # How many of the given tokens count against max_new_tokens.
     params: GeneratorParams | None = None
     origin: Origin = field(default_factory=Origin)
     prompt: PromptInfo | None = None
-    running: bool = True
-    progress: Progress | None = None
+    running: bool = True  # True until the job ends.
+    progress: Progress | None = None  # Set while the reply waits.
     started: Started | None = None
     finished: Finished | None = None
     error: str = ""
@@ -87,10 +81,8 @@ class Reply:
 
     @property
     def speculated(self) -> bool:
-        """Whether the reply was generated with speculative decoding.
-
-        The notes are checked too, because `prompt` may since have been rebuilt on a provider that can speculate.
-        """
+        """Whether the reply was generated with speculative decoding."""
+        # The notes are checked too, because `prompt` may since have been rebuilt on a provider that can speculate.
         was_unavailable = self.started and any(note.startswith(NO_SPECULATION) for note in self.started.notes)
         return bool(self.prompt and self.params and self.prompt.speculates(self.params) and not was_unavailable)
 

@@ -20,20 +20,15 @@ class Recording:
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The base of all requests. The prompt is either `input_ids` or `messages`, whose text is sent unchanged if `raw`.
-
-    `is_framed` means that prompt_template has already been applied to the messages, with the columns of their case.
-
-    `model` names the model that must answer; the model that accepts the request fills it in. `owner` identifies the
-    client as a path from the widest group to the narrowest, and the scheduler shares the batch fairly among owners.
-    """
+    """The base of all requests. The prompt is either `input_ids` or `messages`."""
 
     params: GeneratorParams
     messages: tuple[Message, ...] = ()
-    raw: bool = False
-    is_framed: bool = False
+    raw: bool = False  # The text of the messages is sent unchanged.
+    is_framed: bool = False  # prompt_template has already been applied to the messages, with the columns of their case.
     input_ids: tuple[int, ...] | None = None
-    model: str = ""
+    model: str = ""  # The model that must answer. The model that accepts the request fills this in.
+    # The client, as a path from the widest group to the narrowest. The scheduler shares the batch fairly among owners.
     owner: tuple[str, ...] = ()
     may_drop_turns: bool = True
     check_memory: bool = True
@@ -43,15 +38,12 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Generate(Request):
-    """A request for one reply per sample or beam, or with `variants`, one for `params` and one for each variant.
-
-    Each reply continues from `reply_start`, which is text or this model's token ids, and defaults to the option of that
-    name. The last `already_drawn` of those tokens count against max_new_tokens.
-    """
+    """A request for one reply per sample or beam, or with `variants`, one for `params` and one for each variant."""
 
     variants: tuple[GeneratorParams, ...] = ()
+    # The text or this model's token ids that each reply continues from. If empty, the option reply_start is used.
     reply_start: tuple[int, ...] | str = ()
-    already_drawn: int = 0
+    already_drawn: int = 0  # How many of the last tokens of `reply_start` count against max_new_tokens.
     recording: Recording | None = None
 
 
