@@ -1,4 +1,4 @@
-"""Reads the dimensions of a Llama-like decoder from a transformers config."""
+"""Reads the dimensions of a Llama-like decoder from a transformers config, and fills in those that it omits."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,6 @@ from engine.convert.rotary import Rotary, read_rotary
 
 @dataclass(frozen=True)
 class Architecture:
-    """A decoder's dimensions, with the config's defaults filled in. `window` is the sliding attention window."""
-
     layers: int
     hidden_size: int
     heads: int
@@ -19,7 +17,7 @@ class Architecture:
     context_length: int
     norm_epsilon: float
     rotary: Rotary
-    window: int | None
+    window: int | None  # The sliding attention window, in tokens.
 
 
 def read_architecture(config: DecoderConfig) -> Architecture:

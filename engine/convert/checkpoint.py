@@ -24,15 +24,14 @@ class Checkpoint:
         self._report = report
         self._files: dict[str, Path] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self._read: set[str] = set()
         for name in files or weight_files(folder):
             path = path_inside(folder, name, folder / INDEX_NAME)
             with _open_safetensors(path) as file:
                 for key in file.keys():  # noqa: SIM118 - not a dict
                     self._files[key] = path
                     self.shapes[key] = tuple(file.get_slice(key).get_shape())
-        self._sizes = {key: math.prod(shape) for key, shape in self.shapes.items()}
-        self.parameters = sum(self._sizes.values())
+        self._unread_sizes = {key: math.prod(shape) for key, shape in self.shapes.items()}
+        self.parameters = sum(self._unread_sizes.values())
 
     def __contains__(self, name: str) -> bool:
         return name in self.shapes
@@ -44,8 +43,8 @@ class Checkpoint:
         """Reads a tensor in its stored dtype. Raises InputError if the checkpoint has no such tensor."""
         if name not in self._files:
             raise InputError(f"The weights in {self._folder} lack {name}. Check that they belong to its config.json.")
-        self._read.add(name)
-        done = sum(self._sizes[key] for key in self._read)
+        self._unread_sizes.pop(name, None)
+        done = self.parameters - sum(self._unread_sizes.values())
         self._report(Progress(phase="converting", done=done, total=self.parameters))
         # The file is reopened for each tensor, so that its mapped pages do not pile up in memory.
         with _open_safetensors(self._files[name]) as file:

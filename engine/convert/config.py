@@ -97,9 +97,7 @@ class DecoderConfig(CheckpointFeatures):
     eos_token_id: TokenIds = ()
 
 
-class _TowerConfig(Section):
-    """The dimensions of SmolVLM's vision encoder."""
-
+class _VisionEncoderConfig(Section):
     hidden_size: Count
     image_size: Count
     patch_size: Count
@@ -111,7 +109,7 @@ class VisionConfig(Section):
     """The config of a SmolVLM checkpoint: its decoder, its vision encoder, and how many patches merge per side."""
 
     text_config: DecoderConfig
-    vision_config: _TowerConfig
+    vision_config: _VisionEncoderConfig
     scale_factor: Count = 2
 
 

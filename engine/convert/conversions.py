@@ -32,11 +32,10 @@ def converted_model(found: FoundModel, target: Target, report: Report) -> ModelF
         found.source.store / "-".join(filter(None, (*key, f"v{version}")))
         for version in range(CONVERTER_VERSION, _OLDEST_USABLE_VERSION - 1, -1)
     ]
-    out = next((path for path in newest_first if (path / CONFIG_NAME).is_file()), None)
-    if out is None:
-        out = newest_first[0]
+    out = next((path for path in newest_first if (path / CONFIG_NAME).is_file()), newest_first[0])
+    if not (out / CONFIG_NAME).is_file():
         with lock_folder(out):
-            if not (out / CONFIG_NAME).is_file():
+            if not (out / CONFIG_NAME).is_file():  # Another process may have converted it meanwhile.
                 fetch_and_convert(found, out, target, report)
     folder = replace(read_genai_folder(out, found.name), is_converted=True)
     if target.provider == "dml" and out.name.endswith("-v2"):  # A stored conversion of converter version 2.
@@ -65,6 +64,5 @@ def _revision(found: FoundModel) -> str:
     """Returns a short id that changes whenever the checkpoint's weights, configs or tokenizer change."""
     known = (*SIDE_FILES, ADAPTER_CONFIG_NAME)
     siblings = [name for name in found.source.files if Path(name).parent == Path(found.variant.folder)]
-    return found.source.revision(
-        sorted(name for name in siblings if name.endswith(".safetensors") or Path(name).name in known)
-    )
+    names = [name for name in siblings if name.endswith(".safetensors") or Path(name).name in known]
+    return found.source.revision(sorted(names))

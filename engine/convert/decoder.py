@@ -46,9 +46,9 @@ class DecoderBuilder:
         self._last_position = graph.op("Sub", lengths, graph.integers([1]))
         width = graph.op("Gather", graph.op("Shape", mask), graph.integers(1))
         self._lengths = [graph.op("Cast", value, to=onnx_type(np.int32)) for value in (self._last_position, width)]
-        self._rotary_tables = write_tables(graph, shape.rotary, shape.context_length)
+        self._rope_tables = write_tables(graph, shape.rotary, shape.context_length)
         if graph.target.fuses_rotary:
-            self._rotary_tables = slice_tables(graph, shape.rotary, self._rotary_tables, width)
+            self._rope_tables = slice_tables(graph, shape.rotary, self._rope_tables, width)
         else:
             self._positions = offset_positions(graph, shape.rotary, self._positions)
 
@@ -129,9 +129,8 @@ class DecoderBuilder:
     def _rotate(self, hidden: str) -> str:
         """Applies the Hadamard rotation to hidden states. Applying it a second time undoes it."""
         graph, size = self._graph, rotation_size(self._shape.hidden_size)
-        blocks = graph.op(
-            "MatMul", graph.reshape(hidden, -1, size), graph.weight(graph.unique_name("hadamard"), hadamard(size))
-        )
+        blocks = graph.reshape(hidden, -1, size)
+        blocks = graph.op("MatMul", blocks, graph.weight(graph.unique_name("hadamard"), hadamard(size)))
         return graph.op("Reshape", blocks, graph.op("Shape", hidden))
 
     def _add_and_norm(self, scale: FloatArray, residual: str, update: str | None) -> tuple[str, str]:
@@ -141,12 +140,10 @@ class DecoderBuilder:
         """
         if update is None:
             return self._norm(scale, residual), residual
-        graph = self._graph
+        graph, epsilon = self._graph, self._shape.norm_epsilon
         normed, total = graph.unique_name("normed"), graph.unique_name("residual")
         inputs = [residual, update, graph.weight(graph.unique_name("scale"), scale)]
-        graph.node(
-            "SkipSimplifiedLayerNormalization", inputs, [normed, "", "", total], epsilon=self._shape.norm_epsilon
-        )
+        graph.node("SkipSimplifiedLayerNormalization", inputs, [normed, "", "", total], epsilon=epsilon)
         return normed, total
 
     def _norm(self, scale: FloatArray, value: str) -> str:
@@ -174,7 +171,7 @@ class DecoderBuilder:
         attended = graph.unique_name("attended")
         graph.node(
             "GroupQueryAttention",
-            [*projected, *past, *self._lengths, *(self._rotary_tables if fused else [])],
+            [*projected, *past, *self._lengths, *(self._rope_tables if fused else [])],
             [attended, *present],
             num_heads=shape.heads,
             kv_num_heads=shape.kv_heads,
@@ -186,21 +183,19 @@ class DecoderBuilder:
 
     def _query_key_value(self, name: str, layer: Layer, value: str) -> list[str]:
         graph, shape, projections = self._graph, self._shape, (layer.query, layer.key, layer.value)
-        normed_heads = f"{name}.q_norm.weight" in self._weights
-        if graph.target.fuses_rotary and not normed_heads:
+        has_qk_norm = f"{name}.q_norm.weight" in self._weights
+        if graph.target.fuses_rotary and not has_qk_norm:
             return [self._linear(value, *projections), "", ""]
         parts = [self._linear(value, projection) for projection in projections]
         for index, (part, heads) in enumerate((("q", shape.heads), ("k", shape.kv_heads))):
-            if normed_heads:
+            if has_qk_norm:
                 each_head = graph.reshape(parts[index], 0, -1, shape.head_size)
                 normed = self._norm(self._weights[f"{name}.{part}_norm.weight"], each_head)
                 parts[index] = graph.reshape(normed, 0, -1, heads * shape.head_size)
             if not graph.target.fuses_rotary:
                 is_partial = shape.rotary.width < shape.head_size
                 extent = {"num_heads": heads, "rotary_embedding_dim": shape.rotary.width} if is_partial else {}
-                parts[index] = graph.op(
-                    "RotaryEmbedding", parts[index], self._positions, *self._rotary_tables, **extent
-                )
+                parts[index] = graph.op("RotaryEmbedding", parts[index], self._positions, *self._rope_tables, **extent)
         return parts
 
     def _feed_forward(self, layer: Layer, value: str) -> str:

@@ -105,11 +105,11 @@ def _write_graphs(
             decoder = DecoderBuilder(graph, weights, shape, "model")
             decoder.build(decoder.embed())
         return
-    rows: list[int | str] = ["batch_size", "sequence_length", shape.hidden_size]
+    dims: list[int | str] = ["batch_size", "sequence_length", shape.hidden_size]
     with write_graph(out / "embedding.onnx", target) as graph:
-        graph.output("inputs_embeds", rows, embed_tokens(graph, weights, "model.text_model"))
+        graph.output("inputs_embeds", dims, embed_tokens(graph, weights, "model.text_model"))
     with write_graph(out / "model.onnx", target) as graph:
-        embeddings = graph.input("inputs_embeds", target.dtype, rows)
+        embeddings = graph.input("inputs_embeds", target.dtype, dims)
         DecoderBuilder(graph, weights, shape, "model.text_model").build(embeddings)
     with write_graph(out / "vision.onnx", target) as graph:
         VisionBuilder(graph, weights, vision).build(shape.hidden_size)

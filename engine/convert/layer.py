@@ -15,9 +15,7 @@ _MAX_ROTATION_SIZE = 64
 
 @dataclass
 class Projection:
-    """A linear layer's weight, of shape [out, in] as in torch, and its bias."""
-
-    weight: FloatArray
+    weight: FloatArray  # Of shape [out, in], as in torch.
     bias: FloatArray | None
 
     def split(self, *starts: int) -> list["Projection"]:
@@ -67,17 +65,15 @@ class Layer:
         scale commutes with a rotation, so each norm's scale is folded into the projections that follow it.
         """
         size = rotation_size(len(self.mlp_norm))
-        for norm, readers in (
-            (self.attention_norm, (self.query, self.key, self.value)),
-            (self.mlp_norm, (self.gate, self.up)),
-        ):
-            for reader in readers:
-                reader.weight = rotated(reader.weight * norm, size)
-            norm[:] = 1
+        for projection in (self.query, self.key, self.value):
+            projection.weight = rotated(projection.weight * self.attention_norm, size)
+        for projection in (self.gate, self.up):
+            projection.weight = rotated(projection.weight * self.mlp_norm, size)
+        self.attention_norm = self.mlp_norm = np.ones_like(self.mlp_norm)
         self.value.rotate_outputs(rotation_size(head_size))
         self.output.weight = rotated(self.output.weight, rotation_size(head_size))
-        for writer in (self.output, self.down):
-            writer.rotate_outputs(size)
+        self.output.rotate_outputs(size)
+        self.down.rotate_outputs(size)
 
 
 def rotation_size(width: int) -> int:

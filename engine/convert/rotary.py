@@ -19,7 +19,7 @@ class Rotary:
     """A model's RoPE frequencies. With LongRoPE, texts of up to `switch` tokens use `short_frequencies` instead."""
 
     frequencies: NDArray[np.float64]
-    short_frequencies: NDArray[np.float64] | None = None
+    short_frequencies: NDArray[np.float64]
     switch: int = 0
     magnitude: float = 1
 
@@ -41,7 +41,7 @@ def read_rotary(config: DecoderConfig, head_size: int) -> Rotary:
         turns = frequencies * ramp.original_max_position_embeddings / (2 * np.pi)
         kept = np.clip((turns - ramp.low_freq_factor) / (ramp.high_freq_factor - ramp.low_freq_factor), 0, 1)
         frequencies *= kept + (1 - kept) / ramp.factor
-    return _long_rope(config, frequencies) if rope.kind == "longrope" else Rotary(frequencies)
+    return _long_rope(config, frequencies) if rope.kind == "longrope" else Rotary(frequencies, frequencies)
 
 
 def _long_rope(config: DecoderConfig, frequencies: NDArray[np.float64]) -> Rotary:
@@ -61,11 +61,7 @@ def _long_rope(config: DecoderConfig, frequencies: NDArray[np.float64]) -> Rotar
 def write_tables(graph: GraphWriter, rotary: Rotary, context_length: int) -> list[str]:
     """Writes the cosine and sine tables and returns their names. With LongRoPE, the short table's rows come first."""
     parts = ((rotary.switch, rotary.short_frequencies), (context_length, rotary.frequencies))
-    tables = [
-        np.outer(np.arange(rows, dtype=np.float32), frequencies.astype(np.float32))
-        for rows, frequencies in parts
-        if frequencies is not None
-    ]
+    tables = [np.outer(np.arange(rows, dtype=np.float32), values.astype(np.float32)) for rows, values in parts]
     angles = np.concatenate(tables)
     return [graph.weight(f"{wave.__name__}_cache", wave(angles) * rotary.magnitude) for wave in (np.cos, np.sin)]
 

@@ -1,4 +1,4 @@
-"""The precision and provider that a conversion is made for."""
+"""The precision and provider that a conversion is made for, and the choices about its graph that follow from them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -12,8 +12,6 @@ from engine.core.requests.load_options import PRECISIONS
 
 @dataclass(frozen=True)
 class Target:
-    """A precision and a provider, and the choices about a converted graph that follow from them."""
-
     precision: str = "int8"
     provider: str = "cpu"
 

@@ -17,18 +17,16 @@ from engine.convert.target import Target
 _OPSET = 21
 _IR_VERSION = 10
 _MICROSOFT = "com.microsoft"
-_MICROSOFT_OPERATORS = frozenset(
-    {
-        "FastGelu",
-        "GroupQueryAttention",
-        "MatMulNBits",
-        "MultiHeadAttention",
-        "RotaryEmbedding",
-        "SkipSimplifiedLayerNormalization",
-    }
+_MICROSOFT_OPERATORS = (
+    "FastGelu",
+    "GroupQueryAttention",
+    "MatMulNBits",
+    "MultiHeadAttention",
+    "RotaryEmbedding",
+    "SkipSimplifiedLayerNormalization",
 )
 _ALIGNMENT = 4096
-_INT8_ARITHMETIC = 4
+_INT8_ARITHMETIC = 4  # The accuracy_level at which MatMulNBits quantises activations to 8 bits.
 
 Shape = Sequence[int | str]
 
@@ -45,11 +43,10 @@ class Quantised(NamedTuple):
 class GraphWriter:
     """Adds inputs, nodes and weights to an ONNX graph. Methods take and return tensor names."""
 
-    def __init__(self, data: BinaryIO, data_name: str, target: Target) -> None:
+    def __init__(self, data: BinaryIO, target: Target) -> None:
         self.target = target
         self.graph = onnx.GraphProto(name="main")
         self._data = data
-        self._data_name = data_name
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> str:
         self.graph.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
@@ -95,7 +92,8 @@ class GraphWriter:
         self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
         tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=onnx_type(array.dtype))
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in (("location", self._data_name), ("offset", self._data.tell()), ("length", array.nbytes)):
+        stored_at = {"location": Path(self._data.name).name, "offset": self._data.tell(), "length": array.nbytes}
+        for key, value in stored_at.items():
             tensor.external_data.add(key=key, value=str(value))
         self._data.write(array.reshape(-1).view(np.uint8).data)
         self.graph.initializer.append(tensor)
@@ -117,17 +115,9 @@ class GraphWriter:
         return Quantised(*stored, weight.shape, rounding)
 
     def quantised_matmul(self, value: str, weight: Quantised) -> str:
-        return self.op(
-            "MatMulNBits",
-            value,
-            weight.codes,
-            weight.scales,
-            N=weight.shape[0],
-            K=weight.shape[1],
-            bits=weight.rounding.bits,
-            block_size=weight.rounding.block_size,
-            accuracy_level=_INT8_ARITHMETIC if self.target.provider == "cpu" else 0,
-        )
+        layout = {"N": weight.shape[0], "K": weight.shape[1], **weight.rounding._asdict()}
+        accuracy = _INT8_ARITHMETIC if self.target.provider == "cpu" else 0
+        return self.op("MatMulNBits", value, weight.codes, weight.scales, accuracy_level=accuracy, **layout)
 
     def quantised_lookup(self, ids: str, table: Quantised) -> str:
         """Looks up `ids` in an 8-bit table and dequantises the rows, whose width must be a whole number of blocks."""
@@ -144,12 +134,9 @@ def onnx_type(dtype: DTypeLike) -> int:
 @contextmanager
 def write_graph(path: Path, target: Target) -> Iterator[GraphWriter]:
     """Yields a GraphWriter, and saves its graph to `path` when the block ends. Weights go to `path` plus ".data"."""
-    data_path = path.with_name(f"{path.name}.data")
-    with data_path.open("wb") as data:
-        writer = GraphWriter(data, data_path.name, target)
+    with path.with_name(f"{path.name}.data").open("wb") as data:
+        writer = GraphWriter(data, target)
         yield writer
-    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)]
-    model = helper.make_model(
-        writer.graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="onnx-playground"
-    )
+    model = onnx.ModelProto(graph=writer.graph, ir_version=_IR_VERSION, producer_name="onnx-playground")
+    model.opset_import.extend([helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)])
     path.write_bytes(model.SerializeToString())
