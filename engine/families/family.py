@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from engine.core.tokens import Ids
-from engine.families.state import DecoderGraph, DecoderState, find_state
+from engine.families.state import DecoderGraph, find_state
 
 _UNSUPPORTED_INPUTS = (
     ("block_table", "paged attention"),
@@ -41,13 +41,10 @@ class Family:
             "use_cache_branch": [pasts[0] > 0],
         }
 
-    def state(self, decoder: DecoderGraph) -> DecoderState:
-        return find_state(decoder)
-
     def why_unsupported(self, decoder: DecoderGraph) -> str | None:
         """Returns why this family cannot run the graph, worded to follow "its decoder", or None if it can."""
-        graph, state = decoder.graph, self.state(decoder)
-        filled = state.pasts | {decoder.name(role) for role in self.roles}
+        graph, state = decoder.graph, find_state(decoder)
+        filled = {tensor.past for tensor in state.kv + state.recurrent} | {decoder.name(role) for role in self.roles}
         if unknown := [name for name in graph.inputs if name not in filled]:
             feature = next((what for word, what in _UNSUPPORTED_INPUTS if any(word in name for name in unknown)), None)
             return f"uses {feature or 'inputs that the engine does not know'} ({', '.join(unknown[:3])})"

@@ -12,20 +12,18 @@ from engine.core.parsing.validation import Count, Section
 from engine.families.processor import read_picture_settings
 from engine.families.vision import Tiling, VisionFamily, normalised
 
-_TEMPLATE_MARK = "<start_of_image>"
 _PATCH_SIZE = 14
 _MIN_RATIO, _MIN_STRIP = 1.2, 256
 
 
 class _Gemma3Processor(Section):
-    """The number of tokens per crop, from Gemma 3's processor_config.json."""
-
-    image_seq_length: Count = 256
+    image_seq_length: Count = 256  # The number of tokens per crop.
 
 
 class Gemma3Vision(VisionFamily):
     """Shows the model the whole picture as one square, then strips of a long picture (Gemma's "pan and scan")."""
 
+    template_mark = "<start_of_image>"
     genai_note = "onnxruntime-genai shows the model only the whole picture, as max_image_tiles: 1 does in this app."
 
     def __init__(self, folder: Path) -> None:
@@ -57,8 +55,8 @@ class Gemma3Vision(VisionFamily):
         squares = (crop.resize((self.tile_size, self.tile_size), Image.Resampling.BILINEAR) for crop in crops)
         return [{"pixel_values": normalised(square, self._mean, self._std)[None]} for square in squares]
 
-    def placeholder(self, tiling: Tiling, row_mark: str) -> str:
-        crop = f"\n\n{_TEMPLATE_MARK}{row_mark * self._crop_tokens}<end_of_image>\n\n"
+    def placeholder(self, tiling: Tiling, image_mark: str) -> str:
+        crop = f"\n\n{self.template_mark}{image_mark * self._crop_tokens}<end_of_image>\n\n"
         if tiling.crops == 1:
             return crop
         # The words that the model was trained with.
@@ -67,7 +65,3 @@ class Gemma3Vision(VisionFamily):
 
     def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
         return [*({"type": "image"} for _ in placeholders), {"type": "text", "text": text}] if placeholders else text
-
-    def insert_placeholders(self, rendered: str, placeholders: Sequence[str]) -> str:
-        first, *after = rendered.split(_TEMPLATE_MARK, len(placeholders))
-        return first + "".join(placeholder + text for placeholder, text in zip(placeholders, after, strict=False))

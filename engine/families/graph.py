@@ -13,10 +13,8 @@ Operators = Mapping[tuple[str, str], frozenset[str]]
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """The type and shape of a graph's input or output. Dynamic dimensions are None."""
-
     dtype: np.dtype[Any]
-    shape: tuple[int | None, ...]
+    shape: tuple[int | None, ...]  # A dynamic dimension is None.
 
 
 @dataclass(frozen=True)
@@ -31,27 +29,25 @@ class AttentionNode:
 
 @dataclass(frozen=True)
 class RopeSwitch:
-    """The `length` past which a LongRoPE graph changes rotary tables, judged by the mask's width or by positions."""
+    """The `length` in tokens past which a LongRoPE graph changes from its short rotary table to its long table."""
 
     length: int
-    by_mask: bool
+    by_mask: bool  # The graph measures the length by the attention mask's width, not by position ids.
 
 
 @dataclass(frozen=True)
 class GraphFacts:
-    """What the engine needs to know about one ONNX graph: its inputs, outputs, attention, weights and operators."""
-
     inputs: Mapping[str, TensorSpec]
     optional_inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec]
     attention: tuple[AttentionNode, ...]
     rope_switch: RopeSwitch | None
     has_quantised_extras: bool  # A MatMulNBits node has a bias or g_idx.
-    rounds_activations: bool
+    rounds_activations: bool  # A MatMulNBits node computes in less than float32.
     weight_bytes: int
     quantised_bytes: int  # The part of weight_bytes that MatMulNBits nodes use.
     table_bytes: int  # The part of weight_bytes in lookup tables, such as embeddings, in external files.
-    widest_layer: int
+    widest_layer: int  # The most output channels of any linear layer except the LM head.
     operators: Operators
 
     @property

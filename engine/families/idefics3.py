@@ -10,33 +10,30 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
-from engine.core.parsing.validation import Count, Number, Section
-from engine.families.processor import PictureSize
+from engine.core.parsing.validation import Count, Section
+from engine.families.processor import Colour, PictureSize
 from engine.families.vision import Tiling, VisionFamily, cut_tiles, normalised
 
 _BOUNDARY = "<fake_token_around_image>"
-_TEMPLATE_MARK = "<image>"
 _PATCH_SIZE = 16
 _LANCZOS = Image.Resampling.LANCZOS
 
 
 class _Idefics3Preprocessor(Section):
-    """The tile size, picture size and normalisation in SmolVLM's preprocessor_config.json."""
-
     max_image_size: PictureSize = Field(default_factory=PictureSize)
     size: PictureSize = Field(default_factory=PictureSize)
-    image_mean: tuple[Number, Number, Number] = (0.5, 0.5, 0.5)
-    image_std: tuple[Number, Number, Number] = (0.5, 0.5, 0.5)
+    image_mean: Colour = (0.5, 0.5, 0.5)
+    image_std: Colour = (0.5, 0.5, 0.5)
 
 
 class _Idefics3Processor(Section):
-    """The number of tokens per tile, from SmolVLM's processor_config.json."""
-
-    image_seq_len: Count = 64
+    image_seq_len: Count = 64  # The number of tokens per tile.
 
 
 class Idefics3(VisionFamily):
     """Stretches a picture to a grid of square tiles, and shows the model the tiles and then an overview."""
+
+    template_mark = "<image>"
 
     def __init__(self, folder: Path) -> None:
         config = _Idefics3Preprocessor.from_file(folder / "preprocessor_config.json")
@@ -66,13 +63,12 @@ class Idefics3(VisionFamily):
         if tiling.crops > 1:
             overview = canvas.resize((self.tile_size, self.tile_size), _LANCZOS)
             crops.append(normalised(overview, self._mean, self._std))
+        mask = np.ones((1, 1, self.tile_size, self.tile_size), bool)
         # Crops are independent, so encoding one at a time bounds memory and lets progress be reported.
-        return [
-            {"pixel_values": crop[None], "pixel_attention_mask": np.ones_like(crop[None, :1], bool)} for crop in crops
-        ]
+        return [{"pixel_values": crop[None], "pixel_attention_mask": mask} for crop in crops]
 
-    def placeholder(self, tiling: Tiling, row_mark: str) -> str:
-        crop = row_mark * self._tile_tokens
+    def placeholder(self, tiling: Tiling, image_mark: str) -> str:
+        crop = image_mark * self._tile_tokens
         overview = f"{_BOUNDARY}<global-img>{crop}{_BOUNDARY}"
         if tiling.crops == 1:
             return overview
@@ -85,11 +81,6 @@ class Idefics3(VisionFamily):
     def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
         # The template puts a space after the role, which a reply already starts with.
         return [*({"type": "image"} for _ in placeholders), {"type": "text", "text": text.removeprefix(" ")}]
-
-    def insert_placeholders(self, rendered: str, placeholders: Sequence[str]) -> str:
-        for placeholder in placeholders:
-            rendered = rendered.replace(_TEMPLATE_MARK, placeholder, 1)
-        return rendered
 
     def _scaled_size(self, size: tuple[int, int], span: int) -> tuple[int, int]:
         """Returns `size` scaled so that its longer side is `span` tiles long."""

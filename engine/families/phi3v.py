@@ -45,9 +45,7 @@ class Phi3Vision(VisionFamily):
         """Returns the normalised pixels of the overview, followed by those of the tiles, row by row."""
         pixels = normalised(self.canvas(image, tiling), CLIP_MEAN, CLIP_STD)
         overview = [Image.fromarray(channel).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for channel in pixels]
-        return np.concatenate(
-            [np.stack([np.asarray(channel) for channel in overview])[None], cut_tiles(pixels, tiling)]
-        )
+        return np.stack([np.stack([np.asarray(channel) for channel in overview]), *cut_tiles(pixels, tiling)])
 
     def graph_inputs(self, image: Image.Image, tiling: Tiling) -> list[dict[str, NDArray[Any]]]:
         """Splits a large grid into several small pictures, which works because the graph encodes each crop alone."""
@@ -75,8 +73,8 @@ class Phi3Vision(VisionFamily):
             grid[rows.start * _LINES : rows.stop * _LINES, columns.start * _LINES : columns.stop * _LINES + 1] = lines
         return np.concatenate([grid.reshape(-1, width), outputs[0][-_SEPARATOR_AND_OVERVIEW:]])
 
-    def placeholder(self, tiling: Tiling, row_mark: str) -> str:
-        return row_mark * tiling.tokens
+    def placeholder(self, tiling: Tiling, image_mark: str) -> str:
+        return image_mark * tiling.tokens
 
 
 def _scaled_size(size: tuple[int, int], span: int) -> tuple[int, int]:

@@ -70,18 +70,14 @@ class Qwen2Vision(VisionFamily):
         # The patches of one token are adjacent, and a still picture is repeated for every video frame.
         cut = pixels.reshape(3, 1, tiling.height, merge, patch, tiling.width, merge, patch)
         patches = cut.repeat(self._frames, axis=1).transpose(2, 5, 3, 6, 0, 1, 4, 7)
-        return [
-            {
-                "pixel_values": patches.reshape(tiling.tokens * merge**2, -1),
-                "image_grid_thw": np.array([[1, tiling.height * merge, tiling.width * merge]]),
-            }
-        ]
+        grid = np.array([[1, tiling.height * merge, tiling.width * merge]])
+        return [{"pixel_values": patches.reshape(tiling.tokens * merge**2, -1), "image_grid_thw": grid}]
 
     def largest_run(self, tiling: Tiling) -> tuple[int, int]:
         return tiling.tokens * self._merge**2, 1
 
-    def placeholder(self, tiling: Tiling, row_mark: str) -> str:
-        return f"<|vision_start|>{row_mark * tiling.tokens}<|vision_end|>"
+    def placeholder(self, tiling: Tiling, image_mark: str) -> str:
+        return f"<|vision_start|>{image_mark * tiling.tokens}<|vision_end|>"
 
     def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
         return "".join(placeholders) + text

@@ -1,8 +1,6 @@
 """Maps the model type in a config to its family. A type that is not listed uses the plain `Family`."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from types import MappingProxyType
 
 from engine.families.family import Family
 from engine.families.gemma3 import Gemma3Vision
@@ -11,22 +9,14 @@ from engine.families.phi3v import Phi3Vision
 from engine.families.qwen_vl import Qwen2Vision, Qwen3Vision
 from engine.families.vision import VisionFamily
 
-FAMILIES: Mapping[str, type[Family]] = MappingProxyType(
-    {
-        **dict.fromkeys(("idefics3", "smolvlm"), Idefics3),
-        **dict.fromkeys(("phi3v", "phi3_v"), Phi3Vision),
-        **dict.fromkeys(("qwen2_5_vl", "fara"), Qwen2Vision),
-        **dict.fromkeys(("qwen3_vl", "qwen3_5", "qwen3_5_moe"), Qwen3Vision),
-        "gemma3": Gemma3Vision,
-    }
-)
+FAMILIES: Mapping[str, type[Family]] = {
+    **dict.fromkeys(("idefics3", "smolvlm"), Idefics3),
+    **dict.fromkeys(("phi3v", "phi3_v"), Phi3Vision),
+    **dict.fromkeys(("qwen2_5_vl", "fara"), Qwen2Vision),
+    **dict.fromkeys(("qwen3_vl", "qwen3_5", "qwen3_5_moe"), Qwen3Vision),
+    "gemma3": Gemma3Vision,
+}
 
 
 def has_vision_family(model_type: str) -> bool:
     return issubclass(FAMILIES.get(model_type, Family), VisionFamily)
-
-
-def family_of(model_type: str, folder: Path, has_vision_graph: bool) -> Family:
-    if has_vision_family(model_type) and not has_vision_graph:
-        return Family(folder)
-    return FAMILIES.get(model_type, Family)(folder)

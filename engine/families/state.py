@@ -39,9 +39,6 @@ class KVTensor:
     def bytes_per_token(self) -> int:
         return self.heads * self.head_size * self.dtype.itemsize
 
-    def shape(self, rows: int, length: int) -> tuple[int, int, int, int]:
-        return rows, self.heads, length, self.head_size
-
 
 @dataclass(frozen=True)
 class RecurrentTensor:
@@ -59,10 +56,6 @@ class DecoderState:
 
     kv: tuple[KVTensor, ...]
     recurrent: tuple[RecurrentTensor, ...]
-
-    @property
-    def pasts(self) -> set[str]:
-        return {tensor.past for tensor in self.kv} | {tensor.past for tensor in self.recurrent}
 
     @property
     def bytes_per_token(self) -> int:

@@ -37,6 +37,8 @@ class VisionFamily(Family, ABC):
     patches: int
     # A note for exports, on how onnxruntime-genai preprocesses pictures differently.
     genai_note = ""
+    # The text that the chat template writes for each picture, if it writes any.
+    template_mark = ""
 
     def tiling(self, size: tuple[int, int], params: GeneratorParams) -> Tiling:
         budget = params.max_image_tiles
@@ -65,16 +67,19 @@ class VisionFamily(Family, ABC):
         return np.concatenate(outputs)
 
     @abstractmethod
-    def placeholder(self, tiling: Tiling, row_mark: str) -> str:
-        """Returns the prompt text that stands for a picture, with `row_mark` once for each of its tokens."""
+    def placeholder(self, tiling: Tiling, image_mark: str) -> str:
+        """Returns the prompt text that stands for a picture, with `image_mark` once for each of its tokens."""
 
     def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
         """Returns a message's text and pictures in the form that the family's chat template expects."""
         return "".join(f"{placeholder}\n" for placeholder in placeholders) + text
 
     def insert_placeholders(self, rendered: str, placeholders: Sequence[str]) -> str:
-        """Replaces the template's own picture marks, if it writes any, with the pictures' placeholders."""
-        return rendered
+        """Returns the rendered prompt with each `template_mark` replaced by the next picture's placeholder."""
+        if not self.template_mark:
+            return rendered
+        first, *after = rendered.split(self.template_mark, len(placeholders))
+        return first + "".join(placeholder + text for placeholder, text in zip(placeholders, after, strict=False))
 
     def position_shifts(self, ids: Ids, tilings: Sequence[Tiling]) -> Ids | None:
         """Returns each token's position id minus its index, or None if pictures do not change positions.

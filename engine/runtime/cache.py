@@ -32,24 +32,19 @@ ROW_STEP = 1 if sys.platform == "win32" else 8
 
 @dataclass(eq=False)
 class CacheBlock:
-    """A buffer for each KV tensor, with `rows` rows of `capacity` tokens.
-
-    The buffers are numpy arrays in a HostCache. Otherwise they are OrtValues, which `binding` may own.
-    """
+    """A buffer for each KV tensor, with `rows` rows of `capacity` tokens."""
 
     rows: int
     capacity: int
-    buffers: list[Any] = field(default_factory=list)
-    binding: Any = None
+    buffers: list[Any] = field(default_factory=list)  # NumPy arrays in a HostCache, and otherwise OrtValues.
+    binding: Any = None  # The binding that owns the buffers, in a GrowingCache.
 
 
 @dataclass
 class CacheLocation:
-    """The block and row in which a slot is stored, and how many tokens the slot has."""
-
     block: CacheBlock
     row: int
-    length: int
+    length: int  # How many tokens the slot in this row has.
 
 
 class KVCache(ABC):
@@ -76,7 +71,7 @@ class KVCache(ABC):
         """Truncates the slot to `length` tokens. A length of 0 frees the slot's memory."""
         if length:
             self._locations[slot].length = length
-        elif (place := self._locations.pop(slot, None)) and not self._slots_in(place.block):
+        elif (location := self._locations.pop(slot, None)) and not self._slots_in(location.block):
             self._unbind()
 
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
@@ -85,7 +80,7 @@ class KVCache(ABC):
 
     def release_batches(self) -> None:
         """Frees the batches' memory by moving each slot to its own block. Called when nothing is running."""
-        if batched := [[slot] for slot, place in self._locations.items() if place.block.rows > 1]:
+        if batched := [[slot] for slot, location in self._locations.items() if location.block.rows > 1]:
             self._rebuild(batched)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
@@ -109,11 +104,10 @@ class KVCache(ABC):
             self._locations[slot].length += new_tokens
 
     def _has_right_capacity(self, block: CacheBlock, slots: Sequence[SlotKey], length: int) -> bool:
-        needed = self._abilities.capacity_for(length)
-        return length <= block.capacity <= 2 * needed
+        return length <= block.capacity <= 2 * self._abilities.capacity_for(length)
 
     def _slots_in(self, block: CacheBlock | None) -> list[SlotKey]:
-        slots = (slot for slot, place in self._locations.items() if place.block is block)
+        slots = (slot for slot, location in self._locations.items() if location.block is block)
         return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _regroup(self, slots: Sequence[SlotKey], length: int) -> None:
@@ -135,8 +129,8 @@ class KVCache(ABC):
         """
         blocks = [self._new_block(slots, 0 if index else length) for index, slots in enumerate(groups)]
         old = {slot: self._locations.pop(slot) for slots in groups for slot in slots if slot in self._locations}
-        sources = {place.block for place in old.values()}
-        emptied = sources - {place.block for place in self._locations.values()}
+        sources = {location.block for location in old.values()}
+        emptied = sources - {location.block for location in self._locations.values()}
         self._unbind()
         with diagnosed(self._provider.is_gpu, "allocating the KV cache"):
             for index in range(len(self._state)):
@@ -150,12 +144,12 @@ class KVCache(ABC):
 
     def _new_buffer(self, index: int, block: CacheBlock, rows: Sequence[CacheLocation | None]) -> Any:
         """Returns the block's buffer for KV tensor `index`, with each row copied from its old location in `rows`."""
-        tensor, filled = self._state[index], {row: place for row, place in enumerate(rows) if place and place.length}
+        tensor, filled = self._state[index], {row: old for row, old in enumerate(rows) if old and old.length}
         runs = [(source, list(run)) for source, run in itertools.groupby(filled, lambda row: filled[row].block)]
         if self._mover and len(filled) == block.rows:
             parts = [(source.buffers[index], [filled[row].row for row in run]) for source, run in runs]
             return self._mover.gather(parts, block.capacity, tensor.dtype)
-        new = _zeros(tensor.shape(block.rows, block.capacity), tensor.dtype)
+        new = _zeros((block.rows, tensor.heads, block.capacity, tensor.head_size), tensor.dtype)
         for source, run in runs:
             old = self._to_array(source.buffers[index])
             for row in run:
@@ -163,8 +157,7 @@ class KVCache(ABC):
         return self._to_buffer(new)
 
     def _to_array(self, buffer: Any) -> NDArray[Any]:
-        array: NDArray[Any] = buffer.numpy()
-        return array
+        return np.asarray(buffer.numpy())
 
     def _to_buffer(self, array: NDArray[Any]) -> Any:
         return self._provider.place(array)
@@ -176,10 +169,8 @@ class KVCache(ABC):
 class SharedCache(KVCache):
     """A KV cache in which past and present share one buffer, which the graph writes in place."""
 
-    def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
-        super().__init__(state, provider, abilities)
-        self._binding: Any = None
-        self._bound: tuple[CacheBlock, int, int] | None = None
+    _binding: Any = None
+    _bound: tuple[CacheBlock, int, int] | None = None  # The block, first row and row count bound to `_binding`.
 
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
         first = self._locations[slots[0]]
@@ -215,8 +206,8 @@ class HostCache(SharedCache):
         self._copy_tokens(self._locations[source], self._locations[target], length)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
-        place = self._locations.get(slots[0])
-        if len(slots) == 1 and place and self._has_right_capacity(place.block, slots, length):
+        location = self._locations.get(slots[0])
+        if len(slots) == 1 and location and self._has_right_capacity(location.block, slots, length):
             return list(slots)
         slot_counts = Counter(self._locations[slot].block for slot in slots if slot in self._locations)
         max_rows = 2 * max(len(slots), ROW_STEP)
@@ -250,9 +241,9 @@ class HostCache(SharedCache):
         else:
             self._rebuild([[slot]])
 
-    def _move(self, slot: SlotKey, place: CacheLocation) -> None:
-        self._copy_tokens(self._locations[slot], place, self.length(slot))
-        self._locations[slot] = place
+    def _move(self, slot: SlotKey, location: CacheLocation) -> None:
+        self._copy_tokens(self._locations[slot], location, self.length(slot))
+        self._locations[slot] = location
 
     def _copy_tokens(self, source: CacheLocation, target: CacheLocation, length: int) -> None:
         span = slice(target.length, length)
@@ -268,8 +259,7 @@ class HostCache(SharedCache):
         return [self._provider.place(array[first_row : first_row + rows]) for array in block.buffers]
 
     def _to_array(self, buffer: Any) -> NDArray[Any]:
-        array: NDArray[Any] = buffer
-        return array
+        return np.asarray(buffer)
 
     def _to_buffer(self, array: NDArray[Any]) -> Any:
         return array

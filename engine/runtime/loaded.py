@@ -17,17 +17,11 @@ _PACKAGES = (
 
 @dataclass(frozen=True)
 class LoadResult:
-    """The result of loading a model.
-
-    `plan` is the plan that succeeded, after any recovery. `facts` go into the doctor's report, and `notes` are
-    warnings to show to the user at once.
-    """
-
-    plan: Plan
+    plan: Plan  # The plan that succeeded, after any recovery.
     abilities: Abilities
     memory: MemoryModel
-    facts: Mapping[str, str]
-    notes: Sequence[str]
+    facts: Mapping[str, str]  # For the doctor's report.
+    notes: Sequence[str]  # Warnings to show to the user at once.
 
     @cached_property
     def origin(self) -> Origin:

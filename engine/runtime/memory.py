@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from engine.core.errors import NotEnoughMemoryError
 from engine.core.parsing.typed_values import byte_size
@@ -9,6 +10,9 @@ from engine.families.graph import GraphFacts
 from engine.families.state import DecoderState
 from engine.runtime.machine import free_memory, resident_memory
 from engine.runtime.plan import MAX_SNAPSHOTS, Plan
+
+if TYPE_CHECKING:
+    from engine.runtime.providers.base import Provider
 
 # The factors are fitted to `python run.py bench memory`, on the CPU.
 # onnxruntime repacks quantised weights, with sums and scales for each block beside them.
@@ -38,20 +42,6 @@ class MemoryEstimate:
         return f"{byte_size(self.total)} ({', '.join(parts)})"
 
 
-@dataclass(frozen=True)
-class DeviceMemory:
-    """How a device allocates memory.
-
-    `own_memory` is its dedicated bytes, or None if it uses system memory. `rounds_up` means that buffer sizes are
-    rounded up to a power of two. `cache_overhead` is the bytes that its allocator may take per byte of KV cache.
-    """
-
-    is_gpu: bool
-    own_memory: int | None
-    rounds_up: bool
-    cache_overhead: int
-
-
 class MemoryModel:
     """Estimates one model's memory use and compares it with the memory available.
 
@@ -59,23 +49,26 @@ class MemoryModel:
     checks each request with it.
     """
 
-    def __init__(self, plan: Plan, state: DecoderState, device: DeviceMemory) -> None:
+    def __init__(self, plan: Plan, state: DecoderState, provider: "Provider") -> None:
+        # The provider itself is not kept, because the parent must not import onnxruntime.
+        self._on_gpu, self._own_memory = provider.is_gpu, provider.own_memory()
+        self._has_fixed_cache, self._cache_overhead = provider.fixed_cache, provider.cache_overhead
         folder = plan.folder
         self._decoder = plan.decoder.graph
-        on_cpu = [folder.embedding, folder.vision if plan.vision_on_cpu else None] if device.own_memory else []
+        on_cpu = [folder.embedding, folder.vision if plan.vision_on_cpu else None] if self._own_memory else []
         graphs = {file.path: plan.graphs[file.path] for file in folder.graphs if file not in on_cpu}
         self._vision = graphs.get(folder.vision.path) if folder.vision else None
-        self._state, self._device, self._limit, self._pid = state, device, plan.options.memory_limit, os.getpid()
+        self._state, self._limit, self._pid = state, plan.options.memory_limit, os.getpid()
         logits = self._decoder.outputs[folder.decoder.name("logits")]
         self._vocab_size, self._gives_all_logits = logits.shape[-1] or folder.vocab_size, logits.shape[1] != 1
         self._heads = max([node.attributes["num_heads"] for node in self._decoder.attention] or [state.kv[0].heads])
-        process_bytes = 0 if device.own_memory else resident_memory() + _SESSION_BYTES
+        process_bytes = 0 if self._own_memory else resident_memory() + _SESSION_BYTES
         self._weights = process_bytes + sum(map(self._resident_weights, graphs.values()))
         self.bytes_per_token = state.bytes_per_token
 
     def available_bytes(self) -> int:
         """Returns how many bytes the model's process may use in total, including those that it already uses."""
-        room = self._device.own_memory or free_memory() + resident_memory(self._pid)
+        room = self._own_memory or free_memory() + resident_memory(self._pid)
         return min(room, self._limit or room)
 
     def estimate(self, capacity: int, step: int, rows: int = 1, patches: int = 0, crops: int = 0) -> MemoryEstimate:
@@ -84,14 +77,14 @@ class MemoryModel:
         The vision tower encodes `crops` crops at once, each of `patches` patches.
         """
         cache = rows * capacity * self.bytes_per_token
-        if self._device.rounds_up:
+        if self._has_fixed_cache:  # DirectML rounds each buffer up to a power of two.
             cache = sum(1 << (rows * capacity * tensor.bytes_per_token - 1).bit_length() for tensor in self._state.kv)
         # Without fused attention, past and present both exist during a step.
-        cache *= self._device.cache_overhead * (1 if self._decoder.attention else 2)
+        cache *= self._cache_overhead * (1 if self._decoder.attention else 2)
         cache += rows * (MAX_SNAPSHOTS + 2) * self._state.snapshot_bytes
         per_token = self._heads * capacity + _LIVE_ACTIVATIONS * self._decoder.widest_layer
         logits = self._vocab_size * (step if self._gives_all_logits else rows)
-        scratch = (step * per_token + logits) * (2 if self._device.is_gpu and self._decoder.is_half else _FLOAT32_BYTES)
+        scratch = (step * per_token + logits) * (2 if self._on_gpu and self._decoder.is_half else _FLOAT32_BYTES)
         return MemoryEstimate(self._weights, cache, scratch, self._vision_bytes(patches, crops))
 
     def fits(self, estimate: MemoryEstimate) -> bool:
@@ -99,16 +92,16 @@ class MemoryModel:
 
     def refusal(self, subject: str, estimate: MemoryEstimate, remedy: str = "") -> NotEnoughMemoryError:
         """Returns the error that says that `subject`, such as "This request", does not fit in memory."""
-        other = "use the CPU (provider cpu)" if self._device.is_gpu else "close other programs"
+        other = "use the CPU (provider cpu)" if self._on_gpu else "close other programs"
         remedy = remedy or f"Choose a smaller model or an int4 build, or {other}."
-        room, free = self.available_bytes(), "available on the GPU" if self._device.own_memory else "free"
+        room, free = self.available_bytes(), "available on the GPU" if self._own_memory else "free"
         where = "allowed by the memory limit" if room == self._limit else free
         error = NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
-        error.on_gpu = self._device.is_gpu
+        error.on_gpu = self._on_gpu
         return error
 
     def _resident_weights(self, graph: GraphFacts) -> int:
-        if self._device.is_gpu:
+        if self._on_gpu:
             return graph.weight_bytes
         # Lookup tables stay mapped from their file, and few rows are ever read. The CPU widens float16 to float32.
         unquantised = graph.weight_bytes - graph.quantised_bytes - graph.table_bytes

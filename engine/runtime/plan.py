@@ -18,24 +18,19 @@ MAX_SNAPSHOTS = 6
 
 @dataclass(frozen=True)
 class Plan:
-    """A model on disk, with the provider and settings to load it with.
-
-    `gpus` are the available GPU providers. `source` is a name that opens the model from any working directory.
-    `captures` turns graph capture on, and is None if the provider has none. `safe_mode` means short steps and no
-    metacommands. A fixed-size KV cache gets `wanted_tokens` if memory allows, and at least `needed_tokens`.
-    """
+    """A model on disk, with the provider and settings to load it with."""
 
     options: LoadOptions
     folder: ModelFolder
     graphs: Mapping[Path, GraphFacts]
     provider: str
-    gpus: tuple[str, ...]
-    source: str
-    captures: bool | None = None
-    safe_mode: bool = False
+    gpus: tuple[str, ...]  # The available GPU providers.
+    source: str  # A name that opens the model from any working directory.
+    captures: bool | None = None  # Whether graph capture is on, or None if the provider has none.
+    safe_mode: bool = False  # Safe mode runs short steps, without DirectML's metacommands.
     vision_on_cpu: bool = False
-    wanted_tokens: int = 2048
-    needed_tokens: int = 0
+    wanted_tokens: int = 2048  # The size that a fixed-size KV cache gets if memory allows.
+    needed_tokens: int = 0  # The least size that a fixed-size KV cache may get.
 
     @property
     def decoder(self) -> DecoderGraph:

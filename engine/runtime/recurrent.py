@@ -17,17 +17,13 @@ from engine.runtime.providers.base import Provider
 
 @dataclass(eq=False)
 class _StateBatch:
-    """The recurrent state of `rows` sequences, as an OrtValue on the device for each tensor."""
-
     rows: int
-    values: list[Any]
+    values: list[Any]  # An OrtValue on the device for each recurrent tensor, with a row for each sequence.
 
 
 class _StateRow(NamedTuple):
-    """One sequence's recurrent state, as a row number in a batch."""
-
     batch: _StateBatch
-    number: int
+    number: int  # The row of `batch` that has one sequence's state.
 
 
 class HybridCache:
@@ -91,10 +87,9 @@ class HybridCache:
 
     def _prune(self, slot: SlotKey) -> None:
         """Drops the slot's states, except the current state and the snapshots before it."""
-        length, snapshots, rows = self.length(slot), self._snapshot_lengths.get(slot, ()), self._by_length.get(slot, {})
-        self._by_length[slot] = {
-            at: row for at, row in rows.items() if at == length or (at < length and at in snapshots)
-        }
+        length = self.length(slot)
+        kept = [length, *(at for at in self._snapshot_lengths.get(slot, ()) if at < length)]
+        self._by_length[slot] = {at: row for at, row in self._by_length.get(slot, {}).items() if at in kept}
 
     def _split_batches(self, excluding: _StateBatch | None = None) -> None:
         """Copies each row still in use out of its old batch, so that one row cannot keep a whole batch in memory."""

@@ -9,15 +9,13 @@ import onnx
 import onnxruntime as ort
 
 from engine.runtime.providers.base import Provider
-from engine.sources.description import SessionSettings
+from engine.sources.session_options import SessionSettings
 
 # A [rows, heads, positions, head size] buffer on the device, and the rows to take from it.
 Rows = tuple[Any, Sequence[int]]
 
 
 class RowMover:
-    """Builds a KV cache buffer from rows of other buffers, without copying through the CPU."""
-
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._sessions: dict[tuple[int, np.dtype[Any]], Any] = {}

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from engine.core.errors import CacheFullError, DeviceError, InputError
 from engine.core.tokens import Ids, Logits
-from engine.families.state import KVTensor
+from engine.families.state import KVTensor, find_state
 from engine.runtime.cache import FixedCache, GrowingCache, HostCache, KVCache, SharedCache, SlotKey, fixed_capacity
 from engine.runtime.capture import CapturedStep
 from engine.runtime.diagnosis import diagnosed
 from engine.runtime.interrupt import Interrupt
-from engine.runtime.memory import DeviceMemory, MemoryModel
+from engine.runtime.memory import MemoryModel
 from engine.runtime.plan import CHUNK_SIZE, Abilities, Plan
 from engine.runtime.providers import CPU, provider_named
 from engine.runtime.providers.base import Provider
@@ -39,9 +39,8 @@ class Runner:
         self.plan, self.interrupt, self.log = plan, Interrupt(), TensorLog()
         self.provider = provider = provider_named(plan.provider)
         self._family = folder.family()
-        state = self._family.state(plan.decoder)
-        device = DeviceMemory(provider.is_gpu, provider.own_memory(), provider.fixed_cache, provider.cache_overhead)
-        self.memory, self.step_times = MemoryModel(plan, state, device), StepTimes()
+        state = find_state(plan.decoder)
+        self.memory, self.step_times = MemoryModel(plan, state, provider), StepTimes()
         # DirectML ignores a sliding window, so on DirectML the context is limited to the window.
         window = graph.sliding_window if provider.fixed_cache else None
         context_length = min(folder.context_length, window or folder.context_length)

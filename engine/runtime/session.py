@@ -18,10 +18,11 @@ from engine.runtime.machine import default_threads
 from engine.runtime.plan import Plan
 from engine.runtime.providers.base import Provider
 from engine.runtime.tensor_log import TensorLog
-from engine.sources.description import GraphFile, SessionSettings
+from engine.sources.description import GraphFile
 from engine.sources.graph import graph_with_full_cache
+from engine.sources.session_options import SessionSettings
 
-_ERRORS_ONLY, _FATAL_ONLY = 3, 4
+_FATAL_ONLY = 4
 _NOT_CAPTURED, _CAPTURED = "-1", "1"
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
@@ -30,14 +31,7 @@ class GraphSession:
     """An onnxruntime session. Callers name inputs by role, such as "input_ids", which maps to the graph's own name."""
 
     def __init__(
-        self,
-        file: GraphFile,
-        plan: Plan,
-        provider: Provider,
-        interrupt: Interrupt,
-        log: TensorLog,
-        *,
-        captures: bool = False,
+        self, file: GraphFile, plan: Plan, provider: Provider, interrupt: Interrupt, log: TensorLog, *, captures: bool
     ) -> None:
         self.file = file
         self.facts = plan.graphs[file.path]
@@ -45,9 +39,9 @@ class GraphSession:
         self._on_gpu, self._interrupt, self._log = provider.is_gpu, interrupt, log
         options = _session_options(file.settings, plan.options)
         self.threads: int = options.intra_op_num_threads
-        self._normal_run, self._shrinking_run, self._captured_run = (
-            _run_options(interrupt, graph_id) for graph_id in (_NOT_CAPTURED, _NOT_CAPTURED, _CAPTURED)
-        )
+        self._normal_run = _run_options(interrupt, _NOT_CAPTURED)
+        self._shrinking_run = _run_options(interrupt, _NOT_CAPTURED)
+        self._captured_run = _run_options(interrupt, _CAPTURED)
         if options.enable_cpu_mem_arena and not provider.is_gpu:
             self._shrinking_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         if provider.capture_config_key:
@@ -138,24 +132,22 @@ def _run_options(interrupt: Interrupt, graph_id: str) -> Any:
 
 def _session_options(settings: SessionSettings, load_options: LoadOptions) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = load_options.threads or settings.threads or default_threads()
-    options.inter_op_num_threads = settings.inter_op_threads or 1
-    arena = settings.arena if load_options.arena is None else load_options.arena
-    options.enable_cpu_mem_arena = True if arena is None else arena
-    # A memory pattern is planned for each new input shape, and ours change with every step.
-    options.enable_mem_pattern = bool(settings.memory_pattern)
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, settings.optimization or "ORT_ENABLE_ALL")
-    options.logid = settings.log_id or ""
-    options.log_severity_level = _ERRORS_ONLY if settings.log_severity is None else settings.log_severity
-    options.log_verbosity_level = settings.log_verbosity or 0
-    if settings.profile_prefix:
+    options.intra_op_num_threads = load_options.threads or settings.intra_op_num_threads or default_threads()
+    options.inter_op_num_threads = settings.inter_op_num_threads or 1
+    options.enable_cpu_mem_arena = settings.enable_cpu_mem_arena if load_options.arena is None else load_options.arena
+    options.enable_mem_pattern = settings.enable_mem_pattern
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, settings.graph_optimization_level)
+    options.logid = settings.log_id
+    options.log_severity_level = settings.log_severity_level
+    options.log_verbosity_level = settings.log_verbosity_level
+    if settings.enable_profiling:  # The value is a file name prefix.
         profiles = home() / "profiles"
         profiles.mkdir(parents=True, exist_ok=True)
         options.enable_profiling = True
-        options.profile_file_prefix = str(profiles / (Path(settings.profile_prefix).stem or "profile"))
+        options.profile_file_prefix = str(profiles / (Path(settings.enable_profiling).stem or "profile"))
     if options.intra_op_num_threads > default_threads():
         # Idle threads would spin on the cores that the busy ones need.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    for key, value in settings.entries.items():
+    for key, value in settings.safe_entries().items():
         options.add_session_config_entry(key, value)
     return options

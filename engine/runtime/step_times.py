@@ -8,8 +8,6 @@ _STEPS_KEPT = 15
 
 
 class StepTimes:
-    """The durations of the latest single-token steps and of the latest prefill."""
-
     def __init__(self) -> None:
         self._step_seconds: deque[float] = deque(maxlen=_STEPS_KEPT)
         self._prompt_tokens, self._prompt_seconds = 1, 0.0

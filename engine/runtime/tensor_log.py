@@ -14,8 +14,7 @@ from engine.core.errors import InputError
 class TensorLog:
     """The tensor log, off while `path` is None. Inputs are written before a run, so a crashed run is the last line."""
 
-    def __init__(self) -> None:
-        self.path: Path | None = None
+    path: Path | None = None
 
     def write(self, graph: str, direction: str, tensors: Mapping[str, NDArray[Any]], **fields: object) -> None:
         if self.path is None:
@@ -26,9 +25,7 @@ class TensorLog:
             with self.path.open("a", encoding="utf-8") as file:
                 print(json.dumps(line), file=file)
         except OSError as error:
-            raise InputError(
-                f"Cannot write the tensor log {self.path}: {error.strerror}. Choose another path."
-            ) from None
+            raise InputError(f"Cannot write the tensor log {self.path}: {error.strerror}. Use another path.") from None
 
 
 def _summary(array: NDArray[Any]) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Reads a PEFT adapter's config, and checks whether this app can merge the adapter."""
+"""Reads a PEFT adapter's adapter_config.json, and checks whether this app can merge the adapter."""
 
 import re
 
@@ -12,8 +12,6 @@ _BASE_CHANGING_INITS = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 class AdapterConfig(Section):
-    """The keys of adapter_config.json that merging needs."""
-
     base_model_name_or_path: Name
     peft_type: Name = "LORA"
     lora_alpha: Number = 8

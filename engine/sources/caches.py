@@ -20,15 +20,11 @@ _UNFINISHED = "download.tmp"
 
 @dataclass(frozen=True)
 class CachedFolder:
-    """A folder in another program's model cache, with the name of that program."""
-
     folder: Path
-    program: str
+    program: str  # The program whose cache contains the folder.
 
 
 class _FoundryService(Section):
-    """The `serviceSettings` block of Foundry Local's config."""
-
     cache_directory_path: Name = ""
 
 
@@ -42,7 +38,7 @@ def cached_folders() -> list[CachedFolder]:
     """Returns the folders in other programs' caches that may contain a model, whether or not it is a chat model."""
     home, found = Path.home(), [CachedFolder(folder, "Hugging Face") for folder in _snapshots()]
     roots = [*((root, "Foundry Local") for root in _foundry_roots(home)), (home / ".aitk/models", "Foundry Toolkit")]
-    found += (CachedFolder(folder, keeper) for root, keeper in roots for folder in _genai_folders(root, _MAX_DEPTH))
+    found += (CachedFolder(folder, program) for root, program in roots for folder in _genai_folders(root, _MAX_DEPTH))
     return list(dict.fromkeys(found))
 
 

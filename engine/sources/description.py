@@ -11,25 +11,9 @@ from typing import Any
 from engine.core.errors import InputError
 from engine.core.options.params import GeneratorParams, with_model_layer
 from engine.families.family import Family
-from engine.families.registry import family_of
+from engine.families.registry import FAMILIES, has_vision_family
 from engine.families.vision import VisionFamily
-
-
-@dataclass(frozen=True)
-class SessionSettings:
-    """The validated `session_options` of a genai config. None means that the engine chooses the value."""
-
-    threads: int | None = None
-    inter_op_threads: int | None = None
-    arena: bool | None = None
-    memory_pattern: bool | None = None
-    optimization: str | None = None
-    log_id: str | None = None
-    log_severity: int | None = None
-    log_verbosity: int | None = None
-    profile_prefix: str | None = None
-    entries: Mapping[str, str] = field(default_factory=dict)
-    provider_options: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+from engine.sources.session_options import SessionSettings
 
 
 @dataclass(frozen=True)
@@ -47,11 +31,7 @@ class GraphFile:
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """A model's files and what its configs say about it.
-
-    `vocab_size`, `kv_heads` and `head_size` come from the config, and are used only where the graph leaves them open.
-    `is_converted` is true if the model was converted from a checkpoint on opening, in the requested precision.
-    """
+    """A model's files and what its configs say about it. Where a graph states a size too, the graph counts."""
 
     name: str
     path: Path
@@ -68,7 +48,7 @@ class ModelFolder:
     shares_buffer: bool = True
     search: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    is_converted: bool = False
+    is_converted: bool = False  # Converted from a checkpoint on opening, in the requested precision.
 
     @property
     def graphs(self) -> list[GraphFile]:
@@ -77,7 +57,7 @@ class ModelFolder:
     @property
     def graph_files(self) -> list[Path]:
         """The paths of the model's ONNX files and of their external weight files."""
-        return [path for one in self.graphs for path in sorted(one.path.parent.glob(f"{escape(one.path.name)}*"))]
+        return [path for graph in self.graphs for path in sorted(graph.path.parent.glob(f"{escape(graph.path.name)}*"))]
 
     @cached_property
     def fingerprint(self) -> str:
@@ -96,7 +76,9 @@ class ModelFolder:
         return self.tokenizer_folder / "tokenizer.json"
 
     def family(self) -> Family:
-        return family_of(self.model_type, self.path, self.vision is not None)
+        if has_vision_family(self.model_type) and not self.vision:
+            return Family(self.path)
+        return FAMILIES.get(self.model_type, Family)(self.path)
 
     def vision_family(self) -> VisionFamily | None:
         family = self.family()

@@ -11,9 +11,9 @@ from engine.core.options.table import OPTIONS
 from engine.core.parsing.typed_values import normalise_name, suggest
 from engine.core.parsing.validation import Count, Flag, Name, Section, TokenIds
 from engine.families.registry import has_vision_family
-from engine.sources.description import GraphFile, ModelFolder, SessionSettings, path_inside, unsupported_parts_notes
+from engine.sources.description import GraphFile, ModelFolder, path_inside, unsupported_parts_notes
 from engine.sources.generation_config import read_generation_config
-from engine.sources.session_options import SessionOptions
+from engine.sources.session_options import SessionSettings
 
 CONFIG_NAME = "genai_config.json"
 
@@ -23,7 +23,7 @@ class _GenaiGraph(Section):
     filename: Name = ""
     inputs: dict[str, Any] = Field(default_factory=dict)
     outputs: dict[str, Any] = Field(default_factory=dict)
-    session_options: SessionOptions = Field(default_factory=SessionOptions)
+    session_options: SessionSettings = Field(default_factory=SessionSettings)
 
 
 class _GenaiWindow(Section):
@@ -80,7 +80,7 @@ def read_genai_folder(path: Path, name: str) -> ModelFolder:
         names = {key.lower(): name for key, name in (block.inputs | block.outputs).items() if isinstance(name, str)}
         options = block.session_options
         notes.extend(f"{source}: {note}" for note in options.notes())
-        settings = inherited if options.is_empty else options.settings()
+        settings = inherited if options.is_empty else options
         return GraphFile(path_inside(path, block.filename, source), names, settings)
 
     decoder_file = graph("decoder", SessionSettings())

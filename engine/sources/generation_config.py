@@ -10,8 +10,6 @@ GENERATION_CONFIG_NAME = "generation_config.json"
 
 
 class GenerationConfig(Section):
-    """The end and padding token ids in generation_config.json."""
-
     eos_token_id: TokenIds = ()
     pad_token_id: TokenIds = ()
 

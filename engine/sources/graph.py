@@ -68,9 +68,8 @@ def graph_with_full_cache(path: Path) -> tuple[bytes, str]:
         for attribute in [attribute for attribute in node.attribute if attribute.name == WINDOWED_CACHE]:
             node.attribute.remove(attribute)
     # Resolve links, which fill the Hub's cache: for a graph in memory, onnxruntime follows none out of the folder.
-    locations = [
-        entry for tensor in model.graph.initializer for entry in tensor.external_data if entry.key == "location"
-    ]
+    entries = [entry for tensor in model.graph.initializer for entry in tensor.external_data]
+    locations = [entry for entry in entries if entry.key == "location"]
     files = {entry.value: (path.parent / entry.value).resolve() for entry in locations}
     folder = os.path.commonpath([file.parent for file in files.values()] or [path.parent])
     for entry in locations:

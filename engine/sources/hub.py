@@ -5,7 +5,7 @@ import io
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -100,11 +100,9 @@ class HubSource(Source):
                 answer.set_exception(error)
 
         # list_repo_tree has no timeout parameter and may wait for ever, so it runs in a thread.
-        thread = threading.Thread(target=request_listing, daemon=True, name="listing")
-        thread.start()
-        thread.join(TIMEOUT_SECONDS)
+        threading.Thread(target=request_listing, daemon=True, name="listing").start()
         with self._translate_errors():
-            if not answer.done():
+            if not wait([answer], TIMEOUT_SECONDS).done:
                 raise TimeoutError(f"no answer in {TIMEOUT_SECONDS} s")
             return answer.result()
 
@@ -145,8 +143,6 @@ class HubSource(Source):
             raise InputError(
                 f"{self.name} is a gated model. Accept its terms on huggingface.co, then set HF_TOKEN to your token."
             ) from None
-        except hub_errors.HFValidationError:
-            raise self._not_found_error() from None
         except Exception as error:  # The client passes on errors of its HTTP and storage layers as they are.
             status = error.response.status_code if isinstance(error, hub_errors.HfHubHTTPError) else 0
             if status == 403:
@@ -154,7 +150,7 @@ class HubSource(Source):
                     f"The download of {self.name} was refused (HTTP 403). A proxy, mirror or firewall may block it, or "
                     "HF_TOKEN may lack permission. Try another network, or choose a model folder on this computer."
                 ) from None
-            if status in (401, 404):
+            if status in (401, 404) or isinstance(error, hub_errors.HFValidationError):
                 raise self._not_found_error() from None
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS, errno.EACCES):
                 with explain_write_errors(self.root):

@@ -6,7 +6,6 @@ from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_va
 
 from engine.core.parsing.typed_values import normalise_name, read_int, suggest
 from engine.core.parsing.validation import Flag, Integer, Name, Section
-from engine.sources.description import SessionSettings
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 # Configs published for early onnxruntime-genai versions have these keys. Each means the entry "session.KEY".
@@ -47,17 +46,17 @@ def _as_entries(values: dict[str, Any]) -> dict[str, str]:
     }
 
 
-class SessionOptions(Section):
-    """The `session_options` block of genai_config.json, as it is written. `settings` gives the engine's form."""
+class SessionSettings(Section):
+    """The `session_options` block of genai_config.json. For a thread count of 0, the engine chooses."""
 
-    intra_op_num_threads: Annotated[int | None, BeforeValidator(_read_threads)] = None
-    inter_op_num_threads: Annotated[int | None, BeforeValidator(_read_threads)] = None
-    enable_cpu_mem_arena: Flag | None = None
-    enable_mem_pattern: Flag | None = None
-    graph_optimization_level: Annotated[str | None, BeforeValidator(_read_level)] = None
-    log_id: Annotated[str | None, BeforeValidator(str)] = None
-    log_severity_level: Integer | None = None
-    log_verbosity_level: Integer | None = None
+    intra_op_num_threads: Annotated[int, BeforeValidator(_read_threads)] = 0
+    inter_op_num_threads: Annotated[int, BeforeValidator(_read_threads)] = 0
+    enable_cpu_mem_arena: Flag = True
+    enable_mem_pattern: Flag = False  # A pattern is planned for each new input shape, and ours change with every step.
+    graph_optimization_level: Annotated[str, BeforeValidator(_read_level)] = "ORT_ENABLE_ALL"
+    log_id: Annotated[str, BeforeValidator(str)] = ""
+    log_severity_level: Integer = 3  # Errors only.
+    log_verbosity_level: Integer = 0
     enable_profiling: Annotated[Name | None, BeforeValidator(lambda prefix: prefix or None)] = None
     provider_options: Annotated[dict[str, dict[str, str]], BeforeValidator(_read_providers)] = Field(
         default_factory=dict
@@ -80,22 +79,11 @@ class SessionOptions(Section):
         )
         return options
 
-    def settings(self) -> SessionSettings:
+    def safe_entries(self) -> dict[str, str]:
+        """Returns the session config entries to pass to onnxruntime, without the unsafe and the unknown keys."""
         early = {f"session.{key}": getattr(self, key) for key in _EARLY_KEYS if key in self.model_fields_set}
         entries = {key: value for key, value in self._entries().items() if "." in key and not _is_unsafe(key)}
-        return SessionSettings(
-            threads=self.intra_op_num_threads,
-            inter_op_threads=self.inter_op_num_threads,
-            arena=self.enable_cpu_mem_arena,
-            memory_pattern=self.enable_mem_pattern,
-            optimization=self.graph_optimization_level,
-            log_id=self.log_id,
-            log_severity=self.log_severity_level,
-            log_verbosity=self.log_verbosity_level,
-            profile_prefix=self.enable_profiling,
-            entries=_as_entries(early) | entries,
-            provider_options=self.provider_options,
-        )
+        return _as_entries(early) | entries
 
     def notes(self) -> list[str]:
         """Returns a warning for each option that is in quotes, unsafe or unknown."""
@@ -107,7 +95,8 @@ class SessionOptions(Section):
             if _is_unsafe(key):
                 notes.append(f"{key} is ignored, since a model's config may not load code or access other files.")
             elif "." not in key:
-                notes.append(f"the unknown session option {key} is ignored.{suggest(key, SessionOptions.model_fields)}")
+                advice = suggest(key, SessionSettings.model_fields)
+                notes.append(f"the unknown session option {key} is ignored.{advice}")
         return notes
 
     def _entries(self) -> dict[str, str]:

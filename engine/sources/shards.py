@@ -10,9 +10,7 @@ INDEX_NAME = "model.safetensors.index.json"
 
 
 class _ShardIndex(Section):
-    """The index of a sharded checkpoint, which maps each tensor to its file."""
-
-    weight_map: dict[str, Name] = Field(default_factory=dict)
+    weight_map: dict[str, Name] = Field(default_factory=dict)  # The file that contains each tensor.
 
 
 def weight_files(folder: Path) -> list[str]:

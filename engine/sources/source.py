@@ -32,8 +32,6 @@ class Listing(Section):
 
 
 class Manifest(Section):
-    """What a conversion was made from and for, as saved in conversion.json."""
-
     source: str
     precision: str
     provider: str
@@ -97,7 +95,6 @@ def _walk(root: Path) -> Iterable[tuple[str, int]]:
         visible = sorted(name for name in subfolders if not name.startswith("."))
         subfolders[:] = visible if len(relative.parts) < _MAX_DEPTH else []
         for name in names:
-            if re.search(r"\.(json|jinja|safetensors|data)$|\.onnx", name):
-                path = Path(folder, name)
-                if path.is_file():
-                    yield (relative / name).as_posix(), path.stat().st_size
+            path = Path(folder, name)
+            if re.search(r"\.(json|jinja|safetensors|data)$|\.onnx", name) and path.is_file():
+                yield (relative / name).as_posix(), path.stat().st_size

@@ -23,23 +23,20 @@ from engine.sources.source import (
 class StoredModel:
     """A download or conversion in the data folder. Only a finished conversion has a `precision`."""
 
-    key: str
     path: Path
     size: int
     source: str
-    kind: str
-    precision: str
+    kind: str  # For display only.
+    is_complete: bool
+    precision: str = ""
 
     @property
-    def is_complete(self) -> bool:
-        return self.kind == "download" or bool(self.precision)
+    def key(self) -> str:
+        return f"{self.path.parent.name}/{self.path.name}"
 
 
 def stored_models() -> list[StoredModel]:
-    folders = sorted(path for path in models_folder().glob("*/*") if path.is_dir())
-    return [
-        StoredModel(f"{path.parent.name}/{path.name}", path, _folder_size(path), *_origin(path)) for path in folders
-    ]
+    return [_read_stored(path) for path in sorted(models_folder().glob("*/*")) if path.is_dir()]
 
 
 def is_on_disk(repo: str) -> bool:
@@ -63,16 +60,18 @@ def delete_stored(key: str, in_use: Path | None) -> None:
         raise EngineError(f"Cannot delete {item.path}: {error.strerror}. Close whatever is using it.") from error
 
 
-def _origin(path: Path) -> tuple[str, str, str]:
-    """Returns the `source`, `kind` and `precision` of the download or conversion in a folder."""
+def _read_stored(path: Path) -> StoredModel:
+    size = _folder_size(path)
     with suppress(InputError):
         if path.name == DOWNLOAD_NAME:
             listing = Listing.from_file(path.parent / LISTING_NAME)
-            return listing.repo, "download" if _is_complete_download(path, listing) else "partial download", ""
+            is_complete = _is_complete_download(path, listing)
+            return StoredModel(path, size, listing.repo, "download" if is_complete else "partial download", is_complete)
         if not path.name.startswith("."):
             manifest = Manifest.from_file(path / MANIFEST_NAME)
-            return manifest.source, f"converted to {manifest.precision} for {manifest.provider}", manifest.precision
-    return path.parent.name, "unfinished", ""
+            kind = f"converted to {manifest.precision} for {manifest.provider}"
+            return StoredModel(path, size, manifest.source, kind, is_complete=True, precision=manifest.precision)
+    return StoredModel(path, size, path.parent.name, "unfinished", is_complete=False)
 
 
 def _is_complete_download(download: Path, listing: Listing) -> bool:

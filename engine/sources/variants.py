@@ -27,12 +27,13 @@ _SUFFIXES = "fp16|quantized|int8|uint8|q4|q4f16|bnb4|q2|q2f16|q1|q1f16"
 _OPTIMUM_GRAPH = re.compile(rf"(model|decoder_model_merged)(_({_SUFFIXES}))?\.onnx")
 _COMPANIONS = (("embedding", ("embed_tokens", "prepare_inputs_embeds")), ("vision", ("vision_encoder",)))
 # Words to look for in a build's path, best first. A GPU's last resort is a CPU build, which `auto` runs on the CPU.
-_DEVICE_WORDS = (
-    ("cpu", ("cpu",)),
-    ("dml", ("directml", "dml", "gpu", "cpu")),
-    ("cuda", ("cuda", "gpu", "directml", "dml", "cpu")),
-    ("webgpu", ("webgpu", "cuda", "gpu", "directml", "dml", "cpu")),
-)
+_DEVICE_WORDS = {
+    "cpu": ("cpu",),
+    "dml": ("directml", "dml", "gpu", "cpu"),
+    "cuda": ("cuda", "gpu", "directml", "dml", "cpu"),
+    "webgpu": ("webgpu", "cuda", "gpu", "directml", "dml", "cpu"),
+}
+_CPU_AND_GPU_WORDS = frozenset(word for words in _DEVICE_WORDS.values() for word in words)
 _NPU_WORDS = frozenset({"npu", "qnn", "openvino", "vitisai", "ryzenai"})
 # Full precision comes first: round-to-nearest quantisation ruins small models, and most transformers.js ones are small.
 _CPU_PRECISIONS = ("", "q4", "quantized", "int8", "uint8", "fp16", "q4f16")
@@ -55,7 +56,7 @@ class ModelVariant:
     @property
     def is_for_gpu(self) -> bool:
         """Whether the variant's path names a GPU provider and not the CPU."""
-        devices = {word for _, words in _DEVICE_WORDS for word in words}.intersection(_path_words(self))
+        devices = _CPU_AND_GPU_WORDS.intersection(_path_words(self))
         return bool(devices) and "cpu" not in devices
 
     @property
@@ -172,7 +173,7 @@ def _best_for(variants: Sequence[ModelVariant], provider: str) -> ModelVariant |
     # The paths of one model's builds differ only in device and precision. Other differences mean different models.
     if layouts != {"genai"} or len({_model_words(variant) for variant in variants}) > 1:
         return None
-    for word in dict(_DEVICE_WORDS).get(provider, (provider, "gpu", "cpu")):
+    for word in _DEVICE_WORDS.get(provider, (provider, "gpu", "cpu")):
         if suited := [v for v in variants if word in _path_words(v) and not v.is_for_npu]:
             return min(suited, key=lambda v: ("int4" not in v.path, "acc-level-4" not in v.path, v.size))
     return None
@@ -184,7 +185,7 @@ def _path_words(variant: ModelVariant) -> list[str]:
 
 def _model_words(variant: ModelVariant) -> tuple[str, ...]:
     """Returns the words of a variant's path that name the model: those before the device, except precisions."""
-    devices = _NPU_WORDS | {word for _, words in _DEVICE_WORDS for word in words}
+    devices = _NPU_WORDS | _CPU_AND_GPU_WORDS
     words = _path_words(variant)
     first_device = next((index for index, word in enumerate(words) if word in devices), len(words))
     return tuple(word for word in words[:first_device] if not re.fullmatch(r"(int|fp|bf)\d+", word))

@@ -8,7 +8,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from engine.families.graph import GraphFacts
-from engine.sources.description import SessionSettings
+from engine.sources.session_options import SessionSettings
 
 
 class Provider:

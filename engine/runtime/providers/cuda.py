@@ -1,4 +1,4 @@
-"""The CUDA provider."""
+"""The CUDA provider, which runs models on an NVIDIA GPU through onnxruntime-gpu."""
 
 import ctypes
 import os
@@ -12,26 +12,19 @@ import onnxruntime as ort
 
 from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
-from engine.sources.description import SessionSettings
+from engine.sources.session_options import SessionSettings
 
-# Options in a model's config that are ignored: CUDA graphs need fixed buffers, our cache is always on device 0, and
-# the arena options are onnxruntime-genai's own.
-_IGNORED_OPTIONS = frozenset(
-    {
-        "enable_cuda_graph",
-        "device_id",
-        "max_mem",
-        "arena_extend_strategy",
-        "initial_chunk_size_bytes",
-        "max_dead_bytes_per_chunk",
-        "initial_growth_chunk_size_bytes",
-    }
+# A model's config cannot set these: CUDA graphs need fixed buffers, and the arena options are onnxruntime-genai's own.
+_IGNORED_OPTIONS = (
+    "enable_cuda_graph",
+    "max_mem",
+    "initial_chunk_size_bytes",
+    "max_dead_bytes_per_chunk",
+    "initial_growth_chunk_size_bytes",
 )
 
 
 class Cuda(Provider):
-    """Runs models on an NVIDIA GPU, through onnxruntime-gpu."""
-
     name = "cuda"
     runtime_name = "CUDAExecutionProvider"
     how_to_install = "It needs onnxruntime-gpu[cuda,cudnn] in place of any other onnxruntime (run.py --runtime cuda)."
@@ -52,6 +45,7 @@ class Cuda(Provider):
         configured = settings.provider_options.get(self.name, {})
         passed_on = {key: value for key, value in configured.items() if key not in _IGNORED_OPTIONS}
         # By default the arena doubles when it grows, and TF32 rounds float32 products more than the self-check allows.
+        # The KV cache is always on device 0.
         forced = {"device_id": "0", "arena_extend_strategy": "kSameAsRequested", "use_tf32": "0"}
         return [(self.runtime_name, passed_on | forced)]
 

@@ -13,7 +13,7 @@ import psutil
 
 from engine.families.graph import GraphFacts
 from engine.runtime.providers.base import Provider
-from engine.sources.description import SessionSettings
+from engine.sources.session_options import SessionSettings
 
 # If Windows does not say whether a GPU is discrete, one with less dedicated memory than this counts as integrated.
 _MIN_DISCRETE_BYTES = 2**30
@@ -22,6 +22,7 @@ _USABLE_SHARE = 0.9
 # The vendor id of Windows' built-in software adapter, which DirectML refuses.
 _MICROSOFT_VENDOR_ID = 0x1414
 _UNIT_BYTES = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30}
+_BUNDLED_FOLDER = Path(ort.__file__).parent / "capi"
 
 
 class DirectMl(Provider):
@@ -36,11 +37,9 @@ class DirectMl(Provider):
     def why_unavailable(self) -> str | None:
         if reason := super().why_unavailable():
             return reason
-        return (
-            None
-            if self._metadata_by_adapter()
-            else "Windows shows no GPU with Direct3D 12. Install or update the driver."
-        )
+        if not self._metadata_by_adapter():
+            return "Windows shows no GPU with Direct3D 12. Install or update the driver."
+        return None
 
     def why_incompatible(self, decoder: GraphFacts) -> str | None:
         nodes = decoder.attention
@@ -68,7 +67,7 @@ class DirectMl(Provider):
         if sys.platform == "win32":
             # Load onnxruntime's DirectML.dll now, or Windows may find its own, older copy first.
             with suppress(OSError):
-                ctypes.WinDLL(str(_bundled_folder() / "DirectML.dll"))
+                ctypes.WinDLL(str(_BUNDLED_FOLDER / "DirectML.dll"))
         options.enable_mem_pattern = False
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
         # Buffers made from Python are always on adapter 0, so the session must use adapter 0 too.
@@ -120,10 +119,6 @@ def _how_to_switch_gpu() -> str:
     )
 
 
-def _bundled_folder() -> Path:
-    return Path(ort.__file__).parent / "capi"
-
-
 def _loaded_dlls() -> list[Path]:
     with suppress(psutil.Error, OSError):
         paths = {region.path for region in psutil.Process().memory_maps()}  # type: ignore[attr-defined,unused-ignore]
@@ -137,6 +132,6 @@ def _describe_dll(path: Path) -> str:
         field = "ProductVersion".encode("utf-16-le")
         if found := re.search(field + rb"(?:\0\0)+((?:[\d.]\0)+)", path.read_bytes()):
             version = found[1].decode("utf-16-le")
-        if path.parent.samefile(_bundled_folder()):
+        if path.parent.samefile(_BUNDLED_FOLDER):
             return f"{path} ({version})"
     return f"{path} ({version}). This is not the copy that onnxruntime ships: reinstall onnxruntime."

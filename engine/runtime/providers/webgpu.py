@@ -1,4 +1,4 @@
-"""The WebGPU provider."""
+"""The WebGPU provider, which runs models on any GPU with Vulkan, Direct3D 12 or Metal through a plug-in."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,12 +6,10 @@ from typing import Any
 import onnxruntime as ort
 
 from engine.runtime.providers.base import Provider
-from engine.sources.description import SessionSettings
+from engine.sources.session_options import SessionSettings
 
 
 class WebGpu(Provider):
-    """Runs models on any GPU with Vulkan, Direct3D 12 or Metal, through onnxruntime's WebGPU plug-in."""
-
     name = "webgpu"
     runtime_name = "WebGpuExecutionProvider"
     how_to_install = "It needs onnxruntime-ep-webgpu (run.py --runtime webgpu), and a GPU with its driver."
