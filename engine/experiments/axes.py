@@ -10,7 +10,6 @@ from engine.core.errors import InputError
 from engine.core.options.framing import Examples
 from engine.core.options.presets import Preset
 from engine.core.options.table import OPTIONS, find_option
-from engine.core.options.values import read_string
 from engine.core.parsing.typed_values import normalise_name, quote, read_int
 from engine.core.requests.load_options import LoadOptions
 from engine.experiments.design import BUILD_SETTINGS, MAX_REPLIES, Axis, Variant
@@ -24,13 +23,10 @@ def find_setting(name: object) -> str:
     return normalise_name(name) if normalise_name(name) in BUILD_SETTINGS else find_option(name).name
 
 
-def read_setting(name: str, raw: object) -> Any:
+def _read_setting(name: str, raw: object) -> Any:
     if name in OPTIONS:
         return OPTIONS[name].read(raw)
-    try:
-        value = read_string(raw).strip()
-    except ValueError:
-        value = ""
+    value = raw.strip() if isinstance(raw, str) else ""
     if not value:
         raise InputError(f"{name} cannot be {quote(raw)}. Give the name of a {name}.")
     arguments: dict[str, Any] = {"model": "", name: value if name == "model" else value.lower()}
@@ -48,7 +44,7 @@ def read_axes(raw: Sequence[tuple[str, object]]) -> tuple[Axis, ...]:
             raise InputError(f"{name} has {len(items)} values. Give 1 to {_MAX_VALUES}, such as 0.5, 1, 1.5.")
         named: dict[str, Any] = {}
         for number, (title, item) in enumerate(items, 1):
-            value = read_setting(name, "" if item is None and title else item)
+            value = _read_setting(name, "" if item is None and title else item)
             if value not in named.values():
                 title = title or value_name(value) or f"#{number}"
                 if title in named:
@@ -62,7 +58,7 @@ def read_variant(raw: Mapping[str, Any], number: int, find_preset: Callable[[str
     """Parses a variant: its settings, and optionally a `name` and a `preset` to start from."""
     entries = {normalise_name(key): value for key, value in raw.items() if normalise_name(key) in ("name", "preset")}
     raw_settings = {find_setting(key): value for key, value in raw.items() if normalise_name(key) not in entries}
-    settings = {name: read_setting(name, value) for name, value in raw_settings.items()}
+    settings = {name: _read_setting(name, value) for name, value in raw_settings.items()}
     preset = find_preset(str(entries["preset"])) if entries.get("preset") else None
     changes = [f"{name} {value_name(value) or f'#{number}'}" for name, value in settings.items()]
     name = str(entries.get("name") or "").strip() or ", ".join([preset.name, *changes] if preset else changes)
@@ -79,6 +75,7 @@ def value_name(value: object) -> str:
 
 
 def _named_items(name: str, values: Any) -> list[tuple[str, Any]]:
+    """Returns an axis's values as (display name or "", value) pairs. A tuple in a list already is such a pair."""
     kind = type(OPTIONS[name].default) if name in OPTIONS else str
     takes_mapping = name in OPTIONS and OPTIONS[name].takes_mapping
     if isinstance(values, Mapping) and (not takes_mapping or _is_mapping_of_names(values)):
@@ -88,17 +85,13 @@ def _named_items(name: str, values: Any) -> list[tuple[str, Any]]:
     if isinstance(values, str) and name in ("precision", "provider"):
         values = re.findall(r"\w+", values)
     items = values if isinstance(values, list) else _split_line(values, name, kind)
-    return [item if isinstance(item, NamedValue) else ("", item) for item in items]
+    return [item if isinstance(item, tuple) else ("", item) for item in items]
 
 
 def _is_mapping_of_names(values: Mapping[str, Any]) -> bool:
     """Returns whether `values` maps names to whole values, as opposed to being one value such as a schema."""
     is_value = (isinstance(item, Mapping) or item == "" or str(item).startswith("{") for item in values.values())
     return bool(values) and all(is_value) and not {"properties", "items", "$defs"} & set(values)
-
-
-class NamedValue(tuple[str, Any]):
-    """A (display name, value) pair in a list of an axis's values. The name may be empty."""
 
 
 def read_seeds(raw: object) -> tuple[int, ...]:

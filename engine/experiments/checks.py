@@ -31,10 +31,7 @@ Predicate = Callable[[str], bool]
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """A test of a reply, such as `equals` or `regex`. With `is_literal`, placeholders in its value are plain text.
-
-    Calling a check returns whether a text passes, or raises InputError if the text or the case cannot be judged.
-    """
+    """A test of a reply, such as `equals` or `regex`. With `is_literal`, placeholders in its value are plain text."""
 
     kind: str
     value: Any
@@ -51,6 +48,7 @@ class Check:
         return placeholders_in(json.dumps(self.value, ensure_ascii=False))
 
     def __call__(self, text: str, case: Case | None = None) -> bool:
+        """Returns whether the text passes. Raises InputError if the text or the case cannot be judged."""
         return self.test_for(case or Case.of(""))(text)
 
     def passes(self, text: str, start_length: int, case: Case) -> bool:
@@ -68,7 +66,7 @@ class Check:
         return ""
 
     def test_for(self, case: Case) -> Predicate:
-        """Returns the function that judges replies to this case. Raises InputError if the case's cells do not suit."""
+        """Returns the function that judges replies to this case. Raises InputError if a needed cell is unusable."""
         if empty := [name for name in self.columns if not case.text_in(name).strip()]:
             raise InputError(f"The column {empty[0]} is empty.")
         value = self._filled(self.value, case) if self.columns else self.value
@@ -141,8 +139,8 @@ def _has_number(value: Any) -> Predicate:
         raise InputError(f"The check number needs a number, such as 42 or 3.14 +- 0.01, not {quote(value)}.") from None
 
     def test(text: str) -> bool:
-        last = [float(number.replace(",", "").replace("−", "-")) for number in _NUMBER.findall(text)[-1:]]
-        return any(math.isclose(number, wanted, abs_tol=tolerance + 1e-12) for number in last)
+        numbers = [float(number.replace(",", "").replace("−", "-")) for number in _NUMBER.findall(text)]
+        return bool(numbers) and math.isclose(numbers[-1], wanted, abs_tol=tolerance + 1e-12)
 
     return test
 
@@ -170,9 +168,7 @@ def _read_fields(value: object) -> object:
 def _has_fields(value: Any) -> Predicate:
     wanted = parse_json(value, "The check's fields") if isinstance(value, str) else value
     if not isinstance(wanted, dict) or not wanted:
-        raise InputError(
-            f'The check json_fields needs fields with values, such as {{"team": "billing"}}, not {quote(value)}.'
-        )
+        raise InputError(f'The check json_fields needs an object such as {{"team": "billing"}}, not {quote(value)}.')
     return lambda text: _covers(_json_or_none(text), wanted)
 
 
@@ -182,8 +178,8 @@ def _covers(found: Any, wanted: Any) -> bool:
         return isinstance(found, dict) and all(key in found and _covers(found[key], wanted[key]) for key in wanted)
     if isinstance(wanted, list):
         return isinstance(found, list) and len(found) == len(wanted) and all(map(_covers, found, wanted))
-    meant = _json_or_none(wanted) if isinstance(wanted, str) else wanted
-    is_same_value = meant is not None and found == meant and isinstance(found, bool) == isinstance(meant, bool)
+    parsed = _json_or_none(wanted) if isinstance(wanted, str) else wanted
+    is_same_value = parsed is not None and found == parsed and isinstance(found, bool) == isinstance(parsed, bool)
     return is_same_value or as_label(as_text(found)) == as_label(as_text(wanted))
 
 

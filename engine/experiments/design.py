@@ -32,10 +32,7 @@ _MAX_LABELS, _LONGEST_LABEL = 24, 40
 
 @dataclass(frozen=True)
 class Variant:
-    """One configuration to test. `settings` override options, and may also change the model, precision or provider.
-
-    A `preset` replaces the experiment's starting settings.
-    """
+    """One configuration to test: `settings` on top of a `preset`, or else of the experiment's starting settings."""
 
     name: str
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -102,8 +99,6 @@ class Experiment:
             raise InputError(f"{min(fixed)} cannot be varied: a variant gets one reply per case and seed. Add seeds.")
         if not self.cases:
             raise InputError("There are no cases. Give at least one prompt.")
-        if not self.optimize and self.size > MAX_REPLIES:
-            raise InputError(f"The experiment needs {self.size:,} replies, but the limit is {MAX_REPLIES:,}. Split it.")
         if not self.optimize:
             self._check_variants()
         self._check_columns()
@@ -154,9 +149,8 @@ class Experiment:
 
     def params(self, variant: Variant) -> GeneratorParams:
         """Returns a variant's complete settings: its options on top of its preset or of the starting settings."""
-        return for_one_reply(
-            (GeneratorParams(variant.preset) if variant.preset else self.base).replace(**variant.options)
-        )
+        start = GeneratorParams(variant.preset) if variant.preset else self.base
+        return for_one_reply(start.replace(**variant.options))
 
     def warnings(self) -> list[str]:
         """Returns warnings about options that have no effect in any variant, and about a misleading check or score."""
@@ -167,32 +161,31 @@ class Experiment:
             first, *others = (option_notes(params, exclude=varied) for params in rows)
             notes = [f"{name}: {rows[0].why_inert(name)}" for name in inert]
             notes += [note for note in first if all(note in own for own in others)]
-        if any(column_key(name) == EXPECTED for template in self._templates() for name in columns_in(template)):
+        if EXPECTED in map(column_key, self._template_columns()):
             notes.append("prompt_template contains {{expected}}, so the model is shown the answer.")
         if (check := self.check) and self.has_expected and not check.columns:
-            notes.append(
-                f"The check {check.kind} ignores the expected answers. "
-                "Write {{expected}} in the check, or remove the check."
-            )
+            notes.append(f"The check {check.kind} ignores the expected answers. Use {{{{expected}}}}, or no check.")
         if not check and (answers := [name for name in self.other_columns if column_key(name) in _ANSWER_COLUMNS]):
             notes.append(
                 f"No column is called expected, so answers are not checked. If {answers[0]} has the right answers, "
                 f"rename it to expected, or choose the check equals with {{{{{answers[0]}}}}}."
             )
         if check and check.is_literal and check.placeholders:
-            notes.append(
-                f"The cases have no column {check.placeholders[0]}, so the check treats the braces as plain text."
-            )
+            notes.append(f"No column is called {check.placeholders[0]}, so the check treats the braces as plain text.")
         if check and (unjudged := [number for number, case in enumerate(self.cases, 1) if check.why_unscorable(case)]):
             why = check.why_unscorable(self.cases[unjudged[0] - 1])
             notes.append(f"Not scored: {'cases' if len(unjudged) > 1 else 'case'} {listed(unjudged)}. {why}")
         return notes
 
-    def _templates(self) -> set[str]:
+    def _template_columns(self) -> list[str]:
+        """Returns the columns that are used by any prompt_template of the experiment."""
         varied = (value for axis in self.axes if axis.setting == "prompt_template" for value in axis.values.values())
-        return {*varied, *(self.params(variant).prompt_template for variant in self.listed or [Variant("")])}
+        templates = {*varied, *(self.params(variant).prompt_template for variant in self.listed or [Variant("")])}
+        return [name for template in templates for name in columns_in(template)]
 
     def _check_variants(self) -> None:
+        if self.size > MAX_REPLIES:
+            raise InputError(f"The experiment needs {self.size:,} replies, but the limit is {MAX_REPLIES:,}. Split it.")
         seen: dict[str, Variant] = {}
         for variant in self.variants:
             refuse_conflicts(self.params(variant))
@@ -203,9 +196,8 @@ class Experiment:
 
     def _check_columns(self) -> None:
         known = list(dict.fromkeys(name for case in self.cases for name in (*case.sent, *case.columns)))
-        in_templates = [name for template in self._templates() for name in columns_in(template)]
         in_check = self.check.columns if self.check else []
-        for source, names in (("prompt_template", in_templates), ("The check", in_check)):
+        for source, names in (("prompt_template", self._template_columns()), ("The check", in_check)):
             if unknown := [name for name in names if column_key(name) not in map(column_key, known)]:
                 raise InputError(
                     f"{source} uses {{{{{unknown[0]}}}}}, but no such column exists.{suggest(unknown[0], known)} "

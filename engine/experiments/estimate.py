@@ -13,16 +13,14 @@ from engine.generation.admission import MAX_BATCH
 from engine.handle import ModelHandle
 
 # On the CPU, each extra sequence in a batch adds about this fraction of a single sequence's time to a decode step.
-_COST_OF_A_ROW = 0.3
+_EXTRA_SEQUENCE_COST = 0.3
 _CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
 class Throughput:
-    """A model's measured seconds per token for prefill and for decode, and whether it can decode in batches."""
-
-    prefill_seconds: float
-    decode_seconds: float
+    prefill_seconds_per_token: float
+    decode_seconds_per_token: float
     can_batch: bool
 
 
@@ -39,9 +37,9 @@ def measure_throughput(model: ModelHandle) -> Throughput:
 def estimate_seconds(experiment: Experiment, speed: Throughput) -> float:
     """Returns an experiment's duration if every reply reaches max_new_tokens and every build has this speed."""
     rows, cases = list(map(experiment.params, experiment.variants)), experiment.cases
-    width = min(MAX_BATCH, experiment.size) if speed.can_batch else 1
-    step = speed.decode_seconds * (1 + (width - 1) * _COST_OF_A_ROW) / width
+    batch_size = min(MAX_BATCH, experiment.size) if speed.can_batch else 1
+    step = speed.decode_seconds_per_token * (1 + (batch_size - 1) * _EXTRA_SEQUENCE_COST) / batch_size
     turns = sum(1 + len(case.follow_ups) for case in cases) * len(experiment.seeds)
     decoding = turns * sum(params.num_beams * params.max_new_tokens for params in rows) * step
     characters = sum(len(message.text) for case in cases for message in case.messages)
-    return decoding + len(batches(rows)) * characters / _CHARACTERS_PER_TOKEN * speed.prefill_seconds
+    return decoding + len(batches(rows)) * characters / _CHARACTERS_PER_TOKEN * speed.prefill_seconds_per_token

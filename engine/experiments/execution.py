@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any
 
 from engine.core.errors import EngineError, InputError, Interrupted
@@ -18,22 +18,22 @@ OpenModel = Callable[[Mapping[str, Any]], AbstractContextManager[ModelHandle]]
 """Opens the experiment's model, with a variant's changes to the model, precision or provider."""
 
 
-def run_experiment(run: Run, open_model: OpenModel, caller: RunContext | None = None) -> None:
+def run_experiment(run: Run, open_model: OpenModel, context: RunContext | None = None) -> None:
     """Generates the results that the run does not have yet. Blocks until the run is complete or cancelled."""
-    experiment, caller = run.experiment, caller or RunContext()
+    experiment, context = run.experiment, context or RunContext()
     run.add_notes(*experiment.warnings())
     with suppress(Interrupted):
         if experiment.optimize:
-            with _opened(run, open_model, [Variant("")]) as model:
-                search(run, model, caller)
+            with _open_build(run, open_model, [Variant("")]) as model:
+                search(run, model, context)
             return
         if experiment.is_fidelity:
-            with FidelityRunner(run, caller) as fidelity:
+            with closing(FidelityRunner(run, context)) as fidelity:
                 for variant, measure in zip(experiment.variants, (fidelity.record, fidelity.compare), strict=True):
-                    with _opened(run, open_model, [variant]) as model:
+                    with _open_build(run, open_model, [variant]) as model:
                         measure(model)
         else:
-            _run_variants(run, open_model, caller)
+            _run_variants(run, open_model, context)
         if not any(note.variant for note in run.notes):
             run.add(RunEnding())
 
@@ -46,8 +46,8 @@ def require_runnable(model: ModelHandle, experiment: Experiment) -> None:
             model.chat_format(params := experiment.params(variant)).require_usable(params)
 
 
-def _run_variants(run: Run, open_model: OpenModel, caller: RunContext) -> None:
-    """Runs the unfinished variants, grouped by build. If an extra build fails, its variants get a note instead."""
+def _run_variants(run: Run, open_model: OpenModel, context: RunContext) -> None:
+    """Runs the unfinished variants, grouped by build. A variant whose own build fails gets a note instead."""
     experiment, groups = run.experiment, dict[tuple[object, ...], list[Variant]]()
     replies_per_variant = len(experiment.cases) * len(experiment.seeds)
     for variant in sorted(experiment.variants, key=lambda variant: bool(variant.build)):
@@ -62,8 +62,8 @@ def _run_variants(run: Run, open_model: OpenModel, caller: RunContext) -> None:
 
     for variants in groups.values():
         try:
-            with _opened(run, open_model, variants) as model:
-                ReplyGenerator(run, model, caller, progress).generate(variants, range(len(experiment.cases)))
+            with _open_build(run, open_model, variants) as model:
+                ReplyGenerator(run, model, context, progress).generate(variants, range(len(experiment.cases)))
         except EngineError as error:
             if not variants[0].build:
                 raise
@@ -72,7 +72,7 @@ def _run_variants(run: Run, open_model: OpenModel, caller: RunContext) -> None:
 
 
 @contextmanager
-def _opened(run: Run, open_model: OpenModel, variants: Sequence[Variant]) -> Iterator[ModelHandle]:
+def _open_build(run: Run, open_model: OpenModel, variants: Sequence[Variant]) -> Iterator[ModelHandle]:
     """Opens the build that these variants share, and records in the run that they ran on it."""
     with open_model(variants[0].build) as model:
         _require_precision_choice(model, variants[0])

@@ -19,8 +19,8 @@ class ScoredAnswer(NamedTuple):
 def score_expected_answer(model: ModelHandle, request: Generate, expected: str) -> ScoredAnswer:
     """Scores the expected answer as a reply. Returns its likeliest capitalisation, since checks ignore letter case."""
     params, answer, tokenizer = request.params, expected.strip(), model.tokenizer
-    asked = apply_prompt_template(request.messages[-1], "" if request.is_framed else params.prompt_template)
-    before = params.reply_start or (asked.text if params.raw else "")
+    prompt = apply_prompt_template(request.messages[-1], "" if request.is_framed else params.prompt_template)
+    before = params.reply_start or (prompt.text if params.raw else "")
     start = tuple(tokenizer.encode_text(params.reply_start))
     jobs = {}
     for spelling in dict.fromkeys([answer, answer[:1].upper() + answer[1:], answer.lower()]):
@@ -30,8 +30,8 @@ def score_expected_answer(model: ModelHandle, request: Generate, expected: str) 
             params=params, messages=request.messages, is_framed=request.is_framed, reply=ids, owner=request.owner
         )
         jobs[text, ids] = model.submit(rescore)
-    found = [
+    scored = [
         ScoredAnswer(text, ids, sum(job.result()[0].scores[at].logprob for at in range(len(start), len(ids))))
         for (text, ids), job in jobs.items()
     ]
-    return max(found, key=lambda one: one.logprob)
+    return max(scored, key=lambda one: one.logprob)

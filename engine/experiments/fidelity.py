@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median
-from typing import Self
 
 import numpy as np
 
@@ -82,8 +81,8 @@ def fidelity_report(run: Run) -> FidelityReport | None:
 class FidelityRunner:
     """Runs a fidelity experiment. Cases run one at a time, so that the measured speed is that of a single reply."""
 
-    def __init__(self, run: Run, caller: RunContext) -> None:
-        self._run, self._caller = run, caller
+    def __init__(self, run: Run, context: RunContext) -> None:
+        self._run, self._context = run, context
         self._first, self._second = run.experiment.variants
         done = {result.place.case for result in run.results_of(self._second)}
         self._remaining = [number for number in range(len(run.experiment.cases)) if number not in done]
@@ -92,29 +91,21 @@ class FidelityRunner:
         self._steps = 0
         with explain_write_errors(home()):
             home().mkdir(parents=True, exist_ok=True)
-            self._logits = tempfile.TemporaryFile(dir=home())  # noqa: SIM115 - closed in __exit__
+            self._logits = tempfile.TemporaryFile(dir=home())  # noqa: SIM115 - closed by close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
+    def close(self) -> None:
         self._logits.close()
 
     def record(self, model: ModelHandle) -> None:
         """Generates the first build's replies, and saves their logits to a temporary file."""
-
-        def keep(logits: Logits) -> None:
-            with explain_write_errors(home()):
-                self._logits.write(logits.astype(np.float32).tobytes())
-
         self._tokenizer = model.tokenizer
         for number in self._remaining:
             offset = self._logits.tell()
-            if answer := self._generate(model, self._first, number, keep):
+            if answer := self._generate(model, self._first, number, self._save_logits):
                 reply, result = answer
                 self._replies[number] = reply, offset
                 self._run.add(result)
-        self._measure(model, self._first, [reply for reply, _ in self._replies.values()])
+        self._record_build(model, self._first, [reply for reply, _ in self._replies.values()])
 
     def compare(self, model: ModelHandle) -> None:
         """Generates the second build's replies, and compares its logits with those saved from the first build."""
@@ -125,21 +116,25 @@ class FidelityRunner:
             )
         replies = []
         for number, (first, offset) in self._replies.items():
-            if answer := self._generate(model, self._second, number, lambda logits: None):
+            if answer := self._generate(model, self._second, number, lambda position, logits: None):
                 reply, result = answer
                 self._run.add(replace(result, drifts=self._drifts(model, number, first, offset)))
                 replies.append(reply)
-        self._measure(model, self._second, replies)
+        self._record_build(model, self._second, replies)
+
+    def _save_logits(self, position: int, logits: Logits) -> None:
+        with explain_write_errors(home()):
+            self._logits.write(logits.astype(np.float32).tobytes())
 
     def _generate(
-        self, model: ModelHandle, variant: Variant, number: int, keep: Callable[[Logits], None]
+        self, model: ModelHandle, variant: Variant, number: int, on_logits: Callable[[int, Logits], None]
     ) -> tuple[Reply, Result] | None:
-        """Generates the reply to a case, passing each token's logits to `keep`. Returns None if the case is refused."""
+        """Generates the reply to a case, and returns it with its result, or None if the case is refused."""
         experiment, began = self._run.experiment, time.monotonic()
         request = replace(request_for(experiment.params(variant), experiment.cases[number]), recording=_WITH_LOGITS)
         self._steps += 1
         try:
-            reply = self._run_request(model, request, lambda position, logits: keep(logits))
+            reply = self._run_request(model, request, on_logits)
         except InputError as error:
             self._run.add_notes(f"Case {number + 1} is left out: {error}")
             return None
@@ -176,11 +171,11 @@ class FidelityRunner:
 
     def _run_request(self, model: ModelHandle, request: Request, on_logits: Callable[[int, Logits], None]) -> Reply:
         """Runs a request to its end, and passes each position with its logits to `on_logits`."""
-        caller, total = self._caller, 2 * len(self._remaining)
-        job = model.submit(replace(request, owner=(*caller.owner, "experiment"), check_memory=caller.check_memory))
+        context, total = self._context, 2 * len(self._remaining)
+        job = model.submit(replace(request, owner=(*context.owner, "experiment"), check_memory=context.check_memory))
         try:
             while not job.is_read:
-                caller.report_or_stop(Progress(phase="sweeping", done=self._steps - 1, total=total, detail="0"))
+                context.report_or_stop(Progress(phase="sweeping", done=self._steps - 1, total=total, detail="0"))
                 job.wait(0.1)
                 for event in job.poll():
                     if isinstance(event, TokenScore) and event.logits is not None:
@@ -189,7 +184,7 @@ class FidelityRunner:
             job.cancel()
         return job.replies[0]
 
-    def _measure(self, model: ModelHandle, variant: Variant, replies: Sequence[Reply]) -> None:
+    def _record_build(self, model: ModelHandle, variant: Variant, replies: Sequence[Reply]) -> None:
         """Records the build's file size, median decode speed and peak memory in the run."""
         ends = [reply.finished for reply in replies if reply.finished]
         build = replace(

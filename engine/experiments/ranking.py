@@ -107,16 +107,11 @@ class HeldOut:
         return Lead.of(self.best.case_scores, self.start.case_scores)
 
     @property
-    def over_baseline(self) -> Lead | None:
-        return Lead.of(self.best.case_scores, self.baseline.case_scores) if self.baseline else None
-
-    @property
     def is_real_gain(self) -> bool:
-        """Whether the winner significantly beats both the starting settings and the baseline.
-
-        The baseline matters because answering with any label at all beats starting settings that write sentences.
-        """
-        return all(lead.is_significant() for lead in (self.over_start, self.over_baseline) if lead is not None)
+        """Whether the winner significantly beats both the starting settings and the baseline."""
+        # The baseline matters because answering with any label at all beats starting settings that write sentences.
+        rivals = [self.start.case_scores, self.baseline.case_scores] if self.baseline else [self.start.case_scores]
+        return all(Lead.of(self.best.case_scores, rival).is_significant() for rival in rivals)
 
 
 def is_good(experiment: Experiment, result: Result) -> bool | None:
@@ -135,11 +130,8 @@ def variant_scores(run: Run) -> list[VariantScore]:
 
 def ranked(run: Run) -> list[VariantScore]:
     """Returns the variants' scores, best first. Ties keep the experiment's order, and pruned trials come last."""
-    pruned = run.pruned_keys
-    return sorted(
-        variant_scores(run),
-        key=lambda scored: (scored.variant.key in pruned, scored.score is None, -(scored.score or 0)),
-    )
+    scores, pruned = variant_scores(run), run.pruned_keys
+    return sorted(scores, key=lambda one: (one.variant.key in pruned, one.score is None, -(one.score or 0)))
 
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
@@ -152,13 +144,13 @@ def baseline(experiment: Experiment, cases: Collection[int] | None = None) -> Ba
     """Returns the majority baseline on these cases, or None without a check and at least two expected answers."""
     check = experiment.check
     numbers = range(len(experiment.cases)) if cases is None else cases
-    own = {number: experiment.cases[number] for number in numbers}
-    answers = [case.expected for case in own.values() if case.expected]
+    selected = {number: experiment.cases[number] for number in numbers}
+    answers = [case.expected for case in selected.values() if case.expected]
     if not check or len(answers) < 2:
         return None
     commonest = Counter(map(as_label, answers)).most_common(1)[0][0]
     answer, case_scores = next(answer for answer in answers if as_label(answer) == commonest), {}
-    for number, case in own.items():
+    for number, case in selected.items():
         with suppress(InputError):
             case_scores[number] = float(check(answer, case))
     return Baseline(answer, case_scores) if case_scores else None
@@ -173,7 +165,7 @@ def held_out(run: Run) -> HeldOut | None:
 
 
 def confusion(scored: VariantScore) -> dict[str, Counter[str]]:
-    """Returns the confusion matrix, as counts by expected and then answered label. A non-label counts under ""."""
+    """Returns the confusion matrix: counts by expected label, then by answered label ("" for any other reply)."""
     labels = {as_label(label): label for label in scored.experiment.labels}
     table: dict[str, Counter[str]] = {label: Counter() for label in labels.values()}
     for result in scored.results:

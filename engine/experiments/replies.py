@@ -26,11 +26,13 @@ _MAX_IN_FLIGHT = 2 * MAX_BATCH
 _CASES_IN_A_ROW = 64
 _MAX_REPLIES_WITH_SCORES = 200
 _POLL_SECONDS = 0.1
+# Builds a progress report. Its argument counts the unfinished replies: two that are half done count as 1.0.
+MakeProgress = Callable[[float], Progress]
 
 
 @dataclass(frozen=True)
 class RunContext:
-    """The callbacks and request settings of the code that runs an experiment. `report` is called very often."""
+    """What the caller of an experiment supplies: callbacks (`report` is called very often) and request settings."""
 
     report: Callable[[Progress], object] = ignore_progress
     is_cancelled: Callable[[], bool] = lambda: False
@@ -54,17 +56,14 @@ class _CaseTurn:
 
 
 class ReplyGenerator:
-    """Generates a run's replies on one model, and adds their results to the run.
+    """Generates a run's replies on one model, and adds their results to the run."""
 
-    `progress` builds each progress report from the unfinished work: two half-finished replies are passed as 1.0.
-    """
-
-    def __init__(self, run: Run, model: ModelHandle, caller: RunContext, progress: Callable[[float], Progress]) -> None:
-        self._run, self._model, self._caller, self._progress = run, model, caller, progress
+    def __init__(self, run: Run, model: ModelHandle, context: RunContext, progress: MakeProgress) -> None:
+        self._run, self._model, self._context, self._progress = run, model, context, progress
         self._jobs: dict[Job, _CaseTurn] = {}
         self._follow_ups: list[_CaseTurn] = []
         self._seconds: dict[ReplyKey, float] = {}
-        self._left_out: dict[str, set[int]] = {}
+        self._left_out: dict[str, set[int]] = {}  # The numbers of the cases that could not run, by error message.
         self._charged_at = 0.0
         self._keeps_scores = run.experiment.size <= _MAX_REPLIES_WITH_SCORES and not run.experiment.optimize
 
@@ -87,12 +86,10 @@ class ReplyGenerator:
             self._note_left_out()
 
     def _first_turns(self, variants: Sequence[Variant], cases: Sequence[int]) -> Iterator[_CaseTurn]:
-        experiment, folder = self._run.experiment, self._model.folder
+        experiment, with_defaults = self._run.experiment, self._model.folder.with_model_defaults
         # Rows are ordered by seed, since replies with the same seed often start alike, and then share a cache slot.
         pairs = list(itertools.product(experiment.seeds, variants))
-        rows = [
-            folder.with_model_defaults(experiment.params(variant).replace(random_seed=seed)) for seed, variant in pairs
-        ]
+        rows = [with_defaults(experiment.params(variant).replace(random_seed=seed)) for seed, variant in pairs]
         groups = batches(rows)
         for at in range(0, len(cases), _CASES_IN_A_ROW):
             for batch, case in itertools.product(groups, cases[at : at + _CASES_IN_A_ROW]):
@@ -101,14 +98,14 @@ class ReplyGenerator:
                     yield _CaseTurn(list(wanted), list(wanted.values()))
 
     def _submit(self, turn: _CaseTurn) -> None:
-        case, caller = self._run.experiment.cases[turn.keys[0].case], self._caller
-        with self._leaving_out(turn):
+        case, context = self._run.experiment.cases[turn.keys[0].case], self._context
+        with self._skip_case_on_error(turn):
             request = replace(
                 request_for(turn.rows[0], case, case.chat(turn.earlier)),
                 variants=tuple(turn.rows[1:]),
                 recording=Recording(TOP_LOGPROBS if self._keeps_scores else 0),
-                owner=(*caller.owner, "experiment"),
-                check_memory=caller.check_memory,
+                owner=(*context.owner, "experiment"),
+                check_memory=context.check_memory,
             )
             self._jobs[job := self._model.submit(request)] = turn
             self._run.streaming = self._run.streaming | dict(zip(turn.keys, job.replies, strict=True))
@@ -124,7 +121,7 @@ class ReplyGenerator:
         replies = list(self._run.streaming.values())
         partly_done = sum(len(reply.token_ids) / reply.params.max_new_tokens for reply in replies if reply.params)
         waits = [reply.progress for reply in replies if reply.progress and reply.progress.phase != "reading"]
-        self._caller.report_or_stop(waits[0] if waits and len(waits) == len(replies) else self._progress(partly_done))
+        self._context.report_or_stop(waits[0] if waits and len(waits) == len(replies) else self._progress(partly_done))
 
     def _charge_time(self) -> None:
         """Divides the time since the last call evenly among the replies that are running rather than waiting."""
@@ -136,7 +133,7 @@ class ReplyGenerator:
 
     def _read(self, job: Job) -> None:
         turn = self._jobs[job]
-        with self._leaving_out(turn):
+        with self._skip_case_on_error(turn):
             for event in job.poll():
                 if isinstance(event, Notice):
                     self._run.add_notes(event.text)
@@ -161,7 +158,7 @@ class ReplyGenerator:
             self._run.add(result if self._keeps_scores else replace(result, scores={}))
 
     @contextmanager
-    def _leaving_out(self, turn: _CaseTurn) -> Iterator[None]:
+    def _skip_case_on_error(self, turn: _CaseTurn) -> Iterator[None]:
         """Catches an InputError, and remembers it as the reason why the turn's case is left out."""
         try:
             yield
@@ -181,17 +178,16 @@ def make_result(run: Run, key: ReplyKey, reply: Reply, seconds: float, earlier: 
     start, check, case = reply.params.reply_start, run.experiment.check, run.experiment.cases[key.case]
     logprobs = [score.logprob for score in reply.scores.values()] or [0.0]
     parts = reply.parts()
-    text = parts.outcome
     if parts.is_thinking:
         run.add_notes("Some replies ended while still thinking. Raise max_new_tokens, or limit thinking.")
     result = Result(
         key,
-        text,
+        parts.outcome,
         reply.token_ids,
         reply.finished.finish_reason,
         fmean(logprobs),
         seconds=seconds,
-        start_length=len(start) if text.startswith(start) else 0,
+        start_length=len(start) if parts.outcome.startswith(start) else 0,
         earlier=earlier,
         scores=reply.scores,
     )

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from engine.experiments.results import Result
@@ -12,14 +12,14 @@ from engine.experiments.run import Run
 
 
 def as_json_lines(run: Run, results: Sequence[Result], is_appending: bool = False) -> str:
-    """Returns the results as JSON Lines, with their token ids. The format has no header, so appending is the same."""
+    """Returns the results as JSON Lines, with their token ids. `is_appending` has no effect, as there is no header."""
     rows = zip(_records(run, results), results, strict=True)
     return "".join(json.dumps(record | {"token_ids": result.token_ids}) + "\n" for record, result in rows)
 
 
 def as_csv(run: Run, results: Sequence[Result], is_appending: bool = False) -> str:
     """Returns the results as CSV. Unless appending, a byte order mark (for Excel) and a header come first."""
-    file, records = io.StringIO(), _records(run, results)
+    file, records = io.StringIO(), list(_records(run, results))
     rows = [list(record.values()) for record in records]
     if records and not is_appending:
         file.write("\ufeff")
@@ -28,36 +28,29 @@ def as_csv(run: Run, results: Sequence[Result], is_appending: bool = False) -> s
     return file.getvalue()
 
 
-def _records(run: Run, results: Sequence[Result]) -> list[dict[str, Any]]:
-    """Returns a row for each result: the variant and its settings, the case, the seed, the reply, verdict and measures.
-
-    A search's settings share the one column `settings`, since they are not known when the header is written.
-    """
+def _records(run: Run, results: Sequence[Result]) -> Iterator[dict[str, Any]]:
+    """Yields each result's row. A search's settings share a column, since the header is written before any trial."""
     experiment, variants = run.experiment, {variant.key: variant for variant in run.variants}
     varied = dict.fromkeys(name for variant in experiment.variants for name in variant.definition)
-    records = []
     for result in results:
         variant, case = variants[result.place.variant], experiment.cases[result.place.case]
         values = {**experiment.params(variant).values, **variant.definition}
         chat = [{"role": message.role, "content": message.text} for message in case.chat(result.earlier)]
-        records.append(
-            {
-                "variant": variant.name,
-                **{name: values.get(name) for name in varied},
-                **({"settings": variant.definition} if experiment.optimize else {}),
-                "prompt": case.prompt,
-                **({"messages": chat} if experiment.has_chats else {}),
-                **{f"case.{name}": case.columns.get(name) for name in experiment.other_columns},
-                "seed": result.place.seed,
-                "text": result.text,
-                "check": result.passed,
-                "finish_reason": result.finish_reason,
-                "tokens": len(result.token_ids),
-                "loops": result.is_looping,
-                "mean_logprob": round(result.mean_logprob, 4),
-            }
-        )
-    return records
+        yield {
+            "variant": variant.name,
+            **{name: values.get(name) for name in varied},
+            **({"settings": variant.definition} if experiment.optimize else {}),
+            "prompt": case.prompt,
+            **({"messages": chat} if experiment.has_chats else {}),
+            **{f"case.{name}": case.columns.get(name) for name in experiment.other_columns},
+            "seed": result.place.seed,
+            "text": result.text,
+            "check": result.passed,
+            "finish_reason": result.finish_reason,
+            "tokens": len(result.token_ids),
+            "loops": result.is_looping,
+            "mean_logprob": round(result.mean_logprob, 4),
+        }
 
 
 def _escape_for_spreadsheets(value: object) -> object:

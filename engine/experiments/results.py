@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from types import MappingProxyType
 from typing import NamedTuple
 
 from engine.core.requests.internal_events import TokenScore
@@ -21,15 +20,12 @@ class ReplyKey(NamedTuple):
 
 
 class Drift(NamedTuple):
-    """How two builds differ at one token of the first build's reply, whose text is `text`.
-
-    `kl` is from the first build to the second, `agrees` compares their top tokens, and `other_text` is the second's.
-    """
+    """How two builds differ at one token of the first build's reply."""
 
     text: str
-    kl: float
-    agrees: bool
-    other_text: str
+    kl: float  # The KL divergence from the first build to the second.
+    agrees: bool  # Whether both builds have the same top token.
+    other_text: str  # The second build's top token.
 
 
 @dataclass(frozen=True)
@@ -40,7 +36,7 @@ class Result:
     `seconds` is this reply's share of the batch's time. Only a small experiment keeps the per-token `scores`.
     """
 
-    place: ReplyKey
+    place: ReplyKey  # Saved journals use this field's name.
     text: str
     token_ids: tuple[int, ...]
     finish_reason: str
@@ -76,25 +72,21 @@ class Measure(NamedTuple):
 
 def _variety(results: Sequence[Result]) -> list[float]:
     """Returns the Jaccard distance between the token bigrams of each pair of replies to the same case."""
-    by_prompt: dict[int, list[set[tuple[int, int]]]] = {}
+    by_case: dict[int, list[set[tuple[int, int]]]] = {}
     for result in results:
-        by_prompt.setdefault(result.place.case, []).append(set(itertools.pairwise((-1, *result.token_ids, -1))))
-    couples = (couple for group in by_prompt.values() for couple in itertools.combinations(group[:16], 2))
-    return [len(one ^ other) / len(one | other) for one, other in couples]
+        by_case.setdefault(result.place.case, []).append(set(itertools.pairwise((-1, *result.token_ids, -1))))
+    pairs = (pair for group in by_case.values() for pair in itertools.combinations(group[:16], 2))
+    return [len(one ^ other) / len(one | other) for one, other in pairs]
 
 
-MEASURES: Mapping[str, Measure] = MappingProxyType(
-    {
-        "loop_rate": Measure("Loop rate", ".0%", lambda results: [item.is_looping for item in results]),
-        "natural_endings": Measure("Natural endings", ".0%", lambda results: [item.has_ended for item in results]),
-        "length": Measure("Length", ".0f", lambda results: [len(item.token_ids) for item in results]),
-        "variety": Measure("Variety across seeds", ".0%", _variety),
-        "mean_logprob": Measure("Mean log-probability", ".2f", lambda results: [item.mean_logprob for item in results]),
-        "check": Measure(
-            "Your check", ".0%", lambda results: [item.passed for item in results if item.passed is not None]
-        ),
-    }
-)
+MEASURES: Mapping[str, Measure] = {
+    "loop_rate": Measure("Loop rate", ".0%", lambda results: [one.is_looping for one in results]),
+    "natural_endings": Measure("Natural endings", ".0%", lambda results: [one.has_ended for one in results]),
+    "length": Measure("Length", ".0f", lambda results: [len(one.token_ids) for one in results]),
+    "variety": Measure("Variety across seeds", ".0%", _variety),
+    "mean_logprob": Measure("Mean log-probability", ".2f", lambda results: [one.mean_logprob for one in results]),
+    "check": Measure("Your check", ".0%", lambda results: [one.passed for one in results if one.passed is not None]),
+}
 
 
 def measure_value(name: str, results: Sequence[Result]) -> float | None:

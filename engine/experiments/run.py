@@ -19,14 +19,11 @@ class RunNote:
 
 @dataclass(frozen=True)
 class VariantBuild:
-    """The model, precision and provider that a variant actually ran on.
-
-    `precision` is empty unless this app converted the model. Only a fidelity report measures size, speed and memory.
-    """
+    """The build that a variant actually ran on. Only a fidelity report measures size, speed and memory."""
 
     variant: str
     model: str
-    precision: str
+    precision: str  # Empty unless this app converted the model.
     provider: str
     tokenizer_file: str
     fingerprint: str = ""
@@ -37,9 +34,8 @@ class VariantBuild:
     @classmethod
     def of(cls, variant: str, model: ModelHandle) -> "VariantBuild":
         precision = model.options.precision if model.folder.is_converted else ""
-        return cls(
-            variant, model.name, precision, model.provider, str(model.folder.tokenizer_file), model.origin.fingerprint
-        )
+        tokenizer_file = str(model.folder.tokenizer_file)
+        return cls(variant, model.name, precision, model.provider, tokenizer_file, model.origin.fingerprint)
 
     def matches(self, model: ModelHandle) -> bool:
         return (self.fingerprint, self.provider) == (model.origin.fingerprint, model.provider)
@@ -75,10 +71,7 @@ JournalEntry = Result | RunNote | VariantBuild | Trial | CaseSplit | RunEnding
 
 
 class Run:
-    """An experiment with its results so far. `streaming` has the replies that are still being generated.
-
-    `on_entry` is called with each entry that is added, so that the entry can be saved.
-    """
+    """An experiment with its results so far. `streaming` has the replies that are still being generated."""
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment = experiment
@@ -114,7 +107,7 @@ class Run:
         return sum(result.seconds for result in list(self.results.values()))
 
     def add(self, entry: JournalEntry) -> None:
-        """Applies an entry to the run, and passes it to `on_entry`. A note that the run already has is ignored."""
+        """Applies an entry to the run, and passes it to `on_entry` to be saved. A repeated note is ignored."""
         match entry:
             case Result():
                 self.results[entry.place] = entry

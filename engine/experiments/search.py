@@ -4,7 +4,6 @@ import itertools
 import math
 import random
 from collections import defaultdict
-from collections.abc import Sequence
 
 from engine.core.errors import InputError
 from engine.core.options.params import conflict_in
@@ -56,7 +55,7 @@ def split_cases(experiment: Experiment) -> CaseSplit:
     return CaseSplit(*(tuple(itertools.chain(*part)) for part in parts))
 
 
-def search(run: Run, model: ModelHandle, caller: RunContext) -> None:
+def search(run: Run, model: ModelHandle, context: RunContext) -> None:
     """Runs a search to its end, and tests the winner on the held-out cases.
 
     Optuna's suggestions depend only on the seed and the scores, so a resumed search quickly replays its saved trials.
@@ -67,7 +66,7 @@ def search(run: Run, model: ModelHandle, caller: RunContext) -> None:
     experiment, optimize = run.experiment, run.experiment.optimize
     assert optimize
     run.add(split := run.split or split_cases(experiment))
-    space, scores = SearchSpace(experiment, split, model.tokenizer), dict[str, Trial]()
+    space, tried = SearchSpace(experiment, split, model.tokenizer), dict[str, Trial]()
     study = optuna.create_study(
         direction="maximize",
         sampler=optuna.samplers.TPESampler(seed=optimize.seed, n_startup_trials=_RANDOM_TRIALS),
@@ -78,15 +77,16 @@ def search(run: Run, model: ModelHandle, caller: RunContext) -> None:
     phase = "searching"
 
     def progress(partly_done: float) -> Progress:
-        return Progress(
-            phase=phase, done=max(0, len(scores) - 1), total=optimize.trials or 0, detail=str(len(run.results))
-        )
+        trials_done = max(0, len(tried) - 1)
+        return Progress(phase=phase, done=trials_done, total=optimize.trials or 0, detail=str(len(run.results)))
 
-    replies = ReplyGenerator(run, model, caller, progress)
+    replies = ReplyGenerator(run, model, context, progress)
+    stage_size = max(_MIN_STAGE_CASES, math.ceil(len(split.scored) / _STAGES))
+    stages = [split.scored[: start + stage_size] for start in range(0, len(split.scored), stage_size)]
 
-    def run_trial(variant: Variant, trial: optuna.Trial | None) -> Trial:
+    def run_trial(variant: Variant, trial: optuna.Trial | None) -> None:
         score, is_pruned = 0.0, False
-        for step, cases in enumerate(_stages(split.scored)):
+        for step, cases in enumerate(stages):
             replies.generate([variant], cases)
             # A case that could not be run counts as failed, or settings that refuse the hard ones would win.
             score = variant_score(run, variant, cases).passed / len(cases) / len(experiment.seeds)
@@ -94,37 +94,33 @@ def search(run: Run, model: ModelHandle, caller: RunContext) -> None:
                 trial.report(score, step)
                 if is_pruned := bool(trial.should_prune()):
                     break
-        run.add(tried := Trial(len(scores), variant, score, is_pruned))
-        return tried
+        tried[variant.key] = Trial(len(tried), variant, score, is_pruned)
+        run.add(tried[variant.key])
 
     def has_budget() -> bool:
-        is_replaying = len(scores) < len(run.trials)
+        is_replaying = len(tried) < len(run.trials)
         has_time = is_replaying or optimize.minutes is None or run.seconds < 60 * optimize.minutes
-        is_perfect = any(trial.score == 1 and not trial.is_pruned for trial in scores.values())
-        return has_time and not is_perfect and (optimize.trials is None or len(scores) <= optimize.trials)
+        is_perfect = any(trial.score == 1 and not trial.is_pruned for trial in tried.values())
+        return has_time and not is_perfect and (optimize.trials is None or len(tried) <= optimize.trials)
 
-    scores[START.key], repeats = run_trial(START, None), 0
+    run_trial(START, None)
+    repeats = 0
     while has_budget() and repeats < _MAX_REPEATS:
-        caller.report_or_stop(progress(0))
+        context.report_or_stop(progress(0))
         trial = study.ask()
-        variant = space.suggest(trial, f"trial {len(scores)}")
+        variant = space.suggest(trial, f"trial {len(tried)}")
         repeats += 1
         if conflict_in(model.folder.with_model_defaults(experiment.params(variant))):
             study.tell(trial, 0)
             continue
-        if variant.key not in scores:
-            scores[variant.key], repeats = run_trial(variant, trial), 0
-        if (known := scores[variant.key]).is_pruned and not repeats:
+        if variant.key not in tried:
+            run_trial(variant, trial)
+            repeats = 0
+        if (known := tried[variant.key]).is_pruned and repeats == 0:
             study.tell(trial, state=optuna.trial.TrialState.PRUNED)
         else:
             study.tell(trial, known.score)
-    winner = max((trial for trial in scores.values() if not trial.is_pruned), key=lambda trial: trial.score)
+    winner = max((trial for trial in tried.values() if not trial.is_pruned), key=lambda trial: trial.score)
     phase = "testing"
-    replies.generate([START, winner.variant] if winner.number else [START], split.held_out)
+    replies.generate([START, winner.variant] if winner.number > 0 else [START], split.held_out)
     run.add(RunEnding(winner.number))
-
-
-def _stages(cases: Sequence[int]) -> list[Sequence[int]]:
-    """Returns ever longer prefixes of `cases`, one for each stage of a trial. The last prefix has all the cases."""
-    size = max(_MIN_STAGE_CASES, math.ceil(len(cases) / _STAGES))
-    return [cases[:end] for end in range(size, len(cases) + size, size)]

@@ -1,15 +1,12 @@
 """Defines the settings that a search may try. Labels and examples come only from cases that are not held out."""
 
-from __future__ import annotations
-
 import itertools
 import random
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
-from engine.core.errors import InputError
 from engine.core.options.framing import columns_in, fill_placeholders
-from engine.core.options.table import OPTIONS, find_option, read_options
+from engine.core.options.table import OPTIONS, read_options
 from engine.experiments.checks import as_label
 from engine.experiments.design import Experiment, Variant, labels_of
 from engine.experiments.run import CaseSplit
@@ -22,29 +19,18 @@ if TYPE_CHECKING:
 
 _SEARCH_RULES = {name: option.searchable for name, option in OPTIONS.items() if option.searchable}
 SEARCHABLE = tuple(sorted(_SEARCH_RULES, key=lambda name: _SEARCH_RULES[name].rank))
-# The options that are searched by default for each aim. onnxruntime-genai can run all of them.
+# The options that are searched by default, with and without expected answers. onnxruntime-genai supports them all.
 DEFAULT_FOR_ANSWERS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "answers")
 DEFAULT_FOR_ENDINGS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "endings")
 _EXAMPLE_ORDERS = 3
 _SPARE_TOKENS = 4
 
 
-def read_searchable(name: object) -> str:
-    """Returns the exact name of an option. Raises InputError if a search cannot generate values for the option."""
-    option = find_option(name)
-    if not option.searchable:
-        raise InputError(f"A search cannot generate values for {option.name}. List the values to try under vary.")
-    return option.name
-
-
 def searched_options(experiment: Experiment) -> tuple[str, ...]:
-    """Returns the options for which the search generates values.
-
-    If the experiment names none, and has no axes or variants, they are the defaults for the search's aim.
-    """
+    """Returns the options to generate values for: those named, or else the defaults if nothing else is varied."""
     assert experiment.optimize
-    for_aim = DEFAULT_FOR_ANSWERS if experiment.has_expected else DEFAULT_FOR_ENDINGS
-    defaults = () if experiment.axes or experiment.listed else for_aim
+    usual = DEFAULT_FOR_ANSWERS if experiment.has_expected else DEFAULT_FOR_ENDINGS
+    defaults = () if experiment.axes or experiment.listed else usual
     varied = {axis.setting for axis in experiment.axes}
     return tuple(name for name in experiment.optimize.options or defaults if name not in varied)
 
@@ -69,14 +55,12 @@ class SearchSpace:
                 self._fixed |= {"max_new_tokens": 2 * longest + _SPARE_TOKENS, "stop": ["\n"]}
 
     def initial_trials(self) -> list[dict[str, Any]]:
-        """Returns the trials to run first: a clear task, all examples, a reply start and a regex of the labels.
-
-        That combination most often helps a small model. The list is empty unless all of those options are searched.
-        """
+        """Returns the trials to run first, or none unless all the options that they set are searched."""
+        # A clear task, all examples, a reply start and a regex of the labels most often help a small model.
         trial = {"prompt_template": 1, "examples": self._max_examples, "order": 0, "reply_start": 1, "regex": True}
         return [trial | {"raw": raw} for raw in (False, True)] if set(DEFAULT_FOR_ANSWERS) <= set(self._options) else []
 
-    def suggest(self, trial: Trial, name: str) -> Variant:
+    def suggest(self, trial: "Trial", name: str) -> Variant:
         """Returns the variant that Optuna suggests. Stored searches depend on the order of the calls to `trial`."""
         experiment, options = self._experiment, self._options
 
@@ -125,10 +109,8 @@ class SearchSpace:
             ]
         else:
             templates = ["{{prompt}}\n\nReply with the answer only.", "Question: {{prompt}}"]
-        return [
-            user_template,
-            *(fill_placeholders(template, lambda name: user_template or "{{prompt}}") for template in templates),
-        ]
+        inner = user_template or "{{prompt}}"
+        return [user_template, *(fill_placeholders(template, lambda name: inner) for template in templates)]
 
     def _pick_examples(self, count: int, order: int, template: str) -> list[dict[str, str]]:
         """Returns `count` examples, spread as evenly as possible over the answers. `order` seeds the shuffle."""

@@ -18,8 +18,6 @@ _WORTH_MORE_THREADS = 1.05
 
 @dataclass(frozen=True)
 class Speed:
-    """A model's measured speed and peak memory with one thread count."""
-
     threads: int
     prompt_tokens_per_second: float
     reply_tokens_per_second: float
@@ -34,18 +32,18 @@ class Speed:
 def thread_counts() -> list[int]:
     """Returns the thread counts to try: the number of cores that this process may use, and the powers of two below."""
     cores = default_threads()
-    return sorted({*(1 << power for power in range(cores.bit_length())), cores})
+    return sorted({*(2**power for power in range(cores.bit_length())), cores})
 
 
 def measure_speed(model: ModelHandle) -> Speed:
     """Returns the median speeds of a few rounds after one warm-up. Each round has a new prompt, so none is cached."""
-    room = model.loaded.abilities.context_length
-    reply_tokens = min(REPLY_TOKENS, room // 2)
-    values = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "max_length": 0, "min_length": room}
+    context = model.loaded.abilities.context_length
+    reply_tokens = min(REPLY_TOKENS, context // 2)
+    values = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "max_length": 0, "min_length": context}
     params = GeneratorParams(Preset("speed", values), max_new_tokens=reply_tokens)
     words, ends = model.tokenizer.encode_text("The quick brown fox jumps over 13 lazy dogs, and then it rests."), []
     for number in range(1 + ROUNDS):
-        length = min(PROMPT_TOKENS, room - reply_tokens)
+        length = min(PROMPT_TOKENS, context - reply_tokens)
         ids = (words[number], *random.Random(number).choices(words, k=length - 1))
         [reply] = model.submit(Generate(params=params, input_ids=ids, check_memory=model.options.check_memory)).result()
         if reply.finished and number > 0:
@@ -58,7 +56,7 @@ def measure_speed(model: ModelHandle) -> Speed:
     )
 
 
-def suggested_speed(speeds: Sequence[Speed]) -> Speed:
-    """Returns the measurement with the fewest threads among those within 5% of the fastest."""
-    least = min(speed.seconds for speed in speeds)
-    return min((one for one in speeds if one.seconds <= least * _WORTH_MORE_THREADS), key=lambda one: one.threads)
+def suggested_threads(speeds: Sequence[Speed]) -> int:
+    """Returns the fewest threads whose speed is within 5% of the fastest."""
+    fastest = min(speed.seconds for speed in speeds)
+    return min(speed.threads for speed in speeds if speed.seconds <= fastest * _WORTH_MORE_THREADS)

@@ -13,7 +13,7 @@ from engine.core.chat.pictures import open_picture
 from engine.core.errors import InputError
 from engine.core.options.params import GeneratorParams, chosen_values
 from engine.core.options.presets import DEFAULT_PRESET, Preset, load_preset, yaml_text
-from engine.core.options.table import OPTIONS, OptionValues
+from engine.core.options.table import OPTIONS, OptionValues, find_option
 from engine.core.options.values import read_texts
 from engine.core.parsing.typed_values import quote, read_int, suggest
 from engine.core.parsing.validation import Count, EntryError, Integer, Name, Number, Section
@@ -27,7 +27,6 @@ from engine.experiments.cases.table import column_key
 from engine.experiments.cases.writing import as_records
 from engine.experiments.checks import CHECKS, Check, make_check
 from engine.experiments.design import SET_BY_SEEDS, Axis, Experiment, Optimize, Variant
-from engine.experiments.search_space import read_searchable
 
 _MAX_BYTES = 100_000_000
 
@@ -38,17 +37,23 @@ def _read_check(raw: dict[str, Any]) -> Check | None:
     return make_check(*next(iter(raw.items()))) if raw else None
 
 
-def _read_cases(raw: object) -> object:
+def _require_name_or_list(raw: object) -> object:
     if not isinstance(raw, str | list):
         raise ValueError("the name of a file, or a list")
     return raw
 
 
-def _read_searched(raw: object) -> tuple[str, ...]:
-    return tuple(read_searchable(name) for text in read_texts(raw) for name in text.replace(",", " ").split())
+def _read_search_options(raw: object) -> tuple[str, ...]:
+    names = []
+    for name in " ".join(read_texts(raw)).replace(",", " ").split():
+        option = find_option(name)
+        if not option.searchable:
+            raise InputError(f"A search cannot generate values for {option.name}. List the values to try under vary.")
+        names.append(option.name)
+    return tuple(names)
 
 
-_Cases = Annotated[Any, BeforeValidator(_read_cases)]
+_Cases = Annotated[Any, BeforeValidator(_require_name_or_list)]
 
 
 class _SweepSection(Section):
@@ -62,11 +67,9 @@ class _SweepSection(Section):
 
 
 class _OptimizeSection(_SweepSection):
-    """The `optimize` section of a sweep file."""
-
     trials: Count | None = None
     minutes: Annotated[Number, Field(gt=0)] | None = None
-    options: Annotated[tuple[str, ...], BeforeValidator(_read_searched)] = ()
+    options: Annotated[tuple[str, ...], BeforeValidator(_read_search_options)] = ()
     examples: Annotated[Integer, Field(ge=0, le=64)] = Optimize.examples
     seed: Annotated[int, BeforeValidator(read_int), Field(ge=0, lt=2**32)] = 0
 
@@ -76,8 +79,6 @@ class _OptimizeSection(_SweepSection):
 
 
 class _SweepDocument(_SweepSection):
-    """The top-level keys of a sweep file."""
-
     model: Name | None = None
     preset: Name = DEFAULT_PRESET
     set: OptionValues | None = None
@@ -94,8 +95,6 @@ class _SweepDocument(_SweepSection):
 
 @dataclass(frozen=True)
 class SweepFile:
-    """The content of a sweep file, with the warnings from reading it in `notes`."""
-
     model: str | None
     experiment: Experiment
     cases: CaseSet
@@ -133,22 +132,21 @@ def as_document(experiment: Experiment, model: str, *, names_presets: bool = Fal
     """Returns a self-contained sweep file's content. The user's presets are written out, unless `names_presets`."""
     base, check = experiment.base, experiment.own_check
     column, cases = as_records(experiment.cases)
-    is_own, chosen = base.preset.is_users_own and not names_presets, chosen_values(base)
+    is_inlined, chosen = base.preset.is_users_own and not names_presets, chosen_values(base)
+    optimize = asdict(experiment.optimize) if experiment.optimize else {}
     document = {
         "model": model,
-        "preset": "model-default" if is_own else base.preset.name,
-        "set": {name: value for name, value in chosen.items() if is_own or base.origin(name) == "override"},
+        "preset": "model-default" if is_inlined else base.preset.name,
+        "set": {name: value for name, value in chosen.items() if is_inlined or base.origin(name) == "override"},
         "variants": [_variant_entry(variant, names_presets) for variant in experiment.listed],
         "vary": {axis.setting: _axis_entry(axis) for axis in experiment.axes},
         "seeds": experiment.seeds,
-        "check": check and {check.kind: check.value},
-        "optimize": experiment.optimize
-        and {k: v for k, v in asdict(experiment.optimize).items() if v not in (None, ())},
+        "check": {check.kind: check.value} if check else None,
+        "optimize": {name: value for name, value in optimize.items() if value not in (None, ())},
         "column": column,
         "cases": cases,
     }
-    plain: dict[str, Any] = json.loads(json.dumps({key: value for key, value in document.items() if value}))
-    return plain
+    return dict(json.loads(json.dumps({key: value for key, value in document.items() if value})))
 
 
 def sweep_file_text(experiment: Experiment, model: str) -> str:
@@ -180,19 +178,14 @@ def _experiment(
         for item in items:
             _refuse_unquoted_colon(item, parsed.column)
         cases = listed_cases(items, "The list of cases", parsed.column, lambda name: open_picture(resolve(name)))
-    axes = [
-        Axis(axis.setting, {name: resolve(value) for name, value in axis.values.items()})
-        if axis.setting == "model"
-        else axis
-        for axis in cast(tuple[Axis, ...], parsed.vary or ())
-    ]
+    axes = list(cast(tuple[Axis, ...], parsed.vary or ()))
+    for index, axis in enumerate(axes):
+        if axis.setting == "model":
+            axes[index] = Axis("model", {name: resolve(model) for name, model in axis.values.items()})
     variants = [read_variant(entry, number, find_preset) for number, entry in enumerate(parsed.variants, 1)]
-    variants = [
-        Variant(one.name, {**one.settings, "model": resolve(one.settings["model"])}, one.preset)
-        if "model" in one.build
-        else one
-        for one in variants
-    ]
+    for index, variant in enumerate(variants):
+        if "model" in variant.build:
+            variants[index] = replace(variant, settings={**variant.settings, "model": resolve(variant.build["model"])})
     base = GeneratorParams(find_preset(parsed.preset), **(parsed.set.chosen if parsed.set else {}))
     check = cast(Check | None, parsed.check)
     optimize = parsed.optimize.chosen() if parsed.optimize else None

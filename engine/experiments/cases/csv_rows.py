@@ -44,7 +44,7 @@ def read_csv(
 
 
 def _table_score(head: Sequence[GridLine], known_columns: Collection[str]) -> tuple[bool, int, int]:
-    """Rates a delimiter by the lines it gave: (has a known header, lines as wide as the header, the header's width)."""
+    """Scores a delimiter by how it splits the first lines: (header is known, lines of the header's width, width)."""
     header = find_header(head, known_columns)
     width = len(header.cells)
     regular = sum(len(line.cells) == width for line in head if line.filled) if width > 1 else 0

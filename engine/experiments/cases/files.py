@@ -9,18 +9,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PurePath
-from types import MappingProxyType
 from typing import Any
 
 from engine.core.errors import InputError
-from engine.core.parsing.text_files import (
-    decode_text,
-    normalise_line_ends,
-    read_data,
-    require_content,
-    require_size,
-    strip_code_fence,
-)
+from engine.core.parsing import text_files
 from engine.experiments.cases.csv_rows import read_csv
 from engine.experiments.cases.json_rows import read_json
 from engine.experiments.cases.table import TableRow
@@ -29,9 +21,7 @@ from engine.experiments.cases.workbook_rows import read_workbook
 MAX_CASE_FILE_BYTES = 25_000_000
 # A workbook gets a higher limit, since its XML is many times as long as the text in its cells.
 _MAX_WORKBOOK_BYTES = 8 * MAX_CASE_FILE_BYTES
-_DECOMPRESSORS: Mapping[str, Callable[[io.BytesIO], Any]] = MappingProxyType(
-    {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-)
+_DECOMPRESSORS: Mapping[str, Callable[[io.BytesIO], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _SIGNATURES = {b"\x1f\x8b": ".gz", b"BZh91AY": ".bz2", b"\xfd7zXZ": ".xz", b"PK\x03\x04": ".zip"}
 _REFUSED_SUFFIXES = (".xls", ".ods", ".doc", ".docx", ".odt", ".rtf", ".pdf", ".numbers", ".parquet", ".arrow", ".zst")
 _REFUSED_SIGNATURES = (b"%PDF-", b"{\\rtf", b"\xd0\xcf\x11\xe0", b"\x89PNG", b"\xff\xd8\xff", b"GIF8", b"PAR1\x15")
@@ -39,25 +29,22 @@ _FORMAT_ADVICE = "Save it as CSV, xlsx, JSON Lines or text."
 
 
 def read_rows(path: Path, known_columns: Collection[str], notes: list[str]) -> list[TableRow]:
-    """Returns the rows of a file of cases, and appends any warnings to `notes`.
-
-    A header row is recognised by containing one of `known_columns`. A plain text file has the single column `prompt`.
-    """
+    """Returns a file's rows, and appends any warnings to `notes`. A header is recognised by one of `known_columns`."""
     source = path.name
-    name, data = _unpacked(PurePath(source), read_data(path, MAX_CASE_FILE_BYTES), source)
+    name, data = _unpacked(PurePath(source), text_files.read_data(path, MAX_CASE_FILE_BYTES), source)
     kind = name.suffix.lower()
     if kind == ".xlsx":
         return read_workbook(data, source, known_columns, notes)
     if kind in _REFUSED_SUFFIXES or data.startswith(_REFUSED_SIGNATURES):
         raise InputError(f"{source} is not in a supported format. {_FORMAT_ADVICE}")
-    text = decode_text(data, source, notes)
+    text = text_files.decode_text(data, source, notes)
     if len(re.findall(r"[\0-\x08\x0e-\x1a]", text[:100_000])) > min(len(text), 100_000) / 20:
         raise InputError(f"{source} is not a text file. {_FORMAT_ADVICE}")
-    text = strip_code_fence(text.replace("\0", ""))  # Fixed-width exports pad their cells with NUL characters.
-    require_content(text, source)
+    text = text_files.strip_code_fence(text.replace("\0", ""))  # Fixed-width exports pad their cells with NULs.
+    text_files.require_content(text, source)
     if kind in (".csv", ".tsv"):
         return read_csv(text, source, "\t,;|" if kind == ".tsv" else ",;\t|", known_columns, notes)
-    text = normalise_line_ends(text)
+    text = text_files.normalise_line_ends(text)
     if kind in (".json", ".jsonl", ".ndjson"):
         return read_json(text, source, known_columns, notes)
     lines = [(number, line) for number, line in enumerate(map(trimmed, text.split("\n")), 1) if line]
@@ -71,7 +58,7 @@ def trimmed(line: str) -> str:
 
 
 def _unpacked(name: PurePath, data: bytes, source: str) -> tuple[PurePath, bytes]:
-    """Returns the name and content of the file inside an archive. Workbooks and other files are not unpacked."""
+    """Returns the name and content of the file inside an archive. Any other file, or a workbook, is unchanged."""
     suffix = name.suffix.lower()
     compression = next((kind for signature, kind in _SIGNATURES.items() if data.startswith(signature)), suffix)
     try:
@@ -82,12 +69,13 @@ def _unpacked(name: PurePath, data: bytes, source: str) -> tuple[PurePath, bytes
             archive = zipfile.ZipFile(io.BytesIO(data))
             files = [file for file in archive.infolist() if not (file.is_dir() or file.filename.startswith("__MACOSX"))]
             if any(file.filename.startswith("xl/") for file in files):
-                require_size(sum(file.file_size for file in files), _MAX_WORKBOOK_BYTES, f"{source}, unpacked,")
+                size = sum(file.file_size for file in files)
+                text_files.require_size(size, _MAX_WORKBOOK_BYTES, f"{source}, unpacked,")
                 return name.with_suffix(".xlsx"), data
             if len(files) != 1:
                 raise InputError(f"{source} contains {len(files)} files. Unpack it, and choose one of them.")
             name, data = PurePath(files[0].filename), archive.open(files[0]).read(MAX_CASE_FILE_BYTES + 1)
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise InputError(f"{source} cannot be unpacked ({error}). Unpack it yourself, or download it again.") from None
-    require_size(len(data), MAX_CASE_FILE_BYTES, f"{source}, unpacked,")
+    text_files.require_size(len(data), MAX_CASE_FILE_BYTES, f"{source}, unpacked,")
     return name, data

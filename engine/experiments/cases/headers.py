@@ -38,7 +38,7 @@ def has_known_column(line: GridLine, known_columns: Collection[str]) -> bool:
 
 
 def find_header(head: Sequence[GridLine], known_columns: Collection[str]) -> GridLine:
-    """Returns the header line, skipping any title above it. Returns an empty line for one column with no header."""
+    """Returns the header line, skipping any title above it, or an empty line if a one-column file has no header."""
     found: GridLine | None = None
     for index, line in enumerate(head):
         above = [other for other in head[:index] if other.filled]

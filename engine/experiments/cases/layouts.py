@@ -4,7 +4,6 @@ import json
 import string
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from engine.core.chat.messages import Message
@@ -20,11 +19,9 @@ _CHAT_COLUMNS = ("messages", "conversations", "conversation", "turns", "body")
 # The first of these columns that a row has is its prompt.
 _PROMPT_COLUMNS = ("prompt", "prompts", "question", "instruction", "input", "message", "problem", "inputs", "text")
 KNOWN_COLUMNS = (*_CHAT_COLUMNS, *_PROMPT_COLUMNS)
-_ROLES = MappingProxyType(
-    {"system": "system", "developer": "system", "user": "user", "human": "user", "prompter": "user"}
-    | {"tool": "tool"}
-    | dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant")
-)
+_ROLES = {"system": "system", "developer": "system", "tool": "tool"}
+_ROLES |= dict.fromkeys(("user", "human", "prompter"), "user")
+_ROLES |= dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant")
 
 
 class RowLayout(NamedTuple):
@@ -130,12 +127,10 @@ def _message(turn: Any, find: FindPicture) -> Message:
     speaker = turn.get("role", turn.get("from")) if isinstance(turn, Mapping) else None
     if not (role := _ROLES.get(column_key(speaker))):
         raise InputError("the chat has a message whose role is not system, user, assistant or tool")
-    content = next(
-        (turn[key] for key in ("content", "value", "text") if key in turn), "" if "tool_calls" in turn else turn
-    )
-    parts = content if isinstance(content, list) else [content]
+    fallback = "" if "tool_calls" in turn else turn
+    content = next((turn[key] for key in ("content", "value", "text") if key in turn), fallback)
     texts, pictures = [], []
-    for part in parts:
+    for part in content if isinstance(content, list) else [content]:
         match part:
             case {"image_url": source} | {"type": "image", "image": source}:
                 pictures.append(picture_at(source, find))

@@ -1,6 +1,5 @@
 """Loads the pictures of a case, which a row gives as file names or data URLs."""
 
-import base64
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -35,7 +34,3 @@ def picture_at(source: object, find: FindPicture) -> Picture:
     if not isinstance(source, str) or re.match(r"https?:", source):
         raise InputError("a picture must be a file name or a data URL, since pictures are never downloaded")
     return open_picture(read_data_url(source)) if source.startswith("data:") else find(source)
-
-
-def as_data_url(picture: Picture) -> str:
-    return f"data:application/octet-stream;base64,{base64.b64encode(picture.data).decode()}"

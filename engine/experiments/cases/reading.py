@@ -20,22 +20,24 @@ from engine.experiments.cases.table import TableRow, column_key, find_column, no
 class UnclearColumnError(InputError):
     """Raised when the prompt column cannot be identified, so that the user must pick one of `columns`."""
 
-    columns: tuple[str, ...] = ()
+    def __init__(self, cause: str, columns: Sequence[str]) -> None:
+        super().__init__(
+            f"{cause} The columns are {listed([quote(name) for name in columns], 20)}. "
+            "Choose one as the prompt column (`column` in a sweep file), or rename it to prompt."
+        )
+        self.columns = tuple(columns)
 
 
 @dataclass(frozen=True)
 class CaseSet:
-    """The cases of one file or list, with the warnings from reading them.
-
-    `layouts` lists each combination of columns that is sent, and `choices` the possible prompt columns to offer.
-    """
+    """The cases of one file or list, with the warnings from reading them."""
 
     source: str
     cases: tuple[Case, ...]
     columns: tuple[str, ...]
-    layouts: tuple[tuple[str, ...], ...]
+    layouts: tuple[tuple[str, ...], ...]  # Each combination of columns that is sent to the model.
     notes: tuple[str, ...]
-    choices: tuple[str, ...]
+    choices: tuple[str, ...]  # The names to offer the user as the prompt column.
 
 
 def read_cases(path: Path, column: str = "", find: FindPicture | None = None) -> CaseSet:
@@ -55,14 +57,16 @@ def listed_cases(items: Iterable[Any], source: str, column: str = "", find: Find
 def _cases_in(rows: Sequence[TableRow], source: str, column: str, notes: list[str], find: FindPicture) -> CaseSet:
     """Turns rows into cases. An unusable row is left out with a note, and InputError is raised if none is usable."""
     columns = tuple(dict.fromkeys(name for row in rows for name in row.cells))
-    picked = _layout_of_column(column, columns, source) if column and rows else None
+    chosen = find_column(column, columns) if column else None
+    if column and rows and chosen is None:
+        raise UnclearColumnError(f"{source} has no column {quote(column)}.{suggest(column, columns)}", columns)
     cases, layouts, locations = list[Case](), dict[tuple[str, ...], None](), dict[str, list[str]]()
     for location, cells, _ in rows:
         warnings: list[str] = []
         try:
-            layout = picked or find_layout(cells)
+            layout = find_layout(cells) if chosen is None else RowLayout(chosen, (chosen,))
             if layout is None and cells:
-                raise _column_error(f"{source}, {location}: no column is recognised as the prompt.", columns)
+                raise UnclearColumnError(f"{source}, {location}: no column is recognised as the prompt.", columns)
             if layout and layout.main in cells and (case := make_case(cells, layout, warnings, find)):
                 cases.append(case)
                 layouts[layout.used] = None
@@ -78,24 +82,8 @@ def _cases_in(rows: Sequence[TableRow], source: str, column: str, notes: list[st
         note_rows(notes, source, found, warning)
     if not cases:
         message = f"{source} contains no prompts. {' '.join(notes[-2:]) or 'Put a prompt on each line or row.'}"
-        raise _column_error(message, columns) if len(columns) > 1 else InputError(message)
+        raise UnclearColumnError(message, columns) if len(columns) > 1 else InputError(message)
     choices = columns if len(columns) > 1 else ()
     if not choices and rows[0].may_be_header:
         choices = (cases[0].prompt,)
     return CaseSet(source, tuple(cases), columns, tuple(layouts), tuple(dict.fromkeys(notes)), choices)
-
-
-def _layout_of_column(column: str, columns: Sequence[str], source: str) -> RowLayout:
-    name = find_column(column, columns)
-    if name is None:
-        raise _column_error(f"{source} has no column {quote(column)}.{suggest(column, columns)}", columns)
-    return RowLayout(name, (name,))
-
-
-def _column_error(cause: str, columns: Sequence[str]) -> UnclearColumnError:
-    error = UnclearColumnError(
-        f"{cause} The columns are {listed([quote(name) for name in columns], 20)}. "
-        "Choose one as the prompt column (`column` in a sweep file), or rename it to prompt."
-    )
-    error.columns = tuple(columns)
-    return error

@@ -7,14 +7,11 @@ from engine.core.parsing.typed_values import listed, normalise_name
 
 
 class TableRow(NamedTuple):
-    """One row of a file, as cells by column name. `location` names the row in messages, such as "line 3".
-
-    `may_be_header` marks the first row of a file that has a single column and no recognised header.
-    """
+    """One row of a file, as cells by column name. `location` names the row in messages, such as "line 3"."""
 
     location: str
     cells: Mapping[str, Any]
-    may_be_header: bool = False
+    may_be_header: bool = False  # True for the first row of a file with a single column and no recognised header.
 
 
 def column_key(name: object) -> str:

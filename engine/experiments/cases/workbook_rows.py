@@ -17,9 +17,8 @@ def read_workbook(data: bytes, source: str, known_columns: Collection[str], note
 
     try:
         with warnings.catch_warnings(action="ignore"):
-            values, formulas = (
-                openpyxl.load_workbook(io.BytesIO(data), True, data_only=only) for only in (True, False)
-            )
+            values = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
+            formulas = openpyxl.load_workbook(io.BytesIO(data), read_only=True)
             sheets = {
                 sheet.title: headers.find_header(headers.first_lines(_sheet_lines(sheet, sheet, [])), known_columns)
                 for sheet in formulas.worksheets
@@ -35,12 +34,12 @@ def read_workbook(data: bytes, source: str, known_columns: Collection[str], note
     if others := [quote(other) for other in values.sheetnames if other != name]:
         notes.append(f"{source}: the sheet {quote(name)} is read, and not {listed(others)}.")
     note_rows(notes, source, uncomputed, "a formula has no saved result, so the formula's text is used")
-    while lines and not any(cell != "" for cell in lines[-1].cells):
+    while lines and all(cell == "" for cell in lines[-1].cells):
         lines.pop()
     width = max((len(line.cells) for line in lines), default=0)
     check_cell_count(width * len(lines))
-    even = [GridLine(location, cells + [""] * (width - len(cells))) for location, cells in lines]
-    return headers.rows_under_header(even, sheets[name], known_columns, source, notes)
+    padded = [GridLine(location, cells + [""] * (width - len(cells))) for location, cells in lines]
+    return headers.rows_under_header(padded, sheets[name], known_columns, source, notes)
 
 
 def _sheet_lines(values: Any, formulas: Any, uncomputed: list[str]) -> Iterator[GridLine]:
