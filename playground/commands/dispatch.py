@@ -11,17 +11,8 @@ from engine.core.logs import start_logging
 from engine.core.parsing.typed_values import suggest
 from playground.commands import convert, doctor, export, fidelity, generate, params, replay, serve, speed, sweep
 
-_COMMANDS = {
-    "generate": generate,
-    "params": params,
-    "convert": convert,
-    "export": export,
-    "sweep": sweep,
-    "fidelity": fidelity,
-    "speed": speed,
-    "replay": replay,
-    "doctor": doctor,
-}
+_MODULES = (generate, params, convert, export, sweep, fidelity, speed, replay, doctor)
+_COMMANDS = {module.__name__.removeprefix("playground.commands."): module for module in _MODULES}
 
 
 def dispatch(argv: Sequence[str]) -> int:

@@ -10,7 +10,6 @@ from playground.commands import shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_model_flag(parser)
     shared.add_load_flags(parser)
     parser.add_argument("--compare", action="store_true", help="compare the model's output on the GPU and the CPU")
 

@@ -33,13 +33,12 @@ _CHANGES_SHOWN = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_model_flag(parser)
+    shared.add_load_flags(parser)
     parser.add_argument("--precision", type=str.lower, choices=PRECISIONS, help="the precision to convert --model to")
     parser.add_argument("--against", metavar="M", required=True, help="the model or precision to compare with")
     parser.add_argument("--cases", metavar="FILE", type=user_path, help="a file of cases (default: five prompts)")
     parser.add_argument("--column", metavar="NAME", default="", help="the column of --cases that contains the prompt")
     shared.add_params_flags(parser)
-    shared.add_load_flags(parser)
     parser.add_argument("--json", action="store_true", help="print the report as one JSON object")
 
 
@@ -49,17 +48,15 @@ def run(arguments: argparse.Namespace) -> None:
         case_set = read_cases(arguments.cases, arguments.column)
         shared.print_notes([findings.describe_cases(case_set), *case_set.notes])
         cases = case_set.cases
-    own = {"precision": arguments.precision} if arguments.precision else {}
-    builds = Variant("model", own), Variant("against", build_settings(arguments.against))
+    settings = {"precision": arguments.precision} if arguments.precision else {}
+    builds = Variant("model", settings), Variant("against", build_settings(arguments.against))
     experiment = fidelity_experiment(shared.read_params(arguments), cases, builds)
     saved = ExperimentStore().new(experiment, options, f"{options.model} against {arguments.against}")
     with sigterm_as_ctrl_c(), Host() as host:
         shared.run_experiment(host, saved)
     if not (report := fidelity_report(saved.run)):
         raise InputError("No case could be compared. The notes above say why.")
-    sides = {
-        scored.variant.name: (saved.run.builds[scored.variant.key], scored) for scored in variant_scores(saved.run)
-    }
+    sides = {one.variant.name: (saved.run.builds[one.variant.key], one) for one in variant_scores(saved.run)}
     changes = [(cases[first.place.case].prompt, first.text, second.text) for first, second in report.changed]
     if arguments.json:
         figures: dict[str, Any] = {
@@ -72,16 +69,16 @@ def run(arguments: argparse.Namespace) -> None:
         }
         for name, (build, scored) in sides.items():
             figures[name] = _as_json(build) | ({"score": scored.score} if experiment.check else {})
-        return print(json.dumps(figures | {"notes": [note.text for note in saved.run.notes]}))
+        print(json.dumps(figures | {"notes": [note.text for note in saved.run.notes]}))
+        return
     rows = [["build", "size", "tokens/s", "peak memory", *(["right"] if experiment.check else [])]]
     for build, scored in sides.values():
-        sizes = byte_size(build.file_bytes), f"{build.tokens_per_second:.1f}", byte_size(build.peak_memory_bytes)
+        measured = byte_size(build.file_bytes), f"{build.tokens_per_second:.1f}", byte_size(build.peak_memory_bytes)
         right = [f"{scored.passed} of {scored.total}"] if experiment.check else []
-        rows.append([findings.describe_build(build), *sizes, *right])
+        rows.append([findings.describe_build(build), *measured, *right])
     print(findings.describe_fidelity(report), shared.format_table(rows), sep="\n")
     for prompt, first, second in changes[:_CHANGES_SHOWN]:
         print(f"\n{shorten(prompt, 100)}\n  model:   {shorten(first, 100)}\n  against: {shorten(second, 100)}")
-    return None
 
 
 def _as_json(build: VariantBuild) -> dict[str, Any]:

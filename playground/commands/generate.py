@@ -23,13 +23,11 @@ from playground.wording.basics import count, describe_ending
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_model_flag(parser)
     shared.add_load_flags(parser)
     shared.add_params_flags(parser)
     parser.add_argument("--image", metavar="FILE", action="append", default=[], help="attach a picture")
-    parser.add_argument(
-        "--file", metavar="DOCUMENT", type=user_path, action="append", default=[], help="attach text, code or a PDF"
-    )
+    about = "attach text, code or a PDF"
+    parser.add_argument("--file", metavar="DOCUMENT", type=user_path, action="append", default=[], help=about)
     parser.add_argument("--raw", action="store_true", help="skip the chat template")
     parser.add_argument("--input-ids", metavar="FILE", help="a JSON list of token ids, in place of PROMPT")
     parser.add_argument("--log-tensors", metavar="FILE", type=user_path, help="log each step's tensors to FILE")
@@ -83,7 +81,11 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(first | {"notes": notes} | ({"alternatives": others} if others else {})))
         return
     for result, parts in results:
-        _print_rest(result, parts, ReplyParts() if result.row else streamed)
+        if result.row > 0:
+            print()
+        _print_new_text(streamed if result.row == 0 else ReplyParts(), parts)
+        print(parts.outcome.removeprefix(parts.answer), flush=True)
+        print(_describe_reply(result), file=sys.stderr)
 
 
 def _read_prompt(arguments: argparse.Namespace, notes: list[str]) -> str | list[int]:
@@ -121,13 +123,8 @@ def _print_new_text(printed: ReplyParts, parts: ReplyParts) -> ReplyParts:
     return parts
 
 
-def _print_rest(result: Finished, parts: ReplyParts, printed: ReplyParts) -> None:
-    """Prints the rest of a finished reply, and then its token count, speed and seed on stderr."""
-    if result.row > 0:
-        print()
-    print(_print_new_text(printed, parts).outcome.removeprefix(parts.answer), flush=True)
-    print(
+def _describe_reply(result: Finished) -> str:
+    return (
         f"[{count(len(result.token_ids), 'token')}, {result.tokens_per_second:.1f} tokens/s, first after "
-        f"{result.first_token_seconds:.2f} s, seed {result.seed}, {describe_ending(result.finish_reason)}]",
-        file=sys.stderr,
+        f"{result.first_token_seconds:.2f} s, seed {result.seed}, {describe_ending(result.finish_reason)}]"
     )

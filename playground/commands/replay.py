@@ -16,11 +16,11 @@ from engine.shipping.near_ties import explain_divergence
 from engine.shipping.replay import read_replay
 from engine.text.tokenizer import Tokenizer
 from playground.commands import shared
+from playground.models.recents import recent_models
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=user_path, help="a replay file, from the page or --save-replay")
-    shared.add_model_flag(parser)
     shared.add_load_flags(parser)
 
 
@@ -55,8 +55,6 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _find_model(origin: Origin) -> str:
     """Returns a replay's Hub model, or a recently opened folder of the same name. A path in the file is never used."""
-    from playground.models.recents import recent_models
-
     if origin.source:
         return f"https://huggingface.co/{origin.source}"
     folders = [options.model for options in recent_models() if Path(options.model).name == origin.model.split("/")[0]]
@@ -66,8 +64,6 @@ def _find_model(origin: Origin) -> str:
 
 
 def _describe_score(score: TokenScore, tokenizer: Tokenizer) -> str:
-    def with_probability(token_id: int, logprob: float) -> str:
-        return f"{tokenizer.piece(token_id)!r} {math.exp(min(logprob, 0)):.1%}"
-
-    top_tokens = ", ".join(with_probability(*other) for other in score.top_logprobs)
-    return f"{with_probability(score.token_id, score.logprob)}, of {top_tokens}"
+    logprobs = [(score.token_id, score.logprob), *score.top_logprobs]
+    drawn, *top = (f"{tokenizer.piece(token)!r} {math.exp(min(logprob, 0)):.1%}" for token, logprob in logprobs)
+    return f"{drawn}, of {', '.join(top)}"

@@ -5,7 +5,6 @@ import errno
 import os
 import re
 import socket
-from typing import Any
 
 from engine import InputError
 from engine.core.options.presets import load_preset
@@ -24,28 +23,16 @@ _PASSWORD_VARIABLE = "ONNX_PLAYGROUND_PASSWORD"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_model_flag(parser)
     shared.add_load_flags(parser)
     shared.add_preset_flag(parser)
-    parser.add_argument(
-        "--host",
-        metavar="H",
-        default="127.0.0.1",
-        help="the address to listen on; any but loopback needs a password; default: %(default)s",
-    )
-    parser.add_argument(
-        "--password", metavar="TEXT", help=f"the password for the page and the API; safer in {_PASSWORD_VARIABLE}"
-    )
-    more: dict[str, Any] = {"action": "append", "default": []}
-    parser.add_argument(
-        "--allow-host", metavar="NAME", help="also answer to this host name, such as host.docker.internal", **more
-    )
-    parser.add_argument(
-        "--allow-origin",
-        metavar="URL",
-        help="let web pages of this origin use the API, such as http://localhost:5173",
-        **more,
-    )
+    about = "the address to listen on; any but loopback needs a password; default: %(default)s"
+    parser.add_argument("--host", metavar="H", default="127.0.0.1", help=about)
+    about = f"the password for the page and the API; safer in {_PASSWORD_VARIABLE}"
+    parser.add_argument("--password", metavar="TEXT", help=about)
+    about = "also answer to this host name, such as host.docker.internal"
+    parser.add_argument("--allow-host", metavar="NAME", action="append", default=[], help=about)
+    about = "let web pages of this origin use the API, such as http://localhost:5173"
+    parser.add_argument("--allow-origin", metavar="URL", action="append", default=[], help=about)
     parser.add_argument("--port", metavar="N", type=int, help=f"default: the first free port from {DEFAULT_PORT}")
     parser.add_argument("--no-browser", action="store_true", help="do not open a browser window")
 
@@ -79,22 +66,18 @@ def run(arguments: argparse.Namespace) -> None:
         serve(Backend(host, preset), access, listener, open_browser=not arguments.no_browser)
 
 
-def _host_name(given: str) -> str:
-    if not (found := re.fullmatch(rf"(?:https?://)?{_HOST}(?:/v1)?/?", given.strip().lower())):
-        raise InputError(
-            f"--allow-host {given} is not a single host name. Give each name in full, such as host.docker.internal."
-        )
+def _host_name(text: str) -> str:
+    if not (found := re.fullmatch(rf"(?:https?://)?{_HOST}(?:/v1)?/?", text.strip().lower())):
+        raise InputError(f"--allow-host {text} is not a host name. Give each in full, such as host.docker.internal.")
     return found["name"].strip("[]")
 
 
-def _origin(given: str) -> str:
+def _origin(text: str) -> str:
     """Returns an origin in the form that a browser sends it: in lower case, and without a default port."""
-    if not (found := re.fullmatch(rf"(?P<scheme>[a-z][a-z0-9+.-]*)://{_HOST}/?", given.strip().lower())):
-        raise InputError(
-            f"--allow-origin {given} is not a single origin. Give each origin in full, such as http://localhost:5173."
-        )
-    is_usual = (found["scheme"], found["port"]) in (("http", ":80"), ("https", ":443"))
-    return f"{found['scheme']}://{found['name']}{'' if is_usual else found['port'] or ''}"
+    if not (found := re.fullmatch(rf"(?P<scheme>[a-z][a-z0-9+.-]*)://{_HOST}/?", text.strip().lower())):
+        raise InputError(f"--allow-origin {text} is not an origin. Give each in full, such as http://localhost:5173.")
+    is_default_port = (found["scheme"], found["port"]) in (("http", ":80"), ("https", ":443"))
+    return f"{found['scheme']}://{found['name']}{'' if is_default_port else found['port'] or ''}"
 
 
 def listen(host: str, port: int | None) -> socket.socket:
@@ -107,6 +90,4 @@ def listen(host: str, port: int | None) -> socket.socket:
             return socket.create_server((address, candidate), family=family)
         except OSError as error:
             cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
-    raise InputError(
-        f"Cannot listen on port {candidate} of {host}: {cause}. Choose another with --port, or check --host."
-    )
+    raise InputError(f"Cannot listen on {host}, port {candidate}: {cause}. Choose another with --port or --host.")

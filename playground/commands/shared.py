@@ -41,6 +41,7 @@ def add_provider_flag(parser: argparse.ArgumentParser, default: str | None) -> N
 
 
 def add_load_flags(parser: argparse.ArgumentParser) -> None:
+    add_model_flag(parser)
     add_provider_flag(parser, default=None)
     parser.add_argument("--threads", metavar="N", type=int, help="CPU threads; default: one for each core")
     parser.add_argument("--memory-limit", metavar="SIZE", help="the most memory the model may use, such as 8GB")

@@ -6,13 +6,12 @@ from dataclasses import asdict, replace
 
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.load_options import PROVIDER_TITLES
-from engine.experiments.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested_speed, thread_counts
+from engine.experiments.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested_threads, thread_counts
 from engine.sources.catalogue import DEFAULT_MODEL
 from playground.commands import shared
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    shared.add_model_flag(parser)
     shared.add_load_flags(parser)
     parser.add_argument("--json", action="store_true", help="print the measurements as one JSON object")
 
@@ -26,10 +25,11 @@ def run(arguments: argparse.Namespace) -> None:
             name, provider = model.name, model.provider
         if provider != "cpu":
             break
-    best = suggested_speed(speeds).threads
+    best = suggested_threads(speeds)
     if arguments.json:
         runs = list(map(asdict, speeds))
-        return print(json.dumps({"model": name, "provider": provider, "runs": runs, "suggested_threads": best}))
+        print(json.dumps({"model": name, "provider": provider, "runs": runs, "suggested_threads": best}))
+        return
     rows = [["threads", "prompt tokens/s", "reply tokens/s", "peak memory"]]
     for one in speeds:
         rates = f"{one.prompt_tokens_per_second:,.0f}", f"{one.reply_tokens_per_second:,.1f}"
@@ -38,4 +38,3 @@ def run(arguments: argparse.Namespace) -> None:
     print(shared.format_table(rows))
     if len(speeds) > 1:
         print(f"Suggested: --threads {best}. In genai_config.json, set intra_op_num_threads under session_options.")
-    return None

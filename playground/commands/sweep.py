@@ -32,7 +32,6 @@ _WRITERS = {".csv": as_csv, ".jsonl": as_json_lines}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", type=user_path, help="the sweep file (see docs/compare.md)")
-    shared.add_model_flag(parser)
     shared.add_load_flags(parser)
     about = "save each reply to this .csv or .jsonl file as soon as it is finished"
     parser.add_argument("--out", metavar="FILE", type=user_path, action="append", default=[], help=about)
@@ -94,15 +93,14 @@ class _ResultFiles:
         known = {variant.key for variant in self._run.variants}
         unwritten = list(self._run.results.values())[self._written :]
         # A search's results are held back until their trial has ended, since only then is their variant known.
-        if new := list(takewhile(lambda result: result.place.variant in known, unwritten)):
-            mode = "a" if self._written else "w"
-            for path in self._paths:
-                with (
-                    explain_write_errors(path),
-                    path.open(mode, encoding="utf-8", errors="replace", newline="") as file,
-                ):
-                    file.write(_WRITERS[path.suffix.lower()](self._run, new, self._written > 0))
-            self._written += len(new)
+        new = list(takewhile(lambda result: result.place.variant in known, unwritten))
+        if not new:
+            return
+        mode = "a" if self._written else "w"
+        for path in self._paths:
+            with explain_write_errors(path), path.open(mode, encoding="utf-8", errors="replace", newline="") as file:
+                file.write(_WRITERS[path.suffix.lower()](self._run, new, is_appending=mode == "a"))
+        self._written += len(new)
 
     def write_in_order(self) -> None:
         """Replaces each file with all the results so far, if there are any, ordered by case, seed and variant."""
@@ -115,7 +113,7 @@ class _ResultFiles:
 def _as_text(run: Run) -> str:
     """Returns the table of scores. The verdict is printed to stderr with the notes, since programs parse the table."""
     experiment, found = run.experiment, held_out(run)
-    is_grid = not (experiment.listed or experiment.optimize) and experiment.axes
+    is_grid = bool(experiment.axes) and not (experiment.listed or experiment.optimize)
     headings = [axis.setting for axis in experiment.axes] if is_grid else ["variant"]
     rows = [[*headings, "replies", *MEASURES, "interval", "seconds"]]
     for scored in ranked(run) if experiment.optimize else variant_scores(run):
@@ -144,31 +142,30 @@ def _axis_cell(axis: Axis, variant: Variant) -> str:
 
 
 def _as_json(run: Run) -> dict[str, Any]:
-    order, majority = ranked(run), baseline(run.experiment, run.scored_cases)
-    cells = {scored.variant.key: _cell(scored) for scored in variant_scores(run)}
+    found, order, majority = held_out(run), ranked(run), baseline(run.experiment, run.scored_cases)
+    cells = {scored.variant.key: _score_json(scored) for scored in variant_scores(run)}
     for trial in run.trials:
         cells[trial.variant.key]["pruned"] = trial.is_pruned
     best = run.winner or next((scored.variant for scored in order if scored.total), None)
     report = {
         "cells": list(cells.values()),
-        "best": best and cells[best.key],
-        "baseline": majority and {"answer": majority.answer, "score": majority.score},
-        "verdict": findings.describe_lead(order),
+        "best": cells[best.key] if best else None,
+        "baseline": {"answer": majority.answer, "score": majority.score} if majority else None,
+        "verdict": findings.describe_held_out(found) if found else findings.describe_lead(order),
         "notes": [note.text for note in run.notes],
     }
-    if found := held_out(run):
-        report["verdict"] = findings.describe_held_out(found)
+    if found:
         report["held_out"] = {
             "cases": len(found.best.case_scores),
-            "start": _cell(found.start),
-            "best": _cell(found.best),
-            "baseline": found.baseline and {"answer": found.baseline.answer, "score": found.baseline.score},
+            "start": _score_json(found.start),
+            "best": _score_json(found.best),
+            "baseline": {"answer": found.baseline.answer, "score": found.baseline.score} if found.baseline else None,
             "p_value": found.over_start.p_value,
             "real_gain": found.is_real_gain,
         }
     return report
 
 
-def _cell(scored: VariantScore) -> dict[str, Any]:
+def _score_json(scored: VariantScore) -> dict[str, Any]:
     figures = {name: getattr(scored, name) for name in ("passed", "total", "score", "interval", "seconds")}
     return {"name": scored.variant.name, "settings": scored.variant.definition, **figures}

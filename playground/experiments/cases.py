@@ -26,17 +26,15 @@ from playground.web.session import Alert, Button, Session, SessionState
 from playground.web.templates import macros
 from playground.wording.findings import describe_case, describe_cases
 
-FILE, PICTURES, COLUMN, PLACE = "cases-file", "cases-pictures", "prompt-column", "experiment-remark"
+FILE, PICTURES, COLUMN, ALERT_VIEW = "cases-file", "cases-pictures", "prompt-column", "experiment-remark"
 ROWS, COLUMNS = "case-rows", "case-columns"
-# The id of the empty row that the table starts with.
-_FIRST_ROW = "0"
 feature = Feature({COLUMN: ""})
 _html = macros("experiments/cases.html")
 
 
 @dataclass(frozen=True)
 class TypedCase:
-    """A row of the table of cases. `chat` has a JSON file of any earlier messages, ending in a dummy for the prompt."""
+    """A row of the table of cases. `chat` has a JSON file of any earlier messages, with "?" for the prompt."""
 
     prompt: str
     cells: tuple[tuple[str, str], ...]
@@ -63,21 +61,16 @@ class CaseSource:
     def title(self) -> str:
         return self.file.name if self.file else next((row.prompt for row in self.typed), "") or "Typed cases"
 
-    def in_file(self) -> CaseSet | None:
-        return _cases_in(self.file.path, self.column, self.pictures) if self.file else None
-
     def cases(self) -> tuple[Case, ...]:
-        in_file = self.in_file()
-        return (*(in_file.cases if in_file else ()), *(row.case() for row in self.typed))
+        in_file = _read_upload(self.file.path, self.column, self.pictures).cases if self.file else ()
+        return (*in_file, *(row.case() for row in self.typed))
 
 
 class CaseForm(SessionState):
-    """The state of the Cases section in one browser tab."""
-
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.preview = BackgroundValue[str](self.host.runner)
-        session.fields.setdefault(ROWS, _FIRST_ROW)
+        session.fields.setdefault(ROWS, "0")  # The table starts with one empty row, whose id is 0.
 
     @property
     def rows(self) -> list[str]:
@@ -91,14 +84,14 @@ class CaseForm(SessionState):
         typed = []
         for number, row in enumerate(self.rows, 1):
             prompt, cells = session.text(field(row, "prompt")), {key: session.text(field(row, key)) for key in names}
-            own, chat = (tuple(files.get(field(row, part), ())) for part in ("files", "chat"))
+            attached, chat = (tuple(files.get(field(row, part), ())) for part in ("files", "chat"))
             if any(text and not names[key] for key, text in cells.items()):
                 raise InputError("A column of the cases has no name. Type a name in its header.")
             if len(named := [*filter(None, names.values())]) > len(set(named)):
                 raise InputError("Two columns of the cases have the same name. Rename one.")
-            if prompt.strip() or own:
+            if prompt.strip() or attached:
                 filled = tuple((names[key], text) for key, text in cells.items() if text)
-                typed.append(TypedCase(prompt, filled, own, chat))
+                typed.append(TypedCase(prompt, filled, attached, chat))
             elif any(cells.values()):
                 raise InputError(f"Row {number} of the cases has no prompt. Type one, or remove the row.")
         file = next(iter(files.get(FILE, ())), None)
@@ -118,8 +111,8 @@ class CaseForm(SessionState):
 
 
 @lru_cache(maxsize=2)
-def _cases_in(file: Path, column: str, pictures: tuple[TabFile, ...]) -> CaseSet:
-    """Reads an uploaded file of cases. Every edit needs them, so they are cached by path, which hashes the content."""
+def _read_upload(file: Path, column: str, pictures: tuple[TabFile, ...]) -> CaseSet:
+    """Reads an uploaded file of cases. Cached, since every edit needs them. The path includes the content's hash."""
     by_name = {picture.name.casefold(): picture for picture in pictures}
 
     def find(name: str) -> Picture:
@@ -140,19 +133,19 @@ def _messages_in(file: Path) -> tuple[Message, ...]:
     return listed_cases([{"messages": chat}], "A case").cases[0].messages
 
 
-@feature.action(f"attach-{FILE}", place=PLACE, is_slow=True)
+@feature.action(f"attach-{FILE}", place=ALERT_VIEW, is_slow=True)
 def _attach_file(session: Session, action: Action) -> None:
     """Takes an uploaded file of cases, its pictures, or both. With no file of cases, each picture becomes a case."""
     paths = list(map(uploaded_file, action.text.split("\n")))
     tables = [path for path in paths if path.suffix.lower() not in PICTURE_SUFFIXES]
     if len(tables) > 1:
         raise InputError(f"The form takes one file of cases. Choose either {tables[0].name} or {tables[1].name}.")
-    kept = list(map(store_file, tables))
+    stored = list(map(store_file, tables))
     pictures = [store_attachment(attach(path)) for path in paths if path not in tables]
     with session.sessions.lock:
         files, form = session.record.files, session[CaseForm]
-        if kept:
-            form.use_file(kept[0])
+        if stored:
+            form.use_file(stored[0])
         if files.get(FILE):
             files[PICTURES] = list(dict.fromkeys([*files.get(PICTURES, ()), *pictures]))
         else:
@@ -160,12 +153,12 @@ def _attach_file(session: Session, action: Action) -> None:
                 files[field(form.free_row(), "files")] = [picture]
 
 
-@feature.action("attach-case", place=PLACE, is_slow=True)
+@feature.action("attach-case", place=ALERT_VIEW, is_slow=True)
 def _attach_to_row(session: Session, action: Action) -> None:
-    kept = [store_attachment(attach(uploaded_file(path))) for path in action.text.split("\n")]
+    stored = [store_attachment(attach(uploaded_file(path))) for path in action.text.split("\n")]
     name = field(action.subject, "files")
     with session.sessions.lock:
-        session.record.files[name] = [*session.record.files.get(name, ()), *kept]
+        session.record.files[name] = [*session.record.files.get(name, ()), *stored]
 
 
 @feature.action("remove-cases-file")
@@ -189,19 +182,19 @@ def _add_from_chat(session: Session, action: Action) -> None:
 
 
 def add_case(session: Session, messages: Sequence[Message], reply: Reply | None, extra_message: str = "") -> None:
-    """Adds a chat to the table of cases. Its last message or tool result is the prompt, and `reply` is expected."""
+    """Adds a chat to the table of cases. Its last message or tool result is the prompt, and `reply` the answer."""
     last = messages[-1]
     if last.role not in ("user", "tool"):
         raise InputError(f"This chat cannot become a case, since its last message has the role {last.role}.")
     *earlier, asked = as_chat(Case(tuple(messages)))
     chat = json.dumps([*earlier, {**asked, "content": "?"}])
-    kept = [store_text(chat, f"{len(earlier)}.json")] if earlier else []
+    stored = [store_text(chat, f"{len(earlier)}.json")] if earlier else []
     files = [store_attachment(Attachment(part)) for part in last.parts if isinstance(part, Picture | Document)]
     start = reply.params.reply_start if reply and reply.params else ""
     answer = reply.parts().outcome.removeprefix(start).strip() if reply and not reply.can_continue else ""
     row, prompt = session[CaseForm].free_row(), last.results[-1].text if last.results else last.text
     session.fields.update({field(row, "prompt"): prompt, field(row, EXPECTED): answer})
-    session.record.files.update({field(row, "files"): files, field(row, "chat"): kept})
+    session.record.files.update({field(row, "files"): files, field(row, "chat"): stored})
     expected = "this reply as the expected answer" if answer else "no expected answer, since this reply is incomplete"
     message = f"Added to the cases, with {expected}. You can edit the case on the Experiments tab.{extra_message}"
     session.alert = Alert(message, "offer", (Button("Show the cases", "show-cases"),))
@@ -225,11 +218,11 @@ def _file(session: Session) -> str:
 
     def render(task: Task) -> str:
         try:
-            columns = _cases_in(file.path, "", pictures).choices
+            columns = _read_upload(file.path, "", pictures).choices
         except EngineError as error:
             columns = error.columns if isinstance(error, UnclearColumnError) else ()
         try:
-            cases = _cases_in(file.path, column, pictures)
+            cases = _read_upload(file.path, column, pictures)
         except EngineError as error:
             return str(_html.file(file, columns, problem=str(error)))
         first = [describe_case(case, 70) for case in cases.cases[:2]]

@@ -23,7 +23,7 @@ from engine.shipping.genai import can_ship
 from playground.backend.experiment_task import load_options_of, start_experiment
 from playground.background.tasks import Task
 from playground.chat.transcript import EXAMPLES
-from playground.experiments.cases import COLUMN, FILE, PLACE, CaseForm
+from playground.experiments.cases import ALERT_VIEW, COLUMN, FILE, CaseForm
 from playground.experiments.items import TAB, field, items
 from playground.experiments.variants import AXES, LISTED, add_axis, add_variant, typed_axes, typed_variants
 from playground.experiments.viewer import ResultViewer
@@ -41,7 +41,7 @@ _PIPE_WARNING = 'The check treats | as part of the text. To accept any of severa
 _TYPING_SECONDS = 0.15
 feature = Feature({"check": "", "check-against": "{{expected}}", "seeds": "1", "against": "int4"})
 feature.defaults |= {"search-trials": "20", "search-minutes": "", "search-examples": "8"}
-feature.view(PLACE, TAB)(partial(alert_in, PLACE))
+feature.view(ALERT_VIEW, TAB)(partial(alert_in, ALERT_VIEW))
 _html = macros("experiments/form.html")
 
 
@@ -59,7 +59,11 @@ class ExperimentForm(SessionState):
         base, source = session[Settings].validated_params(), session[CaseForm].source()
         check = make_check(read("check"), read("check-against")) if read("check") else None
         if kind == "fidelity":
-            builds = self._builds(read("against").strip())
+            if not (against := read("against").strip()):
+                raise InputError("There is no build to compare with. Type a precision such as int4, or a model folder.")
+            model = self.host.current()
+            loaded = model.options.precision if model.folder.is_converted else model.name
+            builds = Variant(f"{loaded}, as loaded"), Variant(against, build_settings(against))
             return lambda: fidelity_experiment(base, source.cases(), builds, check)
         axes, seeds = typed_axes(session), read_seeds(read("seeds"))
         if kind == "run":
@@ -90,13 +94,6 @@ class ExperimentForm(SessionState):
             self._throughput = (model.origin, measure_throughput(model))
         return estimate_seconds(experiment, self._throughput[1])
 
-    def _builds(self, against: str) -> tuple[Variant, Variant]:
-        if not against:
-            raise InputError("There is no build to compare with. Type a precision such as int4, or a model's folder.")
-        model = self.host.current()
-        own = model.options.precision if model.folder.is_converted else model.name
-        return Variant(f"{own}, as loaded"), Variant(against, build_settings(against))
-
 
 def _ticked(fields: dict[str, Value], has_expected: bool) -> dict[str, Value]:
     """Returns the search's checkboxes. The default of an untouched box depends on whether answers are expected."""
@@ -125,13 +122,13 @@ def _estimate(session: Session) -> str:
     def estimate(task: Task) -> str:
         task.pause(_TYPING_SECONDS)
         form.has_expected = any(case.expected for case in source.cases())
-        experiment = read()
+        experiment = build_experiment()
         design, seconds = describe_design(experiment), form.estimated_seconds(experiment)
-        words = f"{design} {describe_estimate(experiment.size, seconds)}".strip()
-        return str(_html.estimate(words, experiment.warnings() + ([_PIPE_WARNING] if has_pipe else [])))
+        summary = f"{design} {describe_estimate(experiment.size, seconds)}".strip()
+        return str(_html.estimate(summary, experiment.warnings() + ([_PIPE_WARNING] if has_pipe else [])))
 
     try:
-        source, read = session[CaseForm].source(), form.snapshot("run")
+        source, build_experiment = session[CaseForm].source(), form.snapshot("run")
         if not (source.file or source.typed):
             form.has_expected = False
             return str(_html.estimate("There are no cases yet.", ()))
@@ -144,15 +141,15 @@ def _estimate(session: Session) -> str:
         return "" if is_shown else str(parts.notice(str(error), "error"))
 
 
-@feature.action("run-experiment", place=PLACE, is_slow=True)
+@feature.action("run-experiment", place=ALERT_VIEW, is_slow=True)
 def _start(session: Session, action: Action) -> None:
     with session.sessions.lock:
-        read, title = session[ExperimentForm].snapshot(action.subject), shorten(session[CaseForm].source().title, 50)
-    experiment, backend = read(), session.backend
+        build, title = session[ExperimentForm].snapshot(action.subject), shorten(session[CaseForm].source().title, 50)
+    experiment, backend = build(), session.backend
     require_runnable(model := backend.host.current(), experiment)
-    what = count(len(experiment.variants), "variant") if action.subject == "run" else "search"
-    what = f"against {experiment.variants[1].name}" if experiment.is_fidelity else what
-    saved = backend.experiments.new(experiment, load_options_of(model), f"{title}, {what}")
+    suffix = count(len(experiment.variants), "variant") if action.subject == "run" else "search"
+    suffix = f"against {experiment.variants[1].name}" if experiment.is_fidelity else suffix
+    saved = backend.experiments.new(experiment, load_options_of(model), f"{title}, {suffix}")
     with session.sessions.lock:
         start_experiment(backend.host, saved, session.owner)
         session[ResultViewer].show(saved)
@@ -169,9 +166,9 @@ def _reuse_cases(session: Session, action: Action) -> None:
     if not (missing := [case for case in saved.run.experiment.cases if case not in typed]):
         raise InputError("The form has all of these cases already. Change its variants, and run it again.")
     column, records = as_records(missing)
-    kept = store_text("\n".join(map(json.dumps, records)), "saved cases.jsonl")
+    stored = store_text("\n".join(map(json.dumps, records)), "saved cases.jsonl")
     with session.sessions.lock:
-        session[CaseForm].use_file(kept)
+        session[CaseForm].use_file(stored)
         session.fields[COLUMN] = column
     session.effects.append(("reveal", f"[data-view={FILE}]"))
 
@@ -184,11 +181,12 @@ def _begin_with(session: Session, action: Action) -> None:
         if session.record.files.get(FILE):
             raise InputError("The form already has a file of cases. Remove that file first.")
         cases.use_file(store_file(SAMPLE))
-        return session.focus("#run-search")
+        session.focus("#run-search")
+        return
     if not (cases.source().file or cases.source().typed):
         session.fields[field(cases.free_row(), "prompt")] = EXAMPLES[0]
     if action.subject == "sides" and not items(session, LISTED):
         add_variant(session)
     while action.subject == "sweep" and len(items(session, AXES)) < 2:
         add_axis(session)
-    return session.focus("#run-experiment")
+    session.focus("#run-experiment")

@@ -59,6 +59,6 @@ def _restore(session: Session, action: Action) -> None:
 def _forget(session: Session, item: str) -> None:
     for inner in items(session, field(item, "texts")):
         _forget(session, inner)
-    for kept in (session.fields, session.record.files):
-        for name in [name for name in kept if name.startswith(field(item, ""))]:
-            del kept[name]
+    for store in (session.fields, session.record.files):
+        for name in [name for name in store if name.startswith(field(item, ""))]:
+            del store[name]

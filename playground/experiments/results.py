@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from engine.experiments.axes import value_name
 from engine.experiments.design import Variant
 from engine.experiments.fidelity import fidelity_report
 from engine.experiments.ranking import confusion, held_out, is_good, ranked, variant_score, variant_scores
@@ -26,41 +27,41 @@ _html = macros("experiments/results.html")
 
 def _results_key(session: Session) -> object:
     """Returns a value that changes whenever the results need rendering again."""
-    viewing = session[ResultViewer]
-    if not (saved := viewing.saved):
+    viewer = session[ResultViewer]
+    if not (saved := viewer.saved):
         return None
-    is_live = viewing.view(saved.run) == "Side by side"
+    is_live = viewer.view(saved.run) == "Side by side"
     streamed = [(len(reply.token_ids), reply.progress) for reply in saved.run.streaming.values()] if is_live else ()
-    return saved.key, saved.run.version, saved.is_running, dict(viewing.picks), streamed
+    return saved.key, saved.run.version, saved.is_running, dict(viewer.picks), streamed
 
 
 @feature.view("results", TAB, is_live=True, key=_results_key)
 def _results(session: Session) -> str:
-    viewing = session[ResultViewer]
-    if not (saved := viewing.saved):
+    viewer = session[ResultViewer]
+    if not (saved := viewer.saved):
         return ""
     if not saved.run.variants:
         return str(parts.notice("Results will appear here when the first trial has ended."))
-    return _VIEWS[viewing.view(saved.run)](viewing, saved.run)
+    return _VIEWS[viewer.view(saved.run)](viewer, saved.run)
 
 
-def _ranking(viewing: ResultViewer, run: Run) -> str:
-    order, picked, found = ranked(run), viewing.variant(run), held_out(run)
+def _ranking(viewer: ResultViewer, run: Run) -> str:
+    order, picked, found = ranked(run), viewer.variant(run), held_out(run)
     limit = _TRIALS_SHOWN if run.trials else _ROWS_SHOWN
     rivals = sum(scored.total > 0 for scored in order) - 1
     indices, pruned, rows = _variant_indices(run), run.pruned_keys, []
     for rank, scored in enumerate(order):
-        is_tied = rank and scored.total and not run.trials and findings.ties_with_best(order[0], scored, rivals)
-        mark = "stopped early" if scored.variant.key in pruned else "within the noise" if is_tied else ""
-        if rank < limit or "all" in viewing.picks or (run.trials and scored.variant is run.variants[0]):
-            rows.append((rank + 1, indices[scored.variant.key], scored, mark, scored.variant is picked))
+        is_tied = rank > 0 and scored.total and not run.trials and findings.ties_with_best(order[0], scored, rivals)
+        badge = "stopped early" if scored.variant.key in pruned else "within the noise" if is_tied else ""
+        if rank < limit or "all" in viewer.picks or (run.trials and scored.variant is run.variants[0]):
+            rows.append((rank + 1, indices[scored.variant.key], scored, badge, scored.variant is picked))
     lead = "" if run.trials else findings.describe_lead(order)
     verdict = findings.describe_held_out(found) if found else lead
-    words = [findings.describe_scoring(run.experiment), findings.describe_baseline(run)]
+    summary = [findings.describe_scoring(run.experiment), findings.describe_baseline(run)]
     if run.split:
-        words.append(f"These scores are optimistic, since the search tuned on these {len(run.split.scored)} cases.")
+        summary.append(f"These scores are optimistic, since the search tuned on these {len(run.split.scored)} cases.")
     head = parts.notice(verdict, "good" if found and found.is_real_gain else "offer")
-    table = _html.ranking(rows, len(order) - len(rows), " ".join(filter(None, words)))
+    table = _html.ranking(rows, len(order) - len(rows), " ".join(filter(None, summary)))
     card = _variant_card(run, picked)
     return str(head + card + _plot(run) + table if run.winner else head + _plot(run) + table + card)
 
@@ -76,48 +77,47 @@ def _plot(run: Run) -> str:
     return html
 
 
-def _variant_card(run: Run, variant: Variant | None) -> str:
-    if variant is None:
-        return ""
+def _variant_card(run: Run, variant: Variant) -> str:
     results, build = run.results_of(variant), run.build_of(variant)
     scores = [
-        f"{about.label} {format_measure(name, value)}"
-        for name, about in MEASURES.items()
+        f"{measure.label} {format_measure(name, value)}"
+        for name, measure in MEASURES.items()
         if name != "check" and (value := measure_value(name, results)) is not None
     ]
     settings = {
         f"{name} ({len(value)})" if name == "examples" else name: to_box(value)
-        for name, value in findings.unnamed_settings(variant).items()
+        for name, value in variant.settings.items()
+        if f"{name} {value_name(value)}" not in variant.name.split(", ")  # The name already shows the others.
     }
     about = " · ".join([*([findings.describe_build(build)] if build else []), *scores])
     html: str = _html.variant(variant, _variant_indices(run)[variant.key], variant is run.winner, settings, about)
     return html
 
 
-def _heat_map(viewing: ResultViewer, run: Run) -> str:
-    experiment, own, picked = run.experiment, variant_scores(run), viewing.variant(run)
+def _heat_map(viewer: ResultViewer, run: Run) -> str:
+    experiment, scores, picked = run.experiment, variant_scores(run), viewer.variant(run)
     labels = {"good": "Right" if experiment.check else "Good"}
-    labels |= {name: about.label for name, about in MEASURES.items() if name != "check"}
-    name = viewing.picks["score"] if viewing.picks.get("score") in labels else "good"
-    values = [scored.score if name == "good" else measure_value(name, scored.results) for scored in own]
+    labels |= {name: measure.label for name, measure in MEASURES.items() if name != "check"}
+    name = viewer.picks["score"] if viewer.picks.get("score") in labels else "good"
+    values = [scored.score if name == "good" else measure_value(name, scored.results) for scored in scores]
     known = [value for value in values if value is not None]
     measure = "check" if name == "good" else name
     low, high = (0.0, 1.0) if MEASURES[measure].format_spec.endswith("%") or not known else (min(known), max(known))
-    whole, cells = len(experiment.cases) * len(experiment.seeds), []
-    for index, (scored, value) in enumerate(zip(own, values, strict=True)):
+    total, cells = len(experiment.cases) * len(experiment.seeds), []
+    for index, (scored, value) in enumerate(zip(scores, values, strict=True)):
         detail = f"{scored.passed} of {scored.total}" if name == "good" and scored.total else ""
-        detail = f"{len(scored.results)} of {whole} done" if len(scored.results) < whole else detail
+        detail = f"{len(scored.results)} of {total} done" if len(scored.results) < total else detail
         heat = 0 if value is None else (value - low) / (high - low or 1)
         text = format_measure(measure, value)
         cells.append((index, scored.variant.name, text, detail, heat, scored.variant is picked))
     axes = [("", [""]), *((axis.setting, list(axis.values)) for axis in experiment.axes)][-2:]
-    words = f"{findings.describe_scoring(experiment)} {findings.describe_lead(ranked(run))}" if name == "good" else ""
-    return str(_html.heat_map(axes, cells, labels, name, words) + _variant_card(run, picked))
+    summary = f"{findings.describe_scoring(experiment)} {findings.describe_lead(ranked(run))}" if name == "good" else ""
+    return str(_html.heat_map(axes, cells, labels, name, summary) + _variant_card(run, picked))
 
 
-def _cases(viewing: ResultViewer, run: Run) -> str:
-    experiment, variants, indices = run.experiment, viewing.shown_variants(run, _COLUMNS_SHOWN), _variant_indices(run)
-    only_failed, rows = viewing.picks.get("failed") == "1", []
+def _cases(viewer: ResultViewer, run: Run) -> str:
+    experiment, variants, indices = run.experiment, viewer.shown_variants(run, _COLUMNS_SHOWN), _variant_indices(run)
+    only_failed, rows = viewer.picks.get("failed") == "1", []
     for number, case in enumerate(experiment.cases):
         cells = []
         for variant in variants:
@@ -127,20 +127,19 @@ def _cases(viewing: ResultViewer, run: Run) -> str:
             cells.append((indices[variant.key], next(iter(failed or results), None), passed, len(failed)))
         if any(failed if only_failed else result for _, result, _, failed in cells):
             rows.append((number, case, run.split is not None and number in run.split.held_out, cells))
-    shown, pager = _paginate(viewing, "page", rows, _CASES_ON_A_PAGE)
+    shown, pager = _paginate(viewer, "page", rows, _CASES_ON_A_PAGE)
     hidden = len(run.variants) - len(variants)
     return str(_html.cases(variants, shown, hidden, only_failed, pager, findings.describe_scoring(experiment)))
 
 
-def _confusion(viewing: ResultViewer, run: Run) -> str:
-    picked, indices = viewing.variant(run), _variant_indices(run)
-    assert picked
-    variants = viewing.shown_variants(run, _COLUMNS_SHOWN)
+def _confusion(viewer: ResultViewer, run: Run) -> str:
+    picked, indices = viewer.variant(run), _variant_indices(run)
+    variants = viewer.shown_variants(run, _COLUMNS_SHOWN)
     choices = [(indices[variant.key], variant.name, variant is picked) for variant in variants]
     return str(_html.confusion(choices, confusion(variant_score(run, picked))))
 
 
-def _fidelity(viewing: ResultViewer, run: Run) -> str:
+def _fidelity(viewer: ResultViewer, run: Run) -> str:
     if not (report := fidelity_report(run)):
         return ""
     scores = [(run.builds[scored.variant.key], scored) for scored in variant_scores(run)]
@@ -148,14 +147,14 @@ def _fidelity(viewing: ResultViewer, run: Run) -> str:
     worst_first = sorted(
         report.pairs, key=lambda pair: (pair[0].text == pair[1].text, -max(drift.kl for drift in pair[1].drifts))
     )
-    pairs, pager = _paginate(viewing, "texts", worst_first, _TEXTS_ON_A_PAGE)
+    pairs, pager = _paginate(viewer, "texts", worst_first, _TEXTS_ON_A_PAGE)
     return str(_html.fidelity(findings.describe_fidelity(report), builds, pairs, run, _tint, _KL_LEVELS, pager))
 
 
-def _paginate(viewing: ResultViewer, name: str, rows: Sequence[object], per_page: int) -> tuple[Sequence[object], str]:
+def _paginate(viewer: ResultViewer, name: str, rows: Sequence[object], per_page: int) -> tuple[Sequence[object], str]:
     """Returns the rows on the selected page, and the HTML of the buttons that turn the pages."""
     pages = math.ceil(len(rows) / per_page)
-    page = viewing.picked_index(name, pages)
+    page = viewer.picked_index(name, pages)
     return rows[page * per_page : (page + 1) * per_page], parts.pager(name, page, pages, "Page")
 
 

@@ -9,9 +9,8 @@ from engine import Progress
 from engine.core.requests.internal_events import TokenScore
 from engine.core.tokens import common_prefix_length
 from engine.experiments.design import Variant
-from engine.experiments.ranking import is_good
 from engine.experiments.results import ReplyKey, Result
-from engine.experiments.run import Run, VariantBuild
+from engine.experiments.run import Run
 from engine.shipping.near_ties import explain_divergence
 from engine.text.tokenizer import Tokenizer
 from playground.config.tokens import TokenTextDecoder, token_name
@@ -24,13 +23,10 @@ _html = macros("experiments/side_by_side.html")
 
 @dataclass
 class ReplyColumn:
-    """One variant's reply in the side-by-side view. `result` is None until the reply is finished.
-
-    `divergence` is the index of the first token that differs between this reply and those it is compared with.
-    """
+    """One variant's reply in the side-by-side view. `result` is None until the reply is finished."""
 
     variant: Variant
-    build: VariantBuild | None
+    build_label: str
     tokenizer: Tokenizer | None
     result: Result | None = None
     progress: Progress | None = None
@@ -38,12 +34,8 @@ class ReplyColumn:
     token_ids: tuple[int, ...] = ()
     scores: Mapping[int, TokenScore] = field(default_factory=dict)
     pieces: Sequence[str] = ()
-    divergence: int | None = None
+    divergence: int | None = None  # The index of the first token that differs from the replies it is compared with.
     explanation: str = ""
-
-    @property
-    def build_label(self) -> str:
-        return describe_build(self.build) if self.build else ""
 
     @property
     def segments(self) -> tuple[str, ...]:
@@ -62,12 +54,12 @@ class ReplyColumn:
         return [(token_name(one, self.tokenizer), math.exp(logprobs[one]), one == score.token_id) for one in logprobs]
 
 
-def side_by_side(viewing: ResultViewer, run: Run) -> str:
+def side_by_side(viewer: ResultViewer, run: Run) -> str:
     experiment = run.experiment
-    case = viewing.picked_index("case", len(experiment.cases))
-    seed = viewing.picked_index("seed", len(experiment.seeds))
-    variants = viewing.shown_variants(run, MAX_SIDES)
-    sides = [_column(viewing, run, variant, case, experiment.seeds[seed]) for variant in variants]
+    case = viewer.picked_index("case", len(experiment.cases))
+    seed = viewer.picked_index("seed", len(experiment.seeds))
+    variants = viewer.shown_variants(run, MAX_SIDES)
+    sides = [_column(viewer, run, variant, case, experiment.seeds[seed]) for variant in variants]
     first, *others = sides
     for side in others:
         side.divergence = _divergence(first, side)
@@ -76,18 +68,16 @@ def side_by_side(viewing: ResultViewer, run: Run) -> str:
         elif side.result and first.result:
             side.explanation = "This reply is the same as the first."
     first.divergence = min((side.divergence for side in others if side.divergence is not None), default=None)
-    columns = [
-        (run.variants.index(side.variant), side, side.result and is_good(experiment, side.result)) for side in sides
-    ]
+    columns = [(run.variants.index(side.variant), side) for side in sides]
     return str(_html.sides(experiment, case, seed, columns, len(run.variants) - len(sides)))
 
 
-def _column(viewing: ResultViewer, run: Run, variant: Variant, case: int, seed: int) -> ReplyColumn:
+def _column(viewer: ResultViewer, run: Run, variant: Variant, case: int, seed: int) -> ReplyColumn:
     key = ReplyKey(variant.key, case, seed)
     build, unfinished, result = run.build_of(variant), run.streaming.get(key), run.results.get(key)
     file = Path(build.tokenizer_file) if build else None
-    tokenizer = viewing.backend.logit_cache.tokenizer(file) if file and file.is_file() else None
-    side = ReplyColumn(variant, build, tokenizer, result)
+    tokenizer = viewer.backend.logit_cache.tokenizer(file) if file and file.is_file() else None
+    side = ReplyColumn(variant, describe_build(build) if build else "", tokenizer, result)
     if reply := result or unfinished:
         side.text, side.token_ids, side.scores = reply.text, reply.token_ids, reply.scores
         side.pieces = TokenTextDecoder(side.tokenizer).decode(side.token_ids) if side.tokenizer else ()
@@ -103,10 +93,8 @@ def _divergence(first: ReplyColumn, other: ReplyColumn) -> int | None:
     """Returns the index of the first differing token, if any. Compares text, since models may have different ids."""
     if not all(side.tokenizer and (side.pieces or side.result) for side in (first, other)):
         return None
-    common, shorter = (
-        common_prefix_length(first.pieces, other.pieces),
-        min(first, other, key=lambda side: len(side.pieces)),
-    )
+    common = common_prefix_length(first.pieces, other.pieces)
+    shorter = min(first, other, key=lambda side: len(side.pieces))
     may_still_match = common == len(shorter.pieces) and not shorter.result
     return None if first.pieces == other.pieces or may_still_match else common
 

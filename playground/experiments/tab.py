@@ -17,7 +17,7 @@ def build() -> None:
                 upload_button(cases.FILE, "Choose or drop a file: CSV, xlsx, JSON Lines, text")
             view(cases.FILE, "case-table", "check")
             html(_html.heading("Variants"))
-            view("variants", "estimate", cases.PLACE)
+            view("variants", "estimate", cases.ALERT_VIEW)
             html(_html.buttons())
             with container("pg-group"):
                 html(parts.fold("What the search may do"))

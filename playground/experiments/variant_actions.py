@@ -30,21 +30,19 @@ from playground.web.feature import Action, Feature
 from playground.web.session import ActionError, Alert, Button, Session, SessionState
 from playground.web.templates import macros, parts
 
+_RAN_ELSEWHERE = "ran on another model, precision or provider than the loaded one"
 feature = Feature()
 _html = macros("experiments/side_by_side.html")
 
 
 class ExpectedAnswers(SessionState):
-    """The expected answers of the cases that were opened in the Config tab.
-
-    `unvisited` is a newly opened reply, until the token where it diverges from its expected answer has been selected.
-    """
+    """The expected answers of the cases that were opened in the Config tab."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.answers: WeakKeyDictionary[UserMessage, str] = WeakKeyDictionary()
-        self.odds = BackgroundValue[ScoredAnswer](self.host.runner)
-        self.unvisited: Turn | None = None
+        self.scored = BackgroundValue[ScoredAnswer](self.host.runner)
+        self.just_opened: Turn | None = None  # Set until the token that diverges from the answer has been selected.
 
 
 def _selected_variant(session: Session, action: Action) -> tuple[SavedExperiment, Variant, GeneratorParams]:
@@ -61,11 +59,9 @@ def _open_build_buttons(session: Session, saved: SavedExperiment, variant: Varia
 
 
 def _require_variant_model(session: Session, saved: SavedExperiment, variant: Variant, action: Action) -> ModelHandle:
-    """Returns the loaded model. Raises Refusal, with a button to switch, if the variant ran on another build."""
+    """Returns the loaded model. Raises ActionError, with a button to switch, if the variant ran on another build."""
     if buttons := _open_build_buttons(session, saved, variant, action.numbers()[0]):
-        raise ActionError(
-            f"“{variant.name}” ran on another model, precision or provider than the loaded one.", *buttons
-        )
+        raise ActionError(f"“{variant.name}” {_RAN_ELSEWHERE}.", *buttons)
     return session.backend.host.current()
 
 
@@ -95,7 +91,7 @@ def _adopt(session: Session, action: Action) -> None:
     if differing:
         message += f" Your settings still differ from the experiment's in {listed(differing)}."
     if switch := _open_build_buttons(session, saved, variant, action.numbers()[0]):
-        message += " The variant ran on another model, precision or provider than the loaded one."
+        message += f" The variant {_RAN_ELSEWHERE}."
     undo = (UNDO_RESET,) if variant.preset or varied else ()
     session.alert = Alert(message, "offer", (*switch, *undo))
 
@@ -116,8 +112,8 @@ def _save(session: Session, action: Action) -> None:
 def _export(session: Session, action: Action) -> None:
     with session.sessions.lock:
         saved, variant, params = _selected_variant(session, action)
-        model, exporting = _require_variant_model(session, saved, variant, action), session[ExportDialog]
-    exporting.open(model.folder.with_model_defaults(params), opener="#export-variant")
+        model, dialog = _require_variant_model(session, saved, variant, action), session[ExportDialog]
+    dialog.open(model.folder.with_model_defaults(params), opener="#export-variant")
 
 
 @feature.action("open-case")
@@ -132,15 +128,15 @@ def _open_case(session: Session, action: Action) -> None:
     params = model.folder.with_model_defaults(params.replace(random_seed=seed) if params.random_seed >= 0 else params)
     turn = open_in_config(session, params, messages, seed, is_framed=is_framed)
     if case.expected:
-        session[ExpectedAnswers].answers[turn.parent], session[ExpectedAnswers].unvisited = case.expected, turn
+        session[ExpectedAnswers].answers[turn.parent], session[ExpectedAnswers].just_opened = case.expected, turn
 
 
 @feature.view("expected", "Config")
 def _expected(session: Session) -> str:
-    """Renders, for a case opened in the Config tab, how likely the expected answer is and where the reply left it."""
-    bench, expecting, model = session[Bench], session[ExpectedAnswers], session.backend.host.model
+    """Renders, for a case opened in the Config tab, how likely the expected answer is and where the reply diverges."""
+    bench, expected, model = session[Bench], session[ExpectedAnswers], session.backend.host.model
     turn = bench.turn
-    if not (turn and (answer := expecting.answers.get(turn.parent)) and model and bench.has_model_of(turn.reply)):
+    if not (turn and (answer := expected.answers.get(turn.parent)) and model and bench.has_model_of(turn.reply)):
         return ""
     # A reply with a thought is skipped, since the answer's probability would depend on that thought.
     if turn.reply.running or not turn.reply.params or turn.reply.parts().answer_start != 0:
@@ -148,10 +144,9 @@ def _expected(session: Session) -> str:
     request = Generate(
         params=turn.reply.params, messages=turn.messages(), is_framed=turn.parent.is_framed, owner=session.owner
     )
+    key = (request.params, turn.parent, id(model))
     try:
-        found = expecting.odds.get(
-            (request.params, turn.parent, id(model)), lambda task: score_expected_answer(model, request, answer)
-        )
+        found = expected.scored.get(key, lambda task: score_expected_answer(model, request, answer))
     except InputError:  # For example, a regex or schema rules the answer out.
         return str(parts.notice(f"These settings cannot give the expected answer, “{answer}”."))
     except EngineError as error:
@@ -159,7 +154,7 @@ def _expected(session: Session) -> str:
     if not found:
         return ""
     position = common_prefix_length(turn.reply.token_ids, found.token_ids)
-    if expecting.unvisited is turn:
-        expecting.unvisited = None
+    if expected.just_opened is turn:
+        expected.just_opened = None
         bench.pick(position)
     return str(_html.expected(found.text, found.logprob, position, turn.reply.token_ids == found.token_ids))

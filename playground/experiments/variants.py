@@ -5,7 +5,7 @@ import re
 from engine import InputError
 from engine.core.options.table import OPTIONS
 from engine.core.requests.load_options import PRECISIONS, PROVIDERS
-from engine.experiments.axes import NamedValue, find_setting, read_axes, read_variant
+from engine.experiments.axes import find_setting, read_axes, read_variant
 from engine.experiments.design import BUILD_SETTINGS, SET_BY_SEEDS, Axis, Variant
 from playground.experiments.items import TAB, add_item, field, items
 from playground.settings.box_text import from_box
@@ -54,7 +54,7 @@ def _typed_values(session: Session, axis: str, setting: str) -> object:
     values = []
     for item in items(session, field(axis, "texts")):
         name, text = session.text(field(item, "name")).strip(), session.text(field(item, "text"))
-        values.append(NamedValue((name, from_box(OPTIONS[setting], text) if setting in OPTIONS else text)))
+        values.append((name, from_box(OPTIONS[setting], text) if setting in OPTIONS else text))
     return values
 
 
@@ -120,5 +120,5 @@ def _form(session: Session) -> str:
     listed = items(session, LISTED)
     chosen = {item: session.text(field(item, "preset")) for item in listed}
     presets = [MY_SETTINGS, *session[Settings].preset_names(), *chosen.values()]
-    alone = [item for item in listed if chosen[item] != MY_SETTINGS]
-    return str(_html.form(axes, _SETTINGS, listed, list(dict.fromkeys(presets)), alone, field))
+    from_preset = [item for item in listed if chosen[item] != MY_SETTINGS]
+    return str(_html.form(axes, _SETTINGS, listed, list(dict.fromkeys(presets)), from_preset, field))

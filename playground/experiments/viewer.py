@@ -47,11 +47,11 @@ class ResultViewer(SessionState):
         """Returns the selected index for `name`, such as "case" or "page", clamped to the `count` that exist."""
         return max(0, min(int(self.picks.get(name, 0)), count - 1))
 
-    def variant(self, run: Run) -> Variant | None:
-        """Returns the selected variant, or the best variant if none is selected."""
+    def variant(self, run: Run) -> Variant:
+        """Returns the selected variant, or else the best one. The run must have at least one variant."""
         if "variant" in self.picks:
             return run.variants[self.picked_index("variant", len(run.variants))]
-        return run.winner or next((one.variant for one in ranked(run)), None)
+        return run.winner or ranked(run)[0].variant
 
     def shown_variants(self, run: Run, limit: int) -> list[Variant]:
         """Returns the selected variant and the best ones (for a search, its start and winner), in the run's order."""
@@ -80,11 +80,11 @@ class ResultViewer(SessionState):
 
 @feature.view("experiment", TAB, is_live=True)
 def _head(session: Session) -> str:
-    viewing = session[ResultViewer]
-    if not (saved := viewing.saved):
+    viewer = session[ResultViewer]
+    if not (saved := viewer.saved):
         return str(_html.welcome())
     notes = [*(saved.task.notices if saved.task else ()), *(note.text for note in saved.run.notes)]
-    return str(_html.head(saved, notes, viewing.views(saved.run), viewing.view(saved.run)))
+    return str(_html.head(saved, notes, viewer.views(saved.run), viewer.view(saved.run)))
 
 
 def _list_key(session: Session) -> object:

@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 from engine.core.parsing.typed_values import listed
 from engine.core.requests.load_options import PROVIDER_TITLES
-from engine.experiments.axes import value_name
 from engine.experiments.cases.case import Case
 from engine.experiments.cases.reading import CaseSet
-from engine.experiments.design import Experiment, Variant
+from engine.experiments.design import Experiment
 from engine.experiments.fidelity import FidelityReport
 from engine.experiments.ranking import HeldOut, Lead, VariantScore, baseline
 from engine.experiments.run import Run, VariantBuild
@@ -41,7 +39,6 @@ def describe_estimate(replies: int, seconds: float | None) -> str:
 
 
 def describe_scoring(experiment: Experiment) -> str:
-    """Returns a sentence that says which replies count as good in this experiment."""
     if not (check := experiment.check):
         return "With no check, a reply is good if it ends by itself and does not loop."
     if not experiment.own_check:
@@ -77,12 +74,6 @@ def describe_build(build: VariantBuild) -> str:
     return f"{build.model}{precision} on {PROVIDER_TITLES[build.provider]}"
 
 
-def unnamed_settings(variant: Variant) -> dict[str, Any]:
-    """Returns the variant's settings whose values are not already shown in the variant's name."""
-    named = variant.name.split(", ")
-    return {name: value for name, value in variant.settings.items() if f"{name} {value_name(value)}" not in named}
-
-
 def ties_with_best(best: VariantScore, other: VariantScore, rivals: int) -> bool:
     return not Lead.of(best.case_scores, other.case_scores).is_significant(rivals)
 
@@ -99,13 +90,11 @@ def describe_lead(ranking: Sequence[VariantScore]) -> str:
         return "All variants score the same."
     tied = sum(ties_with_best(best, other, len(others)) for other in others)
     rivals = f"{tied} of the {len(others)} others" if len(others) > 1 else "the other variant"
-    record = f"it did better on {count(lead.wins, unit)} and worse on {lead.losses}"
+    subject = f"The lead of “{best.variant.name}”"
+    record = f"Against the runner-up it did better on {count(lead.wins, unit)} and worse on {lead.losses}."
     if not tied:
-        return f"The lead of “{best.variant.name}” is more than noise. Against the runner-up {record}."
-    return (
-        f"The lead of “{best.variant.name}” is within the noise: {rivals} may be as good. "
-        f"Against the runner-up {record}. Add more {unit}s to find out."
-    )
+        return f"{subject} is more than noise. {record}"
+    return f"{subject} is within the noise: {rivals} may be as good. {record} Add more {unit}s to find out."
 
 
 def describe_baseline(run: Run) -> str:
