@@ -42,7 +42,7 @@ def test_a_sampler(source, tiny_text):
     )
     edit(source / "engine/sampling/cutoffs.py", "def softmax(", f"{stage}\n\ndef softmax(")
     edit(source / "engine/sampling/distribution.py", "cutoffs.min_p,", "cutoffs.min_p, cutoffs.top_a,")
-    option = '    top_a = Option(0.0, "Sampling", "Drop unlikely tokens.", valid=(0, 999), slider=(0, 1, 0.01))\n'
+    option = '    top_a = Option(0.0, "Drop unlikely tokens.", valid=(0, 999), slider=(0, 1, 0.01))\n'
     edit(source / "engine/core/options/table.py", "    min_p = Option(", f"{option}    min_p = Option(")
     loose, tight = (
         generate(source, tiny_text, "--set=random_seed=1", f"--set=top_a={a}")["token_ids"] for a in (0, 999)

@@ -5,7 +5,7 @@ import pytest
 
 from engine import InputError
 from engine.runtime.providers import cuda
-from engine.sources.description import SessionSettings
+from engine.sources.session_options import SessionSettings
 from tests.support import tiny
 from tests.support.running import InspectableModel
 

@@ -15,7 +15,7 @@ from engine.loading import prepare_model
 from engine.runtime.cache import KVCache
 from engine.runtime.providers import provider_named
 from engine.runtime.rows import RowMover, joining_graph
-from engine.sources.description import SessionSettings
+from engine.sources.session_options import SessionSettings
 from engine.worker.process import Timeouts, Worker
 from engine.worker.protocol import WorkerCall
 from playground.background.host import Host
