@@ -26,9 +26,7 @@ _html = macros("calls/tab.html")
 
 
 class ExpandedCall(SessionState):
-    """Which logged call is expanded in this browser tab. `number` is 0 if none is."""
-
-    number = 0
+    number = 0  # Zero while no call is expanded.
 
 
 def build() -> None:
@@ -43,8 +41,7 @@ def _head(session: Session) -> str:
 
 
 def _list_key(session: Session) -> object:
-    calls = session.backend.calls.calls
-    return session[ExpandedCall].number, [(call.number, call.is_running) for call in calls]
+    return session[ExpandedCall].number, [(call.number, call.is_running) for call in session.backend.calls.calls]
 
 
 @feature.view("api-calls", TAB, key=_list_key)

@@ -36,9 +36,8 @@ def offering_workarounds(session: Session, action: Action) -> Iterator[bool]:
     try:
         yield action.workaround != "anyway"
     except PicturesUnsupportedError as error:
-        raise ActionError(
-            f"{error} {vision_offer()}", retry_button(f"Switch to {VISION_MODEL_NAME}", "vision")
-        ) from None
+        switch = retry_button(f"Switch to {VISION_MODEL_NAME}", "vision")
+        raise ActionError(f"{error} {vision_offer()}", switch) from None
     except NotEnoughMemoryError as error:
         on_cpu = [Button("Use the CPU", "use-provider", "cpu")] if error.on_gpu else []
         raise ActionError(str(error), *on_cpu, retry_button("Go ahead anyway", "anyway")) from None
@@ -46,7 +45,8 @@ def offering_workarounds(session: Session, action: Action) -> Iterator[bool]:
 
 @feature.edit(MESSAGE_FIELD)
 def _type_message(session: Session, field: str, typed: Value) -> None:
-    was_empty, session.fields[MESSAGE_FIELD] = not session.text(MESSAGE_FIELD), typed
+    was_empty = not session.text(MESSAGE_FIELD)
+    session.fields[MESSAGE_FIELD] = typed
     if typed and was_empty:
         session[CurrentChat].prefill_history()
 
@@ -112,8 +112,9 @@ def _undo(session: Session, action: Action) -> None:
 @feature.action("previous", "next", place=PLACE)
 def _show_version(session: Session, action: Action) -> None:
     current, turn = session[CurrentChat], _turn(session, action)
-    current.show_version(turn, 1 if action.name == "next" else -1)
-    shown = next(other for other in current.conversation.path() if other.parent.parent is turn.parent.parent)
+    versions, offset = current.conversation.versions(turn), 1 if action.name == "next" else -1
+    shown = versions[(versions.index(turn) + offset) % len(versions)]
+    current.chat.show(shown)
     session.focus(f"#{action.name}-{shown.number}")
 
 

@@ -27,12 +27,10 @@ _html = macros("chat/attached_files.html")
 
 @dataclass(frozen=True)
 class AttachmentPreview:
-    """The preview of one attached file. With a vision model loaded, a picture is shown resized and cut by `tiling`."""
-
     file: TabFile
-    picture: str = ""
-    tiling: Tiling | None = None
-    facts: tuple[str, ...] = ()
+    picture: str = ""  # A data URL.
+    tiling: Tiling | None = None  # How the loaded vision model resizes and cuts the picture.
+    size: str = ""
     tokens: int | None = None
     problem: str = ""
 
@@ -63,31 +61,31 @@ def _render_previews(field: str, may_switch: bool, session: Session) -> str:
     files, model = session.record.files.get(field, []), session.backend.host.model
     if not files:
         return ""
-    previews, warnings = [_preview(session, file, model) for file in files], list[str]()
+    previews = [_preview(session, file, model) for file in files]
+    warning = offer = ""
     if model:
         context, total = model.folder.context_length, sum(preview.tokens or 0 for preview in previews)
         limit = min(session[Settings].params.max_length or context, context)
         if total >= limit:
             subject = "These files do not fit: they have" if len(files) > 1 else f"{files[0].name} does not fit: it has"
             name, remedy = ("max_length", ", or raise max_length") if limit < context else ("the context length", "")
-            warnings.append(f"{subject} {total:,} tokens, and {name} is {limit:,}. Attach less{remedy}.")
-    offer = ""
+            warning = f"{subject} {total:,} tokens, and {name} is {limit:,}. Attach less{remedy}."
     if may_switch and any(file.kind == "picture" for file in files) and not has_vision_model(session):
         problem = f"{model.name} cannot see pictures." if model else "Pictures need a vision model."
         offer = f"{problem} {vision_offer()}"
-    return str(_html.attachments(field, previews, warnings, offer, VISION_MODEL_NAME))
+    return str(_html.attachments(field, previews, warning, offer, VISION_MODEL_NAME))
 
 
 def _attach(field: str, session: Session, action: Action) -> None:
     """Attaches the uploads whose paths are the lines of `action.text`. One unreadable file does not stop the others."""
-    kept, failures = [], []
+    stored, failures = [], []
     for path in action.text.split("\n"):
         try:
-            kept.append(store_attachment(attach(uploaded_file(path))))
+            stored.append(store_attachment(attach(uploaded_file(path))))
         except EngineError as error:
             failures.append(str(error))
     with session.sessions.lock:
-        files = [*session.record.files.get(field, ()), *kept]
+        files = [*session.record.files.get(field, ()), *stored]
         require_at_most(len(files), MAX_MESSAGE_PICTURES, "files in one message")
         session.record.files[field] = files
     if failures:
@@ -111,12 +109,12 @@ def _preview(session: Session, file: TabFile, model: ModelHandle | None) -> Atta
     part = attachment.part
     if isinstance(part, Document):
         tokens = _token_count(part, model.tokenizer) if model else None
-        return AttachmentPreview(file, facts=(f"{len(part.text):,} characters",), tokens=tokens)
+        return AttachmentPreview(file, size=f"{len(part.text):,} characters", tokens=tokens)
     size = f"{part.size[0]} × {part.size[1]} pixels"
     if not (model and (family := model.folder.vision_family())):
-        return AttachmentPreview(file, attachment.thumbnail, facts=(size,))
+        return AttachmentPreview(file, attachment.thumbnail, size=size)
     tiling = family.tiling(part.size, session[Settings].params)
-    return AttachmentPreview(file, thumbnail_url(family.canvas(part.decode(), tiling)), tiling, (size,), tiling.tokens)
+    return AttachmentPreview(file, thumbnail_url(family.canvas(part.decode(), tiling)), tiling, size, tiling.tokens)
 
 
 @lru_cache(maxsize=40)

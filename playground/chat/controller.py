@@ -1,6 +1,5 @@
 """Adds a message to a chat and starts its reply. A rejected request raises EngineError and changes nothing."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from engine import InputError
@@ -21,18 +20,19 @@ class PicturesUnsupportedError(InputError):
     """The message has a picture, but the loaded model is text-only."""
 
 
-class ChatController(SessionState, ABC):
-    """Starts and stops replies in one chat, using the browser tab's settings. A subclass supplies the chat."""
+class ChatController(SessionState):
+    """Starts and stops replies in one chat, using the browser tab's settings. By default the chat is never saved."""
 
     task_label = "Chat"
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.settings = session[Settings]
+        self._chat = Chat(None)
 
     @property
-    @abstractmethod
-    def chat(self) -> Chat: ...
+    def chat(self) -> Chat:
+        return self._chat
 
     @property
     def conversation(self) -> Conversation:
@@ -94,7 +94,7 @@ class ChatController(SessionState, ABC):
                 changed.error = INTERRUPTED_ERROR
             chat.save(turns[changed])
 
-        task = ReplyTask(f"{self.task_label}: {turn.title}", self.session.owner, [reply], save)
+        task = ReplyTask(f"{self.task_label}: {turn.title}", self.session.owner, reply, save)
 
         def submit() -> Job:
             model = host.current()

@@ -50,9 +50,8 @@ class CurrentChat(ChatController):
     def send(self, text: str, attachments: Sequence[Attachment] = (), check_memory: bool = True) -> Turn:
         self.settings.validated_params()
         self.stop()
-        return self.start_reply(
-            self.conversation.last, UserMessage.from_text(text, attachments), check_memory=check_memory
-        )
+        message = UserMessage.from_text(text, attachments)
+        return self.start_reply(self.conversation.last, message, check_memory=check_memory)
 
     def retry(self, turn: Turn, check_memory: bool = True) -> None:
         conversation, old_seed = self.conversation, self.conversation.seed
@@ -98,7 +97,10 @@ class CurrentChat(ChatController):
     def copy_to_new_chat(self, shown: Turn, versions: Sequence[Turn]) -> Turn:
         """Opens a new chat whose first turn has a copy of each of `versions`. Returns the copy of `shown`."""
         self.switch_to(self.backend.chats.new(Conversation(seed=shown.reply.seed)))
-        copies = {turn: self._insert(None, turn.parent, _copy_of(turn.reply)) for turn in versions}
+        copies = {}
+        for turn in versions:
+            reply = replace(turn.reply, scores=dict(turn.reply.scores), beams=list(turn.reply.beams))
+            copies[turn] = self._insert(None, turn.parent, reply)
         self.chat.show(copies[shown])
         self.chat.save()
         return copies[shown]
@@ -109,10 +111,6 @@ class CurrentChat(ChatController):
             self.stop()
             if turn in self.conversation.nodes:
                 self.chat.remove(turn)
-
-    def show_version(self, turn: Turn, offset: int) -> None:
-        versions = self.conversation.versions(turn)
-        self.chat.show(versions[(versions.index(turn) + offset) % len(versions)])
 
     def prefill_history(self) -> Job | None:
         """Prefills the chat so far while the user types, so that the next reply starts sooner. Needs an idle model."""
@@ -143,7 +141,3 @@ class CurrentChat(ChatController):
             self.chat.show(turn)
             self.chat.save(turn)
         return turn
-
-
-def _copy_of(reply: Reply) -> Reply:
-    return replace(reply, scores=dict(reply.scores), beams=list(reply.beams))

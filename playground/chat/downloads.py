@@ -44,10 +44,8 @@ def chat_json(conversation: Conversation, title: str) -> str:
             entry["results"] = list(map(asdict, message.results))
         entry["reply"] = {"text": turn.reply.text, **ReplyRecord.of(turn.reply).model_dump()}
         turns.append(entry)
-    last = conversation.last and conversation.last.number
-    return json.dumps(
-        {"format": _EXPORT_FORMAT, "title": title, "seed": conversation.seed, "last": last, "turns": turns}
-    )
+    seed, last = conversation.seed, conversation.last and conversation.last.number
+    return json.dumps({"format": _EXPORT_FORMAT, "title": title, "seed": seed, "last": last, "turns": turns})
 
 
 def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
@@ -66,9 +64,8 @@ def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
     if ids_only:
         if reply.prompt is None or reply.prompt.ids.min() < 0:
             raise InputError("Token ids are not available for this prompt. Save the ordinary replay file instead.")
-        request = replace(
-            request, params=params.replace(system_prompt=""), messages=(), input_ids=tuple(reply.prompt.ids.tolist())
-        )
+        input_ids = tuple(reply.prompt.ids.tolist())
+        request = replace(request, params=params.replace(system_prompt=""), messages=(), input_ids=input_ids)
     row = finished.row if finished and params.num_beams > 1 else 0
     ending = finished.finish_reason if finished else "cancelled"
     return replay_text(Replay(reply.origin, request, reply.text, reply.token_ids, ending, reply.scores, row))

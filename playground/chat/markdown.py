@@ -137,20 +137,15 @@ class _MarkdownParser(MarkdownIt):
         return bool(re.match(r"https?://|mailto:", url, re.IGNORECASE))
 
 
-def _make_parser() -> MarkdownIt:
-    parser = _MarkdownParser("commonmark", {"html": False}).enable("table")
-    # Images would make the browser fetch from other sites. The other rules would hide characters or indentation.
-    parser.disable(["image", "entity", "escape", "reference", "autolink", "lheading", "newline"])
-    parser.core.ruler.after("normalize", "code_in_lists", _keep_code_in_its_list)
-    parser.inline.ruler.at("emphasis", _parse_emphasis)
-    parser.block.ruler.at("table", _parse_table, {"alt": ["paragraph"]})
-    add_maths(parser)
-    parser.add_render_rule("maths", lambda renderer, tokens, index, options, env: tokens[index].content)
-    for kind in ("fence", "code_block"):
-        parser.add_render_rule(kind, _render_code)
-    for kind in ("link_open", "table_open", "list_item_open", "paragraph_open", "paragraph_close"):
-        parser.add_render_rule(kind, _render_with_attributes)
-    return parser
-
-
-_parser = _make_parser()
+_parser = _MarkdownParser("commonmark", {"html": False}).enable("table")
+# Images would make the browser fetch from other sites. The other rules would hide characters or indentation.
+_parser.disable(["image", "entity", "escape", "reference", "autolink", "lheading", "newline"])
+_parser.core.ruler.after("normalize", "code_in_lists", _keep_code_in_its_list)
+_parser.inline.ruler.at("emphasis", _parse_emphasis)
+_parser.block.ruler.at("table", _parse_table, {"alt": ["paragraph"]})
+add_maths(_parser)
+_parser.add_render_rule("maths", lambda renderer, tokens, index, options, env: tokens[index].content)
+_parser.add_render_rule("fence", _render_code)
+_parser.add_render_rule("code_block", _render_code)
+for _kind in ("link_open", "table_open", "list_item_open", "paragraph_open", "paragraph_close"):
+    _parser.add_render_rule(_kind, _render_with_attributes)

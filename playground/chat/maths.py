@@ -8,9 +8,10 @@ from xml.etree.ElementTree import Element, tostring
 from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.table import getLine
 from markdown_it.rules_inline import StateInline
 
-_MAX_TEX_LENGTH = 2000
+_MAX_TEX_LENGTH, _MAX_TEX_LINES = 2000, 60
 # A formula in single dollars has no space just inside them and no word just outside them, so "$4 to $9" is not one.
 _INLINE = re.compile(
     r"\$\$(?P<display>[^$]+)\$\$|\\\[(?P<bracketed>[^`]+?)\\\]|\\\((?P<round>[^`]+?)\\\)"
@@ -67,16 +68,14 @@ def _parse_inline(state: StateInline, silent: bool) -> bool:
 
 def _parse_block(state: StateBlock, first: int, end: int, silent: bool) -> bool:
     """Parses a multi-line formula as one block, so that its lines are not mistaken for list items or headings."""
-
-    def line(number: int) -> str:
-        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]].rstrip()
-
-    if not (closer := _CLOSERS.get(line(first))):
+    if not (closer := _CLOSERS.get(getLine(state, first).rstrip())):
         return False
-    last = next((at for at in range(first + 1, min(end, first + 60)) if line(at) == closer), None)
-    if last is None or not (maths := typeset("\n".join(map(line, range(first + 1, last))), is_block=True)):
+    lines = [getLine(state, number).rstrip() for number in range(first, min(end, first + _MAX_TEX_LINES))]
+    last = next((at for at in range(1, len(lines)) if lines[at] == closer), None)
+    if last is None or not (maths := typeset("\n".join(lines[1:last]), is_block=True)):
         return False
     if not silent:
+        state.line = first + last + 1
         token = state.push("maths", "", 0)
-        token.content, token.map, state.line = maths, [first, last + 1], last + 1
+        token.content, token.map = maths, [first, state.line]
     return True

@@ -1,7 +1,7 @@
 """Reads the page's replies from the model in a background task, so that the model never waits for a browser."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from engine import Delta, Finished
 from engine.bench.logit_cache import LogitCache, ReplyKeyHasher
@@ -13,31 +13,25 @@ from engine.generation.job import Job
 from playground.background.tasks import Task
 
 PAGE_RECORDING = Recording(TOP_LOGPROBS, logits=True)
-# The interval between calls of `on_change` for a streaming reply.
-_CHANGE_SECONDS = 2
+_NOTIFY_INTERVAL_SECONDS = 2
 
 
 class ReplyTask(Task):
     """Streams a job's events into its replies. Calls `on_change` for each reply as it streams, and when it ends."""
 
     def __init__(
-        self,
-        title: str,
-        owner: tuple[str, ...],
-        replies: Sequence[Reply],
-        on_change: Callable[[Reply], None] = lambda reply: None,
+        self, title: str, owner: tuple[str, ...], reply: Reply, on_change: Callable[[Reply], None] = lambda reply: None
     ) -> None:
         super().__init__(title, owner)
-        self.replies, self._on_change = list(replies), on_change
+        self.replies, self._on_change = [reply], on_change
 
     def read_job(self, job: Job, cache: LogitCache, first_position: int = 0) -> None:
         """Blocks until the job ends, and caches the logits of its tokens from `first_position` onwards."""
-        notified_at: dict[int, float] = {}
+        due_at: dict[int, float] = {}
         for event in events_caching_logits(job, cache, first_position):
-            if isinstance(event, Finished) or (
-                isinstance(event, Delta) and time.monotonic() > notified_at.get(event.row, 0) + _CHANGE_SECONDS
-            ):
-                notified_at[event.row] = time.monotonic()
+            now = time.monotonic()
+            if isinstance(event, Finished) or (isinstance(event, Delta) and now > due_at.get(event.row, 0)):
+                due_at[event.row] = now + _NOTIFY_INTERVAL_SECONDS
                 self._on_change(job.replies[event.row])
 
     def _replies(self) -> list[Reply]:
@@ -57,13 +51,11 @@ class ReplyTask(Task):
 def events_caching_logits(job: Job, cache: LogitCache, first_position: int = 0) -> Iterator[AnyEvent]:
     """Yields the job's events, and caches the logits of its tokens from `first_position` onwards."""
     # Caching stops at the cache's capacity, so a long reply keeps its first tokens, which a prediction needs first.
-    rows, room = (
-        [ReplyKeyHasher(job.validated.info, params) for params, _ in job.validated.rows],
-        cache.capacity_in_tokens(job.validated.info),
-    )
+    room = cache.capacity_in_tokens(job.validated.info)
+    hashers = [ReplyKeyHasher(job.validated.info, params) for params, _ in job.validated.rows]
     for event in job:
         if isinstance(event, TokenScore) and event.logits is not None and room and event.position >= first_position:
-            cache.put(rows[event.row], job.replies[event.row].token_ids[: event.position], event.logits)
+            cache.put(hashers[event.row], job.replies[event.row].token_ids[: event.position], event.logits)
             room -= 1
         yield event
 

@@ -30,12 +30,10 @@ _html = macros("chat/transcript.html")
 
 @dataclass(frozen=True)
 class TurnState:
-    """The page state that affects a turn's HTML. `exclusion` says why the prompt omits the turn or its pictures."""
-
     version: int
     version_count: int
     is_last: bool
-    exclusion: str
+    exclusion: str  # Why the prompt omits the turn or its pictures.
     editing_message: bool
     editing_reply: bool
     editing_results: bool
@@ -43,8 +41,6 @@ class TurnState:
 
 
 class TranscriptRenderer(SessionState):
-    """Renders turns for one browser tab, and caches the HTML of each."""
-
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.streaming = StreamingMarkdown()
@@ -132,10 +128,8 @@ def _finished_reply(turn: Turn, state: TurnState) -> Markup:
     reply, parsed = turn.reply, turn.reply.parts()
     fields = result_fields(turn) if state.is_last or state.editing_results else []
     body = _html.body(turn, parsed, render_markdown(parsed.answer), fields)
-    main, extra = main_stats(reply), extra_stats(reply)
-    return Markup(
-        _html.finished(turn, state, body, parsed.outcome, main, extra, _notes(reply), has_loop(reply.token_ids))
-    )
+    main, extra, is_looping = main_stats(reply), extra_stats(reply), has_loop(reply.token_ids)
+    return Markup(_html.finished(turn, state, body, parsed.outcome, main, extra, _notes(reply), is_looping))
 
 
 def _notes(reply: Reply) -> tuple[str, ...]:

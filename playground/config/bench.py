@@ -19,7 +19,6 @@ from playground.chat.reply_task import PAGE_RECORDING, ReplyTask, typed_token_co
 from playground.config.what_if import WhatIf
 from playground.settings.settings import Settings
 from playground.store.attachments import Attachment
-from playground.store.chats import Chat
 from playground.store.conversation import Turn, UserMessage
 from playground.web.session import Session, SessionState
 
@@ -32,25 +31,14 @@ class BenchChat(ChatController):
 
     task_label = "Config tab"
 
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._chat = Chat(None)
-
-    @property
-    def chat(self) -> Chat:
-        return self._chat
-
 
 class Bench(SessionState):
     """Tracks the reply and token selected on the Config tab. A new last reply in the chat replaces the selection."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._settings, self._current_chat, self._bench_chat = (
-            session[Settings],
-            session[CurrentChat],
-            session[BenchChat],
-        )
+        self._settings = session[Settings]
+        self._current_chat, self._bench_chat = session[CurrentChat], session[BenchChat]
         self._last_chat_turn: Turn | None = None
         self._shown: Turn | None = None
         self._selected: int | None = None
@@ -98,8 +86,10 @@ class Bench(SessionState):
         """Returns all turns that answer the same user message as `turn`, leaving out edits of that message."""
         return [other for other in self._controller_of(turn).conversation.turns if other.parent is turn.parent]
 
-    def find(self, number: int) -> Turn | None:
-        return self._current_chat.conversation.find(number) or self._bench_chat.conversation.find(number)
+    def find(self, number: int) -> Turn:
+        if turn := self._current_chat.conversation.find(number) or self._bench_chat.conversation.find(number):
+            return turn
+        raise InputError("That reply no longer exists. Choose another reply.")
 
     def tokenizer(self, reply: Reply) -> Tokenizer | None:
         model = self.host.model
@@ -142,14 +132,13 @@ class Bench(SessionState):
     def run(
         self, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False, check_memory: bool = True
     ) -> None:
-        self._stop_rebuilding()
         message = UserMessage.from_text(text, attachments, is_raw=is_raw)
-        self.show(self._bench_chat.start_reply(None, message, check_memory=check_memory))
+        self.run_conversation(message, self._bench_chat.conversation.seed, check_memory)
 
-    def run_conversation(self, last: UserMessage, seed: int) -> Turn:
+    def run_conversation(self, last: UserMessage, seed: int, check_memory: bool = True) -> Turn:
         """Generates and shows a reply to `last`, whose chain of parents is the earlier conversation."""
         self._stop_rebuilding()
-        turn = self._bench_chat.start_reply(last.parent, last, self._bench_chat.new_reply(seed))
+        turn = self._bench_chat.start_reply(last.parent, last, self._bench_chat.new_reply(seed), check_memory)
         self.show(turn)
         return turn
 
@@ -233,7 +222,7 @@ class Bench(SessionState):
                 reply.prompt = rescored.prompt or reply.prompt
                 reply.scores = {at: score for at, score in rescored.scores.items() if at < len(start)} | reply.scores
 
-        self.rescored, task = rescored, ReplyTask("Config tab: recomputing probabilities", request.owner, [rescored])
+        self.rescored, task = rescored, ReplyTask("Config tab: recomputing probabilities", request.owner, rescored)
         task.is_listed = False
         self._rebuilding = self.host.runner.start(task, rebuild)
 

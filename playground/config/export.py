@@ -16,11 +16,9 @@ _html = macros("config/export.html")
 
 
 class ExportDialog(SessionState):
-    """The Export dialog's state. `pages` has each format's export or error message, and is empty while it is closed."""
-
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.pages: dict[str, Export | str] = {}
+        self.pages: dict[str, Export | str] = {}  # Each format's export or error message. Empty while closed.
         self.shown = self.conflict = self.opener = ""
 
     def open(self, params: GeneratorParams, opener: str, prompt_tokens: int = 0) -> None:
@@ -28,12 +26,11 @@ class ExportDialog(SessionState):
         model, origin = self.host.model, self.session.origin
         folder, provider = (model.folder, model.provider) if model else (None, "cpu")
         lacks_capture = model is not None and model.plan.captures is False
+        allowance = max(PROMPT_ALLOWANCE, prompt_tokens)
         pages: dict[str, Export | str] = {}
         for kind, title in zip(FORMATS, ("genai_config.json", "Python", "C#", "Preset"), strict=True):
             try:
-                pages[title] = export(
-                    kind, params, folder, max(PROMPT_ALLOWANCE, prompt_tokens), provider, lacks_capture
-                )
+                pages[title] = export(kind, params, folder, allowance, provider, lacks_capture)
             except EngineError as error:
                 pages[title] = str(error)
         pages["curl"] = curl_sample(params, origin)

@@ -20,8 +20,6 @@ _html, _tokens_html = macros("config/reply_views.html"), macros("config/tokens.h
 
 
 class ReplyViewState(SessionState):
-    """The decoded tokens of the reply on the Config tab, and whether its exact prompt is expanded."""
-
     decoder: TokenTextDecoder | None = None
     shows_prompt = False
 
@@ -73,13 +71,13 @@ def exact_prompt(session: Session, reply: Reply) -> str:
     if not (reply.prompt and (tokenizer := session[Bench].tokenizer(reply))):
         return ""
     ids = reply.prompt.ids
-    tokens = _tokens_html.prompt(prompt_tokens(ids[-_PROMPT_TOKENS_SHOWN:].tolist(), tokenizer))
-    return Markup(_html.exact_prompt(tokens, len(ids), _PROMPT_TOKENS_SHOWN))
+    tokens = prompt_tokens(ids[-_PROMPT_TOKENS_SHOWN:].tolist(), tokenizer)
+    return Markup(_tokens_html.prompt(tokens, len(ids), _PROMPT_TOKENS_SHOWN))
 
 
 @feature.action("exact-prompt")
 def _toggle_prompt(session: Session, action: Action) -> None:
-    session[ReplyViewState].shows_prompt ^= True
+    session[ReplyViewState].shows_prompt = not session[ReplyViewState].shows_prompt
 
 
 @feature.view("bench-versions", "Config", key=lambda session: (_reply_key(session), session[Bench].is_busy))
@@ -91,10 +89,8 @@ def _versions(session: Session) -> str:
         return ""
     rows = []
     for number, turn in list(enumerate(versions, 1))[-_VERSIONS_SHOWN:]:
-        text = turn.reply.text
-        common = max(
-            (common_prefix_length(text, other.reply.text) for other in versions if other is not turn), default=0
-        )
+        text, others = turn.reply.text, [other.reply.text for other in versions if other is not turn]
+        common = max((common_prefix_length(text, other) for other in others), default=0)
         before = f"…{text[common - 30 : common]}" if common > 30 else text[:common]
         rows.append((number, turn, before, text[common : common + 200]))
     return str(_html.versions(rows, shown, path))

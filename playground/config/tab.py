@@ -1,5 +1,7 @@
 """The Config tab's layout, with the options beside the bench, and the actions of the bench's buttons."""
 
+from functools import partial
+
 from engine import InputError
 from engine.core.options.table import OPTIONS
 from playground.chat.actions import offering_workarounds
@@ -17,15 +19,10 @@ from playground.web.templates import alert_in, macros, parts
 
 PROMPT, RAW, PLACE = "bench-prompt", "bench-raw", "bench-alert"
 _OPEN_GROUPS = ("Prompt", "Sampling")
-feature = Feature.of(
-    [
-        Feature({PROMPT: "", RAW: False}),
-        export.feature,
-        open_in_config.feature,
-        reply_views.feature,
-        what_if_views.feature,
-    ]
-)
+_BENCH_VIEWS = ("own-settings", "bench-reply", "expected", "bench-verdict", "bench-chart", "force", "bench-versions")
+feature = Feature.of(part.feature for part in (export, open_in_config, reply_views, what_if_views))
+feature.defaults |= {PROMPT: "", RAW: False}
+feature.view(PLACE, "Config")(partial(alert_in, PLACE))
 enable_attachments(feature, PROMPT, "Config", PLACE)
 _html = macros("config/tab.html")
 
@@ -49,16 +46,7 @@ def build() -> None:
                 html(_html.heading())
                 prompt_box(PROMPT, "Prompt", "Try a prompt here; paste or drop files", "run-or-stop", max_lines=6)
                 checkbox(RAW, "Raw: send this text unchanged, with no chat template. Special tokens in it take effect")
-            view(
-                PLACE,
-                "own-settings",
-                "bench-reply",
-                "expected",
-                "bench-verdict",
-                "bench-chart",
-                "force",
-                "bench-versions",
-            )
+            view(PLACE, *_BENCH_VIEWS)
 
 
 @feature.view("run-or-stop", "Config")
@@ -68,19 +56,14 @@ def _run_or_stop(session: Session) -> str:
     return str(parts.send_or_stop(is_running, "Run", "bench-run", "bench-stop"))
 
 
-@feature.view(PLACE, "Config")
-def _alert(session: Session) -> str:
-    return alert_in(PLACE, session)
-
-
 @feature.action("bench-run", "bench-example", place=PLACE)
 def _run(session: Session, action: Action) -> None:
-    with offering_workarounds(session, action) as check:
+    with offering_workarounds(session, action) as check_memory:
         if action.name == "bench-example":
-            session[Bench].run(action.subject, check_memory=check)
+            session[Bench].run(action.subject, check_memory=check_memory)
         else:
-            is_raw = session.fields.get(RAW) is True
-            session[Bench].run(session.text(PROMPT), attachments_of(session, PROMPT), is_raw=is_raw, check_memory=check)
+            attachments, is_raw = attachments_of(session, PROMPT), session.fields.get(RAW) is True
+            session[Bench].run(session.text(PROMPT), attachments, is_raw=is_raw, check_memory=check_memory)
 
 
 @feature.action("bench-stop", place=PLACE)
@@ -91,9 +74,8 @@ def _stop(session: Session, action: Action) -> None:
 @feature.action("bench-show", "tune", "use-in-chat", place=PLACE)
 def _show(session: Session, action: Action) -> None:
     bench = session[Bench]
-    if not (turn := bench.find(action.numbers()[0])):
-        raise InputError("That reply no longer exists. Choose another reply.")
-    (bench.use_in_chat if action.name == "use-in-chat" else bench.show)(turn)
+    show = bench.use_in_chat if action.name == "use-in-chat" else bench.show
+    show(bench.find(action.numbers()[0]))
     if action.name == "tune":
         session.effects.append(("tab", "Config"))
 

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -22,13 +22,10 @@ _html = macros("config/tokens.html")
 _token = lru_cache(maxsize=20_000)(_html.token)
 
 
-@dataclass(frozen=True)
-class PromptToken:
-    """One token of a prompt. `kind` is plain, special, picture, or typed (text that resembles a special token)."""
-
+class PromptToken(NamedTuple):
     token_id: int
     text: str
-    kind: str
+    kind: str  # One of plain, special, picture, or typed (text that resembles a special token).
 
 
 class TokenTextDecoder:

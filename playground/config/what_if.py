@@ -27,16 +27,11 @@ RANGED_OPTIONS = tuple(
 
 @dataclass(frozen=True)
 class WhatIf:
-    """Answers what other settings would do to one finished reply.
-
-    `logits` has the cached logits before each token and after the last. `pause` is called often; it raises to cancel.
-    """
-
     turn: Turn
     prompt: PromptInfo
     tokenizer: Tokenizer
-    logits: list[Logits | None]
-    pause: Callable[[], object] = lambda: None
+    logits: list[Logits | None]  # The cached logits before each token, and after the last.
+    pause: Callable[[], object]  # Called often. It raises to cancel the work.
 
     def choice(self, params: GeneratorParams, position: int) -> TokenChoice | None:
         tokens = self.turn.reply.tokens
@@ -64,10 +59,7 @@ class WhatIf:
         return speculation_stats(sequence, reply.tokens, start)
 
     def stable_range(self, params: GeneratorParams, name: str) -> StableRange | None:
-        """Returns the range of the option `name` that leaves the reply unchanged, with the other options fixed.
-
-        The range surrounds the current value, or else the value that the reply was generated with.
-        """
+        """Returns the range of one option, around its current or else original value, that gives the same reply."""
         original = self.turn.reply.params
         if not original or params.num_beams > 1:
             return None

@@ -63,8 +63,7 @@ def _banner(session: Session) -> str:
         return str(_html.opening(opening))
     if isinstance(error := opening.error, ChoiceError):
         return str(_html.choice(error))
-    memory_error = error if isinstance(error, NotEnoughMemoryError) else None
-    return str(_html.opened(opening, memory_error, host.model is not None))
+    return str(_html.opened(opening, isinstance(error, NotEnoughMemoryError), host.model is not None))
 
 
 @feature.action("pick-model")

@@ -1,6 +1,6 @@
 """Builds one list of the loaded, recent, downloaded and catalogue models, and those in other programs' caches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,14 +21,6 @@ from playground.models.recents import recent_models
 _WEIGHTS_FACTOR, _OVERHEAD_BYTES = 1.15, 500_000_000
 # The size of a converted model, relative to its 16-bit checkpoint.
 _CONVERTED_RATIO = {"int4": 0.5, "int8": 0.7, "fp16": 2.0, "fp32": 2.0}
-
-
-@dataclass(frozen=True)
-class AvailableMemory:
-    """The bytes available to a model in system memory and on each GPU. A GPU with no memory of its own has None."""
-
-    memory: int
-    gpus: Mapping[str, int | None]
 
 
 @dataclass
@@ -52,10 +44,6 @@ class ModelEntry:
             return self.folder.exists()
         return bool(self.source) and (self.is_loaded or any(item.is_complete for item in self.stored))
 
-    @property
-    def short_name(self) -> str:
-        return self.name.split("/")[-1]
-
     def describe_location(self, provider: str) -> str:
         size = f", {byte_size(sum(item.size for item in self.stored))}" if self.stored else ""
         if self.discovered:
@@ -68,14 +56,14 @@ class ModelEntry:
         download = f"{gigabytes} GB download" if gigabytes else "Needs a download"
         return f"{download}; partly downloaded{size}" if self.stored else download
 
-    def memory_fit(self, provider: str, precision: str, available: AvailableMemory) -> tuple[bool, str] | None:
+    def memory_fit(self, provider: str, precision: str, ram: int, gpu_ram: int | None) -> tuple[bool, str] | None:
         """Returns whether the model should fit in memory and the estimate in words, or None if its size is unknown."""
         if not (weights := self._weight_bytes(provider, precision)):
             return None
         is_gpu_build = self.catalogue is not None and self.catalogue.build_for(provider) != self.catalogue.builds["cpu"]
-        gpu_memory = available.gpus.get(provider) if is_gpu_build else None
-        needed, free = int(weights * _WEIGHTS_FACTOR) + _OVERHEAD_BYTES, gpu_memory or available.memory
-        where = "on the GPU" if gpu_memory else "free memory"
+        needed = int(weights * _WEIGHTS_FACTOR) + _OVERHEAD_BYTES
+        # `gpu_ram` is None for a GPU that has no memory of its own.
+        free, where = (gpu_ram, "on the GPU") if is_gpu_build and gpu_ram else (ram, "free memory")
         return needed <= free, f"needs about {byte_size(needed)} of {byte_size(free)} {where}"
 
     def published_builds(self, gpus: Sequence[str]) -> list[str]:
@@ -107,10 +95,8 @@ class ModelEntry:
             return size * _CONVERTED_RATIO[precision] if path.endswith((".safetensors", ".json")) else size
         if self.folder:
             with suppress(OSError):
-                graphs, checkpoint = (
-                    sum(path.stat().st_size for path in self.folder.glob(pattern))
-                    for pattern in ("*.onnx*", "*.safetensors")
-                )
+                graphs = sum(path.stat().st_size for path in self.folder.glob("*.onnx*"))
+                checkpoint = sum(path.stat().st_size for path in self.folder.glob("*.safetensors"))
                 return graphs or checkpoint * _CONVERTED_RATIO[precision]
         return max((item.size for item in self.stored if item.is_complete), default=0)
 
@@ -148,6 +134,5 @@ def _entry_for(source: str, entries: dict[str, ModelEntry]) -> ModelEntry:
     except InputError:
         place = Path(source)
     folder, key = place if isinstance(place, Path) else None, store_name(place)
-    return entries.setdefault(
-        key, ModelEntry(key, folder_name(folder) if folder else str(place), source, folder=folder)
-    )
+    name = folder_name(folder) if folder else str(place)
+    return entries.setdefault(key, ModelEntry(key, name, source, folder=folder))

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import BeforeValidator
+from pydantic import ConfigDict
 
 from engine import EngineError
 from engine.core.parsing.validation import Section
@@ -19,16 +18,9 @@ _FORMAT = 1
 _MAX_RECENTS = 30
 
 
-def _known_fields(entry: object) -> object:
-    """Drops the keys of a stored entry that LoadOptions lacks, since a later release may have written them."""
-    known = {field.name for field in fields(LoadOptions)}
-    return {key: value for key, value in entry.items() if key in known} if isinstance(entry, dict) else entry
-
-
-class _Recents(Section):
-    """The contents of recent-models.json."""
-
-    models: list[Annotated[LoadOptions, BeforeValidator(_known_fields)]]
+class _RecentsFile(Section):
+    model_config = ConfigDict(extra="ignore")  # A later release may have written keys that LoadOptions lacks.
+    models: list[LoadOptions]
 
 
 def _file() -> Path:
@@ -38,7 +30,7 @@ def _file() -> Path:
 def recent_models() -> list[LoadOptions]:
     """Returns the load options of the recent models, newest first, or an empty list if the file cannot be read."""
     with suppress(EngineError):
-        return _Recents.from_file(_file()).models
+        return _RecentsFile.from_file(_file()).models
     return []
 
 

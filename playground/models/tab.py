@@ -8,7 +8,7 @@ from engine.sources.stored import delete_stored
 from playground.background.tasks import Task
 from playground.models import header, load_form
 from playground.models.load_form import LoadForm
-from playground.models.model_list import AvailableMemory, list_models
+from playground.models.model_list import list_models
 from playground.models.recents import forget_models
 from playground.settings.settings import TENSOR_LOG
 from playground.web.controls import checkbox, container, html, textbox, view
@@ -22,8 +22,6 @@ _html = macros("models/tab.html")
 
 
 class Doctor(SessionState):
-    """The doctor's latest report in this browser tab, and the task that writes it."""
-
     report = ""
     task: Task | None = None
 
@@ -43,25 +41,26 @@ def build() -> None:
             checkbox(TENSOR_LOG, "Log each step's tensors", info=info)
 
 
-def _state(session: Session) -> object:
+def _list_key(session: Session) -> object:
     return header.model_list_key(session), session[LoadForm].values(), session[LoadForm].gpus
 
 
-@feature.view("shelf", "Models", key=_state)
-def _shelf(session: Session) -> str:
+@feature.view("shelf", "Models", key=_list_key)
+def _model_list(session: Session) -> str:
     form, model = session[LoadForm], session.backend.host.model
     values, gpus = form.values(), form.gpus
-    provider = (*gpus, "cpu")[0] if values["provider"] == "auto" else str(values["provider"])
-    # Opening another model frees this one's memory.
-    room = AvailableMemory(free_memory() + (model.supervisor.memory() if model else 0), gpus)
-    return str(_html.model_list(list_models(model, discovered_models()), model, provider, values["precision"], room))
+    provider = next(iter(gpus), "cpu") if values["provider"] == "auto" else str(values["provider"])
+    ram = free_memory() + (model.supervisor.memory() if model else 0)  # Opening another model frees the loaded one.
+    entries = list_models(model, discovered_models())
+    return str(_html.model_list(entries, model, provider, values["precision"], ram, gpus))
 
 
 @feature.action("open-typed", "open-model", "reload-model")
 def _open(session: Session, action: Action) -> None:
     latest = session.backend.host.model or session.backend.host.opening
     sources = {"open-typed": session.text(SOURCE), "reload-model": latest.options.model if latest else ""}
-    parse_source(source := sources.get(action.name, action.subject))
+    source = sources.get(action.name, action.subject)
+    parse_source(source)  # Raises at once if the source is invalid.
     session[LoadForm].open(source)
 
 
@@ -99,6 +98,4 @@ def _report(session: Session, action: Action) -> None:
 
 @feature.view("doctor", "Models")
 def _doctor(session: Session) -> str:
-    task, model = session[Doctor].task, session.backend.host.model
-    is_on_gpu = model is not None and model.provider != "cpu"
-    return str(_html.doctor(session[Doctor].report, task and task.running, task and task.error, is_on_gpu))
+    return str(_html.doctor(session[Doctor].report, session[Doctor].task, session.backend.host.model))

@@ -31,10 +31,10 @@ def task_menu(tasks: Sequence[Task]) -> str:
     alike: dict[tuple[str, tuple[str, ...]], list[Task]] = defaultdict(list)
     for task in tasks:
         alike[task.title, task.owner].append(task)
-    return str(_html.tasks(len(tasks), [(group, _state(group)) for group in alike.values()])) if tasks else ""
+    return str(_html.tasks(len(tasks), [(group, _status(group)) for group in alike.values()])) if tasks else ""
 
 
-def _state(tasks: Sequence[Task]) -> str:
+def _status(tasks: Sequence[Task]) -> str:
     if all(task.cancelled.is_set() for task in tasks):
         return "stopping"
     waits = [progress for task in tasks if (progress := task.status())]

@@ -51,8 +51,7 @@ def page_routes(sessions: Sessions) -> APIRouter:
     @routes.get("/page/{tab}/replay/{number}")
     def replay(tab: str, number: int, ids: bool = False) -> Response:
         with sessions.lock:
-            if not (turn := sessions[tab][Bench].find(number)):
-                raise InputError("That reply no longer exists. Choose another reply.")
+            turn = sessions[tab][Bench].find(number)
             return _file(f"{_file_name(turn.title)}.replay.json", replay_file(turn, ids_only=ids))
 
     @routes.get("/page/{tab}/sweep.{kind}")

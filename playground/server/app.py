@@ -50,8 +50,6 @@ def serve(backend: Backend, access: Access, listener: socket.socket, *, open_bro
 
 
 class _Server(uvicorn.Server):
-    """A uvicorn server that saves all sessions as it shuts down."""
-
     def __init__(self, config: uvicorn.Config, sessions: Sessions) -> None:
         super().__init__(config)
         self._sessions = sessions
@@ -73,15 +71,13 @@ def create_app(backend: Backend, access: Access) -> FastAPI:
         app.add_exception_handler(failure, lambda request, error: error_response(error))
     app.include_router(api_routes(backend))
     app.include_router(page_routes(app.state.sessions))
+    # A mounted app gets no start-up event, so Gradio's queue, which the page does not need, never starts polling.
     app.mount("/", _gradio_app())
     return app
 
 
 def _gradio_app() -> ASGIApp:
-    """Returns Gradio's app, with only the routes open that the page uses.
-
-    A mounted app gets no start-up event, so Gradio's queue, which no event here needs, never starts polling.
-    """
+    """Returns Gradio's app, with only the routes open that the page uses."""
     gradio = gr.mount_gradio_app(
         FastAPI(openapi_url=None),
         build_page(),

@@ -1,4 +1,4 @@
-"""Middleware before every route. It checks the password and size limits, and keeps other web sites out."""
+"""Middleware that refuses a request to any route with a foreign host or origin, a wrong password or too big a body."""
 
 import base64
 import ipaddress
@@ -30,10 +30,7 @@ _CONTENT_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval';
 
 @dataclass(frozen=True)
 class Access:
-    """Who may use the server. It listens on `host`, and also answers to the host names in `names`.
-
-    Web pages at `origins` may use the API, and nothing else.
-    """
+    """Who may use the server on `host`. It also answers to `names`, and web pages at `origins` may use the API only."""
 
     host: str = "127.0.0.1"
     password: str = ""
@@ -54,16 +51,14 @@ class Access:
     def admits(self, authorization: str) -> bool:
         """Returns whether an Authorization header has the password, as a bearer token or with any user name."""
         scheme, _, credential = authorization.partition(" ")
-        given = credential.encode("latin-1")
+        supplied = credential.encode("latin-1")
         if scheme.lower() == "basic":
             with suppress(ValueError):
-                given = base64.b64decode(given).partition(b":")[2]
-        return not self.password or secrets.compare_digest(given, self.password.encode())
+                supplied = base64.b64decode(supplied).partition(b":")[2]
+        return not self.password or secrets.compare_digest(supplied, self.password.encode())
 
 
 class Guard:
-    """ASGI middleware that refuses a request with a foreign host or origin, a wrong password, or too large a body."""
-
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
         self._across_origins = CORSMiddleware(
@@ -110,9 +105,8 @@ class Guard:
 
     def _is_allowed_origin(self, scope: Scope) -> bool:
         headers = Headers(scope=scope)
-        return (
-            _is_api(scope["path"]) and headers.get("origin") in self._access.origins and self._is_allowed_host(headers)
-        )
+        is_api = scope["path"].startswith("/v1/") or scope["path"] in ("/tokenize", "/health", "/openapi.json")
+        return is_api and headers.get("origin") in self._access.origins and self._is_allowed_host(headers)
 
     def _is_own_page(self, headers: Headers) -> bool:
         own = f"http://{headers.get('host', '')}"
@@ -122,20 +116,14 @@ class Guard:
     def _check_sender(self, scope: Scope) -> None:
         headers = Headers(scope=scope)
         if not (self._is_own_page(headers) or self._is_allowed_origin(scope)):
-            flag = (
-                "--allow-origin and that page's origin"
-                if self._is_allowed_host(headers)
-                else "--allow-host and this name"
-            )
-            advice = (
-                f"Use the address that it printed at start-up. To call the API from elsewhere, start it with {flag}."
-            )
-            raise HTTPException(403, f"This server accepts requests only from its own page. {advice}")
+            is_known_host = self._is_allowed_host(headers)
+            flag = "--allow-origin and that page's origin" if is_known_host else "--allow-host and this name"
+            refusal = "This server accepts requests only from its own page, at the address that it printed at start-up."
+            raise HTTPException(403, f"{refusal} To call the API from elsewhere, start the server with {flag}.")
         if not self._access.admits(headers.get("authorization", "")):
             challenge = {"WWW-Authenticate": 'Basic realm="ONNX Playground", charset="UTF-8"'}
-            raise HTTPException(
-                401, "This server needs its password. Give it as the API key, or with any user name.", challenge
-            )
+            refusal = "This server needs its password. Give it as the API key, or with any user name."
+            raise HTTPException(401, refusal, challenge)
 
 
 async def _checked_body(scope: Scope, receive: Receive) -> Receive:
@@ -143,11 +131,9 @@ async def _checked_body(scope: Scope, receive: Receive) -> Receive:
     path, headers = scope["path"], Headers(scope=scope)
     is_upload = path == UPLOAD_PATH
     limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES
-    too_large = HTTPException(
-        413, f"The request is larger than the limit of {byte_size(limit)}. Send fewer or smaller files."
-    )
+    too_large = f"The request is larger than the limit of {byte_size(limit)}. Send fewer or smaller files."
     if int(headers.get("content-length", 0)) > limit:
-        raise too_large
+        raise HTTPException(413, too_large)
     if is_upload:
         if "content-length" not in headers:
             raise HTTPException(411, "An upload must state its length. Send it with Content-Length.")
@@ -160,17 +146,13 @@ async def _checked_body(scope: Scope, receive: Receive) -> Receive:
     async for chunk in Request(scope, receive).stream():
         body += chunk
         if len(body) > limit:
-            raise too_large
+            raise HTTPException(413, too_large)
     unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
     async def replay() -> Message:
         return unread.pop() if unread else await receive()
 
     return replay
-
-
-def _is_api(path: str) -> bool:
-    return path.startswith("/v1/") or path in ("/tokenize", "/health", "/openapi.json")
 
 
 def is_loopback(name: str) -> bool:

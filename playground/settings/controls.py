@@ -66,7 +66,7 @@ def _choose_preset(session: Session, field: str, name: Value) -> None:
 @feature.action("reset-option")
 def _reset(session: Session, action: Action) -> None:
     settings, names = session[Settings], action.subject.split()
-    changed = [name for name in names or OPTIONS if name in settings.overrides or name in settings.errors]
+    changed = [name for name in names or OPTIONS if settings.is_changed(name)]
     settings.reset(*names)
     # Undo is offered for typed text, which is hard to enter again, but not for a single slider.
     if changed and not (names and OPTIONS[names[0]].slider):
@@ -86,45 +86,45 @@ def _use_example(session: Session, action: Action) -> None:
 
 @feature.action("fix-option")
 def _fix(session: Session, action: Action) -> None:
-    session[Settings].make_effective(action.subject)
+    """Changes the other options that keep the action's option from having any effect."""
+    for name, value in fixes_for(session[Settings].params, action.subject).items():
+        session[Settings].set(name, value)
 
 
 @feature.view("preset", "Chat", "Config")
 def _preset(session: Session) -> str:
     settings = session[Settings]
-    changed = [
-        name for name in OPTIONS if name in settings.overrides | settings.errors and not settings.is_disabled(name)
-    ]
+    changed = [name for name in OPTIONS if settings.is_changed(name) and not settings.is_disabled(name)]
     return str(_html.preset(settings.preset_names(), settings.preset, changed, settings.ship_only))
 
 
 def _note(name: str, session: Session) -> str:
     """Renders the note under an option: which layer set its value, and why it has no effect if it has none."""
     settings, model = session[Settings], session.backend.host.model
-    params, refusal, fix = settings.params, settings.errors.get(name, ""), ""
-    remark = params.why_inert(name) or ""
-    if remark and (fixes := fixes_for(params, name)):
+    params, error, fix = settings.params, settings.errors.get(name, ""), ""
+    note = params.why_inert(name) or ""
+    if note and (fixes := fixes_for(params, name)):
         fix = "Set " + ", ".join(f"{key} to {json.dumps(value)}" for key, value in fixes.items())
     elif name == "json_schema":
-        remark = schema_note(params)
+        note = schema_note(params)
     elif model and OPTIONS[name].group in ("Chat format", "Thinking and tools"):
-        remark = remark or " ".join(model.chat_format(params).option_notes(params).get(name, ()))
+        note = note or " ".join(model.chat_format(params).option_notes(params).get(name, ()))
     elif settings.ship_only and (why := settings.why_unsupported(name)):
-        remark = f"Off: {why}."
+        note = f"Off: {why}."
     elif model and name == "speculate" and (why := model.loaded.abilities.why_no_speculation):
-        remark = f"No effect: {why}."
+        note = f"No effect: {why}."
     elif model and model.provider == "dml" and name in ("num_beams", "num_samples") and params.values[name] > 1:
-        remark = remark or "DirectML cannot run a batch, so beams and samples run one by one, which is slower."
+        note = note or "DirectML cannot run a batch, so beams and samples run one by one, which is slower."
     is_blank = name == "tools" and not (settings.box_value(name) or settings.is_disabled(name))
     example = str(parts.button("Fill in this example", "use-example", name)) if is_blank else ""
-    return str(_html.note(name, params.origin(name), can_ship(name), refusal, remark, fix)) + example
+    return str(_html.note(name, params.origin(name), can_ship(name), error, note, fix)) + example
 
 
-def _state(session: Session) -> tuple[object, ...]:
+def _note_key(session: Session) -> object:
     settings, model = session[Settings], session.backend.host.model
     return settings.version, model and model.provider, *settings.errors.items()
 
 
 for _name in OPTIONS:
     _tabs = ("Chat", "Config") if OPTIONS[_name].in_side_panel else ("Config",)
-    feature.view(f"{_name}-note", *_tabs, key=_state)(partial(_note, _name))
+    feature.view(f"{_name}-note", *_tabs, key=_note_key)(partial(_note, _name))

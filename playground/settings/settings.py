@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from engine import EngineError, GeneratorParams, InputError
-from engine.core.options.params import chosen_values, fixes_for
+from engine.core.options.params import chosen_values
 from engine.core.options.presets import Preset, known_preset, preset_files, save_preset
 from engine.core.options.table import OPTIONS
 from engine.core.requests.reply import Reply
@@ -31,42 +31,29 @@ class Settings(SessionState):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        record = self._record = session.record
-        self._startup_preset = self._preset = self.backend.preset
+        record = session.record
+        self._startup_preset = self.preset = self.backend.preset
+        self.overrides: dict[str, Any] = {}
         self.errors: dict[str, str] = {}
         self._cached: tuple[object, GeneratorParams] | None = None
-        self._changes = 0
         self._before_reset: tuple[Preset, dict[str, Any], dict[str, Value]] | None = None
         # Restore the browser tab's preset, unless the app has since been started with a different --preset.
         if record.preset and record.started_with == self._startup_preset.name:
             try:
-                self._preset = self.preset_named(record.preset)
+                self.preset = self.preset_named(record.preset)
             except EngineError as error:
-                session.alert = Alert(f"{error} This tab now uses the preset {self._preset.name}.", "warning")
-        record.preset, record.started_with = self._preset.name, self._startup_preset.name
-        stored, self.overrides = record.overrides, {}
+                session.alert = Alert(f"{error} This tab now uses the preset {self.preset.name}.", "warning")
         for name in OPTIONS:
-            if name in stored:
+            if name in record.overrides:
                 with suppress(InputError):
-                    self.overrides[name] = OPTIONS[name].read(stored[name])
+                    self.overrides[name] = OPTIONS[name].read(record.overrides[name])
             if option_field(name) in session.fields:
                 self.set_typed(name, session.fields[option_field(name)])
 
-    @property
-    def preset(self) -> Preset:
-        return self._preset
-
-    @preset.setter
-    def preset(self, preset: Preset) -> None:
-        self._preset, self._record.preset = preset, preset.name
-
-    @property
-    def overrides(self) -> dict[str, Any]:
-        return self._record.overrides
-
-    @overrides.setter
-    def overrides(self, overrides: dict[str, Any]) -> None:
-        self._record.overrides = overrides
+    def update_record(self) -> None:
+        record = self.session.record
+        record.preset, record.started_with = self.preset.name, self._startup_preset.name
+        record.overrides = self.overrides
 
     @property
     def ship_only(self) -> bool:
@@ -79,29 +66,30 @@ class Settings(SessionState):
     @property
     def params(self) -> GeneratorParams:
         """Returns the effective params. The controls show these and replies use these, so the two always agree."""
-        model = self.host.model
-        key = (self.preset, dict(self.overrides), self.ship_only, model and model.folder)
+        model, overrides = self.host.model, dict(self.overrides)
+        key = (self.preset, overrides, self.ship_only, model and model.folder)
         if (cached := self._cached) is None or cached[0] != key:
-            params = GeneratorParams(self.preset, **key[1])
+            params = GeneratorParams(self.preset, **overrides)
             params = model.folder.with_model_defaults(params) if model else params
             off = [name for name in OPTIONS if self.is_disabled(name) and params.values[name] != OPTIONS[name].default]
-            self._changes += 1
             cached = self._cached = key, params.replace(**{name: OPTIONS[name].default for name in off})
         return cached[1]
 
     @property
     def version(self) -> object:
         """Returns a key that changes whenever `params` do, even if only the origin of a value has changed."""
-        return self.params, self._changes
+        return self.params, self._cached  # The cache's key has the preset and the overrides, which decide the origins.
 
     def validated_params(self) -> GeneratorParams:
         """Returns `params` for a request, preset or export. Raises ActionError if an option's box has invalid text."""
         for name, reason in self.errors.items():
             if not self.is_disabled(name):
-                raise ActionError(
-                    f"{reason} Correct or reset the option.", Button(f"Reset {name}", "reset-option", name)
-                )
+                reset = Button(f"Reset {name}", "reset-option", name)
+                raise ActionError(f"{reason} Correct or reset the option.", reset)
         return self.params
+
+    def is_changed(self, name: str) -> bool:
+        return name in self.overrides or name in self.errors
 
     def is_disabled(self, name: str) -> bool:
         """Returns whether an option is disabled because the user allows only what onnxruntime-genai can run."""
@@ -128,18 +116,10 @@ class Settings(SessionState):
             self.errors[name] = str(error)
         self.session.fields[option_field(name)] = typed
 
-    def make_effective(self, name: str) -> None:
-        """Changes the other options that currently keep the option `name` from having any effect."""
-        for cause, value in fixes_for(self.params, name).items():
-            self.set(cause, value)
-
     def reset(self, *names: str) -> None:
         """Removes the overrides of the named options, or all overrides if none is named. `undo_reset` reverses this."""
-        typed = {
-            name: self.session.fields[option_field(name)]
-            for name in OPTIONS
-            if option_field(name) in self.session.fields
-        }
+        fields = self.session.fields
+        typed = {name: fields[option_field(name)] for name in OPTIONS if option_field(name) in fields}
         self._before_reset = (self.preset, dict(self.overrides), typed)
         for name in names or OPTIONS:
             self.overrides.pop(name, None)
@@ -160,7 +140,6 @@ class Settings(SessionState):
         return self._startup_preset if name == self._startup_preset.name else known_preset(name)
 
     def replace_with(self, params: GeneratorParams) -> None:
-        """Replaces the preset and all overrides with those of `params`."""
         self.reset()
         self.preset = params.preset
         self.overrides = {name: params.values[name] for name in OPTIONS if params.origin(name) == "override"}

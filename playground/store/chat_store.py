@@ -29,11 +29,9 @@ class DamagedChatError(EngineError):
 
 
 class ChatSummary(NamedTuple):
-    """An entry in the list of chats. `changed` is the Unix time of the last save."""
-
     key: str
     title: str
-    changed: float
+    changed: float  # The Unix time of the last save.
 
 
 class ChatStore:
@@ -59,8 +57,9 @@ class ChatStore:
                 database.execute(insert, chat | {"title": as_title(title)})
             for node in changed:
                 _write_message(database, conversation.key, node)
-                while (parent := node.parent) and not _is_stored(database, conversation.key, parent):
-                    _write_message(database, conversation.key, node := parent)
+                while node.parent and not _is_stored(database, conversation.key, node.parent):
+                    node = node.parent
+                    _write_message(database, conversation.key, node)
             # Another running app may have continued the chat from a removed message, which must then stay.
             childless = "NOT EXISTS (SELECT 1 FROM messages WHERE chat=:key AND parent=:number)"
             for node in removed:
@@ -96,9 +95,8 @@ class ChatStore:
     def load(self, key: str) -> Conversation:
         with self._transaction() as database:
             chat = database.execute("SELECT seed, last FROM chats WHERE key=?", [key]).fetchone()
-            rows = database.execute(
-                "SELECT number, parent, content FROM messages WHERE chat=? ORDER BY number", [key]
-            ).fetchall()
+            query = "SELECT number, parent, content FROM messages WHERE chat=? ORDER BY number"
+            rows = database.execute(query, [key]).fetchall()
             stored = database.execute("SELECT digest, width, height, thumbnail, data FROM pictures WHERE chat=?", [key])
             pictures = {digest: rest for digest, *rest in stored}
         if chat is None:
@@ -129,9 +127,8 @@ class ChatStore:
                 with database:
                     yield database
             except (sqlite3.Error, OSError) as error:
-                raise EngineError(
-                    f"The saved chats in {self._path} cannot be used: {error}. Check the disk, or move that file away."
-                ) from error
+                problem = f"The saved chats in {self._path} cannot be used: {error}."
+                raise EngineError(f"{problem} Check the disk, or move that file away.") from error
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -166,27 +163,23 @@ def _write_message(database: sqlite3.Connection, key: str, node: Node) -> None:
 
 
 def _read_messages(rows: Sequence[tuple[int, int, str]], stored: Mapping[str, Sequence[Any]]) -> list[Node]:
-    pictures = {
-        digest: Picture("", digest, (width, height), data) for digest, (width, height, _, data) in stored.items()
-    }
+    pictures = {key: Picture("", key, (width, height), data) for key, (width, height, _, data) in stored.items()}
     records = {number: MessageRecord.model_validate(json.loads(content)) for number, _, content in rows}
-    user_messages, nodes = dict[int, UserMessage](), dict[int, Node]()
+    user_messages: dict[int, UserMessage] = {}
     for number, record in records.items():
         if record.reply is None:
             message = record.restore(pictures)
             thumbnails = {picture.digest: stored[picture.digest][2] for picture in message.pictures}
             user_messages[number] = UserMessage(number, None, message, thumbnails)
+    nodes: dict[int, Node] = dict(user_messages)
     for number, parent, _ in rows:
-        record = records[number]
-        if record.reply:
-            nodes[number] = Turn(number, user_messages[parent], record.reply.restore(record.restore(pictures).text))
-        else:
-            nodes[number] = user_messages[number]
+        if reply := records[number].reply:
+            nodes[number] = Turn(number, user_messages[parent], reply.restore(records[number].restore(pictures).text))
     for number, parent, _ in rows:
         if number in user_messages:
             user_messages[number].parent = nodes.get(parent)
     TopologicalSorter({node: [node.parent] for node in nodes.values()}).prepare()  # Raises on a cycle.
-    return list(nodes.values())
+    return [nodes[number] for number in records]
 
 
 def as_title(text: str) -> str:

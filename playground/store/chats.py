@@ -1,7 +1,5 @@
 """The chats that are open in memory. All browser tabs share one `Chat` for each, which saves changes to the store."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Iterator
@@ -19,14 +17,11 @@ _versions = count(1)
 
 
 class Chat:
-    """An open conversation, with its title and unsaved changes. A chat created with `chats=None` is never saved.
+    """An open conversation, with its title and unsaved changes. A chat created with `chats=None` is never saved."""
 
-    `version` changes whenever the conversation does, or another branch of it is shown.
-    """
-
-    def __init__(self, chats: Chats | None, conversation: Conversation | None = None, title: str = "") -> None:
+    def __init__(self, chats: "Chats | None", conversation: Conversation | None = None, title: str = "") -> None:
         self.conversation, self.stored_title = conversation or Conversation(), title
-        self.version = next(_versions)
+        self.version = next(_versions)  # Changes whenever the conversation does, or another branch is shown.
         self.reply_task: Task | None = None
         self.is_deleted = False
         self.save_error = ""
@@ -82,15 +77,10 @@ class Chat:
 
 
 class Chats:
-    """Opens, lists, renames and deletes chats, keeping one `Chat` object for each open chat.
-
-    `version` changes whenever the list of chats may have changed. `damaged` has the keys of chats that failed to open.
-    """
-
-    def __init__(self, library: ChatStore) -> None:
-        self.store = library
-        self.version = 0
-        self.damaged: set[str] = set()
+    def __init__(self, store: ChatStore) -> None:
+        self.store = store
+        self.version = 0  # Changes whenever the list of chats may have changed.
+        self.damaged: set[str] = set()  # The keys of the chats that failed to open.
         self._open: WeakValueDictionary[str, Chat] = WeakValueDictionary()
         self._unsaved: dict[str, Chat] = {}
         self._retry: threading.Timer | None = None
@@ -121,14 +111,13 @@ class Chats:
 
     def listing(self, search: str = "") -> list[ChatSummary]:
         """Returns all unsaved chats, even if the store cannot be read, and then the saved chats that match `search`."""
-        waiting = {
-            chat.key: ChatSummary(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last
-        }
+        unsaved = [ChatSummary(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last]
+        unsaved_keys = {item.key for item in unsaved}
         try:
-            return [*waiting.values(), *(item for item in self.store.listing(search) if item.key not in waiting)]
+            return unsaved + [item for item in self.store.listing(search) if item.key not in unsaved_keys]
         except EngineError:
-            if waiting:
-                return list(waiting.values())
+            if unsaved:
+                return unsaved
             raise
 
     def rename(self, key: str, title: str) -> None:

@@ -38,16 +38,13 @@ class Node(ABC):
 
 @dataclass(eq=False)
 class UserMessage(Node):
-    """A message that was not generated here, such as typed text or tool results. `thumbnails` are by picture digest.
-
-    With `is_raw` the text is the whole prompt, including special tokens. With `is_framed` the prompt template has
-    already been filled in from a case's columns. Only the bench sets these two flags, and they are not stored.
-    """
+    """A message that was not generated here, such as typed text or tool results."""
 
     content: Message
-    thumbnails: Mapping[str, str] = field(default_factory=dict)
-    is_raw: bool = False
-    is_framed: bool = False
+    thumbnails: Mapping[str, str] = field(default_factory=dict)  # By picture digest.
+    # Only the bench sets these two flags, and they are not stored.
+    is_raw: bool = False  # The text is the whole prompt, including special tokens.
+    is_framed: bool = False  # The prompt template has already been filled in from a case's columns.
 
     @classmethod
     def from_text(cls, text: str, attachments: Sequence[Attachment] = (), *, is_raw: bool = False) -> UserMessage:
@@ -118,15 +115,12 @@ def _answered_messages(nodes: Sequence[Node]) -> tuple[Message, ...]:
 
 @dataclass(eq=False)
 class Conversation:
-    """A chat's tree of messages. `last` is the final turn of the branch that is shown.
-
-    Replies share one `seed`, so that the effect of changing a setting is not lost in sampling noise.
-    """
+    """A chat's tree of messages. Replies share one `seed`, so that a setting's effect is not lost in sampling noise."""
 
     key: str = field(default_factory=lambda: uuid4().hex)
     seed: int = field(default_factory=new_seed)
     nodes: list[Node] = field(default_factory=list)
-    last: Turn | None = None
+    last: Turn | None = None  # The final turn of the branch that is shown.
 
     @property
     def turns(self) -> list[Turn]:
@@ -176,10 +170,7 @@ class Conversation:
         self.last = turn
 
     def remove(self, turn: Turn) -> list[Node]:
-        """Removes a childless turn, and its user message unless that has another reply. Returns the removed nodes.
-
-        If the turn was shown, a neighbouring version is shown instead, or else the previous turn.
-        """
+        """Removes a childless turn, and its user message unless that has another reply. Returns the removed nodes."""
         versions = self.versions(turn)
         others = [version for version in versions if version is not turn]
         has_sibling = any(other.parent is turn.parent for other in others)
@@ -188,7 +179,7 @@ class Conversation:
         for node in removed:
             if node.parent and node.parent.last_visited_child is node:
                 node.parent.last_visited_child = None
-        if self.last is turn:
+        if self.last is turn:  # Show a neighbouring version instead, or else the previous turn.
             self.last = turn.previous
             if others:
                 self.visit(others[max(0, versions.index(turn) - 1)])

@@ -2,8 +2,6 @@
 
 A change to the records, or to the fields of the entries in `_PLAIN_KINDS`, needs a new format and a migration."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil
@@ -82,21 +80,14 @@ class _PlainRecord(BaseModel):
 _Line = _ResultRecord | _TrialRecord | _PlainRecord
 _LINE_READER: TypeAdapter[_Line] = TypeAdapter(Annotated[_Line, Field(discriminator="kind")])
 # The entries that are stored field by field, with their names in the journal. Stored names must never change.
-_PLAIN_KINDS: dict[type[JournalEntry], str] = {
-    RunNote: "note",
-    VariantBuild: "build",
-    CaseSplit: "split",
-    RunEnding: "ending",
-}
+_PLAIN_KINDS = {RunNote: "note", VariantBuild: "build", CaseSplit: "split", RunEnding: "ending"}
 _PLAIN_READERS: dict[str, TypeAdapter[JournalEntry]] = {kind: TypeAdapter(cls) for cls, kind in _PLAIN_KINDS.items()}
 
 
 class ExperimentSummary(NamedTuple):
-    """An entry in the list of saved experiments. `created` is a Unix time."""
-
     key: str
     title: str
-    created: float
+    created: float  # A Unix time.
 
 
 class SavedExperiment:
@@ -117,6 +108,7 @@ class SavedExperiment:
     def save(self) -> None:
         """Writes whatever is not yet on disk. A failure sets `save_error`, and the next save tries again."""
         folder = _folder() / self.key
+        journal = folder / _JOURNAL_FILE
         with self._lock:
             try:
                 if self._unwritten_design:
@@ -124,10 +116,7 @@ class SavedExperiment:
                     write_atomically(folder / _TITLE_FILE, self.title)
                     self._unwritten_design = ""
                 # The line break comes before each entry, since a kill may have left the previous line incomplete.
-                with (
-                    explain_write_errors(folder),
-                    (folder / _JOURNAL_FILE).open("a", encoding="ascii", newline="") as file,
-                ):
+                with explain_write_errors(folder), journal.open("a", encoding="ascii", newline="") as file:
                     file.write("".join(f"\n{line}" for line in self._unwritten_lines))
                 self._unwritten_lines, self.save_error = [], ""
             except EngineError as error:
@@ -140,8 +129,6 @@ class SavedExperiment:
 
 
 class ExperimentStore:
-    """Creates, opens, lists and deletes the experiments in the data folder."""
-
     def __init__(self) -> None:
         self._open: WeakValueDictionary[str, SavedExperiment] = WeakValueDictionary()
 
@@ -160,7 +147,7 @@ class ExperimentStore:
         try:
             design = _DesignRecord.model_validate(json.loads((folder / _DESIGN_FILE).read_bytes()))
             run = Run(read_document(design.document, str(folder), design.preset, design.is_fidelity))
-            for entry in _read_journal(folder, design):
+            for entry in _read_journal(folder / _JOURNAL_FILE, design):
                 run.add(entry)
         except (OSError, ValueError, LookupError) as error:
             problem = f"The experiment in {folder} is damaged, or from a newer version of ONNX Playground."
@@ -217,9 +204,9 @@ def _as_record(entry: JournalEntry) -> BaseModel:
     return _PlainRecord.model_validate({"kind": _PLAIN_KINDS[type(entry)], "content": asdict(entry)})
 
 
-def _read_journal(folder: Path, design: _DesignRecord) -> Iterator[JournalEntry]:
+def _read_journal(journal: Path, design: _DesignRecord) -> Iterator[JournalEntry]:
     """Yields the journal's entries. An incomplete line is skipped, so resuming the experiment repeats that reply."""
-    lines = (folder / _JOURNAL_FILE).read_bytes().split(b"\n") if (folder / _JOURNAL_FILE).exists() else []
+    lines = journal.read_bytes().split(b"\n") if journal.exists() else []
     for line in lines:
         with suppress(ValueError):
             match record := _LINE_READER.validate_python(json.loads(line)):

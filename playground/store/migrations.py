@@ -14,12 +14,9 @@ _log = logging.getLogger(__name__)
 
 
 def migrate_tab(record: Any) -> Any:
-    """Returns the JSON of a browser tab's file in the current format. Damaged content is left for validation to refuse.
-
-    Format 2 differs from format 1 only in calling the Compare tab Experiments.
-    """
+    """Returns the JSON of a browser tab's file in the current format. Damaged content is left for validation."""
     match record:
-        # The field names the open tab, and then any tabs that are open inside that one.
+        # Format 2 only renamed the Compare tab. "tabs" names the open tab, and then any tabs open inside that one.
         case {"format": 1, "fields": {"tabs": str(open_tabs)} as fields}:
             renamed = " ".join("Experiments" if name == "Compare" else name for name in open_tabs.split())
             return record | {"format": 2, "fields": {**fields, "tabs": renamed}}
@@ -29,11 +26,8 @@ def migrate_tab(record: Any) -> Any:
 
 
 def migrate_chats(database: sqlite3.Connection, path: Path) -> None:
-    """Creates the tables of a new chat store, or backs up an older store and brings it to the current format.
-
-    All changes are one transaction, so a kill or a full disk leaves the old store intact.
-    """
-    with database:
+    """Creates the tables of a new chat store, or backs up an older store and brings it to the current format."""
+    with database:  # One transaction, so that a kill or a full disk leaves the old store intact.
         database.execute("BEGIN IMMEDIATE")
         # Read under the lock, since another running app may have just migrated the store.
         version = stored_format(database)

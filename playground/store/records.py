@@ -1,11 +1,8 @@
 """The JSON form of messages and replies in the chat store. A change that old records do not fit needs a migration."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
-from types import MappingProxyType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -23,9 +20,7 @@ INTERRUPTED_ERROR = "The app ended while this reply was being written."
 
 
 class _Record(BaseModel):
-    """A stored record, which can be filled from the attributes of the engine object that it mirrors."""
-
-    model_config = ConfigDict(from_attributes=True)
+    model_config = ConfigDict(from_attributes=True)  # A record can be filled from the engine object that it mirrors.
 
 
 # One record for each kind of message part.
@@ -35,11 +30,9 @@ class TextPart(_Record):
 
 
 class PicturePart(_Record):
-    """A reference to a picture, whose bytes are in the `pictures` table under `digest`."""
-
     kind: Literal["picture"] = "picture"
     name: str
-    digest: str
+    digest: str  # The key of the picture's bytes in the `pictures` table.
 
 
 class DocumentPart(_Record):
@@ -67,17 +60,15 @@ class ToolResultPart(_Record):
 
 
 PartRecord = TextPart | PicturePart | DocumentPart | ThinkingPart | ToolCallPart | ToolResultPart
-_RECORD_OF: Mapping[type[Any], type[PartRecord]] = MappingProxyType(
-    {
-        Text: TextPart,
-        Picture: PicturePart,
-        Document: DocumentPart,
-        Thinking: ThinkingPart,
-        ToolCall: ToolCallPart,
-        ToolResult: ToolResultPart,
-    }
-)
-_PART_OF = MappingProxyType({record: part for part, record in _RECORD_OF.items()})
+_RECORD_OF: Mapping[type[Any], type[PartRecord]] = {
+    Text: TextPart,
+    Picture: PicturePart,
+    Document: DocumentPart,
+    Thinking: ThinkingPart,
+    ToolCall: ToolCallPart,
+    ToolResult: ToolResultPart,
+}
+_PART_OF = {record: part for part, record in _RECORD_OF.items()}
 
 
 # The next four records mirror the engine's Origin, Started, Finished and Hypothesis.
@@ -121,8 +112,6 @@ class BeamRecord(_Record):
 
 
 class BeamsRecord(_Record):
-    """The open and ended beams at the last step of a beam search."""
-
     open: tuple[BeamRecord, ...]
     ended: tuple[BeamRecord, ...]
 
@@ -154,33 +143,24 @@ class ReplyRecord(_Record):
     started: StartRecord | None
     finished: EndRecord | None
     scores: list[tuple[int, int, float, list[tuple[int, float]]]]
-    beams: BeamsRecord | None
+    beams: BeamsRecord | None  # Only the last step of a beam search is stored.
     typed_length: int = Field(default=0, exclude_if=lambda length: not length)
     reply_format: FormatRecord = Field(default=FormatRecord(), exclude_if=lambda record: record == FormatRecord())
 
     @classmethod
-    def of(cls, reply: Reply) -> ReplyRecord:
-        """Returns a reply's record. A streaming reply is stored as interrupted and without its scores, which are large.
-
-        That record is replaced when the reply ends, so it is read only if the app is killed first.
-        """
+    def of(cls, reply: Reply) -> Self:
         fields, is_streaming = dict(vars(reply)), reply.running and not reply.finished
-        return cls.model_validate(
-            fields
-            | {
-                "params": reply.params and dict(reply.params.values),
-                "error": INTERRUPTED_ERROR if is_streaming else reply.error,
-                "scores": [] if is_streaming else scores_to_json(reply.scores),
-                "beams": reply.beams[-1] if reply.beams else None,
-            }
-        )
+        # A streaming reply's record is read only if the app is killed before the reply ends. Its scores are too large.
+        fields["error"] = INTERRUPTED_ERROR if is_streaming else reply.error
+        fields["scores"] = [] if is_streaming else scores_to_json(reply.scores)
+        fields["params"] = reply.params and dict(reply.params.values)
+        fields["beams"] = reply.beams[-1] if reply.beams else None
+        return cls.model_validate(fields)
 
     def restore(self, text: str) -> Reply:
-        plain_fields = self.model_dump(
-            exclude={"origin", "params", "started", "finished", "scores", "beams", "reply_format"}
-        )
+        plain = self.model_dump(exclude={"origin", "params", "started", "finished", "scores", "beams", "reply_format"})
         origin, scores = Origin(**self.origin.model_dump()), scores_from_json(self.scores)
-        reply = Reply(**plain_fields, text=text, origin=origin, scores=scores, running=False)
+        reply = Reply(**plain, text=text, origin=origin, scores=scores, running=False)
         reply.reply_format = ReplyFormat(**self.reply_format.model_dump())
         if self.params:
             params = reply.params = params_from_json(self.params)
@@ -204,12 +184,11 @@ class MessageRecord(_Record):
     reply: ReplyRecord | None = None
 
     @classmethod
-    def of(cls, message: Message, reply: Reply | None) -> MessageRecord:
+    def of(cls, message: Message, reply: Reply | None) -> Self:
         parts = [_RECORD_OF[type(part)].model_validate(part) for part in message.parts]
         return cls(role=message.role, parts=parts, reply=ReplyRecord.of(reply) if reply else None)
 
     def restore(self, pictures: Mapping[str, Picture]) -> Message:
-        """Returns the stored message, looking up its pictures by digest in `pictures`."""
         parts = [
             replace(pictures[part.digest], name=part.name)
             if isinstance(part, PicturePart)

@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import time
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
@@ -50,22 +49,18 @@ class TabFile:
 
 @dataclass
 class TabRecord:
-    """The saved state of a browser tab. `fields` has each field's value, and `files` each field's attachments.
-
-    `chat` is the key of the open chat, and `turn` the number of its last shown turn. `started_with` is the preset that
-    the app was started with. The record includes the messages from the browser's `client` up to number `heard`.
-    """
+    """The saved state of a browser tab. `fields` has each field's value, and `files` each field's attachments."""
 
     format: Literal[2] = 2
     fields: dict[str, str | bool] = field(default_factory=dict)
     files: dict[str, list[TabFile]] = field(default_factory=dict)
-    chat: str = ""
-    turn: int = 0
+    chat: str = ""  # The key of the open chat.
+    turn: int = 0  # The number of that chat's last shown turn.
     preset: str = ""
-    started_with: str = ""
+    started_with: str = ""  # The preset that the app was started with.
     overrides: dict[str, Any] = field(default_factory=dict)
     client: str = ""
-    heard: int = 0
+    heard: int = 0  # The number of the last message received from the browser's `client`.
 
     @property
     def has_unsent_text(self) -> bool:
@@ -118,13 +113,13 @@ def store_text(text: str, name: str) -> TabFile:
     return TabFile("file", name, _store(text.encode(), name))
 
 
-def prune_tabs(open_tabs: Collection[str] = ()) -> None:
-    """Deletes the oldest tabs beyond the limit, unless they are open or have unsent text, and files no tab uses."""
+def prune_tabs() -> None:
+    """Deletes the oldest tabs beyond the limit, unless they have unsent text, and then the files that no tab uses."""
     in_use: set[Path] = set()
     with suppress(OSError):
         for age, tab in enumerate(stored_tabs()):
             record = read_tab(tab) or TabRecord()
-            if age < _MAX_TABS or tab in open_tabs or record.has_unsent_text:
+            if age < _MAX_TABS or record.has_unsent_text:
                 in_use |= {file.path.parent for files in record.files.values() for file in files}
             else:
                 _tab_file(tab).unlink()
@@ -136,9 +131,10 @@ def prune_tabs(open_tabs: Collection[str] = ()) -> None:
 def _store(data: bytes, name: str) -> str:
     """Writes `data` to a folder named after its hash, and returns the file's path relative to tabs/files."""
     path = _files_folder() / hashlib.sha256(data).hexdigest()[:24] / name
+    partial = path.with_name(".partial")
     with explain_write_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        (partial := path.with_name(".partial")).write_bytes(data)
+        partial.write_bytes(data)
         partial.replace(path)
     return path.relative_to(_files_folder()).as_posix()
 

@@ -45,11 +45,9 @@ def upload_folder() -> Iterator[None]:
 def prune_uploads(folder: Path, max_bytes: int = MAX_UPLOADED_BYTES) -> None:
     """Deletes expired uploads, and then the oldest remaining ones until the folder is within `max_bytes`."""
     with suppress(OSError):  # An upload may be in progress. The next pass will handle it.
-        files = sorted(
-            (path.stat().st_mtime, path.stat().st_size, path) for path in folder.glob("*/*") if path.is_file()
-        )
+        files = [(path.stat().st_mtime, path.stat().st_size, path) for path in folder.glob("*/*") if path.is_file()]
         total = sum(size for _, size, _ in files)
-        for modified, size, path in files:
+        for modified, size, path in sorted(files):
             if total > max_bytes or modified < time.time() - UPLOAD_LIFETIME_SECONDS:
                 path.unlink()
                 total -= size

@@ -15,7 +15,7 @@ Value = str | bool
 
 @dataclass(frozen=True)
 class Action:
-    """A button press. `text` comes from the field `takes`, and `workaround` is the user's reply to an error."""
+    """A button press on `subject`. `text` is from the field `takes`. `workaround` is the fix chosen for an error."""
 
     name: str
     subject: str = ""
@@ -61,7 +61,7 @@ Show = Callable[[Session], Mapping[str, Value]]
 
 @dataclass
 class Feature:
-    """The views, action handlers and fields of one part of the page. Each name may be registered only once.
+    """The views, action handlers and fields of one part of the page, or with `of` of several parts combined.
 
     A field's value comes from a `show` function, or else from what the user typed, or else from `defaults`.
     """
@@ -75,7 +75,6 @@ class Feature:
 
     @classmethod
     def of(cls, features: Iterable["Feature"]) -> "Feature":
-        """Returns one feature that combines all the given ones."""
         whole = cls()
         for feature in features:
             _register(whole.defaults, feature.defaults)
@@ -112,7 +111,6 @@ class Feature:
         return add
 
     def show(self, show: Show) -> Show:
-        """Registers a function that supplies the values of some fields."""
         self.shows.append(show)
         return show
 

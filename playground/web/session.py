@@ -1,12 +1,10 @@
 """The server's state for each browser tab. A session survives a reload, and its saved record survives a restart."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar, cast
 from uuid import uuid4
 
 from engine import EngineError, InputError
@@ -30,8 +28,6 @@ class Button:
 
 
 class ActionError(InputError):
-    """An error from an action, with buttons that offer the user workarounds."""
-
     def __init__(self, message: str, *buttons: Button) -> None:
         super().__init__(message)
         self.buttons = buttons
@@ -50,7 +46,7 @@ class Alert:
 class SessionState:
     """The base class for a feature's state in one session. `session[Subclass]` creates the state on first use."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: "Session") -> None:
         self.session, self.backend, self.host = session, session.backend, session.backend.host
 
     def update_record(self) -> None:
@@ -60,7 +56,7 @@ class SessionState:
         """Stops this state's work, after its browser tab has been closed."""
 
 
-P = TypeVar("P", bound=SessionState)
+State = TypeVar("State", bound=SessionState)
 
 
 class Session:
@@ -70,7 +66,7 @@ class Session:
     browser uses. `effects` wait to be sent to the browser's script, and `actions` counts the actions received.
     """
 
-    def __init__(self, sessions: Sessions, tab: str, record: TabRecord) -> None:
+    def __init__(self, sessions: "Sessions", tab: str, record: TabRecord) -> None:
         self.sessions, self.backend, self.id, self.record = sessions, sessions.backend, tab, record
         self.fields = record.fields
         self.owner = (f"tab {uuid4().hex[:8]}",)
@@ -80,15 +76,14 @@ class Session:
         self.alert: Alert | None = None
         self.effects: list[tuple[str, str]] = []
         self.saved, self.save_error = record.heard, ""
-        self._saved_as = ""
-        self._states: dict[type[SessionState], Any] = {}
+        self._saved_json = ""
+        self._states: dict[type[SessionState], SessionState] = {}
         self._restored: dict[str, list[tuple[int, str]]] = defaultdict(list)
 
-    def __getitem__(self, kind: type[P]) -> P:
+    def __getitem__(self, kind: type[State]) -> State:
         if kind not in self._states:
             self._states[kind] = kind(self)
-        state: P = self._states[kind]
-        return state
+        return cast(State, self._states[kind])
 
     def text(self, field: str) -> str:
         return str(self.fields.get(field, ""))
@@ -104,7 +99,7 @@ class Session:
 
     def stamp(self, field: str) -> int:
         """Returns when text was last restored to this field, or 0 if never."""
-        return next((stamp for stamp, _ in reversed(self._restored.get(field, ()))), 0)
+        return max((stamp for stamp, _ in self._restored.get(field, ())), default=0)
 
     def with_restored_text(self, field: str, typed: str, seen: int) -> str:
         """Returns `typed`, preceded by any text that was restored to the field after the time `seen`."""
@@ -119,9 +114,9 @@ class Session:
 
     def save(self) -> None:
         try:
-            if (text := self.as_json()) != self._saved_as:
+            if (text := self.as_json()) != self._saved_json:
                 write_tab(self.id, text)
-            self._saved_as, self.saved, self.save_error = text, self.record.heard, ""
+            self._saved_json, self.saved, self.save_error = text, self.record.heard, ""
         except EngineError as error:
             self.save_error = str(error)
 
@@ -151,7 +146,7 @@ class Sessions:
 
     def connect(self, tab: str, page: str, *, is_reload: bool = False) -> Session:
         """Returns the session for a page load. A duplicated browser tab gets a copy of the original's session."""
-        session = self[tab or self._to_resume()]
+        session = self[tab or self._id_for_new_tab()]
         if session.page not in ("", page) and not is_reload:
             session = self._add(uuid4().hex, parse_tab_record(session.as_json()))
         session.page = page
@@ -171,10 +166,10 @@ class Sessions:
                 if session.page or session.save_error:
                     session.save()
 
-    def _to_resume(self) -> str:
+    def _id_for_new_tab(self) -> str:
         """Picks a new tab's id. The first tab resumes a closed session, and later tabs only one with unsent text."""
         is_first = not any(session.page for session in self.all())
-        closed = sorted((one for one in self.all() if not one.page), key=lambda session: -session.left_at)
+        closed = sorted((session for session in self.all() if not session.page), key=lambda session: -session.left_at)
         for tab in (*(session.id for session in closed), *(tab for tab in stored_tabs() if tab not in self._by_tab)):
             record = self._by_tab[tab].record if tab in self._by_tab else read_tab(tab)
             if record and (is_first or record.has_unsent_text):

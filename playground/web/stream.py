@@ -11,7 +11,6 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, StrictBool
@@ -46,10 +45,7 @@ class Hello(BaseModel):
 
 
 class BrowserMessage(BaseModel):
-    """A message from the browser: an edit of a `field`, an `action`, or both if the action takes the field's text.
-
-    `stamp` is the time of the last text restored to that field which the browser had seen.
-    """
+    """An edit of a `field`, an `action`, or both. `stamp` is the field's `Session.stamp` as the browser last saw it."""
 
     number: int
     field: str = ""
@@ -92,24 +88,22 @@ class PageConnection:
         session, handler = self.session, self._page.handlers.get(incoming.action)
         if incoming.number <= session.record.heard or not self.is_current:
             return
+        action = Action(incoming.action, incoming.subject, incoming.text, incoming.workaround, incoming.field)
         try:
             with nullcontext() if handler and handler.is_slow else self._sessions.lock:
                 if incoming.field:
                     self._edit(incoming)
-                if incoming.action and not handler:
-                    raise InputError(f"The server has no action {incoming.action!r}. Reload the page.")
                 if handler:
                     session.alert, session.actions = None, session.actions + 1
-                    action = Action(
-                        incoming.action, incoming.subject, incoming.text, incoming.workaround, incoming.field
-                    )
                     handler.run(session, action)
+                elif incoming.action:
+                    raise InputError(f"The server has no action {incoming.action!r}. Reload the page.")
         except Exception as failure:  # Whatever went wrong, the user is told and keeps their text.
             with self._sessions.lock:
                 session.restore_text(incoming.field, incoming.text if incoming.field else "")
                 buttons = failure.buttons if isinstance(failure, ActionError) else ()
-                alert = Alert(str(as_engine_error(failure, _log)), "error", buttons)
-                session.alert = replace(alert, place=handler.place) if handler else alert
+                place = handler.place if handler else "toast"
+                session.alert = Alert(str(as_engine_error(failure, _log)), "error", buttons, place)
         with self._sessions.lock:
             session.record.heard = incoming.number
             if handler:
@@ -155,7 +149,9 @@ class PageConnection:
                 self.session.save()
             self._saved_at, self._saved_for = time.monotonic(), None if self.session.save_error else self._rendered_for
 
-    def close(self) -> None:
+    def close(self, unread: Sequence[BrowserMessage] = ()) -> None:
+        for incoming in unread:
+            self.receive(incoming)
         with self._sessions.lock:
             if self.is_current:
                 self._sessions.disconnect(self.session)
@@ -165,9 +161,8 @@ class PageConnection:
         self._fields[name] = (value, incoming.stamp)
         if isinstance(value, str):
             value = session.with_restored_text(name, value, incoming.stamp)
-        alert = session.alert
         # An alert stays while the user edits the message, and also across tabs unless it is a toast.
-        if alert and name != "draft" and (name != TABS_FIELD or alert.place == "toast"):
+        if session.alert and name != "draft" and (name != TABS_FIELD or session.alert.place == "toast"):
             session.alert = None
         if edit := self._page.edits.get(name):
             edit(session, name, value)
@@ -178,15 +173,15 @@ class PageConnection:
         session = self.session
         values = {name: value for show in self._page.shows for name, value in show(session).items()}
         values = {TABS_FIELD: _FIRST_TAB, **self._page.defaults, **session.fields, **values}
-        before, self._fields = self._fields, {name: (value, session.stamp(name)) for name, value in values.items()}
-        return {
-            name: self._fields.get(name) for name in before | self._fields if before.get(name) != self._fields.get(name)
-        }
+        before, after = self._fields, {name: (value, session.stamp(name)) for name, value in values.items()}
+        self._fields = after
+        return {name: after.get(name) for name in before | after if before.get(name) != after.get(name)}
 
     def _patch(self, name: str, view: View) -> str | tuple[int, int, Sequence[str]] | None:
         try:
             if view.key:
-                if self._keys.get(name, self) == (key := view.key(self.session)):
+                key = view.key(self.session)
+                if name in self._keys and self._keys[name] == key:
                     return None
                 self._keys[name] = key
             content = view.render(self.session)
@@ -197,13 +192,13 @@ class PageConnection:
         before, self._views[name] = self._views.get(name), content
         if before == content:
             return None
-        return content if isinstance(content, str) else _splice(before if isinstance(before, list) else None, content)
+        return content if isinstance(content, str) else _splice(before if isinstance(before, list) else [], content)
 
 
-def _splice(before: list[str] | None, after: list[str]) -> tuple[int, int, Sequence[str]]:
+def _splice(before: list[str], after: list[str]) -> tuple[int, int, Sequence[str]]:
     """Returns how many entries are unchanged at the start and at the end, and the new entries between them."""
-    start = common_prefix_length(before or [], after)
-    end = common_prefix_length((before or [])[start:][::-1], after[start:][::-1])
+    start = common_prefix_length(before, after)
+    end = common_prefix_length(before[start:][::-1], after[start:][::-1])
     return start, end, after[start : len(after) - end]
 
 
@@ -234,9 +229,8 @@ async def serve_stream(socket: WebSocket, page: Feature, sessions: Sessions) -> 
         return json.dumps(frame) if frame else "", took
 
     try:
-        connection = await asyncio.to_thread(
-            PageConnection, page, sessions, Hello.model_validate(await socket.receive_json())
-        )
+        hello = Hello.model_validate(await socket.receive_json())
+        connection = await asyncio.to_thread(PageConnection, page, sessions, hello)
     except (WebSocketDisconnect, ValueError, KeyError):
         return
     listening = asyncio.create_task(listen())
@@ -255,10 +249,4 @@ async def serve_stream(socket: WebSocket, page: Feature, sessions: Sessions) -> 
             await socket.close()
     finally:
         listening.cancel()
-        await asyncio.to_thread(_finish, connection, unread)
-
-
-def _finish(connection: PageConnection, unread: Sequence[BrowserMessage]) -> None:
-    for incoming in unread:
-        connection.receive(incoming)
-    connection.close()
+        await asyncio.to_thread(connection.close, unread)

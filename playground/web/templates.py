@@ -27,7 +27,6 @@ _environment.filters |= {
 
 
 def macros(template: str) -> Any:
-    """Returns the macros of a template, whose path is relative to the playground package."""
     return _environment.get_template(template).module
 
 
