@@ -34,7 +34,11 @@ _MAX_HEALTHY_KL = 0.5
 
 def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, compare: bool = False) -> str:
     """Returns the report. `failures` are errors from opening a model, and `compare` checks the GPU against the CPU."""
-    sections = {"Computer": _computer_section(), "Runtime": _runtime_section()}
+    sections = {"Computer": _computer_section()}
+    try:
+        sections["Runtime"] = dict(_in_a_worker(_runtime_facts))
+    except EngineError as error:
+        sections["Runtime"] = {"PROBLEM": str(error)}
     if model:
         sections["Model"] = _model_section(model) | ({"Against the CPU": _compare_with_cpu(model)} if compare else {})
     failures = [*(model.supervisor.incidents if model else ()), *failures]
@@ -61,13 +65,6 @@ def _computer_section() -> dict[str, str]:
         "Log": str(log_file()),
         "Packages": ", ".join(f"{name} {number}" for name, number in versions(*_PACKAGES).items()),
     }
-
-
-def _runtime_section() -> Mapping[str, str]:
-    try:
-        return _in_a_worker(_runtime_facts)
-    except EngineError as error:
-        return {"PROBLEM": str(error)}
 
 
 def _in_a_worker(function: Callable[[Report], T]) -> T:
@@ -110,10 +107,8 @@ def _stepwise_logits(model: ModelHandle) -> Logits:
     """Returns the logits after each token of a fixed probe text, decoded one token at a time."""
     length = min(PROBE_TOKENS, model.loaded.abilities.context_length - 2)
     first, *rest = model.tokenizer.encode_prompt(PROBE_TEXT)[:length]
-    params = GeneratorParams("precise", max_new_tokens=1, max_length=0)
-    request = Rescore(
-        params=params, input_ids=(first,), reply=tuple(rest), recording=Recording(logits=True), check_memory=False
-    )
+    params, recording = GeneratorParams("precise", max_new_tokens=1, max_length=0), Recording(logits=True)
+    request = Rescore(params=params, input_ids=(first,), reply=tuple(rest), recording=recording, check_memory=False)
     scores = [event for event in model.submit(request) if isinstance(event, TokenScore)]
     return np.array([score.logits for score in scores])
 

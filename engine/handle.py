@@ -1,15 +1,14 @@
 """The handle through which the app and the public Model submit requests to a loaded model."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from engine.core.errors import ModelGoneError
 from engine.core.options.params import GeneratorParams
-from engine.core.requests.events import Notice, Progress, Report
+from engine.core.requests.events import Notice, Report
 from engine.core.requests.internal_events import Accepted
 from engine.core.requests.load_options import LoadOptions
 from engine.core.requests.origin import Origin
@@ -26,14 +25,14 @@ from engine.text.chat_format import ChatFormat
 from engine.text.tokenizer import Tokenizer
 from engine.worker.process import Timeouts, Worker
 from engine.worker.protocol import WorkerCall
-from engine.worker.supervisor import Supervisor
+from engine.worker.supervisor import LoadReport, Supervisor
 
 
 @dataclass(frozen=True)
 class LoadHooks:
     """Callbacks for loading a model in a worker. `make_room` runs after the download, before the weights load."""
 
-    report: Callable[[Progress | Notice], None] = lambda event: None
+    report: LoadReport = lambda event: None
     is_cancelled: Callable[[], bool] = lambda: False
     make_room: Callable[[], object] = lambda: None
     timeouts: Timeouts = field(default_factory=Timeouts)
@@ -47,13 +46,12 @@ class ModelHandle:
         self._intake = Intake(executor.loaded, tokenizer)
 
     @classmethod
-    def in_process(cls, plan: Plan, report: Report) -> ModelHandle:
-        """Loads a model in this process."""
+    def in_process(cls, plan: Plan, report: Report) -> Self:
         executor = InProcess(plan, report)
         return cls(executor, executor.scheduler.tokenizer)
 
     @classmethod
-    def in_worker(cls, source: LoadOptions | Plan, hooks: LoadHooks) -> ModelHandle:
+    def in_worker(cls, source: LoadOptions | Plan, hooks: LoadHooks) -> Self:
         """Loads a model in a worker process, which is replaced if it fails."""
         worker = Worker(hooks.timeouts)
         try:

@@ -81,7 +81,10 @@ def prepare_model(options: LoadOptions, report: Report) -> Plan:
     for graph in graphs.values():
         require_operators(folder.name, graph.operators)
     plan = Plan(options, folder, graphs, "cpu", tuple(gpu.name for gpu in gpus), full_name(options.model))
-    if obstacle := folder.family().why_unsupported(plan.decoder) or _embedding_obstacle(plan):
+    obstacle = folder.family().why_unsupported(plan.decoder)
+    if not obstacle and plan.decoder.name("inputs_embeds") in plan.decoder.graph.inputs and not folder.embedding:
+        obstacle = "takes embeddings, but the folder has no embedding graph"
+    if obstacle:
         raise InputError(f"{folder.name} cannot run here: its decoder {obstacle}. Choose another build or model.")
     provider = choose_provider(options.provider, folder, plan.decoder.graph, gpus)
     # A model's config can turn graph capture off, with the same setting that onnxruntime-genai reads.
@@ -99,9 +102,3 @@ def _require_weights_fit(found: FoundModel, gpu_memory: int) -> None:
         )
         error.on_gpu = True
         raise error
-
-
-def _embedding_obstacle(plan: Plan) -> str | None:
-    """Returns the reason for refusing a decoder whose embedding graph is missing, or None if nothing is missing."""
-    is_lacking = plan.decoder.name("inputs_embeds") in plan.decoder.graph.inputs and not plan.folder.embedding
-    return "takes embeddings, but the folder has no embedding graph" if is_lacking else None

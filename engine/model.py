@@ -1,17 +1,16 @@
 """Model, the class through which Python programs open and run a model."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Self
 
 from engine.core.errors import InputError
 from engine.core.parsing.typed_values import quote, read_byte_size, read_int
 from engine.core.requests.arguments import ParamsSource, Pictures, PromptSource, make_request
-from engine.core.requests.events import Delta, Event, Finished, Notice, Progress, Report, Started, ignore_progress
+from engine.core.requests.events import Event, Progress, Report, ignore_progress
 from engine.core.requests.load_options import LoadOptions, read_optional
 from engine.core.requests.request import Request, Score
 from engine.handle import LoadHooks, ModelHandle
@@ -19,7 +18,6 @@ from engine.loading import prepare_model
 
 # In the caller's process there is no worker to restart with a larger cache, so DirectML's cache starts out large.
 _FIXED_CACHE_TOKENS = 8192
-_PUBLIC_EVENTS = (Progress, Notice, Started, Delta, Finished)
 
 
 class Model:
@@ -63,7 +61,7 @@ class Model:
             self._handle = ModelHandle.in_process(plan, report)
             notes += self._handle.loaded.notes
 
-    def __enter__(self) -> Model:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
@@ -114,7 +112,7 @@ class Model:
     def _stream(self, request: Request) -> Iterator[Event]:
         job = self._handle.submit(request)
         try:
-            yield from (event for event in job if isinstance(event, _PUBLIC_EVENTS))
+            yield from (event for event in job if isinstance(event, Event))
         finally:
             job.cancel()
 

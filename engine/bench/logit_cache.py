@@ -15,7 +15,7 @@ MAX_CACHE_BYTES = 512_000_000
 
 
 class ReplyKeyHasher:
-    """Computes the LogitCache keys for one streaming reply incrementally, so that each token is hashed only once."""
+    """Computes a streaming reply's cache keys, which hash the prompt and the reply so far, hashing each token once."""
 
     def __init__(self, prompt: PromptInfo, params: GeneratorParams) -> None:
         self._prompt_key = self._key = prompt.logits_key(params)
@@ -29,10 +29,7 @@ class ReplyKeyHasher:
 
 
 class LogitCache:
-    """A least-recently-used cache of logits, of at most `cap` bytes.
-
-    The key is a hash of the prompt and the reply so far, so replies share the logits of their common prefix.
-    """
+    """A least-recently-used cache of at most `cap` bytes of logits. Replies share the logits of their common prefix."""
 
     def __init__(self, cap: int = MAX_CACHE_BYTES) -> None:
         self.cap = cap

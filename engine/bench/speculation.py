@@ -13,13 +13,11 @@ _TOKEN_COSTS = (0.28, 0.11)
 
 @dataclass(frozen=True)
 class SpeculationStats:
-    """What speculation does for a reply from position `start`. `drafted` has the positions of accepted draft tokens.
-
-    `speedups` has a low and a high estimate of the speed-up on a CPU, or is empty if no step was speculative.
-    """
+    """What speculation does for a reply from position `start`. `drafted` has the positions of accepted draft tokens."""
 
     start: int
     drafted: frozenset[int]
+    # A low and a high estimate of the speed-up on a CPU, or nothing if no step was speculative.
     speedups: tuple[float, ...]
 
 

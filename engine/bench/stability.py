@@ -13,13 +13,11 @@ _FEW_STEPS = 50
 
 @dataclass(frozen=True)
 class StableRange:
-    """The values of an option, from `low` to `high`, that give the same reply.
-
-    `when_off` means that 0 gives the same reply too, for an option where 0 means off and acts like a very high value.
-    """
+    """The values of an option, from `low` to `high`, that give the same reply."""
 
     low: float
     high: float
+    # Whether 0 gives the same reply too, for an option where 0 means off and acts like a very high value.
     when_off: bool = False
 
 

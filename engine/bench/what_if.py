@@ -42,18 +42,14 @@ class Candidate:
 
 @dataclass(frozen=True)
 class TokenChoice:
-    """How the token at one position of a reply is chosen: a few of the candidates, and the token that is `drawn`.
-
-    `survivors` counts the tokens of the whole `vocabulary` that can be drawn, and `mass_removed` is the raw
-    probability of all the others. `end_probability` is the raw probability of an end token.
-    """
+    """How the token at one position of a reply is chosen: a few of the candidates, and the token that is `drawn`."""
 
     candidates: tuple[Candidate, ...]
     drawn: int
-    survivors: int
+    survivors: int  # How many tokens of the whole vocabulary can be drawn.
     vocabulary: int
-    mass_removed: float
-    end_probability: float
+    mass_removed: float  # The raw probability of all the tokens that cannot be drawn.
+    end_probability: float  # The raw probability of an end token.
 
 
 def predict(

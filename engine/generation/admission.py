@@ -17,11 +17,9 @@ Group = tuple[str, ...]
 
 @dataclass(eq=False)
 class BatchClient:
-    """A sequence as Admission sees it: it needs `rows` rows of the batch, and has generated `length` tokens.
+    """A sequence as Admission sees it: it needs `rows` rows of the batch, and has generated `length` tokens."""
 
-    `path` is the path of its owner, such as a browser tab or an API address, followed by the id of its request.
-    """
-
+    # The path of the sequence's owner, such as a browser tab or an API address, followed by the id of its request.
     path: Group
     rows: int = 1
     length: int = 0
@@ -49,16 +47,14 @@ class Admission:
         # When each group last had a sequence admitted, or else when the group arrived.
         self._served_at: dict[Group, int] = {}
 
-    def schedule(self, clients: Sequence[Client], fits: Callable[[Sequence[Client]], bool]) -> list[Group]:
-        """Sets `is_running` on each client, and returns the paths of the requests with nothing running, next first.
-
-        `fits` says whether some clients fit in memory together. A single client is always allowed to run.
-        """
+    def schedule(self, clients: Sequence[Client], fits_in_memory: Callable[[Sequence[Client]], bool]) -> list[Group]:
+        """Sets `is_running` on each client, and returns the paths of the requests with nothing running, next first."""
         groups = dict.fromkeys(group for client in clients for group in client.groups)
         self._served_at = {group: self._served_at.get(group, next(self._clock)) for group in groups}
 
         def can_run(chosen: Sequence[Client]) -> bool:
-            return len(chosen) <= 1 or (sum(client.rows for client in chosen) <= self.max_rows and fits(chosen))
+            has_rows = sum(client.rows for client in chosen) <= self.max_rows
+            return len(chosen) <= 1 or (has_rows and fits_in_memory(chosen))  # A single client may always run.
 
         running = [client for client in clients if client.is_running]
         while not can_run(running):

@@ -12,8 +12,6 @@ from engine.text.prompt import Prompt, PromptBuilder
 
 
 class MemoryBudget:
-    """Estimates the memory that requests to one loaded model need."""
-
     def __init__(self, loaded: LoadResult, prompts: PromptBuilder) -> None:
         self._abilities, self._prompts, self._memory = loaded.abilities, prompts, loaded.memory
 
@@ -31,24 +29,22 @@ class MemoryBudget:
 
     def check(self, request: Request, prompt: Prompt, params: GeneratorParams, start_length: int) -> None:
         """Raises NotEnoughMemoryError, with settings that would fit, if even one reply does not fit in memory."""
-        estimate = self.estimate(prompt, params, start_length)
-        if self._memory.fits(estimate):
+        fits, estimate = self._memory.fits, self.estimate(prompt, params, start_length)
+        if fits(estimate):
             return
         remedies = []
         if prompt.images:
             for tiles in range(params.max_image_tiles - 1, 0, -1):
                 fewer = params.replace(max_image_tiles=tiles)
-                if self._memory.fits(self.estimate(self._prompts.build(request, fewer, 0), fewer, start_length)):
+                if fits(self.estimate(self._prompts.build(request, fewer, 0), fewer, start_length)):
                     remedies.append(f"max_image_tiles={tiles}")
                     break
         for beams in range(params.num_beams - 1, 0, -1):
-            if self._memory.fits(self.estimate(prompt, params.replace(num_beams=beams), start_length)):
+            if fits(self.estimate(prompt, params.replace(num_beams=beams), start_length)):
                 remedies.append(f"num_beams={beams}")
                 break
         lengths = range(1, self._prompts.limit(params) + 1)
-        longest = bisect_left(
-            lengths, True, key=lambda n: not self._memory.fits(self._for_length(prompt, n, params.num_beams))
-        )
+        longest = bisect_left(lengths, True, key=lambda n: not fits(self._for_length(prompt, n, params.num_beams)))
         if longest:
             remedies.append(f"a shorter prompt, history or reply, {longest:,} tokens in all (max_length={longest})")
         remedy = f"It would fit with {', or with '.join(remedies)}." if remedies else ""

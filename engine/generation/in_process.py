@@ -67,7 +67,7 @@ def _load(plan: Plan, report: Report) -> tuple[Scheduler, LoadResult]:
     try:
         return load_scheduler(plan, report)
     except CaptureError as error:
-        note = f"{error} Carrying on without graph capture."
+        note = f"{error} Continuing without graph capture."
     # Free the failed attempt's onnxruntime sessions first, since the GPU may have no room for two copies.
     gc.collect()
     scheduler, loaded = load_scheduler(replace(plan, captures=False), report)

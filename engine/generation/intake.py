@@ -1,4 +1,4 @@
-"""Validates requests in the caller's thread, so that a bad request fails at once and is never queued."""
+"""Validates requests and builds their prompts in the caller's thread, so that a bad request fails at once."""
 
 import hashlib
 
@@ -14,13 +14,8 @@ from engine.runtime.loaded import LoadResult
 from engine.text.prompt import Prompt, PromptBuilder
 from engine.text.tokenizer import Tokenizer
 
-_ONE_BY_ONE = "This provider cannot run a batch, so beams and samples run one by one, which is slower."
-_SLOW_SCORES = "This build or provider cannot score a text in chunks, so scoring is as slow as generating."
-
 
 class Intake:
-    """Validates requests and builds their prompts, for one loaded model."""
-
     def __init__(self, loaded: LoadResult, tokenizer: Tokenizer) -> None:
         folder, abilities = loaded.plan.folder, loaded.abilities
         self.loaded, self._tokenizer = loaded, tokenizer
@@ -33,14 +28,11 @@ class Intake:
         params, seed = rows[0]
         start, uncounted = self._reply_start(request, params)
         prompt = self.prompts.build(request, params, uncounted)
-        notes = [
-            *option_notes(params),
-            *prompt.notes,
-            *self._speed_notes(request, prompt, len(rows) * params.num_beams),
-        ]
-        why = self.loaded.abilities.why_no_speculation
-        if why and any(row_params.speculate for row_params, _ in rows):
-            notes.append(f"{NO_SPECULATION}: {why}.")
+        notes = [*option_notes(params), *prompt.notes]
+        notes += self._speed_notes(request, prompt, len(rows) * params.num_beams)
+        obstacle = self.loaded.abilities.why_no_speculation
+        if obstacle and any(row_params.speculate for row_params, _ in rows):
+            notes.append(f"{NO_SPECULATION}: {obstacle}.")
         if request.check_memory:
             self._budget.check(request, prompt, params, uncounted)
         validated = ValidatedRequest(request, prompt, self._prompt_info(prompt), rows, start, uncounted)
@@ -95,8 +87,10 @@ class Intake:
                     f"This build gives logits for the last token only, so it cannot score more than "
                     f"{switch.length + 1:,} tokens. Score a shorter text, or use a build that gives all logits."
                 )
-            return [_SLOW_SCORES]
-        return [_ONE_BY_ONE] if width > 1 and not abilities.takes_batches else []
+            return ["This build or provider cannot score a text in chunks, so scoring is as slow as generating."]
+        if width > 1 and not abilities.takes_batches:
+            return ["This provider cannot run a batch, so beams and samples run one by one, which is slower."]
+        return []
 
     def _prompt_info(self, prompt: Prompt) -> PromptInfo:
         plan, abilities = self.loaded.plan, self.loaded.abilities

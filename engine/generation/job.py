@@ -91,7 +91,8 @@ class Job:
 
     def result(self) -> list[Reply]:
         """Waits for the job to end, and returns its replies."""
-        deque(self, maxlen=0)
+        for _ in self:
+            pass
         return self.replies
 
     def _track(self, event: AnyEvent) -> None:

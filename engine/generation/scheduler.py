@@ -8,8 +8,6 @@ A request becomes a job with one or more sequences, such as one for each sample.
 4. passes the logits of the finished tasks to the strategies, which turn the logits into events.
 """
 
-from __future__ import annotations
-
 import logging
 import threading
 import time
@@ -45,11 +43,9 @@ _log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class _ScheduledJob:
-    """A request in the scheduler, with its unfinished sequences."""
-
     validated: ValidatedRequest
     stats: JobStats
-    sequences: list[_ScheduledSequence] = field(default_factory=list)
+    sequences: list["_ScheduledSequence"] = field(default_factory=list)  # Only the unfinished ones.
     # The finished prefill of the prompt. Sequences of this job that start later reuse its logits.
     prompt_task: ForwardTask | None = None
     requests_ahead: int = 0
@@ -67,7 +63,7 @@ class _ScheduledSequence(BatchClient):
 class Scheduler:
     """Runs the jobs of one model. Any thread may call `add` and `cancel`, but only one may call the other methods."""
 
-    def __init__(self, runner: Runner, tokenizer: Tokenizer) -> None:
+    def __init__(self, runner: "Runner", tokenizer: Tokenizer) -> None:
         self.runner, self.tokenizer = runner, tokenizer
         self._stepper = Stepper(runner, tokenizer)
         self._slots = self._stepper.slots
@@ -115,7 +111,10 @@ class Scheduler:
         yield from self._prefill()
         yield from self._decode()
         if not self.is_busy:
-            self._release_memory()
+            # Nothing is left to run, so all slots become idle, and memory beyond the prefix cache is freed.
+            self._assign_tasks()
+            self._slots.trim()
+            self.runner.cache.release_batches()
         yield from self._flush()
 
     def fail_all(self, error: EngineError) -> EventBatch:
@@ -284,11 +283,6 @@ class Scheduler:
                     self._remove_sequences(job, [seq])
                     if not job.sequences:
                         self._end(job)
-
-    def _release_memory(self) -> None:
-        self._assign_tasks()
-        self._slots.trim()
-        self.runner.cache.release_batches()
 
     def _remove_sequences(self, job: _ScheduledJob, sequences: Sequence[_ScheduledSequence]) -> None:
         job.sequences = [seq for seq in job.sequences if seq not in sequences]

@@ -18,13 +18,7 @@ class TokenSequence:
     """One reply being generated. Its first `uncounted` tokens were supplied, and are not part of max_new_tokens."""
 
     def __init__(
-        self,
-        index: int,
-        params: GeneratorParams,
-        seed: int,
-        prompt: PromptInfo,
-        tokenizer: Tokenizer,
-        uncounted: int = 0,
+        self, index: int, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer, uncounted: int
     ) -> None:
         self.index, self.params, self.seed = index, params, seed
         self.sampler = Sampler(params, seed, prompt, tokenizer)
@@ -36,11 +30,10 @@ class TokenSequence:
         self._saw_end = False
         # Tokenizers may drop the leading space of a text, unless it is decoded after some context. That space matters
         # in a completion, which continues the prompt's last word, and under a constraint, which has matched the space.
-        context = prompt.ids[-4:].tolist() if prompt.completion else []
-        is_constrained = params.regex or params.json_schema
-        self._text = ReplyText(
-            tokenizer, params.stop, tokenizer.decode_prefix if is_constrained else context, prompt.reply_format
-        )
+        context: Sequence[int] = prompt.ids[-4:].tolist() if prompt.completion else []
+        if params.regex or params.json_schema:
+            context = tokenizer.decode_prefix
+        self._text = ReplyText(tokenizer, params.stop, context, prompt.reply_format)
 
     def draw(self, logits: Logits) -> int:
         """Samples the next token from `logits` and returns it, without appending it to the reply."""

@@ -66,11 +66,9 @@ class TargetPrefix:
         return cls(keys, chunked if chunked > 1 else 0, is_long, len(keys) - 1)
 
     def with_draft(self, speculative: Sequence[bool], draft: tuple[int, ...], abilities: Abilities) -> "TargetPrefix":
-        """Returns a copy with `draft` attached, and with its last tokens flagged as `speculative` says.
-
-        A multi-token step cannot cross the LongRoPE switch or the end of the context, so flags and draft stop there.
-        """
+        """Returns a copy with `draft` attached, and with its last tokens flagged as `speculative` says."""
         switch, keys = abilities.rope_switch, self.keys.copy()
+        # A multi-token step cannot cross the LongRoPE switch or the end of the context, so flags and draft stop there.
         limit = (switch.length if switch and not self.long_table else abilities.context_length) - 1
         positions = len(keys) - len(speculative) + np.flatnonzero(speculative)
         keys[positions[(self.chunked <= positions) & (positions < limit)]] += SPECULATIVE
@@ -245,12 +243,10 @@ class SlotManager:
         return self._prefers_steps(target.chunked - length, target.chunked)
 
     def _is_cheap_to_overwrite(self, slot: Slot, target: TargetPrefix) -> bool:
-        """Returns whether `target` shares nearly all of the slot's prompt, or the slot could not stay cached anyway.
-
-        Losing the slot's reply costs nothing, since a reply is prefilled again when it becomes chat history.
-        """
+        """Returns whether `target` shares nearly all of the slot's prompt, or the slot could not stay cached anyway."""
         if not self._abilities.takes_batches:
             return True
+        # Losing the slot's reply costs nothing, since a reply is prefilled again when it becomes chat history.
         common = _common_prefix_length(slot.keys, target.keys)
         return (slot.chunked - common) * _COPIES_PER_PREFILL <= common or self._size_in_tokens(slot) > self.spare_tokens
 

@@ -1,9 +1,4 @@
-"""Runs the model's forward passes for the scheduler.
-
-A step prefills a chunk, encodes part of a picture or verifies a draft for one task, or decodes a token for a batch.
-"""
-
-from __future__ import annotations
+"""Runs the scheduler's forward passes: prefilling a chunk, encoding a picture, decoding a batch, verifying a draft."""
 
 import itertools
 from collections import defaultdict
@@ -74,25 +69,22 @@ class ForwardTask:
 class Stepper:
     """Advances ForwardTasks one step at a time on the runner, and keeps the slots' records up to date."""
 
-    def __init__(self, runner: Runner, tokenizer: Tokenizer) -> None:
+    def __init__(self, runner: "Runner", tokenizer: Tokenizer) -> None:
         self._runner, self._abilities, self._tokenizer = runner, runner.abilities, tokenizer
         has_quick_turns = runner.abilities.fixed_tokens and runner.plan.options.quick_turns
-        self.slots = SlotManager(
-            runner.cache, runner.abilities, runner.step_times.prefers_steps if has_quick_turns else None
-        )
+        prefers_steps = runner.step_times.prefers_steps if has_quick_turns else None
+        self.slots = SlotManager(runner.cache, runner.abilities, prefers_steps)
         self._features = ImageFeatureCache(runner.plan.folder.vision_family())
         self._has_prefill_scratch = False
 
     def prepare_slot(self, task: ForwardTask) -> bool:
         """Gives `task` a slot that contains the longest cached prefix of its target. Returns False if none is free."""
+        before = task.slot.length if task.slot else 0
         if task.slot is None:
             self._runner.require_capacity(len(task.target.keys))
             task.slot, task.reused = self.slots.acquire(task.target), 0
             if task.slot is None:
                 return False
-            before = 0
-        else:
-            before = task.slot.length
         if task.scoring:
             [task.target] = task.scoring.targets()
         self.slots.reuse_prefix(task.slot, task.target)
@@ -138,10 +130,8 @@ class Stepper:
         return list(scoring.observe(start, logits)) if scoring else []
 
     def split_into_batches(self, tasks: Sequence[ForwardTask]) -> list[list[ForwardTask]]:
-        """Groups the tasks that can share a decode step. A task that verifies a draft runs alone.
-
-        A batch uses one rotary table. It mixes requests or lengths only if a probe shows that this changes no result.
-        """
+        """Groups the tasks that can share a decode step. A task that verifies a draft runs alone."""
+        # A batch uses one rotary table. It mixes requests or lengths only if a probe shows that this changes no result.
         by_table: dict[bool, dict[object, list[ForwardTask]]] = defaultdict(lambda: defaultdict(list))
         alone = [[task] for task in tasks if task.is_verifying]
         for task in (task for task in tasks if not task.is_verifying):

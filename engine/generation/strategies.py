@@ -1,12 +1,9 @@
 """The strategies that turn logits into events: sampling, beam search, prefill only, scoring and rescoring."""
 
-from __future__ import annotations
-
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -22,7 +19,6 @@ from engine.runtime.plan import CHUNK_SIZE, Abilities
 from engine.sampling.beams import BeamSearch
 from engine.sampling.distribution import penalised
 from engine.sampling.logprobs import score_token
-from engine.text.output import contains_stop
 from engine.text.tokenizer import Tokenizer
 
 Events = Iterator[AnyEvent]
@@ -30,18 +26,24 @@ Events = Iterator[AnyEvent]
 _MOST_SCORED_LOGITS = 16_000_000
 
 
+@dataclass
+class JobStats:
+    """The figures that a job's Finished events report. `started_at` is when one of its sequences first ran."""
+
+    provider: str
+    started_at: float = 0.0
+    cached_tokens: int = 0
+
+
 class Strategy(ABC):
-    """The logic of one sequence. The scheduler calls `begin`, then `targets` and `advance` in turn until `is_done`.
+    """The logic of one sequence. The scheduler calls `begin`, then `targets` and `advance` in turn until `is_done`."""
 
-    `width` is the most targets that it needs at once, and `length` is how many tokens it has advanced by.
-    """
-
-    width = 1
+    width = 1  # The most targets that the strategy needs at once.
 
     def __init__(self, validated: ValidatedRequest, abilities: Abilities) -> None:
         self.validated, self._abilities = validated, abilities
         self.is_done = False
-        self.length = 0
+        self.length = 0  # How many tokens the sequence has advanced by.
 
     def begin(self, stats: JobStats) -> Events:
         yield from ()
@@ -68,14 +70,25 @@ class Strategy(ABC):
         keys = np.concatenate([prompt, np.array(reply, np.int64)])
         return TargetPrefix.of(keys, len(prompt) + prefilled, self._abilities)
 
-
-@dataclass
-class JobStats:
-    """The figures that a job's Finished events report. `started_at` is when one of its sequences first ran."""
-
-    provider: str
-    started_at: float = 0.0
-    cached_tokens: int = 0
+    def _final_events(self, sequence: TokenSequence, reason: FinishReason, stats: JobStats) -> Events:
+        if rest := sequence.finish():
+            yield Delta(row=sequence.index, text=rest, token_ids=())
+        times = sequence.draw_times
+        yield Finished(
+            row=sequence.index,
+            text=sequence.text,
+            token_ids=tuple(sequence.token_ids),
+            finish_reason=reason,
+            params=sequence.params,
+            seed=sequence.seed,
+            prompt_tokens=len(self.validated.prompt.ids),
+            image_tokens=self.validated.prompt.image_tokens,
+            cached_tokens=stats.cached_tokens,
+            first_token_seconds=times[0] - stats.started_at if times else 0.0,
+            tokens_per_second=(len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0.0,
+            provider=stats.provider,
+            peak_memory_bytes=peak_memory(),
+        )
 
 
 class Sampling(Strategy):
@@ -102,9 +115,8 @@ class Sampling(Strategy):
         sequence, reply = self._sequence, self._sequence.token_ids
         target = self._target_after(reply, self._prefilled)
         if self.validated.info.speculates(sequence.params):
-            target = target.with_draft(
-                sequence.sampler.drafter.speculative_mask(reply), sequence.draft(reply), self._abilities
-            )
+            speculative = sequence.sampler.drafter.speculative_mask(reply)
+            target = target.with_draft(speculative, sequence.draft(reply), self._abilities)
         return [target]
 
     def accepts_draft(self, token_id: int) -> bool:
@@ -126,7 +138,7 @@ class Sampling(Strategy):
     def _finish_if(self, reason: FinishReason | None, stats: JobStats) -> Events:
         if reason:
             self.is_done = True
-            yield from _final_events(self.validated, self._sequence, reason, stats)
+            yield from self._final_events(self._sequence, reason, stats)
 
 
 class BeamSearching(Strategy):
@@ -137,13 +149,10 @@ class BeamSearching(Strategy):
     ) -> None:
         super().__init__(validated, abilities)
         self._sequences = [validated.sequence(row, tokenizer) for row in range(len(validated.rows))]
-        self._tokenizer, self._recording = tokenizer, recording and replace(recording, logits=False)
+        self._tokenizer, self._recording = tokenizer, replace(recording, logits=False) if recording else None
         params = self._sequences[0].params
         self.width = params.num_beams
-        has_stop = partial(contains_stop, tokenizer, params.stop, validated.info.reply_format)
-        self._search = BeamSearch(
-            params, len(validated.info.ids), validated.reply_start, validated.info.end_ids, has_stop
-        )
+        self._search = BeamSearch(params, validated.info, validated.reply_start, tokenizer)
         self._scores: dict[tuple[int, ...], TokenScore] = {}
         self._times: list[float] = []
 
@@ -182,16 +191,11 @@ class BeamSearching(Strategy):
                 for size in range(len(self.validated.reply_start), len(token_ids)):
                     yield replace(self._scores[token_ids[: size + 1]], row=sequence.index)
             yield Delta(row=sequence.index, text=sequence.append(token_ids), token_ids=beam.token_ids, replace=True)
-            yield from _final_events(self.validated, sequence, sequence.finish_reason() or "cancelled", stats)
+            yield from self._final_events(sequence, sequence.finish_reason() or "cancelled", stats)
 
 
 class Prefilling(Strategy):
     """Only prefills the prompt, so that a later request finds it in the prefix cache."""
-
-    def begin(self, stats: JobStats) -> Events:
-        # A cache that cannot add a chunk to cached tokens would have to prefill the later prompt in full anyway.
-        self.is_done = not self._abilities.takes_chunks
-        yield from ()
 
     def targets(self) -> list[TargetPrefix]:
         return [self._target_after(())]
@@ -234,10 +238,7 @@ class Scoring(Prefilling):
         super().__init__(validated, abilities)
         self._recording, self._next_position = recording, max(1, validated.scored)
         self.longest_step = max(2, min(CHUNK_SIZE, abilities.longest_step, _MOST_SCORED_LOGITS // abilities.vocab_size))
-
-    def begin(self, stats: JobStats) -> Events:
-        self.is_done = self._next_position >= len(self.validated.prompt.ids)
-        yield from ()
+        self.is_done = self._next_position >= len(validated.prompt.ids)
 
     def targets(self) -> list[TargetPrefix]:
         keys, abilities = self.validated.prompt.keys[:-1], replace(self._abilities, longest_step=self.longest_step)
@@ -266,30 +267,8 @@ def strategies_for(validated: ValidatedRequest, abilities: Abilities, tokenizer:
             return [Scoring(validated, abilities, request.recording)]
         case Rescore():
             return [Rescoring(validated, abilities, tokenizer, request.recording)]
-    return [Prefilling(validated, abilities)]
-
-
-def _final_events(
-    validated: ValidatedRequest, sequence: TokenSequence, reason: FinishReason, stats: JobStats
-) -> Events:
-    if rest := sequence.finish():
-        yield Delta(row=sequence.index, text=rest, token_ids=())
-    times = sequence.draw_times
-    yield Finished(
-        row=sequence.index,
-        text=sequence.text,
-        token_ids=tuple(sequence.token_ids),
-        finish_reason=reason,
-        params=sequence.params,
-        seed=sequence.seed,
-        prompt_tokens=len(validated.prompt.ids),
-        image_tokens=validated.prompt.image_tokens,
-        cached_tokens=stats.cached_tokens,
-        first_token_seconds=times[0] - stats.started_at if times else 0.0,
-        tokens_per_second=(len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0.0,
-        provider=stats.provider,
-        peak_memory_bytes=peak_memory(),
-    )
+    # Prefilling ahead is useless if the cache cannot add a chunk to cached tokens: the later prompt is run in full.
+    return [Prefilling(validated, abilities)] if abilities.takes_chunks else []
 
 
 def _ids_with_end(beam: Hypothesis) -> tuple[int, ...]:

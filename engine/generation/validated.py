@@ -13,24 +13,20 @@ from engine.text.tokenizer import Tokenizer
 
 @dataclass(frozen=True)
 class ValidatedRequest:
-    """A request that has passed validation, with its built prompt and, in `rows`, the params and seed of each reply.
-
-    Each reply continues from `reply_start`, whose first `uncounted` tokens do not count against max_new_tokens.
-
-    The last four fields resume a request whose worker was lost. `replies` has each row's tokens so far, `finished`
-    the rows that are done, and `scored` the next position to score. `prefill_replies` recomputes the tokens of
-    `replies` in chunks, which is faster than decoding them but not bit-exact.
-    """
+    """A request that has passed validation, with its built prompt and, in `rows`, the params and seed of each reply."""
 
     request: Request
     prompt: Prompt
     info: PromptInfo
     rows: tuple[tuple[GeneratorParams, int], ...]
+    # Each reply continues from `reply_start`, whose first `uncounted` tokens do not count against max_new_tokens.
     reply_start: tuple[int, ...] = ()
     uncounted: int = 0
-    replies: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
-    finished: frozenset[int] = frozenset()
-    scored: int = 0
+    # The fields below resume a request whose worker was lost.
+    replies: Mapping[int, tuple[int, ...]] = field(default_factory=dict)  # Each row's tokens so far.
+    finished: frozenset[int] = frozenset()  # The rows that are done.
+    scored: int = 0  # The next position to score.
+    # Whether to recompute the tokens of `replies` in chunks, which is faster than decoding them but not bit-exact.
     prefill_replies: bool = False
 
     @property

@@ -1,27 +1,22 @@
 """Beam search that follows onnxruntime-genai's rules, extended with the beam groups of diverse beam search."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from engine.core.options.params import GeneratorParams
-from engine.core.requests.internal_events import Hypothesis
+from engine.core.requests.internal_events import Hypothesis, PromptInfo
 from engine.core.tokens import Logits
 from engine.sampling.cutoffs import best, log_total
+from engine.text.output import contains_stop
+from engine.text.tokenizer import Tokenizer
 
 
 class BeamSearch:
-    """The state of one beam search. `has_stop` says whether a beam's tokens contain a stop string."""
-
-    def __init__(
-        self,
-        params: GeneratorParams,
-        prompt_length: int,
-        start: Sequence[int],
-        end_ids: Sequence[int],
-        has_stop: Callable[[Sequence[int]], bool],
-    ) -> None:
-        self._params, self._prompt_length, self._end_ids, self._has_stop = params, prompt_length, end_ids, has_stop
+    def __init__(self, params: GeneratorParams, prompt: PromptInfo, start: Sequence[int], tokenizer: Tokenizer) -> None:
+        self._params, self._prompt_length, self._end_ids = params, len(prompt.ids), prompt.end_ids
+        self._has_stop = partial(contains_stop, tokenizer, params.stop, prompt.reply_format)
         count = params.num_beam_groups
         self._width = params.num_beams // count
         self._open = [[Hypothesis(tuple(start), 0.0)] for _ in range(count)]

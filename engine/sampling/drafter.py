@@ -20,10 +20,8 @@ _MIN_ACCEPTANCE = 0.4
 
 
 class _DraftToken(NamedTuple):
-    """A proposed next token, with the probability that it is accepted."""
-
     token_id: int
-    probability: float
+    acceptance_rate: float
 
 
 class Drafter:
@@ -42,7 +40,7 @@ class Drafter:
         self._sync_to(reply)
         probability, end = 1.0, len(reply) + min(limit, MAX_DRAFT_TOKENS)
         while 0 < len(self._reply) < end and (proposal := self._proposals[-1]):
-            probability *= proposal.probability
+            probability *= proposal.acceptance_rate
             if probability < _MIN_ACCEPTANCE:
                 break
             self._push(proposal.token_id)
@@ -80,10 +78,10 @@ class Drafter:
     def _lookup_ngram(self) -> _DraftToken | None:
         """Finds the longest n-gram at the end of the text that occurred before, and proposes what last followed it."""
         text, proposal = self._text, None
-        for size, probability in _MATCH_ACCEPTANCE:
+        for size, acceptance_rate in _MATCH_ACCEPTANCE:
             if (at := text.rfind(text[-size:], 0, -1)) < 0:
                 break
-            proposal = _DraftToken(ord(text[at + size]) - 1, probability)
+            proposal = _DraftToken(ord(text[at + size]) - 1, acceptance_rate)
         return proposal
 
 

@@ -11,13 +11,10 @@ from engine.core.tokens import common_prefix_length
 
 
 class Constraint:
-    """A grammar matcher for any reply. It is fastest when each reply shares a long prefix with the last.
+    """A grammar matcher for any reply. It is fastest when each reply shares a long prefix with the last."""
 
-    `option` names the option that the grammar came from, for error messages.
-    """
-
-    def __init__(self, option: str, grammar: str, vocabulary: LLTokenizer) -> None:
-        self._option, self._size = option, vocabulary.vocab_size
+    def __init__(self, option_name: str, grammar: str, vocabulary: LLTokenizer) -> None:
+        self._option, self._size = option_name, vocabulary.vocab_size
         self._matcher = LLMatcher(vocabulary, grammar, log_level=0)
         self._consumed: list[int] = []
 

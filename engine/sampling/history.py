@@ -11,17 +11,13 @@ from engine.core.tokens import Ids
 
 @dataclass(frozen=True)
 class History:
-    """What the sampling stages know of a sequence. `ids` are the prompt and the reply so far.
+    """What the sampling stages know of a sequence."""
 
-    Picture tokens have negative ids, which a stage must not use as indices. `allowed` is the constraint's token mask,
-    and `biases` pairs token sequences with their logit bias. `breaks_repeat` says whether a token is a DRY sequence
-    breaker, and `coin` returns a uniform number in (0, 1) for XTC.
-    """
-
+    # The prompt and the reply so far. Picture tokens have negative ids, which a stage must not use as indices.
     ids: Ids
     end_ids: tuple[int, ...] = ()
     prompt_length: int = 0
-    allowed: NDArray[np.bool_] | None = None
-    biases: Sequence[tuple[Sequence[int], float]] = ()
-    breaks_repeat: Callable[[int], bool] = lambda token_id: False
-    coin: Callable[[], float] = lambda: 0.5
+    allowed: NDArray[np.bool_] | None = None  # The constraint's token mask.
+    biases: Sequence[tuple[Sequence[int], float]] = ()  # Token sequences, each with its logit bias.
+    breaks_repeat: Callable[[int], bool] = lambda token_id: False  # Whether a token is a DRY sequence breaker.
+    coin: Callable[[], float] = lambda: 0.5  # Returns a uniform number in (0, 1) for XTC.

@@ -19,7 +19,10 @@ _TERMINALS = {"TEXT": r"/(?s:.)*/", "GAP": r"/\n{1,2}| /", "BREAK": r"/\n {0,4}|
 
 def reply_grammar(params: GeneratorParams, reply_format: ReplyFormat, split_marker: SplitMarker) -> str:
     """Returns the grammar that the reply must follow, or an empty string if the reply is unconstrained."""
-    answer = schema_grammar(params.json_schema) if params.json_schema else params.regex and regex_grammar(params.regex)
+    if params.json_schema:
+        answer = schema_grammar(params.json_schema)
+    else:
+        answer = regex_grammar(params.regex) if params.regex else ""
     if not reply_format.calls and not (answer and reply_format.may_think):
         return answer
     return _ReplyGrammarBuilder(params, reply_format, split_marker).grammar(answer)

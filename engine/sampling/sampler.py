@@ -24,9 +24,8 @@ class Sampler:
     def __init__(self, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer) -> None:
         self._seed, self._prompt, self._tokenizer = seed, prompt, tokenizer
         self._biases = [(self._biased_ids(key), amount) for key, amount in params.logit_bias.items()]
-        self._breaks_repeat = cache(
-            lambda token_id: any(text in tokenizer.piece(token_id) for text in params.dry_breakers)
-        )
+        breakers = params.dry_breakers
+        self._breaks_repeat = cache(lambda token_id: any(text in tokenizer.piece(token_id) for text in breakers))
         self._constraint, reply_format, budget = None, prompt.reply_format, thought_budget(params)
         vocabulary = partial(tokenizer.grammar_tokenizer, prompt.vocab_size, prompt.end_ids)
         if grammar := reply_grammar(params, reply_format, lambda marker: tokenizer.split_marker(marker, vocabulary())):
@@ -46,15 +45,8 @@ class Sampler:
         forced = self._thought_limit.forced(reply) if self._thought_limit else None
         if forced is not None and (allowed is None or allowed[forced]):
             allowed = np.arange(self._prompt.vocab_size) == forced
-        return History(
-            ids,
-            self._prompt.end_ids,
-            len(self._prompt.ids),
-            allowed,
-            self._biases,
-            self._breaks_repeat,
-            partial(coin, self._seed, len(ids)),
-        )
+        prompt, toss_coin = self._prompt, partial(coin, self._seed, len(ids))
+        return History(ids, prompt.end_ids, len(prompt.ids), allowed, self._biases, self._breaks_repeat, toss_coin)
 
     def _biased_ids(self, key: str) -> list[int]:
         """Returns the tokens that a logit_bias key names. Bare digits are a token id, and anything else is text."""

@@ -36,8 +36,12 @@ class WorkerLoop:
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
             try:
-                if command := self._calls.get():
-                    self._send(Done(self._execute(command)))
+                command = self._calls.get()
+                if isinstance(command, WorkerCall):
+                    self._send(Done(command.function(*command.arguments, self._send)))
+                elif isinstance(command, Plan):
+                    self._scheduler, loaded = load_scheduler(command, self._send)
+                    self._send(Done(loaded))
                 while self._scheduler and self._scheduler.is_busy:
                     for batch in self._scheduler.tick():
                         self._send(*batch)
@@ -45,12 +49,6 @@ class WorkerLoop:
                 self._fail(DeviceError("Memory ran out."))
             except Exception as failure:
                 self._fail(as_engine_error(failure, _log))
-
-    def _execute(self, command: WorkerCall | Plan) -> object:
-        if isinstance(command, WorkerCall):
-            return command.function(*command.arguments, self._send)
-        self._scheduler, loaded = load_scheduler(command, self._send)
-        return loaded
 
     def _fail(self, error: EngineError) -> None:
         self._scheduler = None

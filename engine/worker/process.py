@@ -144,7 +144,7 @@ class Worker:
                     messages = self._pipe.recv()
                     for message in messages:
                         if isinstance(message, Logged):
-                            logging.getLogger(message.name).log(message.level, "%s", message.text)
+                            logging.getLogger(message.logger_name).log(message.level, "%s", message.text)
                     self._inbox.put(messages)
         finally:
             self._inbox.put(None)

@@ -23,8 +23,6 @@ class WorkerCall:
 
 @dataclass(frozen=True)
 class Cancel:
-    """Asks the worker to stop a job."""
-
     job_id: str
 
 
@@ -44,9 +42,7 @@ class Failed:
 
 @dataclass(frozen=True)
 class Logged:
-    """A formatted log record from the worker."""
-
-    name: str
+    logger_name: str
     level: int
     text: str
 

@@ -44,18 +44,14 @@ def failed_twice(error: EngineError) -> DeviceError:
 
 @dataclass(eq=False)
 class TrackedJob:
-    """A job and the supervisor's record of its output so far, which the job's reader may not have read yet.
-
-    `is_held` means that the job came while the model was set aside, and `is_sent` that the current worker has it.
-    `cpu_failures` counts the CPU workers that failed under it. `kill_at` is the worker's deadline to obey a cancel.
-    """
+    """A job and the supervisor's record of its output so far, which the job's reader may not have read yet."""
 
     job: Job
-    is_held: bool
-    is_sent: bool = False
+    is_held: bool  # Whether the job came while the model was set aside, and must wait for its return.
+    is_sent: bool = False  # Whether the current worker has the job.
     was_on_gpu: bool = False
-    cpu_failures: int = 0
-    kill_at: float = math.inf
+    cpu_failures: int = 0  # How many CPU workers have failed while running the job.
+    kill_at: float = math.inf  # The worker's deadline to obey a cancel.
     replies: dict[int, Reply] = field(default_factory=dict)
     scored: int = 0
 

@@ -13,18 +13,12 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from engine.worker.lifetime import exit_with_parent_on_linux, kill_with_parent_on_windows
 
-
-class Spawned(NamedTuple):
-    """A started worker process, and the parent's end of its pipe."""
-
-    process: BaseProcess
-    pipe: "Connection[Any, Any]"
-
-
+# A started worker process, and the parent's end of its pipe.
+Spawned = tuple[BaseProcess, "Connection[Any, Any]"]
 _lock = threading.Lock()
 _spares: list[Spawned] = []
 
@@ -45,7 +39,8 @@ def prestarted_worker() -> Iterator[None]:
     finally:
         with _lock:
             while _spares:
-                _spares.pop().process.kill()
+                process, _ = _spares.pop()
+                process.kill()
 
 
 @contextmanager
@@ -67,7 +62,7 @@ def _start() -> Spawned:
         process.start()
     kill_with_parent_on_windows(process.sentinel)
     child_end.close()
-    return Spawned(process, pipe)
+    return process, pipe
 
 
 @contextmanager

@@ -19,6 +19,8 @@ from engine.worker.process import POLL_SECONDS, STOP_GRACE_SECONDS, Timeouts, Wo
 from engine.worker.protocol import Cancel, Failed
 from engine.worker.recovery import TrackedJob, failed_twice, next_plan
 
+# Receives the progress of a load, and the notices of any recovery during it.
+LoadReport = Callable[[Progress | Notice], None]
 _log = logging.getLogger(__name__)
 # After this many failed CPU workers a job runs alone, so that the next failure shows which job is the cause.
 _SUSPECT_FAILURES = 2
@@ -31,12 +33,7 @@ class Supervisor:
     """
 
     def __init__(
-        self,
-        worker: Worker,
-        plan: Plan,
-        timeouts: Timeouts,
-        report: Callable[[Progress | Notice], None],
-        is_cancelled: Callable[[], bool],
+        self, worker: Worker, plan: Plan, timeouts: Timeouts, report: LoadReport, is_cancelled: Callable[[], bool]
     ) -> None:
         self.worker: Worker | None = None
         self.incidents: deque[str] = deque(maxlen=10)
@@ -83,8 +80,7 @@ class Supervisor:
                     self._end([tracked])
 
     def drive(self, job: Job) -> bool:
-        """Returns False, because the worker runs the job and the job's reader has nothing to run."""
-        return False
+        return False  # The worker runs the job, so its reader has nothing to run.
 
     @contextmanager
     def set_aside(self, reason: str, report: Report, is_cancelled: Callable[[], bool]) -> Iterator[None]:
@@ -222,11 +218,7 @@ class Supervisor:
             self._dispatch()
 
     def _load(
-        self,
-        plan: Plan,
-        report: Callable[[Progress | Notice], None],
-        is_cancelled: Callable[[], bool],
-        spare: Worker | None = None,
+        self, plan: Plan, report: LoadReport, is_cancelled: Callable[[], bool], spare: Worker | None = None
     ) -> tuple[Worker, LoadResult]:
         """Loads the model, starting with the `spare` worker if given, and tries the next plan after each failure."""
         has_failed_on_cpu = False
