@@ -75,9 +75,7 @@ Content = Annotated[
 class ChatMessage(RequestObject):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content = Field(default_factory=list)
-    reasoning_content: str = Field(
-        default="", description="An assistant message's thought. The chat template decides whether the model sees it."
-    )
+    reasoning_content: str = Field(default="", description="The assistant's thought. The chat template may omit it.")
     reasoning: str = Field(default="", description="Another name for reasoning_content.")
     tool_calls: list[dict[str, Any]] = Field(default_factory=list)
     tool_call_id: str = ""
@@ -95,9 +93,9 @@ class StreamOptions(RequestObject):
 
 
 class Body(RequestObject):
-    model: str = Field(default="default", description="The word default, the loaded model's id, or a preset's name.")
-    preset: str = Field(default="", description="A preset's name. The default is the server's starting preset.")
-    stream: bool = Field(default=False, description="Stream the reply as server-sent events.")
+    model: str = Field("default", description="The word default, the loaded model's id, or a preset's name.")
+    preset: str = Field("", description="A preset's name. The default is the server's starting preset.")
+    stream: bool = Field(False, description="Stream the reply as server-sent events.")
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
     user: Ignored = None
     metadata: Ignored = None
@@ -110,30 +108,20 @@ class Body(RequestObject):
 
 class ChatBody(Body):
     messages: list[ChatMessage] = Field(min_length=1)
-    response_format: dict[str, Any] | None = Field(
-        default=None, description="The reply's format, whose type is text, json_object or json_schema."
-    )
-    reasoning_effort: str = Field(
-        default="", description="The values none and minimal turn thinking off, and any other value turns it on."
-    )
+    response_format: dict[str, Any] | None = Field(None, description="Has the type text, json_object or json_schema.")
+    reasoning_effort: str = Field("", description="With none or minimal, thinking is off. Other values turn it on.")
     logprobs: bool = False
     top_logprobs: TopCount = 0
-    continue_final_message: bool = Field(
-        default=False, description="Continue the last message, which must be the assistant's."
-    )
-    add_generation_prompt: bool | None = Field(
-        default=None, description="If sent, this must be the opposite of continue_final_message."
-    )
+    continue_final_message: bool = Field(False, description="Continue the last message. It must be the assistant's.")
+    add_generation_prompt: bool | None = Field(None, description="If sent, the opposite of continue_final_message.")
     prediction: Ignored = None
 
 
 class CompletionBody(Body):
     prompt: str | list[Any] = Field(description="A text, a list of token ids, or a list of either.")
     response_format: dict[str, Any] | None = None
-    logprobs: TopCount | None = Field(default=None, description="How many top tokens to list at each position.")
-    echo: bool = Field(
-        default=False, description="Return the prompt too. With logprobs and max_tokens 0, this scores the prompt."
-    )
+    logprobs: TopCount | None = Field(None, description="How many top tokens to list at each position.")
+    echo: bool = Field(False, description="Return the prompt too. With logprobs and max_tokens 0, score the prompt.")
 
 
 class InputMessage(ChatMessage):
@@ -185,17 +173,15 @@ class ResponseBody(Body):
     instructions: str = ""
     text: TextOptions = Field(default_factory=TextOptions)
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
-    truncation: Literal["disabled", "auto"] = Field(
-        default="disabled", description="With auto, old turns that do not fit the model's context are dropped."
-    )
+    truncation: Literal["disabled", "auto"] = Field("disabled", description="auto drops old turns to fit the context.")
     include: list[Literal["reasoning.encrypted_content"]] = Field(default_factory=list)
 
 
 class TokenizeBody(Body):
-    prompt: str | None = Field(default=None, description="Text to tokenize unchanged. It may contain special tokens.")
-    content: str | None = Field(default=None, description="Another name for prompt.")
+    prompt: str | None = Field(None, description="Text to tokenize unchanged. It may contain special tokens.")
+    content: str | None = Field(None, description="Another name for prompt.")
     messages: list[ChatMessage] | None = Field(None, description="A chat to tokenize with the chat template.")
-    add_special_tokens: bool = Field(default=True, description="Put the tokenizer's start token before a prompt.")
+    add_special_tokens: bool = Field(True, description="Put the tokenizer's start token before a prompt.")
     return_token_strs: Ignored = None
 
 

@@ -22,15 +22,13 @@ MAX_PROMPTS = 64
 
 @dataclass(frozen=True)
 class ApiCall:
-    """A validated API call, with one request for each prompt. The call `generates` replies, `scores` prompts, or both.
-
-    With continue_final_message, the first `continued_length` characters of each reply are the client's own text.
-    """
+    """A validated API call, with one request per prompt. The call `generates` replies, `scores` prompts, or both."""
 
     body: Body
     requests: tuple[Generate, ...]
     generates: bool = True
     scores: bool = False
+    # With continue_final_message, this many characters at the start of each reply are the client's own text.
     continued_length: int = 0
     notes: tuple[str, ...] = ()
 
@@ -48,11 +46,8 @@ def read_call(body: Body, model: ModelHandle, preset: Preset) -> ApiCall:
     else:
         assert isinstance(body, ChatBody)
         call = _read_chat_completion(body, model, preset)
-    settings: dict[str, Any] = {
-        "model": model.name,
-        "may_drop_turns": isinstance(body, ResponseBody) and body.truncation == "auto",
-        "check_memory": model.options.check_memory,
-    }
+    settings: dict[str, Any] = {"model": model.name, "check_memory": model.options.check_memory}
+    settings["may_drop_turns"] = isinstance(body, ResponseBody) and body.truncation == "auto"
     return replace(call, requests=tuple(replace(request, **settings) for request in call.requests))
 
 
@@ -93,10 +88,9 @@ def _read_chat_completion(body: ChatBody, model: ModelHandle, preset: Preset) ->
     if not earlier or last != Message.of("assistant", last.text) or request.params.reply_start:
         problem = "continue_final_message needs a chat that ends with the assistant's plain text, and no reply_start."
         raise FieldError("continue_final_message", problem)
-    # Text without a thought of its own is the start of the answer, so the template must not open a thought before it.
-    skips_thought = "<think>" not in last.text and model.chat_format(request.params).can_think
     params = request.params.replace(reply_start=last.text)
-    if skips_thought:
+    # Text without a thought of its own is the start of the answer, so the template must not open a thought before it.
+    if "<think>" not in last.text and model.chat_format(request.params).can_think:
         params = params.replace(thinking="off")
     request = replace(request, params=params, messages=tuple(earlier))
     return replace(call, requests=(request,), continued_length=len(last.text))

@@ -96,8 +96,6 @@ class _Completion(Answer):
 
 
 class ChatCompletion(_Completion):
-    """The answer of /v1/chat/completions."""
-
     id_prefix, chunk_type, whole_type = "chatcmpl", "chat.completion.chunk", "chat.completion"
 
     def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
@@ -122,11 +120,11 @@ class TextCompletion(_Completion):
     id_prefix, chunk_type, whole_type = "cmpl", "text_completion", "text_completion"
 
     def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
-        body, order, tokenizer = self._call.body, choice.jobs.main.validated, self._tokenizer
+        body, validated, tokenizer = self._call.body, choice.jobs.main.validated, self._tokenizer
         echo = ""
-        ids = [] if choice.has_begun else order.prompt.ids.tolist()
+        ids = [] if choice.has_begun else validated.prompt.ids.tolist()
         if isinstance(body, CompletionBody) and body.echo and not choice.has_begun:
-            echo = order.request.messages[0].text if order.request.messages else tokenizer.decode(ids)
+            echo = validated.request.messages[0].text if validated.request.messages else tokenizer.decode(ids)
         text = echo + parts.answer[len(choice.sent.answer) :]
         if not self._has_logprobs:
             return {"text": text, "logprobs": None}

@@ -136,7 +136,7 @@ class Exchange:
             raise QueueFullError(f"{len(owners)} requests are waiting for the model already. Try again later.")
 
     def _submit(self, model: ModelHandle) -> list[PromptJobs]:
-        """Submits the call's prompts under one owner, so that they share a single call's part of the batch."""
+        """Submits the call's prompts under one owner, so that together they get one call's share of the batch."""
         call, task, submitted = self._call, self._task, []
         for request, logged in zip(call.requests, self._logged, strict=True):
             owned = replace(request, owner=(*task.owner, task.id))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePath
-from types import MappingProxyType
 from typing import Any
 
 from engine import GeneratorParams, InputError
@@ -15,35 +14,29 @@ from engine.handle import ModelHandle
 from playground.api.bodies import Body
 from playground.api.errors import FieldError, UnknownModelError
 
-OPTION_ALIASES = MappingProxyType(
-    {
-        **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_new_tokens"),
-        "seed": "random_seed",
-        "n": "num_samples",
-        "chat_template_kwargs": "template_args",
-        **dict.fromkeys(("enable_thinking", "think"), "thinking"),
-    }
-)
+OPTION_ALIASES = {
+    **dict.fromkeys(("max_tokens", "max_completion_tokens", "max_output_tokens"), "max_new_tokens"),
+    "seed": "random_seed",
+    "n": "num_samples",
+    "chat_template_kwargs": "template_args",
+    **dict.fromkeys(("enable_thinking", "think"), "thinking"),
+}
 # These OpenAI fields are not supported, but are accepted with the value that has no effect.
-_NO_OP_VALUES: Mapping[str, object] = MappingProxyType(
-    {
-        "functions": [],
-        "function_call": "none",
-        "echo": False,
-        "best_of": 1,
-        "suffix": "",
-        "modalities": ["text"],
-        "verbosity": "medium",
-        "background": False,
-        "top_logprobs": 0,
-    }
-)
+_NO_OP_VALUES: Mapping[str, object] = {
+    "functions": [],
+    "function_call": "none",
+    "echo": False,
+    "best_of": 1,
+    "suffix": "",
+    "modalities": ["text"],
+    "verbosity": "medium",
+    "background": False,
+    "top_logprobs": 0,
+}
 # Clients send these values of (tool_choice, parallel_tool_calls) even without tools, which should not cause a note.
 _NO_OP_TOOL_SETTINGS = (("none", True), ("none", False), ("auto", False))
 _NO_HISTORY = "Nothing is stored on this server, so send the earlier items in input."
-_REMEDIES = MappingProxyType(
-    {"previous_response_id": _NO_HISTORY, "conversation": _NO_HISTORY, "functions": "Send them as tools."}
-)
+_REMEDIES = {"previous_response_id": _NO_HISTORY, "conversation": _NO_HISTORY, "functions": "Send them as tools."}
 
 
 def require_loaded(name: str, model: ModelHandle) -> None:
@@ -126,11 +119,9 @@ def _translate_value(name: str, raw: Any) -> object:
         case "tool_choice", "any":
             return "required"
         case "tool_choice", dict():
-            raise InputError(
-                "tool_choice must be auto, none, required or one function. To allow a subset, send fewer tools."
-            )
+            raise InputError("tool_choice takes auto, none, required or one function. For a subset, send fewer tools.")
         case "thinking", {"type": "enabled" | "disabled" as kind, **more}:
-            return kind == "enabled" and more.get("budget_tokens", True)
+            return more.get("budget_tokens", True) if kind == "enabled" else False
     return raw
 
 

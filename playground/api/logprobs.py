@@ -27,9 +27,9 @@ def text_logprobs(
     in_order = [scores.get(index) for index in range(len(token_ids))]
     return {
         "tokens": [token_name(token_id, tokenizer) for token_id in token_ids],
-        "token_logprobs": [score and score.logprob for score in in_order],
+        "token_logprobs": [score.logprob if score else None for score in in_order],
         "top_logprobs": [
-            score and {token_name(other, tokenizer): logprob for other, logprob in score.top_logprobs[::-1]}
+            {token_name(other, tokenizer): logprob for other, logprob in score.top_logprobs[::-1]} if score else None
             for score in in_order
         ],
         "text_offset": list(offsets),

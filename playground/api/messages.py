@@ -8,16 +8,7 @@ from engine.core.chat.openai_fields import with_openai_fields
 from engine.core.chat.pictures import Picture, open_picture, read_data_url
 from engine.core.errors import require_at_most
 from engine.core.parsing.typed_values import quote
-from playground.api.bodies import (
-    ChatMessage,
-    FunctionCall,
-    FunctionOutput,
-    ImageContent,
-    InputMessage,
-    Reasoning,
-    ResponseBody,
-    TextContent,
-)
+from playground.api.bodies import ChatMessage, FunctionCall, FunctionOutput, ImageContent, ResponseBody, TextContent
 
 MAX_MESSAGES = 4000
 MAX_PICTURES = 64
@@ -42,23 +33,21 @@ def messages_of_response(body: ResponseBody) -> list[ChatMessage]:
     for item in body.input:
         if isinstance(item, FunctionOutput):
             chat.append(ChatMessage(role="tool", content=item.output, tool_call_id=item.call_id))
-        elif isinstance(item, InputMessage) and item.role != "assistant":
+        elif isinstance(item, ChatMessage) and item.role != "assistant":
             chat.append(item)
         else:
             has_text = bool(chat) and bool(chat[-1].content or chat[-1].tool_calls)
             if not chat or chat[-1].role != "assistant" or (has_text and not isinstance(item, FunctionCall)):
                 chat.append(ChatMessage(role="assistant"))
-            _add_to_reply(chat[-1], item)
+            reply = chat[-1]
+            if isinstance(item, FunctionCall):
+                function = {"name": item.name, "arguments": item.arguments}
+                reply.tool_calls.append({"id": item.call_id, "function": function})
+            elif isinstance(item, ChatMessage):
+                reply.content, reply.tool_calls = item.content, item.tool_calls
+            else:
+                reply.reasoning_content += "\n".join(part.text for part in item.content)
     return chat
-
-
-def _add_to_reply(reply: ChatMessage, item: InputMessage | FunctionCall | Reasoning) -> None:
-    if isinstance(item, FunctionCall):
-        reply.tool_calls.append({"id": item.call_id, "function": {"name": item.name, "arguments": item.arguments}})
-    elif isinstance(item, Reasoning):
-        reply.reasoning_content += "\n".join(part.text for part in item.content)
-    else:
-        reply.content, reply.tool_calls = item.content, item.tool_calls
 
 
 def _read_message(raw: ChatMessage) -> Message:
@@ -84,7 +73,5 @@ def _picture_parts(messages: Sequence[ChatMessage]) -> list[ImageContent]:
 
 def _read_picture(url: str) -> Picture:
     if not url.lower().startswith("data:"):
-        raise InputError(
-            f"This server does not fetch URLs such as {quote(url)}. Send the picture as a base64 data URL."
-        )
+        raise InputError(f"This server does not fetch URLs such as {quote(url)}. Send pictures as base64 data URLs.")
     return open_picture(read_data_url(url))

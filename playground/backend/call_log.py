@@ -15,16 +15,14 @@ CLIENT_LEFT = "The client disconnected before the response was complete."
 
 @dataclass(eq=False)
 class LoggedCall:
-    """The log entry for one prompt of an API call.
-
-    `size` is its share of the body's bytes. A call that could not be parsed has an `excerpt` in place of a `request`.
-    """
+    """The log entry for one prompt of an API call. `size` is the prompt's share of the body's bytes."""
 
     sender: str
     route: str
     size: int
     request: Generate | None = None
     replies: Sequence[Reply] = ()
+    # The start of the body, for a call that could not be parsed and so has no `request`.
     excerpt: str = ""
     error: str = ""
     is_running: bool = True

@@ -14,8 +14,6 @@ from playground.background.host import Host
 from playground.background.tasks import Task
 from playground.store.experiments import SavedExperiment
 
-_WAITING_REASON = "an experiment is using other models"
-
 
 def load_options_of(model: ModelHandle) -> LoadOptions:
     """Returns the load options that open this model again, from any working directory."""
@@ -39,19 +37,17 @@ def start_experiment(
             task.report(progress)
             on_progress()
 
-        chosen, caller = host.model, RunContext(report, task.cancelled.is_set, owner, saved.load.check_memory)
+        chosen, context = host.model, RunContext(report, task.cancelled.is_set, owner, saved.load.check_memory)
         builds = [variant.build for variant in saved.run.experiment.variants] or [{}]
         if chosen and all(_options_for(saved, build) == load_options_of(chosen) for build in builds):
-            return run_experiment(saved.run, lambda build: nullcontext(chosen), caller)
-        with host.lease(task, task.report, _WAITING_REASON) as open_model:
+            return run_experiment(saved.run, lambda build: nullcontext(chosen), context)
+        with host.lease(task, "an experiment is using other models") as open_model:
 
             def borrow(build: Mapping[str, Any]) -> AbstractContextManager[ModelHandle]:
                 wanted = _options_for(saved, build)
-                return open_model(
-                    chosen.options if chosen and load_options_of(chosen) == wanted else wanted, task.report
-                )
+                return open_model(chosen.options if chosen and load_options_of(chosen) == wanted else wanted)
 
-            return run_experiment(saved.run, borrow, caller)
+            return run_experiment(saved.run, borrow, context)
 
     saved.task = host.runner.start(Task(f"Experiment: {saved.title}", owner), work)
     return saved.task

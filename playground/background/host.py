@@ -3,21 +3,17 @@
 The chosen model is set aside (its worker ends) before a swap or an experiment loads another, to free its memory.
 """
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from typing import Self
 
-from engine import InputError, Notice, Progress
+from engine import InputError, Progress
 from engine.core.requests.load_options import LoadOptions
 from engine.doctor import doctor_report
 from engine.handle import LoadHooks, ModelHandle
 from engine.worker.process import Timeouts
 from playground.background.tasks import Task, TaskRunner
-
-Reporter = Callable[[Progress | Notice], None]
-Borrow = Callable[[LoadOptions, Reporter], AbstractContextManager[ModelHandle]]
 
 
 class Opening(Task):
@@ -45,7 +41,7 @@ class Host:
         self._open_lock, self._memory_lock = threading.Lock(), threading.Lock()
         self._memory_lock_reason = ""
 
-    def __enter__(self) -> Host:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *details: object) -> None:
@@ -95,27 +91,27 @@ class Host:
         return doctor_report(self.model, failures, compare=compare)
 
     @contextmanager
-    def lease(self, task: Task, report: Reporter, reason: str) -> Iterator[Borrow]:
+    def lease(self, task: Task, reason: str) -> Iterator[Callable[[LoadOptions], AbstractContextManager[ModelHandle]]]:
         """Yields a function that opens other models temporarily, one at a time. The user's choice does not change.
 
         The chosen model is reused if it is asked for before any other. Once another model loads, other work waits
         until the block ends, and shows `reason` as the cause.
         """
-        with self._holding_memory_lock(task, report, reason), ExitStack() as stack:
+        with self._holding_memory_lock(task, reason), ExitStack() as stack:
             chosen, is_set_aside = self.model, False
 
             def make_room() -> None:
                 nonlocal is_set_aside
                 if chosen and not is_set_aside:
-                    stack.enter_context(chosen.supervisor.set_aside(reason, report, task.cancelled.is_set))
+                    stack.enter_context(chosen.supervisor.set_aside(reason, task.report, task.cancelled.is_set))
                     is_set_aside = True
 
             @contextmanager
-            def borrow(options: LoadOptions, report: Reporter) -> Iterator[ModelHandle]:
+            def borrow(options: LoadOptions) -> Iterator[ModelHandle]:
                 if chosen and chosen.options == options and not is_set_aside:
                     yield chosen
                     return
-                hooks = LoadHooks(report, task.cancelled.is_set, make_room, self._timeouts)
+                hooks = LoadHooks(task.report, task.cancelled.is_set, make_room, self._timeouts)
                 with closing(ModelHandle.in_worker(options, hooks)) as model:
                     yield model
 
@@ -126,7 +122,7 @@ class Host:
         with ExitStack() as stack:
 
             def make_room() -> None:
-                stack.enter_context(self._holding_memory_lock(opening, report, _waiting_reason(opening)))
+                stack.enter_context(self._holding_memory_lock(opening, _waiting_reason(opening)))
                 self.is_switching = True
                 stack.callback(setattr, self, "is_switching", False)
                 if self.model:
@@ -139,10 +135,10 @@ class Host:
         self._on_opened(opening.options)
 
     @contextmanager
-    def _holding_memory_lock(self, task: Task, report: Reporter, reason: str) -> Iterator[None]:
+    def _holding_memory_lock(self, task: Task, reason: str) -> Iterator[None]:
         """Holds the lock that lets one swap or lease at a time load a model. Tasks that wait for it show `reason`."""
         while not self._memory_lock.acquire(blocking=False):
-            report(Progress(phase="waiting", detail=self._memory_lock_reason))
+            task.report(Progress(phase="waiting", detail=self._memory_lock_reason))
             task.pause()
         try:
             self._memory_lock_reason = reason

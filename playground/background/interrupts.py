@@ -12,10 +12,8 @@ INTERRUPTED_EXIT_CODE = 130
 @contextmanager
 def exit_on_ctrl_c(before: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Makes Ctrl+C call `before` and exit at once, because imports and set-up can swallow a KeyboardInterrupt."""
-    if (
-        signal.getsignal(signal.SIGINT) is not signal.default_int_handler
-        or threading.current_thread() is not threading.main_thread()
-    ):
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         yield
         return
 

@@ -11,7 +11,6 @@ from uuid import uuid4
 
 from engine import EngineError, Notice, Progress
 from engine.core.errors import Interrupted, as_engine_error
-from engine.core.requests.reply import Reply
 from engine.generation.job import Job
 
 _log = logging.getLogger(__name__)
@@ -45,7 +44,8 @@ class Task:
 
     def status(self) -> Progress | None:
         """Returns the task's progress, or else why its replies are waiting if all of them are, or else None."""
-        waits = [reply.progress for reply in self._replies() if reply.running and not reply.finished]
+        replies = [reply for job in list(self._jobs) for reply in job.replies]
+        waits = [reply.progress for reply in replies if reply.running and not reply.finished]
         return self.progress or (waits[0] if waits and all(waits) else None)
 
     def report(self, event: Progress | Notice) -> None:
@@ -70,9 +70,6 @@ class Task:
         self._cancel_jobs()
         self._jobs = []
         self.ended.set()
-
-    def _replies(self) -> list[Reply]:
-        return [reply for job in list(self._jobs) for reply in job.replies]
 
     def _cancel_jobs(self) -> None:
         for job in list(self._jobs):
@@ -105,8 +102,6 @@ class ChangeNotifier:
 
 
 class TaskRunner:
-    """Starts tasks, keeps the list of running tasks, and cancels them when the app closes."""
-
     def __init__(self) -> None:
         self.changes = ChangeNotifier()
         self._running: dict[str, Task] = {}
