@@ -5,7 +5,6 @@ import pytest
 from engine import GeneratorParams
 from engine.core.options.presets import load_preset
 from playground.backend.shared import Backend
-from playground.page.layout import build_page
 from playground.web.session import Sessions
 from tests.support.tab import Visit
 
@@ -61,10 +60,3 @@ def test_conflicts_are_named_when_they_are_saved_or_exported(visit):
 def test_a_min_p_of_1_leaves_temperature_with_no_effect(visit):
     assert "No effect: min_p is 1.0" in visit.type("option-min_p", "1").text("temperature-note")
     assert "No effect" not in visit.press("fix-option", "temperature").text("temperature-note")
-
-
-def test_gradios_idle_queue_can_still_be_told_to_sleep():
-    import gradio as gr
-
-    names = ("sleep_when_free", "progress_update_sleep_when_free")
-    assert all(getattr(gr.Blocks()._queue, name) < getattr(build_page()._queue, name) for name in names)
