@@ -89,7 +89,7 @@ class Model:
         return self._stream(replace(request, check_memory=self._handle.options.check_memory))
 
     def score(self, text: str | Sequence[int]) -> list[tuple[int, str, float | None]]:
-        """Returns the id, text and log-probability of each token of `text`. The first token's is None."""
+        """Returns (id, text, log-probability) for each token of `text`. The first token's log-probability is None."""
         handle, request = self._handle, make_request(text, "model-default", raw=True)
         params, check = request.params.replace(max_new_tokens=1, max_length=0), handle.options.check_memory
         job = handle.submit(

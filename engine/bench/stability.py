@@ -22,7 +22,7 @@ class StableRange:
 
 
 def stable_range(option: Option[Any], anchors: Iterable[float], is_same: Callable[[Any], bool]) -> StableRange | None:
-    """Returns the range around the first of `anchors` for which `is_same` is true, or None if it is true for none."""
+    """Returns the slider range where `is_same` holds, around the first of `anchors` that passes, or else None."""
     anchor = next(filter(is_same, dict.fromkeys(anchors)), None)
     if anchor is None:
         return None
@@ -42,7 +42,7 @@ def slider_steps(option: Option[Any]) -> list[float]:
 
 
 def _count_same(outwards: Sequence[float], is_same: Callable[[Any], bool], tries_all: bool) -> int:
-    """Returns how many leading values of `outwards` give the same reply."""
+    """Returns how many slider values in `outwards` (nearest first) give the same reply before one changes it."""
     if tries_all:
         return next((index for index, value in enumerate(outwards) if not is_same(value)), len(outwards))
     if not outwards or is_same(outwards[-1]):

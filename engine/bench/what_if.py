@@ -73,7 +73,7 @@ def predict(
 
 
 def choice_at(sequence: TokenSequence, before: Sequence[int], logits: Logits, actual: int) -> TokenChoice:
-    """Returns the likeliest tokens after `before`, with the reply's `actual` token and the token drawn now."""
+    """Returns the candidates after the tokens `before`: the likeliest, the reply's `actual` one, and the new draw."""
     history, cuts = sequence.sampler.history(before), Cuts()
     distribution = make_distribution(logits, history, sequence.params, cuts)
     drawn = draw(distribution, sequence.seed, len(history.ids))

@@ -67,9 +67,9 @@ def write_tables(graph: GraphWriter, rotary: Rotary, context_length: int) -> lis
 
 
 def slice_tables(graph: GraphWriter, rotary: Rotary, tables: list[str], mask_width: str) -> list[str]:
-    """Slices LongRoPE's short or long rows out of the tables, for attention that applies RoPE itself.
+    """Slices LongRoPE's short or long table out of the combined tables, for attention that applies RoPE itself.
 
-    The choice goes by the mask's width, as in genai's builder, but no whole table is copied.
+    As in onnxruntime-genai's builder, the attention mask's width decides which. No whole table is copied.
     """
     if not rotary.switch:
         return tables
@@ -84,7 +84,7 @@ def slice_tables(graph: GraphWriter, rotary: Rotary, tables: list[str], mask_wid
 
 
 def offset_positions(graph: GraphWriter, rotary: Rotary, positions: str) -> str:
-    """Shifts positions to LongRoPE's long rows when the text is long. For DirectML, which cannot capture an If node."""
+    """Offsets a long text's positions into LongRoPE's long table. Uses no If node, which DirectML cannot capture."""
     if not rotary.switch:
         return positions
     switch = graph.integers(rotary.switch)

@@ -19,7 +19,7 @@ class Target:
         if self.precision not in PRECISIONS:
             raise InputError(f"There is no precision {self.precision}. Use one of {', '.join(PRECISIONS)}.")
         if self.precision == "fp32" and self.provider == "cuda":
-            raise InputError("CUDA's fused attention has no float32 form. Convert to fp16, int8 or int4 for it.")
+            raise InputError("CUDA has no float32 attention kernel. For CUDA, convert to fp16, int8 or int4.")
 
     @property
     def bits(self) -> int | None:
@@ -28,7 +28,10 @@ class Target:
 
     @property
     def rotates(self) -> bool:
-        """Whether to rotate the residual stream. That harms 4-bit weights, and GPUs do not quantise activations."""
+        """Whether to Hadamard-rotate the residual stream, which helps only in int8 builds for the CPU.
+
+        The rotation harms 4-bit weights, and GPUs do not quantise activations.
+        """
         return self.bits == 8 and self.provider == "cpu"
 
     def rounding(self, *, sensitive: bool = False, rotated: bool = False) -> Rounding | None:

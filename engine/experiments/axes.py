@@ -28,7 +28,7 @@ def _read_setting(name: str, raw: object) -> Any:
         return OPTIONS[name].read(raw)
     value = raw.strip() if isinstance(raw, str) else ""
     if not value:
-        raise InputError(f"{name} cannot be {quote(raw)}. Give the name of a {name}.")
+        raise InputError(f"{quote(raw)} is not a {name}. Give the {name}'s name as text.")
     arguments: dict[str, Any] = {"model": "", name: value if name == "model" else value.lower()}
     return getattr(LoadOptions(**arguments), name)
 

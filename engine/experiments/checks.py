@@ -52,7 +52,10 @@ class Check:
         return self.test_for(case or Case.of(""))(text)
 
     def passes(self, text: str, start_length: int, case: Case) -> bool:
-        """Returns whether a reply passes with or without its reply_start. A match in that start alone never counts."""
+        """Returns whether a reply passes, either whole or without its reply_start (`start_length` characters).
+
+        A match within the reply_start alone never counts.
+        """
         if not start_length or self.kind == "contains" or (self.kind == "regex" and self(text[:start_length], case)):
             return self(text[start_length:], case)
         return self(text[start_length:], case) or self(text, case)

@@ -27,7 +27,7 @@ _SPARE_TOKENS = 4
 
 
 def searched_options(experiment: Experiment) -> tuple[str, ...]:
-    """Returns the options to generate values for: those named, or else the defaults if nothing else is varied."""
+    """Returns the options that a search tunes: `optimize.options`, or a default set if nothing else is varied."""
     assert experiment.optimize
     usual = DEFAULT_FOR_ANSWERS if experiment.has_expected else DEFAULT_FOR_ENDINGS
     defaults = () if experiment.axes or experiment.listed else usual
@@ -55,7 +55,7 @@ class SearchSpace:
                 self._fixed |= {"max_new_tokens": 2 * longest + _SPARE_TOKENS, "stop": ["\n"]}
 
     def initial_trials(self) -> list[dict[str, Any]]:
-        """Returns the trials to run first, or none unless all the options that they set are searched."""
+        """Returns two promising trials to run first, or an empty list unless the search covers DEFAULT_FOR_ANSWERS."""
         # A clear task, all examples, a reply start and a regex of the labels most often help a small model.
         trial = {"prompt_template": 1, "examples": self._max_examples, "order": 0, "reply_start": 1, "regex": True}
         return [trial | {"raw": raw} for raw in (False, True)] if set(DEFAULT_FOR_ANSWERS) <= set(self._options) else []
@@ -98,7 +98,7 @@ class SearchSpace:
         return Variant(title, changes | dict(variant.settings), variant.preset)
 
     def _templates(self, user_template: str) -> list[str]:
-        """Returns the prompt templates to choose from: the user's own, and built-in ones wrapped around it."""
+        """Returns the prompt templates that a search may try: `user_template`, and built-in templates that wrap it."""
         if labels := self._labels:
             alternatives = f"{', '.join(labels[:-1])} or {labels[-1]}"
             templates = [

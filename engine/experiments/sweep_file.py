@@ -129,7 +129,7 @@ def read_document(
 
 
 def as_document(experiment: Experiment, model: str, *, names_presets: bool = False) -> dict[str, Any]:
-    """Returns a self-contained sweep file's content. The user's presets are written out, unless `names_presets`."""
+    """Returns the experiment as a sweep file's content. User presets are inlined, unless `names_presets` is set."""
     base, check = experiment.base, experiment.own_check
     column, cases = as_records(experiment.cases)
     is_inlined, chosen = base.preset.is_users_own and not names_presets, chosen_values(base)

@@ -31,7 +31,10 @@ class Family:
         """Does nothing here. A subclass may read its own config files from the model's folder."""
 
     def inputs(self, ids: Ids, pasts: Ids, min_mask_width: int) -> dict[str, ArrayLike]:
-        """Returns one step's graph inputs by role, for [rows, new] ids after each row's past, padded on the right."""
+        """Returns a step's graph inputs. `ids` is [rows, new tokens], and `pasts` has each row's cached length.
+
+        The inputs are keyed by their standard names, such as "input_ids". The attention mask is padded on the right.
+        """
         new = ids.shape[1]
         width = max(int(pasts.max()) + new, min_mask_width)
         return {

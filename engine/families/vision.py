@@ -59,7 +59,7 @@ class VisionFamily(Family, ABC):
         """Returns the vision graph's inputs by role, one dict for each run of the graph that the picture needs."""
 
     def largest_run(self, tiling: Tiling) -> tuple[int, int]:
-        """Returns the patches per crop and the most crops in one run of the vision graph, for memory estimates."""
+        """Returns (patches per crop, most crops that the vision graph encodes at once), for memory estimates."""
         return self.patches, 1
 
     def assemble(self, outputs: Sequence[NDArray[Any]], tiling: Tiling) -> NDArray[Any]:

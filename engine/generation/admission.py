@@ -35,10 +35,10 @@ Client = TypeVar("Client", bound=BatchClient)
 
 
 class Admission:
-    """Shares the rows of the batch evenly among owners, and within an owner among its requests.
+    """Shares the batch's rows evenly among owners (browser tabs, API clients), and then among an owner's requests.
 
-    A running sequence is preempted in favour of a group that has clearly fewer rows. Once its turn is over, it is
-    also preempted in favour of a request with nothing running, so that even a batch of one row serves everyone.
+    A running sequence is preempted for an owner or request that has clearly fewer rows. After its quota of tokens (its
+    turn), it is also preempted for a request with nothing running, so that even a batch of one row serves everyone.
     """
 
     def __init__(self, max_rows: int) -> None:
@@ -48,7 +48,7 @@ class Admission:
         self._served_at: dict[Group, int] = {}
 
     def schedule(self, clients: Sequence[Client], fits_in_memory: Callable[[Sequence[Client]], bool]) -> list[Group]:
-        """Sets `is_running` on each client, and returns the paths of the requests with nothing running, next first."""
+        """Sets `is_running` on each client. Returns the `path` of each request with nothing running, in queue order."""
         groups = dict.fromkeys(group for client in clients for group in client.groups)
         self._served_at = {group: self._served_at.get(group, next(self._clock)) for group in groups}
 
@@ -86,7 +86,7 @@ class Admission:
         return [client.path for client in sorted(waiting.values(), key=partial(self._rank, rows))]
 
     def _rank(self, rows: Mapping[Group, int], client: BatchClient) -> list[tuple[int, int]]:
-        """Returns a sort key that puts first the groups with the fewest rows, and then those served longest ago."""
+        """Returns a sort key that favours the owner or request with the fewest running rows, then the longest wait."""
         return [(rows[group], self._served_at[group]) for group in client.groups]
 
     def _start_turn(self, client: Client) -> Client:
@@ -111,7 +111,7 @@ def _preempt_for(
 
 
 def _yields_to(client: BatchClient, newcomer: BatchClient, rows: Mapping[Group, int]) -> bool:
-    """Returns whether `client` may be preempted for `newcomer`, judged by the widest groups in which they differ."""
+    """Returns whether `client` may be preempted for `newcomer`, by the `rows` that their owners or requests use."""
     is_turn_over = client.length >= client.turn_ends_at and not rows[newcomer.path]
     for own_group, other_group in zip(client.groups, newcomer.groups, strict=False):
         if own_group != other_group:

@@ -26,7 +26,7 @@ class ImageFeatures:
         self._outputs: list[NDArray[Any]] = []
 
     def progress(self) -> Progress:
-        """Returns how many runs are done. The first call prepares their inputs, so it must come before `advance`."""
+        """Returns how many vision tower runs are done. Call this before `advance`: the first call prepares inputs."""
         if self._picture:
             self._runs, self._picture = self._family.graph_inputs(self._picture.decode(), self._tiling), None
         return Progress(phase="looking", done=len(self._outputs), total=len(self._runs), detail=self._name)

@@ -78,7 +78,7 @@ class Intake:
         return ids, len(ids) - request.already_drawn
 
     def _speed_notes(self, request: Request, prompt: Prompt, width: int) -> list[str]:
-        """Returns notes on what this build or provider does slowly. Raises if it cannot score so long a text."""
+        """Returns warnings if the request will run slowly here. Raises InputError if its text is too long to score."""
         abilities = self.loaded.abilities
         if isinstance(request, Score) and not (abilities.gives_all_logits and abilities.takes_chunks):
             switch = abilities.rope_switch

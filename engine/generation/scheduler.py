@@ -202,7 +202,7 @@ class Scheduler:
                 seq.tasks.append(by_target[identity])
 
     def _task_for(self, target: TargetPrefix, job: _ScheduledJob) -> ForwardTask:
-        """Returns the job's finished prefill if `target` is the prompt, and otherwise a new task."""
+        """Returns the task that computes `target`: the job's finished prefill if that matches, or else a new task."""
         done = job.prompt_task
         if done and len(done.target.keys) == len(target.keys) and done.target.identity() == target.identity():
             return done

@@ -5,7 +5,8 @@ A slot is the cache of one sequence. This module does the bookkeeping, and the r
 Multi-token steps give the same numbers however the text is divided, and so do single-token steps, but the two kinds
 differ slightly from each other. A request must always give the same tokens, so a prompt is always prefilled in chunks
 and a reply is always decoded one token at a time, except for its speculative tokens. A cached token is reused only
-if it would be computed by the same kind of step again. DirectML's quick turns are the one exception.
+if it would be computed by the same kind of step again. The one exception is DirectML's "quick turns", which
+decode a prompt's new tokens one at a time when that is faster than prefilling the whole chat again.
 """
 
 import itertools
@@ -56,7 +57,7 @@ class TargetPrefix:
 
     @classmethod
     def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "TargetPrefix":
-        """Returns the target for `keys`, with `chunked` adjusted to what the model and its cache allow."""
+        """Returns the target for the tokens `keys`, prefilling the first `chunked` as far as model and cache allow."""
         switch = abilities.rope_switch
         chunked = chunked if abilities.takes_chunks else min(chunked, abilities.longest_step)
         is_long = switch is not None and len(keys) > switch.length
@@ -66,7 +67,7 @@ class TargetPrefix:
         return cls(keys, chunked if chunked > 1 else 0, is_long, len(keys) - 1)
 
     def with_draft(self, speculative: Sequence[bool], draft: tuple[int, ...], abilities: Abilities) -> "TargetPrefix":
-        """Returns a copy with `draft` attached, and with its last tokens flagged as `speculative` says."""
+        """Returns a copy with `draft` attached. `speculative` says which of the last tokens need multi-token steps."""
         switch, keys = abilities.rope_switch, self.keys.copy()
         # A multi-token step cannot cross the LongRoPE switch or the end of the context, so flags and draft stop there.
         limit = (switch.length if switch and not self.long_table else abilities.context_length) - 1
@@ -88,7 +89,7 @@ class TargetPrefix:
 
 @dataclass(eq=False)
 class Slot:
-    """A record of the tokens in one KV cache slot. Its first three fields mean the same as in TargetPrefix."""
+    """A record of the tokens in one KV cache slot. TargetPrefix explains `keys`, `chunked` and `long_table`."""
 
     keys: Ids = field(default_factory=lambda: np.zeros(0, np.int64))
     chunked: int = 0
@@ -140,7 +141,7 @@ class SlotManager:
         return None
 
     def acquire(self, target: TargetPrefix) -> Slot | None:
-        """Takes an idle slot that is cheap to overwrite, or a new slot. Returns None if the only slot is running."""
+        """Takes an idle slot that is cheap to overwrite, or a new slot. Returns None if a one-slot cache is in use."""
         idle = self._idle()
         candidates = [slot for slot in idle if self._is_cheap_to_overwrite(slot, target)]
         # When the prefix cache is full, its least recently used slot would be evicted anyway. That slot already has
@@ -189,9 +190,9 @@ class SlotManager:
         return [] if self._abilities.can_cut else [at for at in points if at >= slot.length + 2]
 
     def trim(self) -> None:
-        """Evicts idle slots whose prompt is also in a newer slot, then the oldest slots until the rest fit.
+        """Evicts idle slots whose prompt is also in a newer slot, then the oldest until the rest fit `spare_tokens`.
 
-        Idle slots go before waiting slots. When nothing is running, the most recently used slot always stays.
+        Idle slots are evicted before waiting slots. When nothing is running, the most recently used slot always stays.
         """
         newest, slots = next(reversed(self._oldest_first), None), list(self)
         for index, slot in enumerate(slots):
@@ -234,7 +235,7 @@ class SlotManager:
         return length if length >= target.chunked or self._abilities.takes_chunks else 0
 
     def _is_quick_turn(self, target: TargetPrefix, length: int) -> bool:
-        """Returns whether to run the prompt after `length` cached tokens in single steps, and not prefill it all."""
+        """Returns whether to decode the prompt's uncached tokens one by one, instead of prefilling the whole prompt."""
         # A single-token step before the LongRoPE switch would use the short rotary table.
         switch = self._abilities.rope_switch
         least = switch.length if switch and target.long_table else 1
@@ -243,7 +244,7 @@ class SlotManager:
         return self._prefers_steps(target.chunked - length, target.chunked)
 
     def _is_cheap_to_overwrite(self, slot: Slot, target: TargetPrefix) -> bool:
-        """Returns whether `target` shares nearly all of the slot's prompt, or the slot could not stay cached anyway."""
+        """Returns whether `target` shares nearly all of the slot's prompt, or the slot is too big to stay cached."""
         if not self._abilities.takes_batches:
             return True
         # Losing the slot's reply costs nothing, since a reply is prefilled again when it becomes chat history.

@@ -50,8 +50,8 @@ class CacheLocation:
 class KVCache(ABC):
     """The keys and values of all slots.
 
-    The defaults suit device memory, which Python cannot edit: a copy shares its source's row until it next runs, and a
-    block whose slots change is rebuilt.
+    This base class suits device memory, which Python cannot edit: a copied slot shares its source's row until the copy
+    next runs, and a block is rebuilt whenever its set of slots changes.
     """
 
     reuses_binding = True
@@ -111,7 +111,7 @@ class KVCache(ABC):
         return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _regroup(self, slots: Sequence[SlotKey], length: int) -> None:
-        """Moves the slots to a new block. Slots that a batch leaves behind move too, so that its old block is freed."""
+        """Moves the slots to a new block. The other slots of their old batches move out too, to free the old blocks."""
         left_behind = []
         if len(slots) > 1:
             old_blocks = {self._locations[slot].block for slot in slots if slot in self._locations}

@@ -38,7 +38,7 @@ def probe_ids(runner: Runner, tokenizer: Tokenizer) -> Ids:
 def self_check(runner: Runner, ids: Ids, report: Report) -> None:
     """Raises DeviceError unless the GPU predicts the same for `ids` token by token as it does in one step.
 
-    Single steps are tried from an empty cache, and after each of two prompts.
+    Token-by-token decoding is tested from an empty cache, and again after each of two prefills.
     """
     # Single steps come first: DirectML keeps the kernels of the first shapes that it sees, and no others.
     report(Progress(phase="compiling"))

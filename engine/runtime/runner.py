@@ -243,7 +243,7 @@ class Runner:
         return facts
 
     def _initial_capacity(self, state: Sequence[KVTensor], context_length: int) -> int:
-        """Returns the KV cache's starting size in tokens. A fixed-size cache gets what the plan wants, if that fits.
+        """Returns the KV cache's starting size in tokens. A fixed-size cache gets `plan.wanted_tokens` if that fits.
 
         Raises NotEnoughMemoryError if the model has no room even for a short chat.
         """

@@ -21,7 +21,7 @@ class StepTimes:
     def prefers_steps(self, steps: int, prompt_tokens: int) -> bool:
         """Returns whether `steps` single-token steps are quicker than one prefill of `prompt_tokens` tokens.
 
-        The prefill's time is underestimated on purpose: choosing the prefill measures it again.
+        The prefill's time is underestimated on purpose, since only running a prefill can correct that estimate.
         """
         prefill_seconds = self._prompt_seconds * min(1.0, prompt_tokens / self._prompt_tokens)
         return bool(self._step_seconds) and steps * statistics.median(self._step_seconds) < prefill_seconds

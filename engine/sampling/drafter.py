@@ -47,7 +47,7 @@ class Drafter:
         return tuple(self._reply[len(reply) :])
 
     def speculative_mask(self, reply: Sequence[int]) -> list[bool]:
-        """Returns whether each token runs in a multi-token step, because it could be drafted or a draft can follow."""
+        """Returns, per reply token, whether it needs a multi-token step: it matches a draft, or a draft follows it."""
         self._sync_to(reply)
         return self._speculative.copy()
 

@@ -20,4 +20,4 @@ def explain_divergence(one: TokenScore, other: TokenScore) -> str:
         shift = max((abs(first[token_id] - second[token_id]) for token_id in shared), default=_NEAR_TIE_NATS)
     if shift < _NEAR_TIE_NATS:
         return "A near-tie: both runs gave almost the same probabilities at this token, and rounding tipped the choice."
-    return "No near-tie: the two runs gave clearly different probabilities at this token."
+    return "No near-tie: the two runs' probabilities at this token differ by more than rounding usually explains."

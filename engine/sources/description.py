@@ -31,7 +31,7 @@ class GraphFile:
 
 @dataclass(frozen=True)
 class ModelFolder:
-    """A model's files and what its configs say about it. Where a graph states a size too, the graph counts."""
+    """A model's files and what its configs say about it. A size stated in an ONNX graph overrides the config's."""
 
     name: str
     path: Path
@@ -94,7 +94,7 @@ class ModelFolder:
 
 
 def unsupported_parts_notes(model_type: str, *, vision: bool, audio: bool) -> list[str]:
-    """Returns a note that a model's vision or audio part cannot run, or an empty list if neither flag is set."""
+    """Returns a note that the model's `vision` or `audio` part cannot run, or an empty list if both are False."""
     if vision:
         parts = "vision and audio parts" if audio else "vision part"
         return [f"The {parts} of {model_type} models cannot run in this app, so the model opens for text only."]

@@ -184,7 +184,7 @@ def _path_words(variant: ModelVariant) -> list[str]:
 
 
 def _model_words(variant: ModelVariant) -> tuple[str, ...]:
-    """Returns the words of a variant's path that name the model: those before the device, except precisions."""
+    """Returns the words that name the model in a variant's path: those before "cpu", "cuda" etc., minus precisions."""
     devices = _NPU_WORDS | _CPU_AND_GPU_WORDS
     words = _path_words(variant)
     first_device = next((index for index, word in enumerate(words) if word in devices), len(words))

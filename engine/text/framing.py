@@ -24,7 +24,7 @@ def apply_prompt_template(message: Message, template: str, column: Callable[[str
 
 
 def example_messages(params: GeneratorParams) -> list[Message]:
-    """Returns the option `examples` as messages, with prompt_template (unless it names columns) and reply_start."""
+    """Returns the few-shot `examples` as messages. Applies reply_start, and prompt_template if it uses no columns."""
     template = "" if columns_in(params.prompt_template) else params.prompt_template
     start = params.reply_start
     messages = []

@@ -46,7 +46,10 @@ class Prompt:
     reply_format: ReplyFormat = PLAIN
 
     def shifts(self, start: int, end: int) -> Ids | None:
-        """Returns the position shifts of tokens `start` to `end`. Tokens after the prompt reuse its last shift."""
+        """Returns each position id minus its index, for tokens `start` to `end`, or None if pictures shift nothing.
+
+        Tokens after the prompt reuse the prompt's last shift.
+        """
         shifts = self.position_shifts
         return None if shifts is None else shifts.take(np.arange(start, end), axis=1, mode="clip")
 
@@ -56,7 +59,7 @@ class Prompt:
 
     @cached_property
     def keys(self) -> Ids:
-        """The ids for matching cached prefixes: each IMAGE_ROW is replaced by a number that identifies its picture."""
+        """The token ids for prefix matching. A picture's tokens are replaced by a number that identifies it."""
         keys = self.ids.copy()
         keys[keys < 0] = [picture_key(*image) for image in self.images for _ in range(image[1].tokens)]
         return keys

@@ -150,7 +150,7 @@ class Tokenizer:
 
     @cached_property
     def _aliased(self) -> tuple[tokenizers.CompiledTokenizer, dict[int | None, int]]:
-        """A tokenizer that knows the aliases, and each alias's real id. Built lazily: a worker may never need it."""
+        """A tokenizer with the special tokens' aliases, and a map from alias id to real id. Built only if needed."""
         aliases = {
             index: tokenizers.AddedToken(
                 self._aliases[token.content], lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized

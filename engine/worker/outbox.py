@@ -34,7 +34,7 @@ class Outbox:
                 self._changed.notify()
 
     def _must_send_now(self, message: WorkerMessage) -> bool:
-        """Returns False for token scores, beam updates and tokens after a job's first, which can wait for a batch."""
+        """Returns whether a message is urgent. Token scores, beam updates and all but a job's first Delta can wait."""
         if not isinstance(message, tuple):
             return True
         job_id, event = message

@@ -18,7 +18,8 @@ _SAFE_MODE_CACHE_TOKENS = 1024
 def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, str]:
     """Returns the plan to try after `error`, and a notice for the user. Raises DeviceError if no plan is left.
 
-    Each GPU workaround is tried once, and the cache only grows. The caller must limit the retries on the CPU.
+    Retries are finite, as each GPU workaround is tried once and the KV cache only grows. The exception is a failure on
+    the CPU, where the caller must limit the retries.
     """
     if isinstance(error, CacheFullError):
         return replace(plan, needed_tokens=error.needed_tokens), f"{error} Restarting with a larger cache."
@@ -64,7 +65,7 @@ class TrackedJob:
     def request_to_resume(self) -> ValidatedRequest:
         """Returns the request that resumes the job in a new worker.
 
-        Each sampled reply continues from its last token. Beam search restarts, which costs no more than catching up.
+        Each sampled reply continues from its last token. Beam search restarts, as recomputing its beams is no cheaper.
         """
         return replace(
             self.job.validated,

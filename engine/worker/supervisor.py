@@ -182,7 +182,7 @@ class Supervisor:
                 self._end(overdue)
 
     def _recover(self, error: EngineError) -> None:
-        """Drops the failed worker and picks the next plan. A job that ran alone and failed twice on the CPU fails."""
+        """Drops the failed worker and picks the next plan. Gives up on a lone job that has failed twice on the CPU."""
         affected = [tracked for tracked in self._tracked.values() if tracked.is_sent]
         self._drop_worker()
         if not isinstance(error, DeviceError | CacheFullError):

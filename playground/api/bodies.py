@@ -53,7 +53,7 @@ class TextContent(RequestObject):
 
 class ImageUrl(RequestObject):
     url: str = Field(description="The picture as a base64 data URL. The server does not fetch other URLs.")
-    detail: str = Field(default="auto", description="If low is set on all pictures, each is encoded as one tile.")
+    detail: str = Field(default="auto", description="If every picture's detail is low, each is encoded as one tile.")
 
 
 class ImageContent(RequestObject):
@@ -108,12 +108,12 @@ class Body(RequestObject):
 
 class ChatBody(Body):
     messages: list[ChatMessage] = Field(min_length=1)
-    response_format: dict[str, Any] | None = Field(None, description="Has the type text, json_object or json_schema.")
+    response_format: dict[str, Any] | None = Field(None, description="Its type is text, json_object or json_schema.")
     reasoning_effort: str = Field("", description="With none or minimal, thinking is off. Other values turn it on.")
     logprobs: bool = False
     top_logprobs: TopCount = 0
     continue_final_message: bool = Field(False, description="Continue the last message. It must be the assistant's.")
-    add_generation_prompt: bool | None = Field(None, description="If sent, the opposite of continue_final_message.")
+    add_generation_prompt: bool | None = Field(None, description="Must be the opposite of continue_final_message.")
     prediction: Ignored = None
 
 
@@ -173,7 +173,9 @@ class ResponseBody(Body):
     instructions: str = ""
     text: TextOptions = Field(default_factory=TextOptions)
     reasoning: ReasoningOptions = Field(default_factory=ReasoningOptions)
-    truncation: Literal["disabled", "auto"] = Field("disabled", description="auto drops old turns to fit the context.")
+    truncation: Literal["disabled", "auto"] = Field(
+        "disabled", description="With auto, the oldest turns are dropped to fit the context."
+    )
     include: list[Literal["reasoning.encrypted_content"]] = Field(default_factory=list)
 
 

@@ -108,7 +108,7 @@ def _read_chat(
     if is_low and all(is_low) and "max_image_tiles" not in fields:
         params = params.replace(max_image_tiles=1)
     elif any(is_low):
-        notes.append(f"detail has no effect: all pictures share max_image_tiles, which is {params.max_image_tiles}.")
+        notes.append(f"detail has no effect: max_image_tiles ({params.max_image_tiles}) applies to every picture.")
     if effort and params.origin("thinking") != "override":
         params = _with_effort(params, effort, model, notes)
     return ApiCall(body, (Generate(params=params, messages=messages),), notes=tuple(notes))

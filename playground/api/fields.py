@@ -35,14 +35,14 @@ _NO_OP_VALUES: Mapping[str, object] = {
 }
 # Clients send these values of (tool_choice, parallel_tool_calls) even without tools, which should not cause a note.
 _NO_OP_TOOL_SETTINGS = (("none", True), ("none", False), ("auto", False))
-_NO_HISTORY = "Nothing is stored on this server, so send the earlier items in input."
+_NO_HISTORY = "Nothing is stored on this server, so send the whole conversation in the field input."
 _REMEDIES = {"previous_response_id": _NO_HISTORY, "conversation": _NO_HISTORY, "functions": "Send them as tools."}
 
 
 def require_loaded(name: str, model: ModelHandle) -> None:
     """Raises UnknownModelError unless `name` refers to the loaded model."""
     if name not in ("default", model.name, model.options.model, PurePath(model.name).name):
-        advice = f"Use {model.name!r}, default, or a preset's name; or open that model on the page."
+        advice = f"Set model to {model.name!r}, default or a preset's name, or open the model on the Models tab."
         raise UnknownModelError("model", f"The model {quote(name)} is not loaded. {advice}")
 
 

@@ -17,7 +17,7 @@ ROUTES: tuple[tuple[str, str, type[Body] | None, str], ...] = (
     ("post", "/v1/completions", CompletionBody, "A text's continuation or scores, without the chat template."),
     ("post", "/tokenize", TokenizeBody, "The token ids of a text or of a chat."),
     ("get", "/v1/models", None, "The loaded model, and then the presets, each of which can be sent as the model."),
-    ("get", "/health", None, "200 once a model is loaded, and 503 until then."),
+    ("get", "/health", None, "The HTTP status is 200 once a model is loaded, and 503 until then."),
 )
 _TYPES = {bool: "boolean", int: "integer", float: "number"}
 _SCHEMAS = "#/components/schemas/"

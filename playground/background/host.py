@@ -17,7 +17,7 @@ from playground.background.tasks import Task, TaskRunner
 
 
 class Opening(Task):
-    """The task of opening a model. The old model serves until the new one is on disk, and comes back if that fails."""
+    """The task of opening a model. The old model serves during the download, and is reloaded if the new one fails."""
 
     def __init__(self, options: LoadOptions) -> None:
         super().__init__(f"Opening {options.model}")
@@ -92,10 +92,10 @@ class Host:
 
     @contextmanager
     def lease(self, task: Task, reason: str) -> Iterator[Callable[[LoadOptions], AbstractContextManager[ModelHandle]]]:
-        """Yields a function that opens other models temporarily, one at a time. The user's choice does not change.
+        """Yields a function that opens other models temporarily, one at a time. The user's chosen model stays chosen.
 
-        The chosen model is reused if it is asked for before any other. Once another model loads, other work waits
-        until the block ends, and shows `reason` as the cause.
+        Asking for the chosen model reuses its worker, unless another model was loaded first. Once another model loads,
+        other work waits until the block ends, and shows `reason` as the cause.
         """
         with self._holding_memory_lock(task, reason), ExitStack() as stack:
             chosen, is_set_aside = self.model, False

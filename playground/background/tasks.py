@@ -20,7 +20,7 @@ _CLOSING_SECONDS = 5
 class Task:
     """A piece of background work that can be cancelled, with its progress, notices and error.
 
-    `owner`, such as a tab's id, is the prefix of its requests' owner. The page shows the task only if `is_listed`.
+    `owner` says who started the task, such as a tab's id. The page shows the task only if `is_listed`.
     """
 
     def __init__(self, title: str, owner: tuple[str, ...] = (), *, is_listed: bool = True) -> None:

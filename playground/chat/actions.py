@@ -89,7 +89,7 @@ def _retry_or_continue(session: Session, action: Action) -> None:
 
 @feature.action("undo", place=PLACE)
 def _undo(session: Session, action: Action) -> None:
-    """Removes the last turn. What the user typed returns to the message box, unless another version still has it."""
+    """Removes the last turn. The user's message returns to the message box, unless another reply to it remains."""
     current, turn = session[CurrentChat], _turn(session, action)
     if turn is not current.conversation.last:
         raise InputError("Only the last turn can be undone, and the chat has changed. Press Undo on its last turn.")

@@ -79,7 +79,7 @@ class CurrentChat(ChatController):
             self._insert(turn.parent.parent, turn.parent, reply)
 
     def resume(self, turn: Turn, check_memory: bool = True) -> None:
-        """Continues the last reply after a stop or a length limit. A different model continues in a new version."""
+        """Continues the last reply after a stop or a length limit, as a new version if another model is now in use."""
         reply, model = turn.reply, self.host.model
         if turn is not self.conversation.last or not reply.can_continue:
             return

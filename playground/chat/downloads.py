@@ -63,7 +63,7 @@ def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
     )
     if ids_only:
         if reply.prompt is None or reply.prompt.ids.min() < 0:
-            raise InputError("Token ids are not available for this prompt. Save the ordinary replay file instead.")
+            raise InputError("This prompt has a picture or no stored token ids. Save the ordinary replay file instead.")
         input_ids = tuple(reply.prompt.ids.tolist())
         request = replace(request, params=params.replace(system_prompt=""), messages=(), input_ids=input_ids)
     row = finished.row if finished and params.num_beams > 1 else 0

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     params, folder, provider = shared.read_params(arguments), None, "cpu"
     if arguments.prompt_tokens < 1:
-        raise InputError(f"--prompt-tokens is {arguments.prompt_tokens}. Give the length of your longest prompt.")
+        raise InputError(f"--prompt-tokens is {arguments.prompt_tokens}. Give your longest prompt's length, 1 or more.")
     if arguments.to != "preset":
         if arguments.model is None:
             raise InputError(f"An export to {arguments.to} needs a model. Name one with --model.")

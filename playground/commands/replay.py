@@ -49,12 +49,12 @@ def run(arguments: argparse.Namespace) -> None:
     if position in scores and position in replay.scores:
         print(explain_divergence(replay.scores[position], scores[position]))
     if recorded.provider == "dml":
-        shared.print_notes(["On DirectML a reply replays exactly only if it was made with quick turns off."])
+        shared.print_notes(["A DirectML reply replays exactly only if made with quick turns off (--no-quick-turns)."])
     raise EngineError("The new reply differs from the reply in the replay file.")
 
 
 def _find_model(origin: Origin) -> str:
-    """Returns a replay's Hub model, or a recently opened folder of the same name. A path in the file is never used."""
+    """Returns the replay's Hub model, or a recent folder with the model's name. Never opens a path from the file."""
     if origin.source:
         return f"https://huggingface.co/{origin.source}"
     folders = [options.model for options in recent_models() if Path(options.model).name == origin.model.split("/")[0]]

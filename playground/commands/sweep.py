@@ -77,7 +77,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _with_common_build(options: LoadOptions, experiment: Experiment) -> LoadOptions:
-    """Returns the load options with any build setting that all variants override, so that no unused model is loaded."""
+    """Returns `options` with the first variant's model, precision or provider, for each that every variant sets.
+
+    This avoids loading a build that no variant uses.
+    """
     builds = [variant.build for variant in experiment.variants] or [{}]
     return replace(options, **{name: value for name, value in builds[0].items() if all(name in own for own in builds)})
 

@@ -109,7 +109,7 @@ class Bench(SessionState):
         return WhatIf(turn, reply.prompt, tokenizer, self._cached_logits(reply), pause)
 
     def speculation(self, turn: Turn) -> SpeculationStats | None:
-        """Returns which tokens of a finished reply speculation drafted, or would have. The result is cached."""
+        """Returns which tokens of a finished reply were drafted, or would be with `speculate` on. Caches the result."""
         if self._speculation[0] != (key := (turn, self.state, turn.reply.prompt)):
             what_if = self.what_if(turn)
             self._speculation = key, what_if.speculation() if what_if else None
@@ -165,9 +165,9 @@ class Bench(SessionState):
         if self._controller_of(turn) is self._current_chat:
             self._current_chat.chat.show(turn)
         elif turn.parent.is_raw:
-            raise InputError("A raw prompt is not a message, so it cannot begin a chat. Export the settings instead.")
+            raise InputError("A prompt run without the chat template cannot be copied to a chat. Use Export instead.")
         elif turn.parent.parent or turn.parent.is_framed:
-            raise InputError("A prompt with earlier messages or case columns cannot begin a chat. Use Export instead.")
+            raise InputError("A prompt with earlier messages or case columns cannot be copied to a chat. Use Export.")
         else:
             self._bench_chat.stop()
             turn = self._current_chat.copy_to_new_chat(turn, self.versions(turn))

@@ -113,5 +113,5 @@ def _open_origin(session: Session, action: Action) -> None:
 
 def _shown(session: Session) -> Turn:
     if not (turn := session[Bench].turn):
-        raise InputError("There is no reply on the bench. Run a prompt first.")
+        raise InputError("The Config tab has no reply yet. Run a prompt first.")
     return turn

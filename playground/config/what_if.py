@@ -59,7 +59,7 @@ class WhatIf:
         return speculation_stats(sequence, reply.tokens, start)
 
     def stable_range(self, params: GeneratorParams, name: str) -> StableRange | None:
-        """Returns the range of one option, around its current or else original value, that gives the same reply."""
+        """Returns the range of option `name` that keeps the reply the same, around its current or original value."""
         original = self.turn.reply.params
         if not original or params.num_beams > 1:
             return None
@@ -74,7 +74,7 @@ class WhatIf:
         return stable_range(OPTIONS[name], (params.values[name], original.values[name]), is_same)
 
     def _valid_logits(self, params: GeneratorParams) -> Iterator[Logits | None]:
-        """Yields the cached logits, or None from the point where different drafts would change how they are rounded."""
+        """Yields the reply's cached logits, then None once `params` would draft, and so round, differently."""
         original, known = self.turn.reply.params, len(self.logits)
         if original and self.prompt.logits_key(params) != self.prompt.logits_key(original):
             known = 1 + common_prefix_length(self._multi_token_steps(original), self._multi_token_steps(params))

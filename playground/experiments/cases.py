@@ -34,7 +34,7 @@ _html = macros("experiments/cases.html")
 
 @dataclass(frozen=True)
 class TypedCase:
-    """A row of the table of cases. `chat` has a JSON file of any earlier messages, with "?" for the prompt."""
+    """A row of the table of cases. `chat` is empty, or a JSON file of the messages with "?" in the prompt's place."""
 
     prompt: str
     cells: tuple[tuple[str, str], ...]
@@ -182,7 +182,7 @@ def _add_from_chat(session: Session, action: Action) -> None:
 
 
 def add_case(session: Session, messages: Sequence[Message], reply: Reply | None, extra_message: str = "") -> None:
-    """Adds a chat to the table of cases. Its last message or tool result is the prompt, and `reply` the answer."""
+    """Adds a chat as a case. The last message or tool result becomes the prompt, and `reply` the expected answer."""
     last = messages[-1]
     if last.role not in ("user", "tool"):
         raise InputError(f"This chat cannot become a case, since its last message has the role {last.role}.")

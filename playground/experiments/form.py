@@ -164,7 +164,7 @@ def _reuse_cases(session: Session, action: Action) -> None:
         raise InputError(f"The form already has a file of cases, {source.file.name}. Remove that file first.")
     typed = source.cases()
     if not (missing := [case for case in saved.run.experiment.cases if case not in typed]):
-        raise InputError("The form has all of these cases already. Change its variants, and run it again.")
+        raise InputError("The form has all of these cases already, so none were added.")
     column, records = as_records(missing)
     stored = store_text("\n".join(map(json.dumps, records)), "saved cases.jsonl")
     with session.sessions.lock:
@@ -175,7 +175,7 @@ def _reuse_cases(session: Session, action: Action) -> None:
 
 @feature.action("begin-with")
 def _begin_with(session: Session, action: Action) -> None:
-    """Fills in the form for one of the examples on the welcome screen, and keeps what the form already contains."""
+    """Fills in the form for the welcome screen's example that was clicked, keeping what the user already entered."""
     cases = session[CaseForm]
     if action.subject == "tickets":
         if session.record.files.get(FILE):

@@ -67,7 +67,7 @@ class ModelEntry:
         return needed <= free, f"needs about {byte_size(needed)} of {byte_size(free)} {where}"
 
     def published_builds(self, gpus: Sequence[str]) -> list[str]:
-        """Returns a label for each build in the catalogue that this computer can run, or none once files are stored."""
+        """Returns a label for each catalogue build that this computer can run, or [] if the model has stored files."""
         listed = self.catalogue
         if not listed or self.stored:
             return []

@@ -86,7 +86,7 @@ def _use_example(session: Session, action: Action) -> None:
 
 @feature.action("fix-option")
 def _fix(session: Session, action: Action) -> None:
-    """Changes the other options that keep the action's option from having any effect."""
+    """Makes the option named in `action.subject` take effect, by changing the other options that disable it."""
     for name, value in fixes_for(session[Settings].params, action.subject).items():
         session[Settings].set(name, value)
 

@@ -18,7 +18,10 @@ class BackgroundValue(Generic[T]):
         self._result: list[T] = []
 
     def get(self, key: object, work: Callable[[Task], T], timeout: float = 0) -> T | None:
-        """Returns the value, or None until it is ready. A new key waits `timeout` seconds. Re-raises any error."""
+        """Returns the result of `work`, or None until it is ready. Re-raises the error if `work` failed.
+
+        A new `key` starts `work` in the background, and the call then waits up to `timeout` seconds.
+        """
         if self._task is None or key != self._key:
             self.cancel()
             result: list[T] = []

@@ -15,7 +15,10 @@ Value = str | bool
 
 @dataclass(frozen=True)
 class Action:
-    """A button press on `subject`. `text` is from the field `takes`. `workaround` is the fix chosen for an error."""
+    """A button press in the browser. `name` selects the handler, and `subject` says what to act on, such as a turn.
+
+    `text` is the content of the field named by `takes`. `workaround` is the fix that the user chose for an error.
+    """
 
     name: str
     subject: str = ""
@@ -61,9 +64,9 @@ Show = Callable[[Session], Mapping[str, Value]]
 
 @dataclass
 class Feature:
-    """The views, action handlers and fields of one part of the page, or with `of` of several parts combined.
+    """The views, action handlers and fields of one part of the page. `Feature.of` combines several parts.
 
-    A field's value comes from a `show` function, or else from what the user typed, or else from `defaults`.
+    A field's value comes from a function in `shows`, or else from what the user typed, or else from `defaults`.
     """
 
     defaults: dict[str, Value] = field(default_factory=dict)

@@ -98,7 +98,7 @@ class Session:
             self._restored[field].append((max(time.time_ns() // 1000, self.stamp(field) + 1), text))
 
     def stamp(self, field: str) -> int:
-        """Returns when text was last restored to this field, or 0 if never."""
+        """Returns when `restore_text` last put text back into this field, in microseconds, or 0 if it never has."""
         return max((stamp for stamp, _ in self._restored.get(field, ())), default=0)
 
     def with_restored_text(self, field: str, typed: str, seen: int) -> str:
@@ -167,7 +167,7 @@ class Sessions:
                     session.save()
 
     def _id_for_new_tab(self) -> str:
-        """Picks a new tab's id. The first tab resumes a closed session, and later tabs only one with unsent text."""
+        """Returns a new tab's id. A lone tab resumes the last closed session; other tabs resume only unsent text."""
         is_first = not any(session.page for session in self.all())
         closed = sorted((session for session in self.all() if not session.page), key=lambda session: -session.left_at)
         for tab in (*(session.id for session in closed), *(tab for tab in stored_tabs() if tab not in self._by_tab)):

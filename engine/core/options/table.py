@@ -436,7 +436,7 @@ class OptionSection(Section):
 
     @property
     def chosen(self) -> dict[str, Any]:
-        """The values of the options that the file sets."""
+        """The values of the options that this section of a preset or other file sets explicitly, by option name."""
         return {name: getattr(self, name) for name in OPTIONS if name in self.model_fields_set}
 
 

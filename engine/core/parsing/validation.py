@@ -94,7 +94,7 @@ def explain_error(error: ErrorDetails, name: str = "") -> str:
     if isinstance(cause, InputError):
         return str(cause)
     if error["type"] == "missing":
-        return f"{name} is missing. Restore it from the original file."
+        return f"The required key {name} is missing. Add it, or restore the original file."
     if error["type"] in ("model_type", "dict_type"):
         return f"{name} must be `name: value` entries, not {raw}."
     if cause:

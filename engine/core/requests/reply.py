@@ -70,7 +70,7 @@ class Reply:
                 self.origin = event.origin
 
     def parts(self, call_id: str = "call_") -> ReplyParts:
-        """Splits `text`, which includes all markers, into thought, answer and calls. Call ids are `call_id` + index."""
+        """Splits the reply's text into thought, answer and tool calls. A call's id is `call_id` plus its index."""
         is_whole = self.finished is not None or not self.running
         return self.reply_format.read(self.text, is_whole, call_id)
 

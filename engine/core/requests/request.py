@@ -63,8 +63,8 @@ class Score(Request):
 class Rescore(Request):
     """A request for the TokenScore of each token of an earlier `reply`, and of the likeliest end token after it.
 
-    The scores are bit for bit those of the original generation, in which the last `already_drawn` tokens counted
-    against max_new_tokens.
+    The scores match the original generation's bit for bit. `already_drawn` is how many of the reply's last tokens
+    counted against max_new_tokens in that generation.
     """
 
     reply: tuple[int, ...]

@@ -10,7 +10,7 @@ from engine.experiments.cases.case import Case
 
 
 def as_records(cases: Sequence[Case]) -> tuple[str, list[dict[str, Any]]]:
-    """Returns the prompt column's name and a record for each case. A reader given that name sends no other column."""
+    """Returns the prompt column's name and a record for each case. Read back with that `column`, the cases match."""
     is_plain = all(case.messages == (Message.of("user", case.prompt),) and not case.follow_ups for case in cases)
     sent_cells = [
         {name: cell for name, cell in case.sent.items() if name != "prompt" and not isinstance(cell, list | dict)}

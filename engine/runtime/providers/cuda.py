@@ -27,7 +27,7 @@ _IGNORED_OPTIONS = (
 class Cuda(Provider):
     name = "cuda"
     runtime_name = "CUDAExecutionProvider"
-    how_to_install = "It needs onnxruntime-gpu[cuda,cudnn] in place of any other onnxruntime (run.py --runtime cuda)."
+    how_to_install = "CUDA needs onnxruntime-gpu[cuda,cudnn] as the only onnxruntime (run.py --runtime cuda)."
     # Buffers made from Python come from an arena that doubles and never shrinks, so the cache grows in large steps.
     growth_step = 1024
     cache_overhead = 2

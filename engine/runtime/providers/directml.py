@@ -30,7 +30,7 @@ class DirectMl(Provider):
 
     name = "dml"
     runtime_name = "DmlExecutionProvider"
-    how_to_install = "It needs Windows, and onnxruntime-directml or onnxruntime-windowsml in place of onnxruntime."
+    how_to_install = "DirectML needs Windows, and onnxruntime-directml or onnxruntime-windowsml as its onnxruntime."
     fixed_cache = True
     capture_config_key = "ep.dml.enable_graph_capture"
 

@@ -12,7 +12,7 @@ from engine.sources.session_options import SessionSettings
 class WebGpu(Provider):
     name = "webgpu"
     runtime_name = "WebGpuExecutionProvider"
-    how_to_install = "It needs onnxruntime-ep-webgpu (run.py --runtime webgpu), and a GPU with its driver."
+    how_to_install = "WebGPU needs onnxruntime-ep-webgpu (run.py --runtime webgpu), and a GPU with its driver."
 
     def why_unavailable(self) -> str | None:
         return None if self._devices() else self.how_to_install
