@@ -1,3 +1,6 @@
+"""Fixtures that tests in several folders share, and the order and marks of the tests."""
+
+import multiprocessing
 import os
 import shutil
 from contextlib import closing
@@ -7,83 +10,92 @@ from uuid import uuid4
 import pytest
 
 import engine.runtime  # noqa: F401 - turns telemetry off before any test imports onnxruntime
-from engine.convert import exporters
 from engine.core.options.presets import load_preset
 from playground.backend.shared import Backend
 from playground.background.host import Host
+from playground.startup import import_gradio, uncollected
 from playground.web.session import Sessions
-from tests.support import families, phi, real, tiny
+from tests.support import families, forked, phi, real, tiny
 from tests.support.hub import MockHub
-from tests.support.needs import built_once, chromium
+from tests.support.isolation import user_variables
+from tests.support.needs import chromium
 from tests.support.running import load
 
-_LONGEST_FILES = ("test_under_wine.py", "test_oldest_runtime.py", "test_real_models.py")
+_SLOW_FILES = ("test_under_wine.py", "test_oldest_runtime.py", "test_real_models.py")
+# Files that take over 20 seconds. They run first, so that the test processes end together.
+_LONG_FILES = (
+    *("test_scheduler.py", "test_running_requests.py", "test_speculation.py", "test_chat_walk.py", "test_bench.py"),
+    *("test_search.py", "test_docs.py", "test_webgpu.py", "test_host.py", "test_recovery.py", "test_extending.py"),
+)
 _SLOW_FIXTURES = {"browser", "converted", "phi_builds", "family_builds"}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector away from all that the test files import, as the app does at its own start."""
+    with uncollected():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The longest files go first, so that the two test processes end together."""
-    items.sort(key=lambda item: item.path.name not in _LONGEST_FILES)
+    """Puts the longest files first, and marks the slow tests."""
+    items.sort(key=lambda item: (item.path.name not in _SLOW_FILES, item.path.name not in _LONG_FILES))
     for item in items:
-        if item.path.name in _LONGEST_FILES or _SLOW_FIXTURES.intersection(item.fixturenames):
+        if item.path.name in _SLOW_FILES or _SLOW_FIXTURES.intersection(item.fixturenames):
             item.add_marker("slow")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _never_the_users_home(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ONNX_PLAYGROUND_HOME", str(tmp_path_factory.mktemp("home")))
-        yield
+@pytest.fixture(autouse=True)
+def _forked_processes(request, monkeypatch):
+    if request.node.get_closest_marker("spawns"):
+        monkeypatch.setattr(forked.ForkedApp, "is_allowed", False)
+    elif forked.CAN_FORK:
+        monkeypatch.setattr(multiprocessing.get_context("spawn"), "Process", forked.ForkedWorker)
 
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
+    """The app's data folder for this test. It does not exist until something is written to it."""
     monkeypatch.setenv("ONNX_PLAYGROUND_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def user(tmp_path, monkeypatch):
-    """An empty home folder, for other programs' caches."""
-    for name in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(name, str(tmp_path / "user"))
-    for name in ("HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"):
-        monkeypatch.delenv(name, raising=False)
+    """The user's home folder for this test, in which the app looks for other programs' caches."""
+    for name, value in user_variables(tmp_path / "user").items():
+        monkeypatch.setenv(name, value)
     return tmp_path / "user"
 
 
 @pytest.fixture(scope="session")
 def tiny_text(tmp_path_factory):
+    """The folder of a tiny text model with random weights, which no test may change."""
     return tiny.tiny_model(tmp_path_factory.mktemp("tiny") / "text")
 
 
 @pytest.fixture(scope="session")
 def tiny_vision(tmp_path_factory):
+    """The folder of a tiny vision model with random weights, which no test may change."""
     return tiny.tiny_model(tmp_path_factory.mktemp("tiny") / "vision", vision=True)
 
 
 @pytest.fixture
 def own_copy(tiny_text, tmp_path):
-    """A tiny model that the test may change."""
+    """A copy of the tiny text model that the test may change."""
     return shutil.copytree(tiny_text, tmp_path / "model")
 
 
 @pytest.fixture(scope="session")
-def converted(tmp_path_factory):
-    """Converts a real model, once for each precision and provider."""
-    root = tmp_path_factory.mktemp("converted")
-
-    def folder(repo, precision, provider="cpu"):
-        out = root / f"{repo.split('/')[1]}-{precision}-{provider}"
-        return out if out.exists() else tiny.convert(real.download(repo).root, out, precision, provider)
-
-    yield folder
-    shutil.rmtree(root, ignore_errors=True)
+def converted():
+    """A function from a real model's repo and a precision to its converted folder, which no test may change."""
+    return real.converted
 
 
 @pytest.fixture
 def hub(monkeypatch):
+    """An empty MockHub, from which this test and its child processes download."""
     with closing(MockHub()) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield server
@@ -91,35 +103,41 @@ def hub(monkeypatch):
 
 @pytest.fixture(scope="session")
 def phi_builds():
+    """The folder of tiny Phi checkpoints and their exports by onnxruntime-genai's builder."""
     # Under Wine there is no oracle, so the tests there are handed what was built outside.
     built = os.environ.get("PHI_BUILDS")
-    return Path(built) if built else built_once(phi.build_decoders)
+    return Path(built) if built else phi.phi_builds()
 
 
 @pytest.fixture(scope="session")
 def family_builds():
-    return built_once(families.build_all, exporters.__file__)
+    """The folder of tiny checkpoints of the other families, and their exports by other tools."""
+    return families.family_builds()
 
 
 @pytest.fixture
 def host():
+    """A Host with no model loaded."""
     with Host() as host:
         yield host
 
 
 @pytest.fixture
 def backend(host, request):
+    """A Backend on `host`. An indirect parameter gives further arguments for it."""
     return Backend(host, load_preset("balanced"), **getattr(request, "param", {}))
 
 
 @pytest.fixture
 def sessions(backend):
+    """The server's sessions for browser tabs, on `backend`."""
     return Sessions(backend)
 
 
 @pytest.fixture
 def visit_with(backend, sessions):
-    """What a browser tab has on the server, once this folder is loaded."""
+    """A function that loads a model folder and returns a Visit: a new browser tab, without the browser."""
+    import_gradio()
     from tests.support.tab import Visit  # With Gradio, which is slow to import.
 
     def visit(folder):
@@ -131,7 +149,7 @@ def visit_with(backend, sessions):
 
 @pytest.fixture(scope="session")
 def browser():
-    """Here, since a process can start Playwright only once, and tests in two folders need it."""
+    """A headless Chromium. It is defined here because a process can start Playwright only once."""
     from playwright.sync_api import sync_playwright
 
     path = chromium()

@@ -1,4 +1,4 @@
-"""Chats for ever with the app's own parts, and prints each reply once the page would show it as finished."""
+"""A program for a test to kill. It chats for ever, and prints each reply once the page would show it as finished."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""PDF files, made by another library than the one that reads them."""
+"""Writes PDF files, with a different library from the one that the app reads them with."""
 
 from fpdf import FPDF
 
@@ -6,7 +6,7 @@ from tests.support.scenes import disc
 
 
 def pdf(path, *pages, password=None):
-    """A page that is None is a picture, as a scanner makes them."""
+    """Writes a PDF with one page for each text. A page that is None holds only a picture, as a scanned page does."""
     document = FPDF()
     document.set_font("helvetica")
     if password is not None:

@@ -1,4 +1,4 @@
-"""Experiments in few words."""
+"""Helpers that build and run experiments."""
 
 from contextlib import nullcontext
 
@@ -12,11 +12,13 @@ from engine.experiments.run import Run
 
 
 def grid(cases, base=None, seeds=(0,), check=None, **axes):
+    """Returns an Experiment over these cases or prompts. Each further keyword lists the values of one setting."""
     cases = tuple(Case.of(case) if isinstance(case, str) else case for case in cases)
     return Experiment(base or GeneratorParams(), cases, read_axes(list(axes.items())), (), seeds, check)
 
 
 def carried_out(model, experiment, until=lambda run: False):
+    """Runs an Experiment, or resumes a Run, until it ends or `until(run)` is true. Returns the Run."""
     run = experiment if isinstance(experiment, Run) else Run(experiment)
     carry_out(run, lambda build: nullcontext(model), Caller(is_cancelled=lambda: until(run)))
     return run

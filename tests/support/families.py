@@ -11,8 +11,9 @@ import onnx
 
 from engine.convert.exporters import BY_MOBIUS, export_advice
 from tests.support import tiny
+from tests.support.cache import built_once
 from tests.support.hub import MockHub
-from tests.support.needs import oracle
+from tests.support.oracles import oracle_versions, run_oracle
 
 WINDOW = 24
 PICTURE_TOKENS = (
@@ -114,19 +115,28 @@ BUILDS = (
 
 
 def checkpoint_job(root, name):
+    """The oracle's job that writes a tiny checkpoint of this model type into `root`."""
     given = {"folder": root / name, "tokenizer": root / "tokenizer", "model_type": name}
     return "make_checkpoint", given | CONFIGS.get(name, _TEXT | {"head_dim": 16})
 
 
 def printed_commands(model_type, source, out):
+    """The export commands that the converter advises for a model type, each as a list of words."""
     if isinstance(source, Path):
         source.mkdir(exist_ok=True)  # Or it would be taken for a Hub id, before the checkpoint is made.
     commands = (line for line in export_advice(model_type, str(source), "cpu").splitlines() if "python -m" in line)
     return [[str(out) if word == "OUT" else word for word in shlex.split(line)] for line in commands]
 
 
-def build_all(root):
-    """Each checkpoint under its type's name, and beside it each of BUILDS."""
+def family_builds():
+    """Returns a folder with each checkpoint under its type's name, and each of BUILDS."""
+    # The converter's advice decides how mobius is run, both for a folder and for a Hub id.
+    commands = [printed_commands(name, source, "OUT") for name in BY_MOBIUS for source in (".", "owner/name")]
+    scripts = [Path(__file__), Path(tiny.__file__)]
+    return built_once("families", _build_all, commands, scripts, oracle_versions("optimum", "mobius"))
+
+
+def _build_all(root):
     tiny.write_tokenizer(root / "tokenizer", more=PICTURE_TOKENS)
 
     checkpoint = partial(checkpoint_job, root)
@@ -144,10 +154,10 @@ def build_all(root):
 
     exported = (("export", by("optimum", name)) for name in _BY_OPTIMUM)
     first = (*_BY_OPTIMUM, "granitemoehybrid")
-    oracle("with_transformers", *map(checkpoint, first), *exported, overlay="optimum")
+    run_oracle("with_transformers", *map(checkpoint, first), *exported, overlay="optimum")
     with closing(MockHub()) as hub:
         hub.add("owner/granite", root / "granitemoehybrid")
-        oracle(
+        run_oracle(
             "with_transformers",
             *map(checkpoint, sorted({*_BY_BUILDER, *_BY_MOBIUS} - {*first})),
             *map(built, _BY_BUILDER),
@@ -157,11 +167,10 @@ def build_all(root):
             HF_ENDPOINT=hub.url,
             HF_HOME=str(root / "cache"),
         )
-    return root
 
 
 def as_transformers_js(build, source, folder):
-    """The same graphs under transformers.js's names for files and state. Its own exporter is not published."""
+    """Copies a build under the file and state names of transformers.js, whose own exporter is not published."""
     shutil.copytree(build, folder, ignore=shutil.ignore_patterns("genai_config.json", "model.onnx*"))
     shutil.copyfile(source / "config.json", folder / "config.json")
     (folder / "onnx").mkdir()

@@ -13,7 +13,11 @@ REVISION = "ab" * 20
 
 
 class MockHub(ThreadingHTTPServer):
-    """A file given as a number is a decoy of that size. With `flowing` cleared, weights stall half way."""
+    """Serves `repos`, and records all `requests` and the names of `downloads`.
+
+    A file that is given as a number is a decoy: it is listed with that size, and cannot be downloaded. While `flowing`
+    is cleared, weights stall half way. `is_down`, `refuses` and `lists` simulate failures of the Hub.
+    """
 
     daemon_threads = True
 
@@ -36,6 +40,7 @@ class MockHub(ThreadingHTTPServer):
         self.server_close()
 
     def add(self, repo, folder, under="", decoys=None):
+        """Publishes the files of a folder in a repo, at the path `under`."""
         files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
         self.repos.setdefault(repo, {}).update({f"{under}/{name}".lstrip("/"): data for name, data in files.items()})
         self.repos[repo].update(decoys or {})
@@ -87,7 +92,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def in_hub_cache(folder, user, repo):
-    """As the Hub client lays it out, with links to blobs."""
+    """Copies a folder into the user's Hugging Face cache, as links to blobs, and returns the snapshot's folder."""
     root = user / ".cache/huggingface/hub" / f"models--{repo.replace('/', '--')}"
     blobs = shutil.copytree(folder, root / "blobs")
     for name in ("snapshots/older", "snapshots/abc", "refs"):

@@ -16,6 +16,7 @@ These names work in presets, in `--set`, in `GeneratorParams` and in the HTTP AP
 
 
 def options_page():
+    """Returns the text that docs/options.md should have."""
     lines, group = [_HEAD.rstrip()], None
     for name, option in OPTIONS.items():
         if option.group != group:
@@ -23,9 +24,8 @@ def options_page():
             lines += ["", f"## {group}", "", "| Option | Default | Range | genai | Meaning |", "|---|---|---|---|---|"]
         low, high = option.valid or (None, None)
         valid = "" if low is None else f"from {low}" if high >= MAX_TOKENS else f"{low} to {high}"
-        lines.append(
-            f"| `{name}` | `{json.dumps(option.default)}` | {valid} | {'yes' * option.in_genai} | {option.help} |"
-        )
+        in_genai = "yes" if option.in_genai else ""
+        lines.append(f"| `{name}` | `{json.dumps(option.default)}` | {valid} | {in_genai} | {option.help} |")
     return "\n".join(lines) + "\n"
 
 

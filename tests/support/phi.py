@@ -7,9 +7,10 @@ import onnx
 from onnx import numpy_helper
 
 from tests.support import tiny
-from tests.support.needs import oracle, shared_configs
+from tests.support.needs import shared_configs
+from tests.support.oracles import made_by_transformers
 
-# Past one chunk, so that a long prompt has chunks on both sides of it.
+# The length at which LongRoPE changes its table. It lies past one chunk, so a long prompt has chunks on both sides.
 SWITCH = 300
 VISION_SWITCH = 4096
 TEXT_BUILDS = {
@@ -31,7 +32,12 @@ def _checkpoint(folder, tokenizer, switch, rotated=8, **config):
     return "make_checkpoint", {"folder": folder, "tokenizer": tokenizer, "model_type": "phi3", **config}
 
 
-def build_decoders(root):
+def phi_builds():
+    """Returns a folder with each Phi checkpoint and each of the builder's exports under its name."""
+    return made_by_transformers("phi", _decoder_jobs)[0]
+
+
+def _decoder_jobs(root):
     tiny.write_tokenizer(root / "tokenizer")
     small = {"vocab_size": tiny.VOCAB_SIZE, "pad_token_id": 0, "eos_token_id": tiny.END}
     phi4 = {"hidden_size": 128, "num_key_value_heads": 2, "partial_rotary_factor": 0.5, "tie_word_embeddings": True}
@@ -39,8 +45,7 @@ def build_decoders(root):
     builds |= {"dml-int4": ("phi3", "int4", "dml", [])}
     builds |= {"vision-cpu": ("phi3v", "fp32", "cpu", ["exclude_embeds=true"])}
     builds |= {"vision-dml": ("phi3v", "fp16", "dml", ["exclude_embeds=true"])}
-    oracle(
-        "with_transformers",
+    return [
         _checkpoint(root / "phi3", root / "tokenizer", SWITCH, **small),
         _checkpoint(root / "phi4", root / "tokenizer", SWITCH, **small, **phi4),
         _checkpoint(root / "phi3v", root / "tokenizer", VISION_SWITCH),
@@ -48,8 +53,7 @@ def build_decoders(root):
             ("build", {"source": root / source, "out": root / name, "precision": p, "provider": e, "options": options})
             for name, (source, p, e, options) in builds.items()
         ),
-    )
-    return root
+    ]
 
 
 # Like the real tower: 12 by 12 embeddings a crop, laid out as the tiles' grid, a separator, then the overview.
@@ -118,7 +122,10 @@ def _save(text, path, **weights):
 
 
 def vision_folder(decoder, folder, *, early, half=False, crops="crops"):
-    """A builder-made decoder, the published tokenizer and processor files, and a small tower of either layout."""
+    """Writes a Phi vision folder from a builder-made decoder, the published tokenizer and a small vision tower.
+
+    `early` chooses the layout of the first Phi-3-vision release, and `half` chooses float16.
+    """
     shutil.copytree(decoder, folder, ignore=shutil.ignore_patterns("chat_template.jinja"))
     for name in ("tokenizer.json", "tokenizer_config.json", "processor_config.json"):
         shutil.copyfile(shared_configs() / "phi3.5-vision-cpu-and-gpu" / name, folder / name)

@@ -1,7 +1,10 @@
-"""The real small models. Downloads are kept between runs; conversions are always made anew."""
+"""Small models with real weights. Their downloads and conversions are kept under TOOLS between runs."""
 
 import os
 import shutil
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 
 import pytest
 
@@ -10,14 +13,17 @@ from engine.core.requests.events import ignore_progress
 from engine.sources.locate import find_model
 from engine.sources.variants import SIDE_FILES
 from run import TOOLS
+from tests.support import tiny
+from tests.support.cache import built_once, source_files
 
 SMOL_135M = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOL_1_7B = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _REAL_HUB = os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+_CONVERTERS_PACKAGES = ("ml_dtypes", "numpy", "onnx", "safetensors")
 
 
 def download(repo):
-    """The Source of a repo whose files are all there."""
+    """Downloads a repo's checkpoint if need be, and returns its Source. Skips the test if the Hub refuses."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ONNX_PLAYGROUND_HOME", str(TOOLS / "downloads"))
         patch.setenv("HF_ENDPOINT", _REAL_HUB)
@@ -27,6 +33,18 @@ def download(repo):
         except EngineError as error:
             pytest.skip(f"the download was refused: {error}")
     return found.source
+
+
+@cache
+def converted(repo, precision, provider="cpu"):
+    """Returns the folder of a converted repo. It is converted again when the converter or its libraries change."""
+    source, name = download(repo), f"{repo.split('/')[1]}-{precision}-{provider}"
+    converter = [Path(tiny.__file__), source_files(tiny.convert_folder.__module__), *map(version, _CONVERTERS_PACKAGES)]
+
+    def build(folder):
+        tiny.convert(source.root, folder / name, precision, provider)
+
+    return built_once(name, build, source.revision(source.files), converter) / name
 
 
 def place_download(repo, home):

@@ -1,10 +1,10 @@
-"""Pictures drawn on the spot."""
+"""Draws the pictures that tests show to vision models."""
 
 from PIL import Image, ImageDraw
 
 
 def scene(size):
-    """A house under the sun."""
+    """Returns a picture of a house under the sun."""
     width, height = size
     image = Image.new("RGB", (width, height), "skyblue")
     draw = ImageDraw.Draw(image)
@@ -21,6 +21,7 @@ def scene(size):
 
 
 def disc(colour, size=(400, 400)):
+    """Returns a picture of a coloured disc on white."""
     image = Image.new("RGB", size, "white")
     ImageDraw.Draw(image).ellipse([size[0] // 8, size[1] // 8, size[0] * 7 // 8, size[1] * 7 // 8], fill=colour)
     return image

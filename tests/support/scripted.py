@@ -39,7 +39,7 @@ main (int64[B, S] input_ids, float[B, 1, P, 1] past_0_key, float[B, 1, P, 1] pas
 
 
 def scripted_model(folder, reply, *, loops=False, slowness=0, context=4096, search=None, **tokenizer):
-    """Says `reply` and ends, or with `loops` says it for ever. `slowness` adds work to each token."""
+    """Writes a model that says `reply` and ends, or with `loops` says it for ever. `slowness` adds work to a token."""
     specials = {text: END + number for number, text in enumerate([*SPECIALS, *tokenizer.get("more", ())])}
     pieces = re.split(f"({'|'.join(map(re.escape, tokenizer['more']))})", reply) if tokenizer.get("more") else [reply]
     ids = [one for piece in pieces for one in ([specials[piece]] if piece in specials else piece.encode())]
@@ -62,6 +62,7 @@ def scripted_model(folder, reply, *, loops=False, slowness=0, context=4096, sear
     )
     decoder = {
         "filename": "model.onnx",
+        "session_options": {"session.intra_op.allow_spinning": "0"},
         "inputs": {"past_key_names": "past_%d_key", "past_value_names": "past_%d_value"},
         "outputs": {"present_key_names": "present_%d_key", "present_value_names": "present_%d_value"},
     }

@@ -15,7 +15,9 @@ from engine.core.requests.events import ignore_progress
 SPECIALS = ["<|end|>", "<|system|>", "<|user|>", "<|assistant|>", "<image>", "<fake_token_around_image>"]
 END, SYSTEM, USER, ASSISTANT = range(256, 260)
 VOCAB_SIZE = 272
+# Session options that keep idle threads from spinning on the cores that other tests need.
 ONE_THREAD = '"intra_op_num_threads": 1,'
+NO_SPINNING = '"session.intra_op.allow_spinning": "0",'
 TEMPLATE = (
     "{% for message in messages %}<|{{ message.role }}|>"
     "{% if message.content is string %}{{ message.content }}"
@@ -30,13 +32,17 @@ def write_json(path, content):
 
 
 def edit_json(path, change):
+    """Rewrites a JSON file after `change(content)` has altered its content in place."""
     content = json.loads(path.read_text(encoding="utf-8"))
     change(content)
     write_json(path, content)
 
 
 def write_tokenizer(folder, template=TEMPLATE, byte_fallback=False, more=()):
-    """A token's id is its byte. With `byte_fallback` it decodes as SentencePiece models do."""
+    """Writes a tokenizer in which a token's id is its byte, followed by SPECIALS and then the tokens in `more`.
+
+    With `byte_fallback` the tokenizer decodes as those of SentencePiece models do.
+    """
     if byte_fallback:
         vocab = {
             chr(byte) if 32 < byte < 127 else "▁" if byte == 32 else f"<0x{byte:02X}>": byte for byte in range(256)
@@ -92,7 +98,7 @@ def _vision_shapes():
 
 
 def write_checkpoint(folder, *, vision=False, shards=1, dtype=ml_dtypes.bfloat16, **config):
-    """A Llama, or a SmolVLM with 32-pixel tiles of 4 tokens, as transformers would save it."""
+    """Writes a Llama, or a SmolVLM with 32-pixel tiles of 4 tokens, as transformers would save it."""
     text = {
         "model_type": "llama",
         "hidden_size": 64,
@@ -134,21 +140,22 @@ def write_checkpoint(folder, *, vision=False, shards=1, dtype=ml_dtypes.bfloat16
     return folder
 
 
-def convert(source, out, precision="fp32", provider="cpu"):
+def convert(source, out, precision="fp32", provider="cpu", session_option=NO_SPINNING):
+    """Converts a checkpoint with our converter, adds one session option to its config, and returns `out`."""
     convert_folder(source, out, Target(precision, provider), {}, ignore_progress)
+    config, opening = out / "genai_config.json", '"session_options": {'
+    config.write_text(config.read_text().replace(opening, f"{opening}\n{' ' * 16}{session_option}"))
     return out
 
 
 def tiny_model(folder, precision="fp32", provider="cpu", **checkpoint):
-    convert(write_checkpoint(folder.with_name(f"{folder.name}-source"), **checkpoint), folder, precision, provider)
-    # A second thread would only spin, on the core that the other test process needs.
-    config, opening = folder / "genai_config.json", '"session_options": {'
-    config.write_text(config.read_text().replace(opening, f"{opening}\n{ONE_THREAD:>42}"))
-    return folder
+    """Writes a tiny checkpoint beside `folder`, and converts it into `folder`."""
+    source = write_checkpoint(folder.with_name(f"{folder.name}-source"), **checkpoint)
+    return convert(source, folder, precision, provider, ONE_THREAD)
 
 
 def uncapturable(folder, copy):
-    """A DirectML build that picks the last token by a shape, as version 2 of the converter did."""
+    """Copies a DirectML build into a form that cannot be captured, as version 2 of the converter wrote it."""
     file = shutil.copytree(folder, copy) / "model.onnx"
     model = onnx.load(file, load_external_data=False)
     nodes, make = [], onnx.helper.make_node
@@ -171,5 +178,5 @@ def uncapturable(folder, copy):
 
 
 def other_notes(notes):
-    """Without the warning that every tiny model gets for an end token that it cannot write."""
+    """Returns the notes without the warning that every tiny model gets for an end token that it cannot write."""
     return [note for note in notes if "does not fit this model's ids" not in note]

@@ -1,4 +1,4 @@
-"""Tools, and small templates that mark thoughts and calls as the real ones do."""
+"""A sample tool, and for each style of call a small chat template and a sample call."""
 
 from tests.support import tiny
 
