@@ -11,7 +11,7 @@ RECORDING = FIXTURES / "release-1.json"
 
 
 def narrowed(now, then):
-    """`now` as JSON, without the keys and set members that were added since, and without float32's noise."""
+    """Returns `now` as JSON, without the keys and set members that `then` lacks, and without float32's noise."""
     if isinstance(now, dict) and isinstance(then, dict):
         return {key: narrowed(now[key], then[key]) for key in then if key in now}
     if isinstance(now, set) and isinstance(then, list):
@@ -33,5 +33,5 @@ def write_recording(values):
 
 
 def without(record, *names):
-    """Their values vary from run to run, so only the type is kept."""
+    """Replaces the named values, which vary from run to run, with the names of their types."""
     return {**record, **{name: type(record[name]).__name__ for name in names}}

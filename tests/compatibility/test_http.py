@@ -7,8 +7,8 @@ import re
 
 import pytest
 
-from tests.release_1.calling import call, serving
-from tests.release_1.recording import without
+from tests.compatibility.calling import call, serving
+from tests.compatibility.recording import without
 from tests.support.running import cli
 from tests.support.scenes import scene
 
@@ -152,55 +152,55 @@ def refusal(answer):
     return {"status": answer.status, "error": without(answer.json["error"], "message")}
 
 
-def test_models(app, as_released):
+def test_models(app, as_recorded):
     # These wait for the model to load, which the list does not.
     by_name = [call(app, f"/v1/models/{name}").json for name in ("default", "viewer")]
     # The presets now follow the model.
     listed = call(app, "/v1/models")
-    as_released(by_name=by_name, status=listed.status, listed=listed.json | {"data": listed.json["data"][:1]})
+    as_recorded(by_name=by_name, status=listed.status, listed=listed.json | {"data": listed.json["data"][:1]})
 
 
 @pytest.mark.parametrize("name", CHATS)
-def test_chat_completions(app, as_released, name):
-    as_released(**both_ways(app, CHAT, {"messages": HI, **CHATS[name]}))
+def test_chat_completions(app, as_recorded, name):
+    as_recorded(**both_ways(app, CHAT, {"messages": HI, **CHATS[name]}))
 
 
 @pytest.mark.parametrize("name", COMPLETIONS)
-def test_completions(app, as_released, name):
-    as_released(**both_ways(app, TEXT, COMPLETIONS[name]))
+def test_completions(app, as_recorded, name):
+    as_recorded(**both_ways(app, TEXT, COMPLETIONS[name]))
 
 
-def test_stream_options(app, as_released):
+def test_stream_options(app, as_recorded):
     body = {"seed": 1, "max_tokens": 5, "n": 2, "stream": True, "stream_options": {"include_usage": True}}
-    as_released(
+    as_recorded(
         chat=streamed(call(app, CHAT, body | {"messages": HI})), text=streamed(call(app, TEXT, body | {"prompt": "Hi"}))
     )
 
 
-def test_logprobs_are_the_models_raw_ones(locked, as_released):
+def test_logprobs_are_the_models_raw_ones(locked, as_recorded):
     # The ban makes it say something that the model finds unlikely.
     body = {"preset": "precise", "max_tokens": 3, "logit_bias": {"101": -100, "120": 10}}
-    as_released(
+    as_recorded(
         chat=both_ways(locked, CHAT, body | {"messages": HI, "logprobs": True, "top_logprobs": 2}, KEY),
         text=both_ways(locked, TEXT, body | {"prompt": "<|assistant|>", "logprobs": 2}, KEY),
     )
 
 
-def test_notes_tell_of_less_room_than_was_asked_for(locked, as_released):
+def test_notes_tell_of_less_room_than_was_asked_for(locked, as_recorded):
     answer = call(
         locked, CHAT, {"messages": [{"role": "user", "content": "x" * 590}], "max_tokens": 50, "seed": 1}, KEY
     )
     assert answer.json["notes"] and all(isinstance(note, str) for note in answer.json["notes"])
-    as_released(choices=answer.json["choices"])
+    as_recorded(choices=answer.json["choices"])
 
 
 @pytest.mark.parametrize("name", REFUSALS)
-def test_refusals(app, as_released, name):
-    as_released(**refusal(call(app, *REFUSALS[name])))
+def test_refusals(app, as_recorded, name):
+    as_recorded(**refusal(call(app, *REFUSALS[name])))
 
 
-def test_the_guard(app, as_released):
-    as_released(
+def test_the_guard(app, as_recorded):
+    as_recorded(
         page=call(app, "/").status,
         host=refusal(call(app, "/v1/models", headers={"Host": "elsewhere.example"})),
         origin=refusal(call(app, "/v1/models", headers={"Origin": "http://elsewhere.example"})),
@@ -209,10 +209,10 @@ def test_the_guard(app, as_released):
     )
 
 
-def test_the_password(locked, as_released):
+def test_the_password(locked, as_recorded):
     basic = {"Authorization": f"Basic {base64.b64encode(f'anyone:{PASSWORD}'.encode()).decode()}"}
     wrong = call(locked, "/v1/models", headers={"Authorization": "Bearer other"})
-    as_released(
+    as_recorded(
         wrong=refusal(wrong),
         challenge=wrong.headers["WWW-Authenticate"],
         statuses=[
@@ -222,12 +222,12 @@ def test_the_password(locked, as_released):
     assert "--password" in cli("--host", "0.0.0.0", "--port", 0, "--no-browser", status=2)
 
 
-def test_no_model_and_a_password_from_the_environment(tmp_path, monkeypatch, as_released):
+def test_no_model_and_a_password_from_the_environment(tmp_path, monkeypatch, as_recorded):
     monkeypatch.setenv("ONNX_PLAYGROUND_PASSWORD", PASSWORD)
     (tmp_path / "empty").mkdir()
     with serving("--model", tmp_path / "empty") as app:
         answer = call(app, CHAT, {"messages": HI}, KEY)
-        as_released(
+        as_recorded(
             refusal=refusal(answer),
             retry_after=answer.headers["Retry-After"],
             listed=call(app, "/v1/models", headers=KEY).json,

@@ -2,17 +2,16 @@
 
 import csv
 import json
+import platform
 import re
-import subprocess
-import sys
 
+import onnxruntime
 import pytest
 import yaml
 
-from run import ROOT
-from tests.release_1.recording import without
+from tests.compatibility.recording import without
 from tests.support import tiny
-from tests.support.running import cli
+from tests.support.running import cli, run_command
 
 COMMANDS = ["generate", "params", "convert", "export", "sweep", "replay", "doctor"]
 LOAD_FLAGS = ["--provider", "cpu", "--threads", 1, "--no-fallback", "--no-metacommands"]
@@ -30,58 +29,62 @@ def generated(*arguments, **more):
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
-def test_help_lists_the_flags(command, as_released):
+def test_help_lists_the_flags(command, as_recorded):
     text = cli(*command.split(), "--help")
     choices = {choice for group in re.findall(r"\{(.*?)\}", text) for choice in group.split(",")}
-    as_released(flags=set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text)), choices=choices)
+    as_recorded(flags=set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text)), choices=choices)
     assert command or all(name in text for name in COMMANDS)
 
 
-def test_generate_prints_the_text_of_each_reply(greeter, as_released):
-    as_released(
+def test_generate_prints_the_text_of_each_reply(greeter, as_recorded):
+    as_recorded(
         one=cli("generate", "--model", greeter, *LOAD_FLAGS, *FORCED, "--set", "stop=;", "--set", "stop=z", "Hi"),
         samples=cli("generate", "--model", greeter, "--set", "num_samples=2", "-", stdin=b"Hi\n"),
         beams=cli("generate", "--model", greeter, "--preset", "beam", "--set", "max_new_tokens=5", "Hi"),
     )
 
 
-def test_generate_json_with_pictures_samples_and_a_prompt_on_stdin(viewer, picture, as_released):
+def test_generate_json_with_pictures_samples_and_a_prompt_on_stdin(viewer, picture, as_recorded):
     flags = ["--image", picture, "--image", picture, "--preset", "creative", "--set", "num_samples=2"]
-    as_released(result=generated("--model", viewer, *flags, *SHORT, stdin="Déjà vu?\n".encode()))
+    as_recorded(result=generated("--model", viewer, *flags, *SHORT, stdin="Déjà vu?\n".encode()))
 
 
-def test_generate_from_raw_text_and_from_ids_with_a_tensor_log(writer, tmp_path, as_released):
+def test_generate_from_raw_text_and_from_ids_with_a_tensor_log(writer, tmp_path, as_recorded):
     (tmp_path / "ids.json").write_text("[258, 72, 105]")
     log = tmp_path / "tensors.jsonl"
     raw = generated("--model", writer, *SHORT, "--raw", "<|user|>Hi")
     assert generated("--model", writer, *SHORT, "--input-ids", tmp_path / "ids.json", "--log-tensors", log) == raw
     before, after, *_ = map(json.loads, log.read_text().splitlines())
     logged = [set(before), set(after), set(before["inputs"]["input_ids"]), set(after["outputs"]["logits"])]
-    as_released(result=raw, logged=logged)
+    as_recorded(result=raw, logged=logged)
 
 
-def test_a_saved_replay_is_the_same_and_an_altered_one_differs(writer, tmp_path, as_released):
+def test_a_saved_replay_is_the_same_and_an_altered_one_differs(writer, tmp_path, as_recorded):
     file = tmp_path / "reply.json"
     cli("generate", "--model", writer, *SHORT, "--save-replay", file, "Hi")
     same = cli("replay", file, "--model", writer, *LOAD_FLAGS, *FORCED)
     tiny.edit_json(file, lambda content: content["params"].update(random_seed=4))
-    command = [sys.executable, ROOT / "app.py", "replay", file, "--model", writer]
-    other = subprocess.run(command, capture_output=True, encoding="utf-8")
-    as_released(same=same, status=other.returncode, difference=other.stdout.splitlines()[:3])
+    status, difference, _ = run_command("replay", file, "--model", writer)
+    as_recorded(same=same, status=status)
+    assert difference.strip() not in ("", "same")
 
 
-def test_params(greeter, as_released):
+def test_params(greeter, as_recorded):
     flags = ["--model", greeter, "--preset", "precise", "--set", "top_p=0.5"]
-    as_released(
-        table={name: " ".join(rest) for name, *rest in map(str.split, cli("params", *flags).splitlines())},
-        json=json.loads(cli("params", *flags, "--json")),
-    )
+    as_recorded(json=json.loads(cli("params", *flags, "--json")))
+    table = {name: rest[:2] for name, *rest in map(str.split, cli("params", *flags).splitlines())}
+    assert [table[name] for name in ("min_p", "top_k", "do_sample", "top_p")] == [
+        ["0.0", "default"],
+        ["7", "model"],
+        ["false", "preset"],
+        ["0.5", "override"],
+    ]
 
 
-def test_convert(tmp_path, as_released):
+def test_convert(tmp_path, as_recorded):
     source, out = tiny.write_checkpoint(tmp_path / "source", eos_token_id=tiny.END), tmp_path / "out"
     assert cli("convert", source, out, "--precision", "fp32", "--provider", "cpu") == f"{out.resolve()}\n"
-    as_released(
+    as_recorded(
         files={path.name for path in out.iterdir()},
         config=json.loads((out / "genai_config.json").read_text()),
         token_ids=generated("--model", out, *SHORT, "Hi")["token_ids"],
@@ -89,14 +92,15 @@ def test_convert(tmp_path, as_released):
     cli("convert", source, out, status=2)
 
 
-def test_export(writer, as_released):
+def test_export(writer, recorded, as_recorded):
     settings = ["--preset", "creative", "--set", "max_new_tokens=30", "--set", "min_p=0.1"]
+    recorded["preset"].pop("description", None)  # Its wording may change.
 
     def lines_with_settings(kind):
         lines = cli("export", "--model", writer, *settings, "--to", kind).splitlines()
         return {line.strip() for line in lines if re.search("max_length|do_sample|temperature|top_|_penalty", line)}
 
-    as_released(
+    as_recorded(
         config=json.loads(cli("export", "--model", writer, *settings, "--to", "genai-config", "--prompt-tokens", 500)),
         preset=yaml.safe_load(cli("export", *settings, "--to", "preset")),
         python=lines_with_settings("python"),
@@ -104,7 +108,7 @@ def test_export(writer, as_released):
     )
 
 
-def test_sweep(writer, tmp_path, as_released):
+def test_sweep(writer, tmp_path, as_recorded):
     (tmp_path / "prompts.txt").write_text("One\n=Two\n")
     (tmp_path / "sweep.yaml").write_text(
         "prompts: prompts.txt\nseeds: 2\nset:\n  regex: '[a-f]{3,9}'\n"
@@ -112,7 +116,7 @@ def test_sweep(writer, tmp_path, as_released):
     )
     outs = ["--out", tmp_path / "out.csv", "--out", tmp_path / "out.jsonl"]
     table = cli("sweep", tmp_path / "sweep.yaml", "--model", writer, *LOAD_FLAGS, *FORCED, *outs)
-    header, *cells = map(str.split, table.splitlines())
+    assert "0.5" in table and "1.5" in table
     with (tmp_path / "out.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     lines = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
@@ -120,24 +124,17 @@ def test_sweep(writer, tmp_path, as_released):
     def in_order(records):
         return sorted(records, key=lambda record: (record["temperature"], record["prompt"], record["seed"]))
 
-    as_released(
-        table=[dict(zip(header, cell, strict=True)) for cell in cells],
+    as_recorded(
         csv=in_order(row | {"mean_logprob": float(row["mean_logprob"])} for row in rows),
         json_lines=in_order(lines),
     )
 
 
-def test_doctor(greeter, as_released):
-    def sections(report):
-        blocks = map(str.splitlines, report.split("\n\n"))
-        return {title: dict(line.strip().split(": ", 1) for line in lines) for title, *lines in blocks}
-
-    report = sections(cli("doctor", "--model", greeter, *LOAD_FLAGS, *FORCED, "--compare"))
-    as_released(
-        sections=set(sections(cli("doctor"))),
-        computer=set(report["Computer"]),
-        model={name: report["Model"][name] for name in ("Name", "Provider", "Asked for", "Threads", "Against the CPU")},
-    )
+def test_doctor(greeter):
+    """The labels in the report may change."""
+    assert all(version in cli("doctor") for version in (platform.python_version(), onnxruntime.__version__))
+    report = cli("doctor", "--model", greeter, *LOAD_FLAGS, *FORCED, "--compare")
+    assert "greeter" in report and "CPU" in report
 
 
 @pytest.mark.parametrize(

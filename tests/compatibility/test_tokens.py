@@ -142,34 +142,34 @@ def phi_model(phi_builds):
 
 
 @pytest.mark.parametrize("name", TEXT)
-def test_text(text_model, as_released, name):
-    as_released(replies=replies(text_model, **TEXT[name]))
+def test_text(text_model, as_recorded, name):
+    as_recorded(replies=replies(text_model, **TEXT[name]))
 
 
 @pytest.mark.parametrize("name", PICTURES)
-def test_pictures(vision_model, as_released, name):
-    as_released(replies=replies(vision_model, **PICTURES[name]))
+def test_pictures(vision_model, as_recorded, name):
+    as_recorded(replies=replies(vision_model, **PICTURES[name]))
 
 
-def test_a_chat_that_grows_turn_by_turn(text_model, as_released):
+def test_a_chat_that_grows_turn_by_turn(text_model, as_recorded):
     chat, turns = [], []
     for text in ("Hi", LONG[:300], "And?"):
         chat.append({"role": "user", "content": text})
         turns += replies(text_model, prompt=chat, preset="balanced", regex="[a-z ]{12}")
         chat.append({"role": "assistant", "content": turns[-1]["text"]})
-    as_released(turns=turns)
+    as_recorded(turns=turns)
 
 
-def test_the_random_phi_weights_are_those_of_the_recording(phi_builds, as_released):
+def test_the_random_phi_weights_are_those_of_the_recording(phi_builds, as_recorded):
     """If not, torch or transformers draws them in another way, and the LongRoPE tokens need recording again."""
     weights = load_file(phi_builds / "phi3" / "model.safetensors")
-    as_released(sums={name: round(float(array.sum(dtype=np.float64)), 4) for name, array in weights.items()})
+    as_recorded(sums={name: round(float(array.sum(dtype=np.float64)), 4) for name, array in weights.items()})
 
 
 @pytest.mark.parametrize("search", SEARCHES)
 @pytest.mark.parametrize("place", PROMPT_LENGTHS)
-def test_longrope(phi_model, as_released, place, search):
+def test_longrope(phi_model, as_recorded, place, search):
     length = PROMPT_LENGTHS[place]
     # No reply may end before it has crossed the switch.
     request = {"prompt": list(LONG.encode()[:length]), "min_length": length + 24, **SEARCHES[search]}
-    as_released(replies=replies(phi_model, **request))
+    as_recorded(replies=replies(phi_model, **request))

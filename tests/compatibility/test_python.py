@@ -23,7 +23,7 @@ from engine import (
     Progress,
     Started,
 )
-from tests.release_1.recording import without
+from tests.compatibility.recording import without
 from tests.support import tiny
 from tests.support.running import all_replies, events, first, reply
 from tests.support.scripted import scripted_model
@@ -39,8 +39,8 @@ def fields_of(event):
     return values
 
 
-def test_the_names_and_their_kinship(as_released):
-    as_released(
+def test_the_names_and_their_kinship(as_recorded):
+    as_recorded(
         names={name for name in engine.__all__ if hasattr(engine, name)},
         events={kind.__name__ for kind in typing.get_args(Event)},
         errors={
@@ -50,10 +50,10 @@ def test_the_names_and_their_kinship(as_released):
     )
 
 
-def test_the_fields_of_each_event(greeter, as_released):
+def test_the_fields_of_each_event(greeter, as_recorded):
     seen = events(Model(greeter), "Hi", "creative", random_seed=5, max_new_tokens=60)
     started, finished = first(seen, Started), first(seen, Finished)
-    as_released(
+    as_recorded(
         started=without(fields_of(started), "estimated_memory_bytes", "notes"),
         finished=without(fields_of(finished), *MEASURED),
         delta=without(fields_of(first(seen, Delta)), "text", "token_ids"),
@@ -71,7 +71,7 @@ def test_the_fields_of_each_event(greeter, as_released):
     [("precise", {}), ("creative", {"num_samples": 3}), ("beam", {"num_return_sequences": 2})],
     ids=["one reply", "samples", "beams"],
 )
-def test_one_started_then_each_rows_deltas_which_add_up_to_its_finished(writer, as_released, preset, options):
+def test_one_started_then_each_rows_deltas_which_add_up_to_its_finished(writer, as_recorded, preset, options):
     seen = events(Model(writer), "Hi", preset, random_seed=1, max_new_tokens=20, **options)
     assert all(isinstance(event, Event) for event in seen)
     assert isinstance(seen[-1], Finished)
@@ -87,13 +87,13 @@ def test_one_started_then_each_rows_deltas_which_add_up_to_its_finished(writer, 
         assert (text, token_ids) == (own[-1].text, own[-1].token_ids)
         order = [kind.__name__ for kind, _ in groupby(own, type)]
         rows.append({"row": row, "order": order, "replaces": any(delta.replace for delta in own[:-1])})
-    as_released(rows=rows)
+    as_recorded(rows=rows)
 
 
-def test_every_way_to_end(greeter, tmp_path, as_released):
+def test_every_way_to_end(greeter, tmp_path, as_recorded):
     model, endless = Model(greeter), Model(scripted_model(tmp_path, "on ", loops=True, context=20))
     results = [reply(model), reply(model, stop=[";"]), reply(model, max_new_tokens=3), reply(endless)]
-    as_released(endings=[[result.finish_reason, result.text, result.token_ids] for result in results])
+    as_recorded(endings=[[result.finish_reason, result.text, result.token_ids] for result in results])
 
 
 def test_generate_is_an_iterator_that_refuses_a_long_prompt_on_iterating(greeter):
@@ -141,16 +141,16 @@ def test_every_form_of_picture_gives_the_same_reply(viewer, picture):
     assert results[0].image_tokens > 0
 
 
-def test_started_tells_of_what_the_model_will_not_be_given(greeter, picture, as_released):
+def test_started_tells_of_what_the_model_will_not_be_given(greeter, picture, as_recorded):
     turn = [{"role": "user", "content": "x" * 250}, {"role": "assistant", "content": "Yes."}]
     chat = [*turn * 3, {"role": "user", "content": "And?"}]
     model = Model(greeter)
     cut = first(events(model, chat, max_new_tokens=20), Started)
     blind = first(events(model, [turn[0] | {"images": [picture]}, *chat[-2:]], max_new_tokens=20), Started)
-    as_released(dropped=[cut.dropped_messages, cut.prompt_tokens], unseen=[blind.unseen_images, blind.image_tokens])
+    as_recorded(dropped=[cut.dropped_messages, cut.prompt_tokens], unseen=[blind.unseen_images, blind.image_tokens])
 
 
-def test_every_argument_and_attribute_of_model(hub, tmp_path, as_released):
+def test_every_argument_and_attribute_of_model(hub, tmp_path, as_recorded):
     hub.add("someone/model", tiny.write_checkpoint(tmp_path / "source"))
     seen = []
     model = Model(
@@ -164,7 +164,7 @@ def test_every_argument_and_attribute_of_model(hub, tmp_path, as_released):
     assert all(isinstance(progress, Progress) for progress in seen)
     download = [progress for progress in seen if progress.phase == "downloading"][-1]
     assert download.done == download.total > 0
-    as_released(phases={progress.phase for progress in seen}, provider=model.provider, notes=type(model.notes).__name__)
+    as_recorded(phases={progress.phase for progress in seen}, provider=model.provider, notes=type(model.notes).__name__)
 
     folder = scripted_model(tmp_path / "edited", "ok", search={"no_such_key": 1})
     assert any("no_such_key" in note for note in Model(str(folder), provider="auto", threads=None).notes)
@@ -174,13 +174,13 @@ def test_every_argument_and_attribute_of_model(hub, tmp_path, as_released):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_the_values_of_each_built_in_preset(preset, as_released):
+def test_the_values_of_each_built_in_preset(preset, as_recorded):
     params = GeneratorParams(preset)
     assert {name: getattr(params, name) for name in params.values} == dict(params.values)
-    as_released(values=dict(params.values), chosen={name for name in params.values if params.origin(name) == "preset"})
+    as_recorded(values=dict(params.values), chosen={name for name in params.values if params.origin(name) == "preset"})
 
 
-def test_generator_params_is_an_immutable_value(tmp_path, as_released):
+def test_generator_params_is_an_immutable_value(tmp_path, as_recorded):
     params = GeneratorParams(preset="precise", top_k=5, stop=["a"], logit_bias={"x": 2})
     changed = params.replace(do_sample=True)
     assert (params.do_sample, changed.do_sample, changed.top_k, changed.stop) == (False, True, 5, ("a",))
@@ -192,14 +192,10 @@ def test_generator_params_is_an_immutable_value(tmp_path, as_released):
         params.values["top_k"] = 6
     (tmp_path / "own.yaml").write_text("top_k: 3\n")
     assert [GeneratorParams(kind(tmp_path / "own.yaml")).top_k for kind in (str, type(tmp_path))] == [3, 3]
-    as_released(
-        origins=[params.origin(name) for name in ("min_p", "do_sample", "top_k")],
-        inert=[
-            params.why_inert("top_k"),
-            changed.why_inert("top_k"),
-            changed.replace(num_beams=2).why_inert("num_beams"),
-        ],
-    )
+    as_recorded(origins=[params.origin(name) for name in ("min_p", "do_sample", "top_k")])
+    assert "do_sample" in params.why_inert("top_k")
+    assert changed.why_inert("top_k") is None
+    assert "do_sample" in changed.replace(num_beams=2).why_inert("num_beams")
 
 
 BAD_CALLS = {

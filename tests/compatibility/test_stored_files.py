@@ -1,11 +1,11 @@
-"""Files that release 1 wrote or read, as its users still have them."""
+"""Files in each stored format, as users have them on disk."""
 
 import json
 import shutil
 
 from engine import GeneratorParams, Model
-from tests.release_1.calling import call, serving
-from tests.release_1.recording import FIXTURES
+from tests.compatibility.calling import call, serving
+from tests.compatibility.recording import FIXTURES
 from tests.support import tiny
 from tests.support.running import all_replies, cli, reply
 
@@ -17,11 +17,11 @@ def place(fixture, path):
     return shutil.copyfile(FIXTURES / fixture, path)
 
 
-def test_a_saved_preset(home, as_released):
+def test_a_saved_preset(home, as_recorded):
     place("preset-format-1.yaml", home / "presets" / "My own.yaml")
     params = GeneratorParams("My own")
     assert params == GeneratorParams(FIXTURES / "preset-format-1.yaml")
-    as_released(values={name: value for name, value in params.values.items() if params.origin(name) == "preset"})
+    as_recorded(values={name: value for name, value in params.values.items() if params.origin(name) == "preset"})
 
 
 def test_a_users_preset_hides_a_built_in_one(home):
@@ -29,11 +29,11 @@ def test_a_users_preset_hides_a_built_in_one(home):
     assert GeneratorParams("creative") == GeneratorParams(FIXTURES / "preset-format-1.yaml")
 
 
-def test_a_sweep_file(tmp_path, as_released):
+def test_a_sweep_file(tmp_path, as_recorded):
     cli("sweep", FIXTURES / "sweep-format-1.yaml", "--out", tmp_path / "out.jsonl")
     records = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     names = ("temperature", "repetition_penalty", "prompt", "seed", "token_ids", "check")
-    as_released(replies=sorted([record[name] for name in names] for record in records))
+    as_recorded(replies=sorted([record[name] for name in names] for record in records))
 
 
 def test_a_replay_file(tiny_vision):
@@ -41,7 +41,7 @@ def test_a_replay_file(tiny_vision):
 
 
 def test_recent_models_give_the_next_start_its_model_and_a_replay_its_folder(
-    home, hub, tiny_vision, tmp_path, as_released
+    home, hub, tiny_vision, tmp_path, as_recorded
 ):
     file = place("recent-models-format-1.json", home / "recent-models.json")
     file.write_text(file.read_text().replace('"/models/vision"', json.dumps(str(tiny_vision))))
@@ -53,17 +53,17 @@ def test_recent_models_give_the_next_start_its_model_and_a_replay_its_folder(
             app, "/v1/completions", {"prompt": "Hi", "preset": "precise", "max_tokens": 8, "logprobs": 0}
         ).json
     # The file asks for float32, and no other precision comes this near.
-    as_released(model=answer["model"], logprobs=answer["choices"][0]["logprobs"]["token_logprobs"])
+    as_recorded(model=answer["model"], logprobs=answer["choices"][0]["logprobs"]["token_logprobs"])
 
 
-def test_a_converted_folder(as_released):
+def test_a_converted_folder(as_recorded):
     model, options = Model(CONVERTED), {"max_new_tokens": 24, "min_length": 30, "random_seed": 7}
     results = [
         reply(model, **options),
         *all_replies(model, preset="creative", num_samples=2, **options),
         *all_replies(model, preset="beam", num_return_sequences=2, **options),
     ]
-    as_released(token_ids=[result.token_ids for result in results])
+    as_recorded(token_ids=[result.token_ids for result in results])
 
 
 def test_a_download_opens_with_no_network(home, hub):
