@@ -40,9 +40,18 @@ def test_every_built_in_preset_is_listed():
     assert set(re.findall(r"^\| `([\w-]+)` \|", text, re.MULTILINE)) == set(preset_files())
 
 
+def links(page):
+    """The file and the anchor of each link within the docs."""
+    return re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8"))
+
+
+def test_there_are_links_and_anchors_to_check():
+    assert sum(bool(anchor) for page in PAGES for _, anchor in links(page)) > 10
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+    for file, anchor in links(page):
         target = page.parent / file if file else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
@@ -50,6 +59,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_files_and_commands(workplace):
+    assert len(examples("yaml")) > 1
     for text in examples("yaml"):
         named = re.match(r"# (\S+)", text)
         (file := workplace / (named[1] if named else "preset.yaml")).write_text(text)
@@ -57,10 +67,11 @@ def test_the_files_and_commands(workplace):
     commands = [line for block in examples("sh") for line in block.splitlines()]
     assert len(commands) > 5
     for command in commands:
-        assert cli(*shlex.split(command.removeprefix("python run.py "))).strip()
+        assert cli(*shlex.split(command.removeprefix("python run.py ")), own_process=True).strip()
 
 
 def test_the_python_examples(workplace, capsys):
+    assert len(examples("python")) > 1
     app = App("--model", "my-model")
     try:
         for program in examples("python"):

@@ -49,6 +49,7 @@ def test_a_sampler(source, tiny_text):
     )
     assert loose != tight == list(reply(InspectableModel(tiny_text), max_new_tokens=12).token_ids)
     page = (
+        "from playground.startup import import_gradio; import_gradio();"
         "from playground.page.layout import build_page; page = build_page();"
         "print([type(block).__name__ for block in page.blocks.values() if block.elem_id == 'top_a'])"
     )

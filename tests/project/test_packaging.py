@@ -39,3 +39,4 @@ def test_the_wheel_runs_outside_the_checkout_with_its_presets_and_page(tmp_path,
     assert (result["params"]["top_k"], len(result["token_ids"])) == (100, 3)
     files = [{path.relative_to(root) for path in root.glob("playground/[a-z]*/*.*")} for root in (site, ROOT)]
     assert files[0] == files[1]
+    assert {".py", ".html", ".css", ".js"} <= {path.suffix for path in files[0]}

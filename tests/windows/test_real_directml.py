@@ -105,7 +105,9 @@ def test_float16_across_the_longrope_switch_and_back(phi_builds, capture):
 def test_our_conversions_are_captured(tmp_path, precision, vision):
     folder = tiny.tiny_model(tmp_path / "model", precision, "dml", vision=vision)
     gpu = in_process(plan_for(folder, 512))
-    held_to_the_cpu(start(gpu, "What is this?", [disc("red")] * vision), InspectableModel(folder, provider="cpu"))
+    held_to_the_cpu(
+        start(gpu, "What is this?", [disc("red")] if vision else []), InspectableModel(folder, provider="cpu")
+    )
     assert gpu.plan.mode == "DirectML, graph capture"
 
 

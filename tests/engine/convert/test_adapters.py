@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from engine import InputError, Model
 from tests.support import tiny
 from tests.support.hub import in_hub_cache
-from tests.support.needs import oracle
+from tests.support.oracles import made_by_transformers
 from tests.support.running import cli, reply
 
 IDS, COUNT = random.Random(0).choices(range(256), k=40), 16
@@ -33,10 +33,7 @@ ADAPTERS = {
 }
 
 
-@pytest.fixture(scope="module")
-def tuned(tmp_path_factory):
-    """The folder of bases and adapters, and PEFT's tokens for each adapter."""
-    root = tmp_path_factory.mktemp("adapters")
+def tuning_jobs(root):
     tiny.write_tokenizer(root / "tokenizer")
     common = {"tokenizer": root / "tokenizer", "vocab_size": tiny.VOCAB_SIZE, "eos_token_id": tiny.END}
     common |= {"pad_token_id": 0, "num_key_value_heads": 2, "max_position_embeddings": 512}
@@ -46,8 +43,14 @@ def tuned(tmp_path_factory):
         jobs.append(
             ("fine_tune", {"base": root / f"base-{base}", "out": root / name, "ids": IDS, "count": COUNT, **lora})
         )
-    results = oracle("with_transformers", *jobs, overlay="mobius")[len(bases) :]
-    return root, {name: result["tokens"] for name, result in zip(ADAPTERS, results, strict=True)}
+    return jobs
+
+
+@pytest.fixture(scope="module")
+def tuned():
+    """The folder of bases and adapters, and PEFT's tokens for each adapter."""
+    root, results = made_by_transformers("adapters", tuning_jobs, overlay="mobius")
+    return root, {name: result["tokens"] for name, result in zip(ADAPTERS, results[-len(ADAPTERS) :], strict=True)}
 
 
 @pytest.fixture

@@ -8,23 +8,27 @@ from engine import Model
 from engine.convert.exporters import BY_BUILDER, BY_MOBIUS
 from tests.support import tiny
 from tests.support.families import BUILDS, checkpoint_job, printed_commands
-from tests.support.needs import oracle
+from tests.support.oracles import ask_genai, made_by_transformers
 from tests.support.running import reply
 
 IDS, COUNT = random.Random(0).choices(range(2, 256), k=30), 8
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    """The folder of the builder's outputs, and onnxruntime-genai's tokens from each."""
-    root, jobs = tmp_path_factory.mktemp("printed") / "my models", []
+def export_jobs(folder):
+    root, jobs = folder / "my models", []
     tiny.write_tokenizer(root / "tokenizer")
     for name in BY_BUILDER:
         command, *_ = printed_commands(name, root / name, root / f"{name}-int4")
         jobs += [checkpoint_job(root, name), ("run_command", {"words": command, "folder": root})]
-    oracle("with_transformers", *jobs, overlay="mobius")
+    return jobs
+
+
+@pytest.fixture(scope="module")
+def built():
+    """The folder of the builder's outputs, and onnxruntime-genai's tokens from each."""
+    root = made_by_transformers("printed-commands", export_jobs, overlay="mobius")[0] / "my models"
     jobs = [("greedy", {"folder": root / f"{name}-int4", "ids": IDS, "count": COUNT}) for name in BY_BUILDER]
-    return root, dict(zip(BY_BUILDER, oracle("with_genai", *jobs), strict=True))
+    return root, dict(zip(BY_BUILDER, ask_genai(*jobs), strict=True))
 
 
 @pytest.mark.parametrize("name", BY_BUILDER)
@@ -34,4 +38,4 @@ def test_the_builders_output_opens_and_gives_genais_tokens(built, name):
 
 
 def test_each_of_mobius_commands_makes_one_of_the_families_builds():
-    assert {f"{name}-mobius" for name in BY_MOBIUS} <= set(BUILDS)
+    assert set() < {f"{name}-mobius" for name in BY_MOBIUS} <= set(BUILDS)

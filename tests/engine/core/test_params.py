@@ -66,7 +66,7 @@ def test_built_in_presets_hold_only_what_genai_has():
     assert {"model-default", "precise", "balanced", "creative"} <= set(preset_files())
     assert load_preset("model-default").values == {}
     for name in ("precise", "balanced", "creative"):
-        assert all(OPTIONS[option].in_genai for option in load_preset(name).values)
+        assert {OPTIONS[option].in_genai for option in load_preset(name).values} == {True}
 
 
 @pytest.mark.parametrize(("preset", "varies"), [("model-default", 0), ("precise", 0), ("balanced", 1), ("creative", 1)])

@@ -84,7 +84,7 @@ def test_spellings_of_numbers_and_booleans(read, name, spellings, value):
         ("stop: " + "[" * 40_000, "nested too deeply"),
         ('{"stop": ' + "[" * 40_000, "nested too deeply"),
         ("search: &a {search: *a}", "through its aliases"),
-        ("model: {" + ", ".join(f"k{n}: &a{n} [{f'*a{n - 1},' * 9 * (n > 0)}]" for n in range(30)) + "}\nstop: *a29",
+        ("model: {" + ", ".join(f"k{n}: &a{n} [{f'*a{n - 1},' * 9 if n else ''}]" for n in range(30)) + "}\nstop: *a29",
          "too large through its aliases"),
     ],
     ids=lambda value: value[:20],

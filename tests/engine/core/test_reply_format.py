@@ -29,15 +29,15 @@ def made_up(chance):
     thought_style, style = chance.choice(list(THOUGHT_STYLES)), chance.choice(list(CALL_STYLES))
     (_, opener, closer, _), (before, after, is_list, _) = THOUGHT_STYLES[thought_style], CALL_STYLES[style]
     thought, is_open = (
-        prose(chance) + before * chance.randint(0, 1) if chance.random() < 0.7 else "",
+        prose(chance) + (before if chance.randint(0, 1) else "") if chance.random() < 0.7 else "",
         chance.random() < 0.3,
     )
     count = chance.randint(0, 3 if before else 1)
     calls = [(chance.choice("fg"), {"text": prose(chance) + after, "n": [1, {"b": None}]}) for _ in range(count)]
     answer = prose(chance) if not calls or (before and chance.random() < 0.5) else ""
     objects = [written_call(style, *call) for call in calls]
-    groups = [f"[{', '.join(objects)}]"] * bool(calls) if is_list else [f"\n{one}\n" for one in objects]
-    text = f"{opener * (not is_open)}\n{thought}\n{closer}\n\n" if thought or is_open else ""
+    groups = [f"[{', '.join(objects)}]"] if is_list and calls else [f"\n{one}\n" for one in objects]
+    text = f"{'' if is_open else opener}\n{thought}\n{closer}\n\n" if thought or is_open else ""
     text += "\n".join(filter(None, [answer, *(before + group + after for group in groups)]))
     reply_format = ReplyFormat(thought_style, True, is_open, style, ("f", "g"), (("f", "text"), ("g", "text")))
     return reply_format, text, (thought, answer, calls)
@@ -51,7 +51,8 @@ def streamed(reply_format, text, chance):
         now = reply_format.read(text[:end], is_whole)
         for item in news(sent, now):
             if item.call:
-                calls += [[item.call.name, ""]] * item.is_first
+                if item.is_first:
+                    calls.append([item.call.name, ""])
                 calls[item.number][1] += item.text
             else:
                 texts[item.kind] += item.text

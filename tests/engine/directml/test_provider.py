@@ -47,7 +47,7 @@ def test_a_chat_gives_the_cpus_tokens_and_steady_decoding_compiles_nothing(direc
         assert ours.token_ids == reply(cpu, chat, max_new_tokens=30).token_ids
         chat.append({"role": "assistant", "content": ours.text})
     singles = [line for line in directml.log("compile") if line["new"] == 1]
-    assert singles == directml.log("compile")[:1]
+    assert singles == [directml.log("compile")[0]]
     assert [(line["adapter"], line["on_cpu"]) for line in directml.log("session")] == [(0, [])]
 
 
@@ -186,7 +186,7 @@ def test_without_a_gpu_the_cpus_build_is_taken(directml, two_builds, adapters):
         InspectableModel(two_builds, provider="dml")
 
 
-def test_a_conversion_by_release_1_stays_in_use_and_says_how_to_get_capture(directml, tmp_path):
+def test_a_conversion_of_version_2_stays_in_use_and_says_how_to_get_capture(directml, tmp_path):
     source = tiny.write_checkpoint(tmp_path / "source")
     new = InspectableModel(source, provider="dml").folder.path
     old = tiny.uncapturable(new, new.with_name(new.name.replace("-v3", "-v2")))

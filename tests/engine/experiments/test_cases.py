@@ -284,7 +284,7 @@ def test_any_table_reads_back_cell_for_cell(tmp_path, write, ending, rounds):
 
 
 def test_any_damage_gives_cases_or_a_clear_error(read):
-    chance = random.Random(0)
+    chance, survivors = random.Random(0), 0
     files = [*FILES.items(), ("a.json", b'{"data": [{"question": "Q", "choices": ["x"], "turns": [{"content": 1}]}]}')]
     for _ in range(1500):
         name, data = chance.choice(files)
@@ -293,6 +293,10 @@ def test_any_damage_gives_cases_or_a_clear_error(read):
             at = chance.randrange(len(data))
             data[at : at + chance.randint(0, 2)] = [chance.choice(b"\0\t\r\n :,;[]{}'\"#\\\xff1")]
         try:
-            assert all(prompts(read(name, bytes(data))))
+            found = prompts(read(name, bytes(data)))
         except InputError as error:
             assert name in str(error)
+        else:
+            assert found and all(found)
+            survivors += 1
+    assert 100 < survivors < 1400

@@ -39,7 +39,7 @@ def test_seeds_are_a_count_or_a_list():
 
 
 def test_any_variant_gives_the_text_that_the_chat_gives(visit_with, converted, host):
-    visit, story = visit_with(converted(SMOL_135M, "int8")), ["Tell a story."]
+    visit, story = visit_with(converted(SMOL_135M, "fp32")), ["Tell a story."]
     visit.settings.set("max_new_tokens", 14)
     for experiment in (
         grid(story, visit.settings.params, (0, 1), temperature=[0.2, 1.3], top_p=[0.5, 1], reply_start=["", "So,"]),

@@ -19,7 +19,7 @@ from playground.experiments.form import SAMPLE
 from playground.wording.findings import describe_held_out
 from tests.support import real, tiny
 from tests.support.experiments import carried_out, grid
-from tests.support.needs import oracle
+from tests.support.oracles import ask_genai, ask_transformers
 from tests.support.running import INPUTS, InspectableModel, cli, reply
 from tests.support.scripted import scripted_model
 
@@ -64,6 +64,7 @@ def test_a_search_that_is_resumed_ends_as_one_that_never_stopped(model):
     experiment = searching(cases, GeneratorParams(max_new_tokens=3), trials=9)
     whole, cut = carried_out(model, experiment), carried_out(model, experiment, until=lambda run: len(run.trials) > 7)
     before = dict(cut.results)
+    assert 0 < len(before) < len(whole.results)
     assert (cut.ending, carried_out(model, cut).trials, cut.ending) == (None, whole.trials, whole.ending)
     assert all(cut.results[place] is result for place, result in before.items())
 
@@ -77,7 +78,7 @@ def test_with_no_expected_answers_it_aims_at_ending_without_a_loop(tmp_path):
     report = json.loads(cli("sweep", tmp_path / "sweep.yaml", "--json", "--out", tmp_path / "out.csv"))
     assert (report["best"]["settings"], report["held_out"]["best"]["score"]) == ({"max_new_tokens": 9}, 1)
     assert (report["held_out"]["start"]["score"], report["held_out"]["real_gain"]) == (0, False)
-    assert len(report["cells"]) <= 4
+    assert 1 < len(report["cells"]) <= 4
 
 
 def test_a_budget_of_minutes_ends_it(model):
@@ -94,7 +95,7 @@ def test_on_real_tickets_the_winner_gains_and_genai_gives_its_answers(converted)
     program = export("python", run.experiment.params(run.winner), model.folder).text
     ours = run.results_of(run.winner, run.split.held_out[:8])
     jobs = [("run_program", {"text": program, "question": TICKETS[result.place.case].prompt}) for result in ours]
-    assert [result["printed"] for result in oracle("with_genai", *jobs)] == [f"{result.text}\n" for result in ours]
+    assert [result["printed"] for result in ask_genai(*jobs)] == [f"{result.text}\n" for result in ours]
 
 
 def test_on_random_labels_it_reports_no_real_gain(model):
@@ -147,9 +148,9 @@ def test_the_kl_of_int8_from_fp32_agrees_with_transformers(converted, tmp_path):
     flags = ["--model", exact, "--against", coarse, "--cases", tmp_path / "cases.txt", "--set", "max_new_tokens=24"]
     ours, model = json.loads(cli("fidelity", *flags, "--json")), InspectableModel(exact)
     ids = model._intake.take(make_request(question, GeneratorParams()))[0].prompt.ids.tolist()
-    job = {"ids": ids, "reply": reply(model, question, max_new_tokens=24).token_ids, "file": str(tmp_path / "int8.npy")}
-    oracle("with_genai", ("save_logits", {"folder": str(coarse), **job}))
-    [theirs] = oracle("with_transformers", ("kl_to", {"folder": str(real.download(real.SMOL_135M).root), **job}))
+    job = {"ids": ids, "reply": reply(model, question, max_new_tokens=24).token_ids, "file": tmp_path / "int8.npy"}
+    ask_genai(("save_logits", {"folder": coarse, **job}))
+    [theirs] = ask_transformers("kl", ("kl_to", {"folder": real.download(real.SMOL_135M).root, **job}))
     assert (ours["tokens"], ours["top_token_agreement"]) == (24, np.mean(theirs["agrees"]))
     assert ours["mean_kl"] == pytest.approx(np.mean(theirs["kl"]), rel=0.02)
 

@@ -12,7 +12,8 @@ from engine import Finished, GeneratorParams, InputError, Started
 from engine.core.requests.request import Generate, Recording
 from engine.runtime.plan import CHUNK_SIZE, MAX_SNAPSHOTS
 from tests.support.families import BUILDS, WINDOW, as_transformers_js
-from tests.support.needs import on_oldest_runtime, oracle
+from tests.support.needs import on_oldest_runtime
+from tests.support.oracles import ask_transformers
 from tests.support.running import InspectableModel, all_replies, events, first, in_process, logits_of, reply, runner_of
 
 IDS = random.Random(1).choices(range(2, 256), k=700)
@@ -28,7 +29,7 @@ LOOSE = (*INEXACT, "gemma2-optimum")
 def expected(family_builds):
     cases = [(name, n) for name in sorted({build.rpartition("-")[0] for build in BUILDS}) for n in LENGTHS]
     jobs = [("greedy", {"folder": family_builds / name, "ids": IDS[:n], "count": COUNT}) for name, n in cases]
-    return dict(zip(cases, oracle("with_transformers", *jobs, overlay="mobius"), strict=True))
+    return dict(zip(cases, ask_transformers("family-tokens", *jobs, overlay="mobius"), strict=True))
 
 
 def greedy(model, ids):
@@ -122,7 +123,7 @@ def test_cases_with_a_common_beginning_get_a_snapshot_where_they_part(family_bui
 def test_beams_on_recurrent_state_equal_transformers(family_builds):
     search = {"num_beams": 3, "max_new_tokens": 8}
     job = {"folder": family_builds / "lfm2", "ids": IDS[:20], **search}
-    [theirs] = oracle("with_transformers", ("beams", job), overlay="mobius")
+    [theirs] = ask_transformers("family-beams", ("beams", job), overlay="mobius")
     assert list(reply(InspectableModel(family_builds / "lfm2-builder"), IDS[:20], **search).token_ids) == theirs
 
 
@@ -171,10 +172,12 @@ def test_a_windowed_graph_opens_from_the_links_of_the_hub_cache(family_builds, e
     assert greedy(InspectableModel(snapshot), IDS[: LENGTHS[1]]) == expected["gemma2", LENGTHS[1]]["tokens"]
 
 
-@pytest.mark.parametrize("build", ["lfm2-builder", "gemma4-mobius", "qwen3_5-mobius"])
+@pytest.mark.parametrize(
+    "build", ["lfm2-builder", "qwen3_5-builder", "gemma4-mobius", "gemma2-builder", "qwen3_5-mobius"]
+)
 def test_onnxruntime_1_24_runs_a_build_or_names_the_remedy(family_builds, build):
     result = on_oldest_runtime(
         "app.py", "generate", "--model", family_builds / build, "--set", "max_new_tokens=2", "Hi"
     )
-    is_too_new = build != "qwen3_5-mobius"
+    is_too_new = build not in ("gemma2-builder", "qwen3_5-mobius")
     assert (bool(result.returncode), "needs a newer onnxruntime" in result.stderr) == (is_too_new, is_too_new)

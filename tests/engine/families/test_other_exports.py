@@ -8,7 +8,7 @@ import pytest
 from engine import Started
 from engine.sampling.divergence import mean_kl
 from tests.support import real, tiny
-from tests.support.needs import oracle
+from tests.support.oracles import ask_genai, ask_transformers, made_by_transformers
 from tests.support.phi import SWITCH, TEXT_BUILDS
 from tests.support.running import InspectableModel, events, first, in_process, logits_after, reply, stepwise_logits
 
@@ -28,20 +28,22 @@ def until_end(tokens):
 
 @pytest.fixture(scope="module")
 def phi_expected(phi_builds):
-    cases = [(source, length) for source in ("phi3", "phi4") for length in set(LENGTHS)]
+    cases = [(source, length) for source in ("phi3", "phi4") for length in sorted(set(LENGTHS))]
     jobs = [("greedy", {"folder": phi_builds / source, "ids": IDS[:n], "count": COUNT}) for source, n in cases]
-    return dict(zip(cases, oracle("with_transformers", *jobs), strict=True))
+    return dict(zip(cases, ask_transformers("phi-tokens", *jobs), strict=True))
 
 
 @pytest.mark.parametrize("build", TEXT_BUILDS)
 def test_phi_builds_give_transformers_tokens_on_both_sides_of_the_longrope_switch(phi_builds, phi_expected, build):
     source, precision, _ = TEXT_BUILDS[build]
-    model = InspectableModel(phi_builds / build)
+    model, compared = InspectableModel(phi_builds / build), 0
     for length in LENGTHS:
         expected = phi_expected[source, length]
         # float16 may break a near tie the other way, and everything after it then differs.
         sure = next((n for n, lead in enumerate(expected["leads"]) if precision == "fp16" and lead < 0.01), COUNT)
         assert greedy(model, IDS[:length])[:sure] == until_end(expected["tokens"])[:sure], length
+        compared += len(until_end(expected["tokens"])[:sure])
+    assert compared > len(LENGTHS) * COUNT / 2
 
 
 @pytest.mark.parametrize("provider", ["cpu", "dml"])
@@ -69,12 +71,13 @@ def test_a_graph_that_could_share_its_cache_also_runs_without(phi_builds, tmp_pa
     assert [greedy(unshared, IDS[:n]) for n in LENGTHS] == [greedy(shared, IDS[:n]) for n in LENGTHS]
 
 
-def test_a_builder_made_smollm2_gives_genais_tokens(tmp_path):
-    source, out = real.download(real.SMOL_135M).root, tmp_path / "built"
-    oracle("with_transformers", ("build", {"source": source, "out": out, "precision": "int4", "provider": "cpu"}))
+def test_a_builder_made_smollm2_gives_genais_tokens():
+    given = {"source": real.download(real.SMOL_135M).root, "precision": "int4", "provider": "cpu"}
+    root, _ = made_by_transformers("builder-smollm2", lambda root: [("build", {"out": root / "built", **given})])
+    out = root / "built"
     loaded = in_process(out)
     ids = loaded.tokenizer.encode_prompt("<|im_start|>user\nTell me about ferries.<|im_end|>\n<|im_start|>assistant\n")
-    [expected] = oracle("with_genai", ("greedy", {"folder": out, "ids": ids, "count": 40}))
+    [expected] = ask_genai(("greedy", {"folder": out, "ids": ids, "count": 40}))
     assert list(reply(InspectableModel(out), ids, max_new_tokens=40).token_ids) == expected
 
 
@@ -96,34 +99,38 @@ def test_conversions_of_each_architecture_match_transformers_and_run_in_genai(tm
         "phi3": {"model_type": "phi3", "sliding_window": 47, "pad_token_id": 0, **shape},
         "linear": {"model_type": "llama", "rope_scaling": {"rope_type": "linear", "factor": 2.0}, **biases},
     }
-    results = oracle("with_transformers", *checkpoint_jobs(tmp_path, configs))[len(configs) :]
-    for name, expected in zip(configs, results, strict=True):
+    sources, results = made_by_transformers("architectures", lambda root: checkpoint_jobs(root, configs))
+    for name, expected in zip(configs, results[len(configs) :], strict=True):
         for provider in ("cpu", "dml"):
-            folder = tiny.convert(tmp_path / name, tmp_path / f"{name}-{provider}", "fp32", provider)
+            folder = tiny.convert(sources / name, tmp_path / f"{name}-{provider}", "fp32", provider)
             assert greedy(InspectableModel(folder), IDS[:300]) == until_end(expected["tokens"]), (name, provider)
         # Rotating, balancing and sharing the table must cost no more than rounding does.
         exact = stepwise_logits(in_process(folder), IDS[:40])
         for precision, most in (("int8", 0.005), ("int4", 0.3)):
-            rounded = in_process(tiny.convert(tmp_path / name, tmp_path / f"{name}-{precision}", precision))
+            rounded = in_process(tiny.convert(sources / name, tmp_path / f"{name}-{precision}", precision))
             assert mean_kl(exact, stepwise_logits(rounded, IDS[:40])) < most, (name, precision)
 
     small = [tmp_path / f"{name}-int4" for name in ("qwen2", "qwen3", "phi3")]
     small.append(tiny.convert(phi_builds / "phi4", tmp_path / "phi4-fp32", "fp32"))
     jobs = [("greedy", {"folder": folder, "ids": IDS[:40], "count": COUNT}) for folder in small]
-    assert [greedy(InspectableModel(folder), IDS[:40]) for folder in small] == oracle("with_genai", *jobs)
+    assert [greedy(InspectableModel(folder), IDS[:40]) for folder in small] == ask_genai(*jobs)
 
 
 def test_real_optimum_exports_match_transformers(tmp_path):
     configs = {"llama": {"model_type": "llama", "num_key_value_heads": 2}, "gpt2": {"model_type": "gpt2"}}
-    exports = [("export", {"source": tmp_path / name, "out": tmp_path / f"{name}-onnx"}) for name in configs]
-    results = oracle("with_transformers", *checkpoint_jobs(tmp_path, configs), *exports, overlay="optimum")
+
+    def jobs(root):
+        exports = [("export", {"source": root / name, "out": root / f"{name}-onnx"}) for name in configs]
+        return checkpoint_jobs(root, configs) + exports
+
+    exported, results = made_by_transformers("optimum-exports", jobs, overlay="optimum")
     for name, expected in zip(configs, results[2:4], strict=True):
-        model = InspectableModel(tmp_path / f"{name}-onnx")
+        model = InspectableModel(exported / f"{name}-onnx")
         greedy(model, IDS[:290])
         assert greedy(model, IDS[:300]) == until_end(expected["tokens"]), name
 
     # As transformers.js lays it out, and with no chat template.
-    folder = tmp_path / "llama-onnx"
+    folder = shutil.copytree(exported / "llama-onnx", tmp_path / "llama-onnx")
     (folder / "onnx").mkdir()
     (folder / "model.onnx").rename(folder / "onnx" / "model_q4.onnx")
     (folder / "chat_template.jinja").unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from engine import GeneratorParams
 from engine.core.requests.arguments import make_request
 from engine.families.phi3v import Phi3Vision
 from tests.support import phi, tiny
-from tests.support.needs import oracle
+from tests.support.oracles import ask_genai
 from tests.support.running import InspectableModel, in_process, reply, runner_of
 from tests.support.scenes import disc, scene
 
@@ -48,7 +48,7 @@ def test_pixels_and_ids_match_genais_processor(folders, tmp_path):
         files = {"pictures": [tmp_path / f"{index}.png"], "pixels_file": tmp_path / f"{index}.npy"}
         jobs.append(("look", {"folder": folders["later"], "prompt": QUESTION, **files}))
     loaded, params = in_process(folders["later"]), GeneratorParams(**REFERENCE)
-    for index, (size, theirs) in enumerate(zip(sizes, oracle("with_genai", *jobs), strict=True)):
+    for index, (size, theirs) in enumerate(zip(sizes, ask_genai(*jobs), strict=True)):
         tiling = FAMILY.tiling(size, params)
         assert theirs["sizes"] == [[tiling.rows * 336, tiling.columns * 336]]
         pixels = np.load(tmp_path / f"{index}.npy")[0]
@@ -64,7 +64,7 @@ def test_merging_outside_the_graph_and_in_groups_gives_genais_reply(phi_builds, 
     tiny.edit_json(folder / "tokenizer.json", lambda tokenizer: tokenizer.update(post_processor=None))
     scene((1920, 1080)).save(tmp_path / "wide.png")
     job = {"folder": folder, "prompt": QUESTION, "pictures": [tmp_path / "wide.png"], "count": 12}
-    [theirs] = oracle("with_genai", ("look", job))
+    [theirs] = ask_genai(("look", job))
     ours = reply(InspectableModel(folder), images=job["pictures"], max_new_tokens=12, **REFERENCE)
     assert list(ours.token_ids) == theirs["reply"]
 

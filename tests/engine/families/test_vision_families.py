@@ -11,7 +11,8 @@ from engine.core.requests.arguments import make_request
 from engine.families.qwen_vl import TILE_TOKENS
 from tests.support import tiny
 from tests.support.families import as_transformers_js
-from tests.support.needs import oracle, shared_configs
+from tests.support.needs import shared_configs
+from tests.support.oracles import made_by_transformers
 from tests.support.running import InspectableModel, events, in_process, reply
 
 COUNT = 10
@@ -58,12 +59,16 @@ def reference(source, text, pictures, tiles, file, count=0):
 def test_pixels_and_ids_equal_the_reference_processors(family_builds, folders, tmp_path):
     cases = [(name, size, tiles) for name in ("qwen2_5_vl", "qwen3_vl", "gemma3") for size in SIZES for tiles in (1, 4)]
     pictures, text = {size: noise(size, tmp_path) for size in SIZES}, "<|user|>@Hi<|end|><|assistant|>"
-    jobs = [
-        reference(family_builds / name, text, [pictures[size]], tiles, tmp_path / f"{number}.npy")
-        for number, (name, size, tiles) in enumerate(cases)
-    ]
+
+    def jobs(root):
+        return [
+            reference(family_builds / name, text, [pictures[size]], tiles, root / f"{number}.npy")
+            for number, (name, size, tiles) in enumerate(cases)
+        ]
+
+    seen, results = made_by_transformers("vision-pixels", jobs, overlay="mobius")
     models = {name: InspectableModel(folders / name) for name in SETTINGS}
-    for number, theirs in enumerate(oracle("with_transformers", *jobs, overlay="mobius")):
+    for number, theirs in enumerate(results):
         name, size, tiles = cases[number]
         params = GeneratorParams(max_image_tiles=tiles)
         prompt = models[name]._intake.take(make_request("Hi", params, [pictures[size]]))[0].prompt
@@ -71,7 +76,7 @@ def test_pixels_and_ids_equal_the_reference_processors(family_builds, folders, t
         [(picture, tiling)] = prompt.images
         runs = models[name].folder.vision_family().graph_inputs(picture.decode(), tiling)
         pixels = np.concatenate([run["pixel_values"] for run in runs])
-        np.testing.assert_allclose(pixels, np.load(tmp_path / f"{number}.npy"), atol=1e-5, err_msg=str(cases[number]))
+        np.testing.assert_allclose(pixels, np.load(seen / f"{number}.npy"), atol=1e-5, err_msg=str(cases[number]))
 
 
 def test_two_pictures_give_transformers_tokens_cold_warm_and_in_a_batch(family_builds, folders, tmp_path):
@@ -82,8 +87,12 @@ def test_two_pictures_give_transformers_tokens_cold_warm_and_in_a_batch(family_b
         {"role": "user", "content": "Two", "images": [tall]},
     ]
     text = "<|user|>@One<|end|><|assistant|>Yes<|end|><|user|>@Two<|end|><|assistant|>"
-    jobs = [reference(family_builds / name, text, [wide, tall], 4, tmp_path / "seen.npy", COUNT) for name in SETTINGS]
-    for name, theirs in zip(SETTINGS, oracle("with_transformers", *jobs, overlay="mobius"), strict=True):
+
+    def jobs(root):
+        return [reference(family_builds / name, text, [wide, tall], 4, root / "seen.npy", COUNT) for name in SETTINGS]
+
+    _, results = made_by_transformers("vision-tokens", jobs, overlay="mobius")
+    for name, theirs in zip(SETTINGS, results, strict=True):
         params, model = GeneratorParams("precise", max_new_tokens=COUNT, end_tokens=["0"]), in_process(folders / name)
         cold = reply(InspectableModel(folders / name), chat, max_new_tokens=COUNT, end_tokens=["0"])
         assert list(cold.token_ids) == theirs["tokens"], name

@@ -39,7 +39,9 @@ def test_a_single_seat_goes_round_by_owner():
     while everyone:
         seating.arrange(everyone, lambda chosen: True)
         served += shares(everyone)
-        everyone = [one for one in everyone if not one.is_seated] + claimants("c", "c1") * (len(served) == 1)
+        everyone = [one for one in everyone if not one.is_seated]
+        if len(served) == 1:
+            everyone += claimants("c", "c1")
     assert served == ["a1", "b1", "a2", "c1", "b2", "a3"]
 
 

@@ -1,7 +1,6 @@
 """The converter and the loop on real weights, against transformers' stored outputs and the live onnxruntime-genai."""
 
 import json
-import shutil
 from functools import partial
 
 import numpy as np
@@ -13,7 +12,7 @@ from engine.core.requests.arguments import make_request
 from engine.sampling.divergence import mean_kl
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from tests.support.app import App
-from tests.support.needs import oracle
+from tests.support.oracles import ask_genai, ask_transformers
 from tests.support.real import SMOL_1_7B, SMOL_135M, download
 from tests.support.running import FIXTURES, InspectableModel, in_process, logits_after, reply, stepwise_logits
 from tests.support.scenes import scene
@@ -59,7 +58,7 @@ def test_smollm2_1_7b_in_int8_gives_transformers_prompt_and_nearly_all_its_token
 
 
 def test_smollm2_1_7b_calls_a_tool_and_answers_from_its_result(converted):
-    app = App("--model", folder := converted(SMOL_1_7B, "int8"))
+    app = App("--model", converted(SMOL_1_7B, "int8"))
     try:
         client, chat = openai.OpenAI(base_url=f"{app.url}/v1", api_key="none"), [{"role": "user", "content": ASKED}]
         ask = partial(client.chat.completions.create, model="precise", tools=[WEATHER], max_tokens=40)
@@ -69,7 +68,6 @@ def test_smollm2_1_7b_calls_a_tool_and_answers_from_its_result(converted):
         [choice] = ask(messages=[*chat, said, result]).choices
     finally:
         app.end()
-        shutil.rmtree(folder)
     assert (call.function.name, json.loads(call.function.arguments)) == ("get_weather", {"city": "Oslo"})
     assert (choice.finish_reason, "-3" in choice.message.content, "snow" in choice.message.content) == (
         "stop",
@@ -81,15 +79,15 @@ def test_smollm2_1_7b_calls_a_tool_and_answers_from_its_result(converted):
 def test_scores_equal_transformers_log_probabilities(converted):
     folder, text = converted(SMOL_135M, "fp32"), PASSAGE[:1500]
     ids, _, ours = zip(*InspectableModel(folder).score(text), strict=True)
-    [theirs] = oracle("with_transformers", ("logprobs", {"folder": download(SMOL_135M).root, "ids": ids}))
+    [theirs] = ask_transformers("log-probabilities", ("logprobs", {"folder": download(SMOL_135M).root, "ids": ids}))
     assert (len(ids) > 256, ours[0]) == (True, None)
     np.testing.assert_allclose(ours[1:], theirs, atol=1e-3)
 
 
 def test_int8_stays_close_to_fp32(converted):
     exact, rounded = (in_process(converted(SMOL_135M, precision)) for precision in ("fp32", "int8"))
-    ids = exact.tokenizer.encode_text(PASSAGE)[:128]
-    assert len(ids) == 128
+    ids = exact.tokenizer.encode_text(PASSAGE)[:512]
+    assert len(ids) == 512
     assert mean_kl(stepwise_logits(exact, ids), stepwise_logits(rounded, ids)) < 0.01
 
 
@@ -101,7 +99,7 @@ def test_a_conversion_gives_the_same_tokens_in_genai(converted):
     ours = [
         list(reply(InspectableModel(folder), ids, max_new_tokens=30, **search).token_ids) for folder, search in cases
     ]
-    assert ours == oracle("with_genai", *jobs)
+    assert ours == ask_genai(*jobs)
 
 
 def test_logits_are_bit_identical_whatever_came_before_at_16_threads(converted):

@@ -157,7 +157,7 @@ def test_an_isolated_model_needs_no_main_guard_and_ends_with_its_block(tiny_text
         "import sys\nfrom engine import Model\nprint('once')\n"
         "with Model(sys.argv[1], isolated=True) as model:\n"
         "    print(list(model.generate('Hi', {'preset': 'precise', 'max_new_tokens': 5}))[-1].token_ids)\n"
-        "print('onnxruntime' in sys.modules, model.supervisor.worker)\n"
+        "print('onnxruntime' in sys.modules, model._handle.supervisor.worker)\n"
     )
     output = subprocess.check_output(
         [sys.executable, script, tiny_text], env={**os.environ, "PYTHONPATH": str(ROOT)}, text=True
@@ -259,7 +259,7 @@ def assert_as_solo(job, solo):
             assert job.request.params.num_beams > 1 or ours.token_ids == alone.token_ids[: len(ours.token_ids)]
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.slow
 def test_through_arrivals_cancels_swaps_and_kills_every_reply_is_its_solo_run_or_fails_by_name(
     host, int8, tiny_text, seed
@@ -295,8 +295,13 @@ def test_through_arrivals_cancels_swaps_and_kills_every_reply_is_its_solo_run_or
             assert "A new process failed too" in str(error)
         assert {reply.origin.model for reply in job.replies} == {job.request.model}
         assert_as_solo(job, solo[job.request.model])
-    assert all(re.match(rf"{name} is no longer loaded\. (int8|text) was opened", words) for name, words in refusals)
     assert sum(job.replies[0].finished is not None for job in jobs) > 15
     host.opening.ended.wait()
     assert (host.opening.error, host.model.is_idle) == (None, True)
     assert tokens(host.model.submit(asking("After all"))) == tokens(solo[host.model.name].submit(asking("After all")))
+    # Whether the walk itself met a model that was gone depends on timing.
+    load(host, tiny_text if (model := host.model).name == int8.name else int8, threads=1)
+    with pytest.raises(ModelGoneError) as refusal:
+        model.submit(asking("Too late"))
+    for name, words in [*refusals, (model.name, str(refusal.value))]:
+        assert re.match(rf"{name} is no longer loaded\. (int8|text) was opened", words)

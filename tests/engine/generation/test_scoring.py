@@ -71,6 +71,7 @@ def test_a_builder_made_graph_scores_on_either_side_of_the_longrope_switch(phi_b
 def test_a_pictures_rows_are_not_scored(tiny_vision):
     messages = (Message.of("user", "Hi", [open_picture(disc("red", (20, 20)))]),)
     [reply] = InspectableModel(tiny_vision).submit(Score(params=GeneratorParams(), messages=messages)).result()
+    assert min(reply.prompt.ids) < 0
     assert sorted(reply.scores) == [at for at, token_id in enumerate(reply.prompt.ids) if at and token_id >= 0]
 
 

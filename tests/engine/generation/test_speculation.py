@@ -75,7 +75,7 @@ def test_a_guess_follows_the_latest_longest_match_and_grows_with_it():
 
 
 def test_a_guesser_answers_the_same_whatever_it_was_asked_before():
-    chance, reply = random.Random(0), []
+    chance, reply, guesses = random.Random(0), [], 0
     used = guesser(prompt := chance.choices(range(3), k=30))
     for _ in range(500):
         reply = reply[: chance.randint(len(reply) * 3 // 4, len(reply))] + chance.choices(range(3), k=4)
@@ -83,7 +83,9 @@ def test_a_guesser_answers_the_same_whatever_it_was_asked_before():
         assert guess == guesser(prompt).guess(reply)
         verified = used.verified([*reply, *guess])
         assert verified == guesser(prompt).verified([*reply, *guess])
-        assert not guess or all(verified[len(reply) - 1 :])
+        assert not guess or list(verified[len(reply) - 1 :]) == [True] * (len(guess) + 1)
+        guesses += bool(guess)
+    assert guesses > 100
 
 
 @pytest.mark.parametrize("build", ["int8", "fp32", "growing", "on a device"])
@@ -116,10 +118,8 @@ def test_cold_equals_warm_equals_batched_over_random_settings(int8, tmp_path, mo
         at = chance.randint(given, max(given, len(token_ids) - 1))
         again = replace(request, reply_start=token_ids[:at], already_drawn=at - given)
         later = {position: score for position, score in scores.items() if position >= at}
-        assert outcome(chance.choice([model, InspectableModel(folder, threads=1)]).submit(again))[0] == (
-            token_ids,
-            later,
-        )
+        resuming = chance.choice([model, None]) or InspectableModel(folder, threads=1)
+        assert outcome(resuming.submit(again))[0] == (token_ids, later)
 
 
 @pytest.mark.parametrize("options", SETTINGS[:2] + SETTINGS[4:6], ids=["drawn", "greedy", "regex", "schema"])
@@ -193,6 +193,7 @@ def test_real_greedy_tokens_in_float32_are_those_without_it_in_far_fewer_steps(c
             replies.append([event for event in model.submit(request) if isinstance(event, TokenScore)])
             counts.append(len(steps))
         plain, guessed = replies
+        assert len(plain) > 5
         assert [score.token_id for score in guessed] == [score.token_id for score in plain]
         assert [score.logprob for score in guessed] == pytest.approx([score.logprob for score in plain], abs=1e-3)
     assert counts[1] < 0.6 * counts[0]

@@ -1,30 +1,30 @@
 """Windows users get onnxruntime 1.24.4, so the engine's tests run on that too."""
 
+import re
+
+import pytest
+
 from tests.support.needs import on_oldest_runtime
 
-# The rest have their own browser, server, install or download, or never load a graph.
-_ON_GRAPHS = (
-    "beams convert diagnosis finding_models folders generation memory "
-    "other_exports phi_vision scheduler scoring speculation text webgpu"
-)
+# The other files have their own browser, server, install or download, or never load a graph. Each group is one run.
+_ON_GRAPHS = {
+    "loading": "convert/test_convert sources/test_finding_models sources/test_folders",
+    "families": "families/test_other_exports families/test_phi_vision",
+    "generation": "generation/test_generation generation/test_scheduler generation/test_scoring "
+    "generation/test_speculation sampling/test_beams text/test_text",
+    "runtime": "runtime/test_diagnosis runtime/test_memory runtime/test_webgpu worker/test_worker",
+}
 
 
-# What they ask of the runtime, quicker ones ask too.
-_SLOW = (
-    "arrivals twenty_replies lost_worker as_in_transformers genais_processor main_guard killed_conversion "
-    "real_greedy real_optimum each_architecture"
-)
-
-
-def test_the_engines_tests_pass_on_onnxruntime_1_24_4():
+def test_the_older_runtime_is_the_one_that_is_imported():
     assert on_oldest_runtime("-c", "import onnxruntime; print(onnxruntime.__version__)").stdout.strip() == "1.24.4"
-    result = on_oldest_runtime(
-        "-m",
-        "pytest",
-        "-q",
-        "-k",
-        # genai runs on the newest runtime, whose int4 kernels round otherwise on some processors.
-        " and ".join(f"not {words}" for words in ("builder_made_smollm2", *_SLOW.split())),
-        *(f"tests/test_{name}.py" for name in _ON_GRAPHS.split()),
-    )
-    assert result.returncode == 0, result.stdout[-6000:]
+
+
+@pytest.mark.parametrize("group", _ON_GRAPHS)
+def test_the_engines_tests_pass_on_onnxruntime_1_24_4(group, tmp_path):
+    files = [f"tests/engine/{name}.py" for name in _ON_GRAPHS[group].split()]
+    # genai runs on the newest runtime, whose int4 kernels round otherwise on some processors.
+    chosen = ["-k", "not builder_made_smollm2"]
+    result = on_oldest_runtime("-m", "pytest", "-q", f"--basetemp={tmp_path / 'run'}", *chosen, *files)
+    assert result.returncode == 0, (result.stdout + result.stderr)[-6000:]
+    assert re.search(r"\d+ passed", result.stdout.splitlines()[-1])

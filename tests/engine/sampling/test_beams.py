@@ -5,7 +5,7 @@ import pytest
 
 from engine import Delta, GeneratorParams, InputError
 from tests.support import tiny
-from tests.support.needs import oracle
+from tests.support.oracles import ask_genai
 from tests.support.running import InspectableModel, all_replies, events, in_process, logits_after, reply, runner_of
 
 PROMPT = [5, 9, 200, 31, 7]
@@ -59,7 +59,7 @@ def test_beams_equal_a_cache_free_reference(folder):
 
 def test_beams_equal_genais(folder):
     jobs = [("beams", {"folder": folder, "ids": PROMPT, "count": 20, "search": case}) for case in CASES]
-    for case, padded in zip(CASES, oracle("with_genai", *jobs), strict=True):
+    for case, padded in zip(CASES, ask_genai(*jobs), strict=True):
         theirs = [list(itertools.takewhile(lambda token: token not in ENDS, row)) for row in padded]
         assert ours(InspectableModel(folder), **case) == theirs, case
 

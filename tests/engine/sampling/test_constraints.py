@@ -76,7 +76,7 @@ def test_logit_bias_by_text_or_id(tmp_path, bias, text):
 
 def test_a_ban_holds_and_an_unknown_id_is_refused(tmp_path):
     model = Model(scripted_model(tmp_path, "hello"))
-    assert "l" not in reply(model, logit_bias="l = ban").text
+    assert re.fullmatch("he[^l]+", reply(model, logit_bias="l = ban").text)
     with pytest.raises(InputError, match="ids run from 0 to 271"):
         reply(model, logit_bias={9999: 1})
 
@@ -131,17 +131,22 @@ TYPES = [
 
 
 def test_what_pydantic_emits_is_enforced_or_named(tiny_text):
-    model = Model(tiny_text)
+    model, named = Model(tiny_text), []
     for kind in TYPES:
         schema = pydantic.create_model("Answer", x=(kind, ...)).model_json_schema()
         made = events(model, json_schema=schema, end_tokens="<|end|>", logit_bias=CLOSING, max_new_tokens=200)
-        is_named = any("is enforced, but for" in note for note in first(made, Started).notes)
-        assert made[-1].text.startswith("{")
-        assert (
-            is_named
-            or made[-1].finish_reason != "eos"
-            or jsonschema.validate(json.loads(made[-1].text), schema) is None
-        )
+        assert made[-1].finish_reason == "eos", kind
+        notes = " ".join(first(made, Started).notes)
+        waived = set(re.findall(r"\b(?:format|uniqueItems|propertyNames)\b", notes))
+        validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+        errors = validator.iter_errors(json.loads(made[-1].text))
+        assert [error.message for error in errors if waived.isdisjoint(error.schema_path)] == [], kind
+        if waived:
+            named.append(kind)
+    assert named == [
+        *(bytes, Path, IPv4Network, set[int], frozenset[str], dict[Literal["a"], int]),
+        *(pydantic.SecretStr, pydantic.UUID4, re.Pattern),
+    ]
 
 
 def test_a_union_is_enforced_whole_and_an_unknown_format_is_named(tiny_text):
@@ -167,4 +172,4 @@ def test_a_union_is_enforced_whole_and_an_unknown_format_is_named(tiny_text):
 )
 def test_shapes_that_zod_writes(part, named):
     schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "properties": {"x": part}, "required": ["x"]}
-    assert [named in note for note in notes_on(GeneratorParams(json_schema=schema))] == [True] * bool(named)
+    assert [named in note for note in notes_on(GeneratorParams(json_schema=schema))] == ([True] if named else [])

@@ -11,7 +11,7 @@ from engine.sampling.divergence import mean_kl
 from engine.sampling.draw import coin, draw, gumbel_noise
 from engine.sampling.history import History
 from engine.text.output import StopFilter
-from tests.support.needs import oracle
+from tests.support.oracles import ask_transformers
 
 LOGITS = np.log([0.5, 0.25, 0.15, 0.07, 0.03]).astype(np.float32)
 NEUTRAL = Preset("neutral", {"do_sample": True, "top_k": 0})
@@ -100,7 +100,8 @@ def test_the_stages_that_transformers_has_give_its_probabilities():
         cases.append(
             {"logits": [chance.gauss(0, 2) for _ in range(300)], "seen": chance.choices(range(9), k=12), **options}
         )
-    for case, expected in zip(cases, oracle("with_transformers", *(("process", case) for case in cases)), strict=True):
+    theirs = ask_transformers("stages", *(("process", case) for case in cases))
+    for case, expected in zip(cases, theirs, strict=True):
         result, ours = distribution(**case), np.zeros(300)
         ours[result.ids] = result.probabilities
         assert ours == pytest.approx(expected, abs=1e-6)
@@ -147,9 +148,10 @@ def test_kl_of_hand_sized_distributions():
 
 
 def test_cutting_a_loser_never_changes_the_winner():
-    for seed in range(200):
-        winner = draw(distribution(), seed, 3)
-        assert winner > 2 or draw(distribution(top_k=3), seed, 3) == winner
+    winners = {seed: draw(distribution(), seed, 3) for seed in range(200)}
+    among_the_best = {seed: winner for seed, winner in winners.items() if winner <= 2}
+    assert len(among_the_best) > 150
+    assert {seed: draw(distribution(top_k=3), seed, 3) for seed in among_the_best} == among_the_best
 
 
 def test_whatever_the_options_a_token_survives_and_nothing_is_nan():

@@ -8,7 +8,7 @@ from engine.core.options.presets import load_preset, preset_files
 from engine.shipping.exports import export
 from engine.sources.genai import read_genai_folder
 from tests.support import tiny
-from tests.support.needs import oracle
+from tests.support.oracles import ask_genai
 from tests.support.real import SMOL_135M
 from tests.support.running import cli, reply
 
@@ -40,7 +40,7 @@ def test_every_exported_config_loads_in_genai_and_gives_our_tokens_unless_sample
     ours = [
         list(reply(Model(source), ids, preset, max_new_tokens=20, **options).token_ids) for preset, options in exact
     ]
-    assert oracle("with_genai", *jobs)[:3] == ours
+    assert ask_genai(*jobs)[:3] == ours
 
 
 def test_the_exported_python_runs_in_genai_and_gives_our_tokens(converted):
@@ -66,11 +66,11 @@ def test_the_exported_python_runs_in_genai_and_gives_our_tokens(converted):
     ]
     cases += [("precise", options) for options in framed]
     programs = [exported("python", folder, preset, max_new_tokens=10, **options).text for preset, options in cases]
-    results = oracle("with_genai", *(("run_program", {"text": text, "question": QUESTION}) for text in programs))
+    results = ask_genai(*(("run_program", {"text": text, "question": QUESTION}) for text in programs))
     model = Model(folder)
     for (preset, options), result in zip(cases[:2], results, strict=False):
         ours = reply(model, QUESTION, preset, max_new_tokens=10, **options)
-        assert result["ids"][ours.prompt_tokens :][: len(ours.token_ids)] == list(ours.token_ids)
+        assert result["ids"][ours.prompt_tokens :][: len(ours.token_ids)] == list(ours.token_ids) != []
         assert result["printed"] == ours.text + "\n"
     for options, result in zip(framed, results[-2:], strict=True):
         *_, ours = model.generate(QUESTION, GeneratorParams("precise", max_new_tokens=10, **options))
@@ -88,8 +88,8 @@ def test_speculate_becomes_genais_n_gram_mode_where_the_build_allows_it(phi_buil
     program = exported("python", folder, "precise", **options).text
     (folder / "genai_config.json").write_text(exported("genai-config", folder, "precise", len(ids), **options).text)
     program += "print(params.get_speculative_options()['ngram_size'])"
-    (theirs, guessed), run = oracle(
-        "with_genai", ("guessing", {"folder": folder, "ids": ids}), ("run_program", {"text": program, "question": "Hi"})
+    (theirs, guessed), run = ask_genai(
+        ("guessing", {"folder": folder, "ids": ids}), ("run_program", {"text": program, "question": "Hi"})
     )
     assert (tuple(theirs), guessed > 0) == (reply(Model(folder), ids, **options).token_ids, True)
     assert run["printed"].endswith("\n4.0\n")
@@ -159,5 +159,5 @@ def test_a_gpu_build_that_ran_on_the_cpu_is_exported_for_the_cpu(tmp_path):
     changed = [line for line in exported("genai-config", folder, "model-default").diff.splitlines() if line[0] == "+"]
     assert '+                "provider_options": []' in changed
     program = exported("python", folder, "precise", max_new_tokens=6).text
-    [result] = oracle("with_genai", ("run_program", {"text": program, "question": "Hi"}))
+    [result] = ask_genai(("run_program", {"text": program, "question": "Hi"}))
     assert tuple(result["ids"][-6:]) == reply(Model(folder, provider="cpu"), max_new_tokens=6).token_ids

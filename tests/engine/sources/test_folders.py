@@ -17,7 +17,8 @@ from engine.sources.stored import delete_stored, stored_models
 from engine.sources.variants import ChoiceError, choose_variant, find_variants
 from engine.text.template import load_template
 from tests.support import tiny
-from tests.support.needs import oracle, shared_configs
+from tests.support.needs import shared_configs
+from tests.support.oracles import ask_transformers
 from tests.support.running import InspectableModel, in_process, reply, runner_of
 
 PHI_ENDS = {32000, 32001, 32007}
@@ -57,12 +58,13 @@ def test_every_published_template_renders_as_in_transformers(tmp_path):
     roles = ["system", "user", "assistant", "user"]
     chat = [{"role": role, "content": f"Line {index}\n"} for index, role in enumerate(roles)]
     files = [*shared_configs().glob("*/tokenizer_config.json"), *shared_configs().glob("*/chat_template.json")]
+    files.sort()
     jobs = []
     for config in (json.loads(file.read_text(encoding="utf-8")) for file in files):
         tokens = {name: config[name] for name in ("bos_token", "eos_token") if name in config}
         jobs.append(("render", {"folder": tmp_path, "template": config["chat_template"], "messages": chat, **tokens}))
     templates = {file.parent.name: load_template(file.parent) for file in files}
-    assert [template.render(chat) for template in templates.values()] == oracle("with_transformers", *jobs)
+    assert [template.render(chat) for template in templates.values()] == ask_transformers("published-templates", *jobs)
     assert [name for name, template in templates.items() if "Line 0" not in template.render(chat)] == [
         "phi3-mini-128k-early"
     ]
@@ -82,14 +84,14 @@ def with_session_options(folder, text):
 def test_a_hand_edited_config_opens_with_notes_and_is_honoured_and_left_alone(own_copy):
     edits = """// saves memory
         "enable_cpu_mem_arena": "False", "intra_op_num_threads": 3, "enable_mem_patern": True,
-        "graph_optimization_level": "ORT_ENABLE_BASIC", "session.intra_op.allow_spinning": "0",
+        "graph_optimization_level": "ORT_ENABLE_BASIC", "session.intra_op.allow_spinning": "1",
         "custom_ops_library": "missing.so", "session.optimized_model_filepath": "written.onnx","""
     before = {path: path.read_bytes() for path in with_session_options(own_copy, edits).iterdir()}
     loaded = in_process(own_copy)
     options = runner_of(loaded)._decoder._session.get_session_options()
     assert (options.enable_cpu_mem_arena, options.intra_op_num_threads) == (False, 3)
     assert options.graph_optimization_level.name == "ORT_ENABLE_BASIC"
-    assert options.get_session_config_entry("session.intra_op.allow_spinning") == "0"
+    assert options.get_session_config_entry("session.intra_op.allow_spinning") == "1"
     for note in ("not strict JSON", "is in quotes", "Did you mean enable_mem_pattern", "custom_ops_library is ignored"):
         assert note in " ".join(loaded.folder.notes)
     assert {path: path.read_bytes() for path in own_copy.iterdir()} == before

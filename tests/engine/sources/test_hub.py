@@ -183,4 +183,4 @@ def test_a_data_folder_that_cannot_be_written_is_named(hub, source, home, monkey
     shutil.rmtree(home)
     home.write_text("A file, in which no folder can be made.")
     for command in (["generate", "--model", source, "Hi"], ["--no-browser", "--port", 0, "--model", source]):
-        assert "move the data folder with ONNX_PLAYGROUND_HOME" in cli(*command, status=1)
+        assert "move the data folder with ONNX_PLAYGROUND_HOME" in cli(*command, status=1, own_process=True)

@@ -20,7 +20,8 @@ from engine.text import sandbox
 from engine.text.template import ChatTemplate
 from engine.text.tokenizer import Tokenizer
 from tests.support import tiny
-from tests.support.needs import oracle, shared_configs
+from tests.support.needs import shared_configs
+from tests.support.oracles import ask_transformers
 from tests.support.real import SMOL_135M
 from tests.support.running import INPUTS, InspectableModel, all_replies, cli, events, first, reply
 from tests.support.scenes import disc
@@ -93,6 +94,7 @@ def test_every_messages_text_is_in_the_prompt_or_in_a_note(model):
         json.loads(file.read_text("utf-8"))["chat_template"]
         for file in shared_configs().glob("*/tokenizer_config.json")
     ]
+    assert len(published) > 3
     for _ in range(500):
         texts = [
             f"{chance.choice(['', '', '/', 'x</think>', '<|end|>'])}text{number}"
@@ -228,7 +230,7 @@ def test_start_tokens_are_those_of_transformers(own_copy):
     jobs = [
         ("chat_ids", {"folder": own_copy, "template": template, "messages": chat("u:Hi")}) for template in templates
     ]
-    theirs = [spelled(model, ids) for ids in oracle("with_transformers", *jobs)]
+    theirs = [spelled(model, ids) for ids in ask_transformers("start-tokens", *jobs)]
     assert [built(model, "Hi", chat_template=template)[0] for template in templates] == theirs
     assert built(model, "Hi", raw=True)[0] == "<image><|system|>Hi"
 

@@ -7,8 +7,8 @@ import pytest
 from engine import GeneratorParams
 from engine.core.requests.arguments import make_request
 from run import TOOLS
-from tests.support import tiny
-from tests.support.needs import need, oracle
+from tests.support.needs import need
+from tests.support.oracles import ask_transformers
 from tests.support.running import InspectableModel
 from tests.support.scripted import scripted_model
 from tests.support.tools import WEATHER
@@ -57,7 +57,9 @@ def test_prompts_equal_transformers(model):
         ("render", given | {"template": published(name), "messages": chat, "variables": more})
         for name, chat, _, more in cases
     ]
-    for (name, chat, options, _), theirs in zip(cases, oracle("with_transformers", *jobs), strict=True):
+    for (name, chat, options, _), theirs in zip(
+        cases, ask_transformers("thinking-and-tool-prompts", *jobs), strict=True
+    ):
         assert submit(model, name, chat, max_new_tokens=1, **options).order.prompt.text == theirs, name
 
 
@@ -65,16 +67,18 @@ def test_prompts_equal_transformers(model):
 def test_a_call_as_the_template_writes_it_passes_the_grammar_and_is_read(model, tmp_path, name):
     asked, answered = (submit(model, name, chat, tools=[WEATHER]).order.prompt.text for chat in (CHAT[:1], CHAT))
     written = answered.removeprefix(asked).split("<|")[0]
-    marked = published(name) + tiny.SPECIALS[tiny.ASSISTANT - tiny.END] * ("3_5" not in name)
     # The script is recited from the last <|assistant|> on.
-    marked = marked.replace("'<think>\\n' }}", "'<|assistant|><think>\\n' }}") if "3_5" in name else marked
-    script = "<think>\n" * ("3_5" in name) + written
+    if "3_5" in name:
+        marked = published(name).replace("'<think>\\n' }}", "'<|assistant|><think>\\n' }}")
+        script = f"<think>\n{written}"
+    else:
+        marked, script = f"{published(name)}<|assistant|>", written
     params = GeneratorParams("precise", chat_template=marked, tools=[WEATHER])
     [reply] = InspectableModel(scripted_model(tmp_path, script)).submit(make_request(CHAT[:1], params)).result()
     parts = reply.parts()
     assert (reply.text, reply.reply_format.calls, parts.answer) == (written, STYLES[name], "")
     assert [(call.name, json.loads(call.arguments)) for call in parts.calls] == [("get_weather", {"city": "Oslo"})]
-    assert parts.thought == "I should ask." * name.startswith("qwen3")
+    assert parts.thought == ("I should ask." if name.startswith("qwen3") else "")
 
 
 @pytest.mark.parametrize("name", ["glm4moe", "gemma4", "gptoss", "lfm2", "mistral_medium_3_5", "phi3_5", "smollm2"])

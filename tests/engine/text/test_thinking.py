@@ -167,7 +167,7 @@ def test_the_template_that_opens_a_thought_in_other_words(rambler):
 def test_each_style_of_thought_ends_at_its_budget_before_a_schema_or_a_call(own_copy, style, byte_fallback, is_special):
     _, opener, closer, _ = THOUGHT_STYLES[style]
     markers = sorted({*re.findall(r"<.*?>|\[.*?]", opener + closer)} - {"<|end|>"})
-    more = ["<unused>"] * byte_fallback + markers
+    more = ["<unused>", *markers] if byte_fallback else markers
     tiny.write_tokenizer(own_copy, tiny.TEMPLATE + opener, byte_fallback, more)
 
     def flag(tokenizer):

@@ -51,9 +51,8 @@ def random_folder(tmp_path_factory):
     return tiny.tiny_model(tmp_path_factory.mktemp("tools") / "model", eos_token_id=tiny.END)
 
 
-@pytest.mark.parametrize(
-    ("style", "markers"), [("hermes", MARKERS), ("qwen-xml", ()), ("llama3", MARKERS), ("phi4", MARKERS), ("none", ())]
-)
+@BOTH_WAYS
+@pytest.mark.parametrize("style", TEMPLATES)
 @pytest.mark.slow
 def test_over_100_seeds_every_required_call_that_ends_validates(random_folder, style, markers):
     options = {"tools": TOOLS, "tool_choice": "required", "thinking": 4, "max_new_tokens": 250, "temperature": 1.5}
@@ -100,10 +99,13 @@ def test_a_call_that_the_model_begins_by_itself_is_held_too(tmp_path, markers):
 
 def test_a_named_tool_and_no_parallel_calls_give_one_call(random_folder):
     model, drawn = in_style(random_folder, "hermes"), {"preset": "creative", "num_samples": 20, "thinking": "off"}
-    for options in ({"tool_choice": "ping"}, {"tool_choice": "required", "parallel_tool_calls": False}):
+    for options, allowed in (
+        ({"tool_choice": "ping"}, {"ping"}),
+        ({"tool_choice": "required", "parallel_tool_calls": False}, {"ping", "book"}),
+    ):
         replies = submit(model, tools=[TOOLS[0], TOOLS[2]], **drawn, **options).result()
         assert {len(reply.parts().calls) for reply in replies} == {1}
-        assert {reply.parts().calls[0].name for reply in replies} <= {"ping", *["book"] * (len(options) - 1)}
+        assert {reply.parts().calls[0].name for reply in replies} <= allowed
 
 
 def test_a_model_with_no_tool_template_answers_as_if_none_were_offered(random_folder):

@@ -15,6 +15,7 @@ def ask(host, text="Hi", **options):
     return host.model.submit(make_request(text, GeneratorParams("creative", random_seed=1, **options)))
 
 
+@pytest.mark.spawns
 def test_the_worker_gives_the_in_process_reply_and_survives_bad_input(host, tiny_text):
     load(host, tiny_text)
     with pytest.raises(InputError, match="context holds"):
@@ -40,6 +41,7 @@ def test_jobs_beyond_the_batch_wait_their_turn_and_are_cancelled_one_by_one(host
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs a process's status")
+@pytest.mark.spawns
 def test_a_worker_that_froze_while_idle_is_replaced_at_the_first_stop_though_others_wait(host, tmp_path):
     load(host, scripted_model(tmp_path, "fine"))
     frozen = psutil.Process(host.model.supervisor.worker.pid)
@@ -84,6 +86,7 @@ def test_a_request_that_kills_its_workers_fails_alone(host, tiny_text, tmp_path,
     ("failure", "cause"),
     [("raise ImportError('DLL load failed')", "DLL load failed"), ("import os; os._exit(7)", "code 7")],
 )
+@pytest.mark.spawns
 def test_a_runtime_that_does_not_load_gets_a_remedy(host, tiny_text, tmp_path, monkeypatch, failure, cause):
     (tmp_path / "onnxruntime.py").write_text(failure)
     monkeypatch.syspath_prepend(tmp_path)

@@ -25,5 +25,5 @@ def seeing(tmp_path_factory):
 @pytest.fixture(scope="session")
 def locked(tmp_path_factory):
     """Counts for ever, slowly, behind a password."""
-    folder = scripted_model(tmp_path_factory.mktemp("api"), "one two ", loops=True, slowness=100, context=10**6)
+    folder = scripted_model(tmp_path_factory.mktemp("api"), "one two ", loops=True, slowness=20, context=10**6)
     yield from serving("--model", folder, "--password", "open sesame", api_key="open sesame")

@@ -8,9 +8,9 @@ import re
 import openai
 import pytest
 
+from tests.compatibility.calling import call
 from tests.playground.api.conftest import serving
 from tests.playground.api.test_openai import HI, chat, with_picture
-from tests.release_1.calling import call
 from tests.support.running import INPUTS, InspectableModel, cli, reply
 from tests.support.scenes import scene
 from tests.support.tools import WEATHER
@@ -93,7 +93,7 @@ def test_a_final_message_is_continued_on_request(seeing):
 def test_parts_of_a_character_have_their_bytes(seeing):
     content = chat(seeing, logprobs=True, top_logprobs=5, extra_body={"regex": "é🦜"}).choices[0].logprobs.content
     assert (bytes(byte for entry in content for byte in entry.bytes).decode(), content[0].token) == ("é🦜", r"\xc3")
-    assert all(other.bytes for entry in content for other in entry.top_logprobs if other.token)
+    assert {bool(other.bytes) for entry in content for other in entry.top_logprobs if other.token} == {True}
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -129,8 +129,9 @@ def test_tokenize_health_and_presets(seeing):
 def test_the_description_is_whole_and_its_page_loads_nothing(seeing):
     described = call(seeing, "/openapi.json")
     schemas, page = described.json["components"]["schemas"], call(seeing, "/docs").text
-    assert set(re.findall(r'#/components/schemas/(\w+)"', described.text)) <= schemas.keys()
+    assert set() < set(re.findall(r'#/components/schemas/(\w+)"', described.text)) <= schemas.keys()
     assert {"tools", "thinking", "max_tokens"} <= schemas["Options"]["properties"].keys()
+    assert CHAT in described.json["paths"]
     for path, methods in described.json["paths"].items():
         assert (path in page, call(seeing, path, {} if "post" in methods else None).status) in (
             (True, 200),

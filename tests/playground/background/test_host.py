@@ -34,7 +34,7 @@ from tests.support.tab import Visit
 
 @pytest.fixture
 def models(tmp_path):
-    return {name: scripted_model(tmp_path / name, f"{name} ", loops=True, slowness=20, context=10**6) for name in "abc"}
+    return {name: scripted_model(tmp_path / name, f"{name} ", loops=True, slowness=4, context=10**6) for name in "abc"}
 
 
 @pytest.fixture
@@ -175,6 +175,6 @@ def test_a_bug_in_a_replys_thread_is_an_error_in_a_log_without_the_prompt(
 
 
 def test_a_command_logs_its_request_without_its_text(tmp_path):
-    cli("generate", "--model", scripted_model(tmp_path / "model", "Hidden reply"), "Hidden prompt")
+    cli("generate", "--model", scripted_model(tmp_path / "model", "Hidden reply"), "Hidden prompt", own_process=True)
     log = logs.log_file().read_text()
     assert ("on model: done, 16 tokens in and 12 out" in log, "Hidden" in log) == (True, False)

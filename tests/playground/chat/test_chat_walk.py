@@ -84,7 +84,7 @@ class Walk:
         counts = [
             f"{before.after.index(one) + 1} / {len(before.after)}"
             for before, one in zip([self.root, *path], path, strict=False)
-            if before.after[1:]
+            if len(before.after) > 1
         ]
         for tab, draft in zip(self.tabs, self.drafts, strict=True):
             page = tab.html("transcript")
@@ -95,7 +95,7 @@ class Walk:
             assert (tab.shows("draft"), tree_of(tab.chat.conversation)) == (draft, self.root.tree()), move
         library = ChatStore(self.backend.chats.library._path)
         saved = [tree_of(library.load(chat.key)) for chat in library.listing()]
-        is_saved = saved == [self.root.tree()] * bool(self.root.after)
+        is_saved = saved == ([self.root.tree()] if self.root.after else [])
         assert is_saved or all("not saved yet" in tab.text("unsaved") for tab in self.tabs), move
         assert is_saved or self.is_full, move
 
@@ -201,7 +201,7 @@ class Walk:
             one.chosen = one.chosen if one in on_show else next(reversed(one.after), None)
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_turn_or_typed_text_is_lost_or_out_of_reach(backend, tmp_path, seed):
     load(backend.host, scripted_model(tmp_path / "model", "one two ", loops=True, slowness=2, context=10**6))
     walk = Walk(backend, random.Random(seed))

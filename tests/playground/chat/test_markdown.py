@@ -86,14 +86,17 @@ def test_maths_cannot_link_style_or_run(tex):
 
 
 def test_no_letter_or_digit_is_lost_whole_or_while_it_grows():
-    chance = random.Random(0)
+    chance, compared = random.Random(0), 0
     for _ in range(600):
         pieces, growing = chance.choices(PIECES, k=chance.randint(1, 30)), GrowingMarkdown()
         for length in range(1, len(pieces) + 1):
             so_far = "".join(growing.render("".join(pieces[:length])))
         for page in (Page(render_markdown(text := "".join(pieces))), Page(so_far)):
-            assert "math" in page.tags or letters(page.text) == letters(text), text
             assert not {"img", "b"} & set(page.tags)
+            if "math" not in page.tags:
+                assert letters(page.text) == letters(text), text
+                compared += 1
+    assert compared > 1000
 
 
 @pytest.mark.parametrize("block", ["A short paragraph.\n\n", "1. An item\n"])

@@ -13,13 +13,14 @@ from tests.support.scripted import scripted_model
 def test_generate_streams_text_alone_to_stdout(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     model = scripted_model(tmp_path, "Ça 🦜 va; bien")
-    assert cli("generate", "--model", model, "--set", "stop=;", "--set", "stop=zzz", "Hi") == "Ça 🦜 va\n"
+    stops = ["--set", "stop=;", "--set", "stop=zzz"]
+    assert cli("generate", "--model", model, *stops, "Hi", own_process=True) == "Ça 🦜 va\n"
 
 
 def test_generate_json_with_a_picture_and_a_prompt_on_stdin(tiny_vision, tmp_path):
     disc("red").save(tmp_path / "disc.png")
     arguments = ["--model", tiny_vision, "--image", tmp_path / "disc.png", "--set", "max_new_tokens=8", "--json"]
-    result = json.loads(cli("generate", *arguments, stdin="Déjà vu?\r\n".encode("utf-8-sig")))
+    result = json.loads(cli("generate", *arguments, stdin="Déjà vu?\r\n".encode("utf-8-sig"), own_process=True))
     again = reply(Model(tiny_vision), "Déjà vu?", images=[tmp_path / "disc.png"], **result["params"])
     assert (result["text"], result["token_ids"]) == (again.text, list(again.token_ids))
     assert (result["prompt_tokens"], result["image_tokens"]) == (again.prompt_tokens, 20)

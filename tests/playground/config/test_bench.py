@@ -66,7 +66,7 @@ def test_the_predicted_first_change_is_that_of_a_real_regeneration(visit_with, c
     visit, chance, outcomes = visit_with(converted(SMOL_135M, "int8")), random.Random(0), []
     prompt, start = "Write a story about a lighthouse.", {"random_seed": 0, "max_new_tokens": 12}
     turn = run(visit, prompt, **start)
-    for _ in range(60):
+    for _ in range(200):
         if chance.random() < 0.2:
             visit.settings.reset()
             visit.settings.overrides |= start

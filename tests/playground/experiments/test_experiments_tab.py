@@ -215,7 +215,7 @@ def test_format_1_opens_and_a_cut_line_or_a_damaged_design_costs_no_other(home):
         file.write('\n{"kind": "result", "pla')
     found = ExperimentStore().open(search.name).run
     assert (len(found.trials), found.winner.name[:5], len(found.split.held_out)) == (3, "trial", 2)
-    assert all(result.drifts for result in ExperimentStore().open(fidelity.name).run.in_order()[1::2])
+    assert {bool(result.drifts) for result in ExperimentStore().open(fidelity.name).run.in_order()[1::2]} == {True}
     (fidelity / "experiment.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(Exception, match="damaged, or from a newer version"):
         ExperimentStore().open(fidelity.name)

@@ -23,7 +23,7 @@ from playground.store.library import ChatStore
 from playground.web.session import Sessions
 from run import ROOT
 from tests.support import tiny
-from tests.support.running import FIXTURES, cli
+from tests.support.running import FIXTURES, cli, run_command
 from tests.support.scenes import disc
 from tests.support.tab import Visit
 
@@ -71,14 +71,9 @@ def test_every_kind_of_reply_replays_and_a_difference_is_shown(visit_with, tiny_
     assert "Give your copy of it with --model" in cli("replay", file, status=2)
     file.write_text(replay_file(conversation.turns[0]))
     other = tiny.tiny_model(tmp_path / "other", "int4", vision=True, rms_norm_eps=1)
-    result = subprocess.run(
-        [sys.executable, ROOT / "app.py", "replay", file, "--model", other],
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    assert (result.returncode, "fingerprint was" in result.stderr) == (1, True)
-    assert [line.split()[0] for line in result.stdout.splitlines()[:3]] == ["differs", "file:", "now"]
+    status, out, err = run_command("replay", file, "--model", other)
+    assert (status, "fingerprint was" in err) == (1, True)
+    assert [line.split()[0] for line in out.splitlines()[:3]] == ["differs", "file:", "now"]
 
 
 def test_generate_saves_a_replay_file(tiny_text, tmp_path):
