@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -23,7 +24,8 @@ ROOT = Path(__file__).resolve().parent
 TOOLS = Path(os.environ.get("ONNX_PLAYGROUND_TOOLS", ROOT / ".tools"))
 # import-linter cannot be run with -m.
 LINT_IMPORTS = "from importlinter.cli import lint_imports_command; lint_imports_command()"
-IN_PARALLEL = ["--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder"]
+# Three even on two cores, since many tests wait for a browser, a timeout or another process.
+IN_PARALLEL = ["--numprocesses=3", "--dist=loadfile", "--no-loadscope-reorder"]
 # Those that onnxruntime has wheels for, best first.
 PYTHONS = ("3.14", "3.13", "3.12", "3.11")
 THIS_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
@@ -124,6 +126,19 @@ def set_up_oracles() -> None:
     set_up_overlay(python, "templates")
 
 
+def for_tests() -> dict[str, str]:
+    """The environment variables for pytest and the linters."""
+    # The tests start many processes, and each would compile the source again.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    # The tests write their files as UTF-8, which is not yet the default on Windows.
+    return {**environment, "PYTHONUTF8": "1"} if os.name == "nt" else environment
+
+
+def run_quietly(command: list[str]) -> subprocess.CompletedProcess[bytes]:
+    """Runs a linter, and keeps its output for later."""
+    return subprocess.run(command, cwd=ROOT, env=for_tests(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+
+
 def test(arguments: list[str]) -> int:
     python = set_up(ROOT / ".venv", requirements_of("requirements.txt", "requirements-dev.txt"))
     if "--full" in arguments:
@@ -132,18 +147,20 @@ def test(arguments: list[str]) -> int:
         set_up_overlay(python, "onnxruntime-1.24")
     elif not arguments:
         arguments = ["-m", "not slow"]
-    # The tests write their files as UTF-8, which is not yet the default on Windows.
-    environment = {**os.environ, "PYTHONUTF8": "1"} if os.name == "nt" else None
-    linters = (
-        ["-m", "ruff", "check"],
-        ["-m", "ruff", "format", "--check"],
-        ["-m", "mypy"],
-        ["-c", LINT_IMPORTS, "--no-cache"],
-    )
-    for check in (*linters, ["-m", "pytest", *IN_PARALLEL, *arguments]):
-        if status := subprocess.call([str(python), *check], cwd=ROOT, env=environment):
+    for check in (["check"], ["format", "--check"]):
+        if status := subprocess.call([str(python), "-m", "ruff", *check], cwd=ROOT):
             return status
-    return 0
+    # mypy's cache goes by content, so a new clone can use it too.
+    slow_linters = (["-m", "mypy", f"--cache-dir={TOOLS / 'mypy'}"], ["-c", LINT_IMPORTS, "--no-cache"])
+    with ThreadPoolExecutor(1) as beside:
+        linting = [beside.submit(run_quietly, [str(python), *linter]) for linter in slow_linters]
+        status = subprocess.call([str(python), "-m", "pytest", *IN_PARALLEL, *arguments], cwd=ROOT, env=for_tests())
+    failures = [result for future in linting if (result := future.result()).returncode]
+    for failure in failures:
+        sys.stdout.buffer.write(failure.stdout)
+    sys.stdout.buffer.flush()
+    print("mypy or import-linter failed, as shown above." if failures else "mypy and import-linter passed.")
+    return status or len(failures)
 
 
 def bench(arguments: list[str]) -> int:
