@@ -119,5 +119,5 @@ def test_another_base_and_unknown_tensors_are_refused(tuned, adapter):
         Model(adapter)
     weights = load_file(file := adapter / "adapter_model.safetensors")
     save_file(weights | {"prompt_embeddings": next(iter(weights.values()))}, file)
-    with pytest.raises(InputError, match="holds prompt_embeddings"):
+    with pytest.raises(InputError, match="has prompt_embeddings"):
         Model(adapter)

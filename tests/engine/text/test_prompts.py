@@ -239,7 +239,7 @@ def test_a_constrained_reply_keeps_its_first_space(tmp_path):
     assert reply(InspectableModel(scripted_model(tmp_path, " b", byte_fallback=True)), regex=" [ab]").text == " b"
     phi = Tokenizer(shared_configs() / "phi3-mini-4k-cpu" / "tokenizer.json")
     prompt = PromptInfo(0, np.array([1]), False, (32007,), 32064, 4096, phi.path)
-    sequence = TokenSequence(0, GeneratorParams("precise", regex=" [ab]"), 0, prompt, phi)
+    sequence = TokenSequence(0, GeneratorParams("precise", regex=" [ab]"), 0, prompt, phi, 0)
     while not sequence.finish_reason():
         sequence.append([sequence.draw(np.zeros(32064, np.float32))])
     assert sequence.text in (" a", " b")

@@ -79,7 +79,7 @@ def test_a_call_behind_a_swap_is_never_answered_under_the_wrong_name(host, api, 
         assert {letter for _ in range(10) for letter in next(running).choices[0].delta.content} == {"a", " "}
         running.close()
         assert (unnamed.result().model, unnamed.result().choices[0].message.content) == ("b", "b b ")
-        with pytest.raises(openai.NotFoundError, match=r"'a' is not loaded. Use 'b'"):
+        with pytest.raises(openai.NotFoundError, match=r"'a' is not loaded. Set model to 'b'"):
             named.result()
 
 
