@@ -16,10 +16,9 @@ _log = logging.getLogger(__name__)
 def migrate_tab(record: Any) -> Any:
     """Returns the JSON of a browser tab's file in the current format. Damaged content is left for validation."""
     match record:
-        # Format 2 only renamed the Compare tab. "tabs" names the open tab, and then any tabs open inside that one.
-        case {"format": 1, "fields": {"tabs": str(open_tabs)} as fields}:
-            renamed = " ".join("Experiments" if name == "Compare" else name for name in open_tabs.split())
-            return record | {"format": 2, "fields": {**fields, "tabs": renamed}}
+        # Format 2 only renamed the Compare tab.
+        case {"format": 1, "fields": {"tabs": "Compare"} as fields}:
+            return record | {"format": 2, "fields": {**fields, "tabs": "Experiments"}}
         case {"format": 1}:
             return record | {"format": 2}
     return record

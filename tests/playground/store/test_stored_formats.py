@@ -244,8 +244,8 @@ def test_tabs_of_format_1_change_only_in_the_name_of_the_open_tab(data, tab, ren
 @pytest.mark.parametrize(
     ("content", "open_tabs"),
     [
-        ({"format": 1, "fields": {"tabs": "Config Sampling"}}, "Config Sampling"),
-        ({"format": 1, "fields": {"tabs": "Compare Cases"}}, "Experiments Cases"),
+        ({"format": 1, "fields": {"tabs": "Config"}}, "Config"),
+        ({"format": 1, "fields": {"tabs": "Compare"}}, "Experiments"),
         ({"format": 1, "fields": ["tabs"]}, None),
         ({"format": 3, "fields": {"tabs": "Chat"}}, None),
         ([1], None),
