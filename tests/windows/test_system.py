@@ -10,24 +10,24 @@ from run import ROOT
 from tests.support.running import wait_until
 
 STUCK = """
-from engine.worker.process import Patience, Worker
-from engine.worker.protocol import Call
+from engine.worker.process import Timeouts, Worker
+from engine.worker.protocol import WorkerCall
 from tests.windows.test_system import hold_the_interpreter
-worker = Worker(Patience())
-worker.call(Call(hold_the_interpreter), lambda progress: print(worker.pid, flush=True))
+worker = Worker(Timeouts())
+worker.call(WorkerCall(hold_the_interpreter), lambda progress: print(worker.pid, flush=True))
 """
 INTERRUPTED_AT_BIRTH = """
 import ctypes, signal, time
-from engine.worker.process import Patience, Worker
-from engine.worker.protocol import Call
+from engine.worker.process import Timeouts, Worker
+from engine.worker.protocol import WorkerCall
 kernel, heard = ctypes.WinDLL("kernel32"), []
 kernel.SetConsoleCtrlHandler(None, False)
 signal.signal(signal.SIGINT, lambda *details: heard.append(True))
-worker = Worker(Patience())
+worker = Worker(Timeouts())
 for _ in range(8):
     time.sleep(0.2)
     kernel.GenerateConsoleCtrlEvent(0, 0)
-print(worker.call(Call(bool), print), any(heard))
+print(worker.call(WorkerCall(bool), print), any(heard))
 """
 
 

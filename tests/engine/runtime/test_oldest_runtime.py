@@ -10,8 +10,9 @@ from tests.support.needs import on_oldest_runtime
 _ON_GRAPHS = {
     "loading": "convert/test_convert sources/test_finding_models sources/test_folders",
     "families": "families/test_other_exports families/test_phi_vision",
-    "generation": "generation/test_generation generation/test_scheduler generation/test_scoring "
-    "generation/test_speculation sampling/test_beams text/test_text",
+    "generation": "generation/test_generation generation/test_scoring sampling/test_beams text/test_text",
+    "scheduler": "generation/test_scheduler",
+    "speculation": "generation/test_speculation",
     "runtime": "runtime/test_diagnosis runtime/test_memory runtime/test_webgpu worker/test_worker",
 }
 
