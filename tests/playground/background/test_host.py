@@ -122,7 +122,7 @@ def test_other_work_waits_for_an_experiment_and_the_users_choice_is_untouched(mo
         assert (host.opening, recent_models()) == (opening, [opening.options])
         assert "no folder" in comparing.run.notes[-1].text
         comparing.task.cancel()
-        wait_until(lambda: not sweeping.is_running and not reply.running)
+        wait_until(lambda: not sweeping.is_running and not reply.running, seconds=300)  # 800 replies take a while.
         assert (reply.text, len(results), {result.text for result in results.values()}) == ("a a ", 800, {"a a "})
         assert (host.opening, opening.error, recent_models()) == (opening, None, [host.model.options])
 
