@@ -1,7 +1,6 @@
 // The browser's side of controls.py: Gradio's events call these functions, which connect its components to the fields.
 import { attachUploaded, submitForm } from "./actions.js";
 import { edit, onFieldChange, valueOf } from "./fields.js";
-import { connect } from "./stream.js";
 import { effects, fillViews } from "./views.js";
 
 // For each bound component: its field, its kind, and the field's value that it is known to show.
@@ -34,23 +33,25 @@ const playground = {
   uploaded: (field, files) => attachUploaded(field, files.map((file) => file.path)),
 };
 
-// The stream opens once both the page and the component that holds the trigger have loaded, in either order.
-function connectIfReady() {
+// The page and the component that holds the trigger load in either order, before or after the first frame.
+function bindIfReady() {
   if (!trigger || !noChange) return;
   window.playground = playground;
   onFieldChange(sync);
-  connect();
+  // The first frame always names the selected tab.
+  if (valueOf("tabs")) sync();
+  document.documentElement.toggleAttribute("data-bound", true);
 }
 
 export function setTrigger(given) {
   const isFirst = !trigger;
   trigger = given;
-  if (isFirst) connectIfReady();
+  if (isFirst) bindIfReady();
 }
 
 export function start(described, skip) {
   [bindings, noChange] = [described, skip];
-  connectIfReady();
+  bindIfReady();
 }
 
 // Gradio mounts a tab's components when the tab is first opened.

@@ -50,7 +50,7 @@ function reconnect() {
   setTimeout(connect, RECONNECT_MS);
 }
 
-export async function connect() {
+async function connect() {
   const response = await fetch(`${location.origin}/page/ticket`, { method: "POST" }).catch(() => null);
   if (!response?.ok) return reconnect();
   socket = new WebSocket(`ws://${location.host}/page/stream?ticket=${await response.text()}`);
@@ -61,3 +61,7 @@ export async function connect() {
   socket.onmessage = (event) => receive(JSON.parse(event.data));
   socket.onclose = reconnect;
 }
+
+// Connects once every script is listening, without waiting for Gradio: after a slow reload the tab would count as closed.
+if (document.readyState === "complete") setTimeout(connect);
+else addEventListener("DOMContentLoaded", connect, { once: true });

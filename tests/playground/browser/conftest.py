@@ -46,6 +46,7 @@ def looping_app(browser, tmp_path_factory):
     folder = scripted_model(
         tmp_path_factory.mktemp("counter"), "one two three ", loops=True, slowness=60, search=search
     )
-    app = App("--model", folder)
+    # One thread leaves a core to the browser.
+    app = App("--model", folder, "--threads", 1)
     yield app
     assert "Traceback" not in app.end()

@@ -100,9 +100,12 @@ def test_typed_text_is_never_lost_and_a_full_context_marks_what_it_drops(looping
     expect(tab.messages.last).not_to_contain_text("Dropped")
 
 
-def test_two_tabs_have_their_own_settings_and_agree_on_a_chat(looping_app, open_tab):
-    one, two = open_tab(looping_app).ready(), open_tab(looping_app).ready()
-    one.set("max_new_tokens", 4000)
+def test_two_tabs_have_their_own_settings_and_agree_on_a_chat(start_app, open_tab, tmp_path):
+    # The first tab's replies never end by themselves, however slow the browser is.
+    folder = scripted_model(tmp_path / "model", "one two three ", loops=True, slowness=60, context=10**6)
+    app = start_app("--model", folder, "--threads", 1)
+    one, two = open_tab(app).ready(), open_tab(app).ready()
+    one.set("max_new_tokens", 200_000)
     two.set("max_new_tokens", 3)
     one.send("From the first")
     expect(one.replies).to_contain_text("one two")
