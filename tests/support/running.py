@@ -171,7 +171,7 @@ def _close_new_handlers(logger, old_handlers):
         handler.close()
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=240):
     """Returns the first true value of `condition()`, and fails the test if none comes in time."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

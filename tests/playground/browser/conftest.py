@@ -2,7 +2,7 @@ from uuid import uuid4
 
 import pytest
 
-from tests.playground.browser.driver import Tab
+from tests.playground.browser.driver import TIMEOUT_MS, Tab
 from tests.support.app import App
 from tests.support.scripted import scripted_model
 
@@ -11,6 +11,7 @@ from tests.support.scripted import scripted_model
 def open_tab(browser):
     """Tabs of one browser window. None may raise a script error, or ask another origin for anything."""
     context = browser.new_context()
+    context.set_default_timeout(TIMEOUT_MS)
     context.grant_permissions(["clipboard-read", "clipboard-write"])
     faults = []
 

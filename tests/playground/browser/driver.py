@@ -4,7 +4,9 @@ from playwright.sync_api import expect
 
 from engine.core.options.table import OPTIONS
 
-expect.set_options(timeout=60_000)
+# Generous, since a real model and other test processes may share the cores with the browser.
+TIMEOUT_MS = 240_000
+expect.set_options(timeout=TIMEOUT_MS)
 
 DELIVER = """async ([kind, bytes, selector]) => {
   const data = new DataTransfer();
@@ -32,8 +34,8 @@ class Tab:
         return self.page.locator(f'[data-view="{name}"]').last
 
     def ready(self, model="", provider="context"):
-        expect(self.page.locator("#picker summary")).to_contain_text(model, timeout=240_000)
-        expect(self.view("facts")).to_contain_text(provider, timeout=240_000)
+        expect(self.page.locator("#picker summary")).to_contain_text(model)
+        expect(self.view("facts")).to_contain_text(provider)
         return self
 
     def reload(self):

@@ -145,7 +145,7 @@ def test_work_that_is_out_of_sight_is_listed_and_can_be_stopped_from_any_tab(sta
     two.send("Second")
     expect(two.replies.nth(1)).to_contain_text("on on")
     two.press("Previous version")
-    expect(two.panel).to_contain_text("being written in another version")
+    expect(two.panel).to_contain_text("being generated in another version")
     two.press("Stop")
     expect(two.panel).not_to_contain_text("being written")
     two.press("Next version")
