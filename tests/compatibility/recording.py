@@ -7,7 +7,7 @@ import pytest
 from run import ROOT
 
 FIXTURES = ROOT / "tests" / "fixtures"
-RECORDING = FIXTURES / "release-1.json"
+RECORDING = FIXTURES / "recording.json"
 
 
 def narrowed(now, then):

@@ -62,7 +62,7 @@ def drafter(prompt, end_ids=()):
     return Drafter(PromptInfo(0, np.array(prompt), False, end_ids, 100, 1000, Path()), None)
 
 
-def test_a_guess_follows_the_latest_longest_match_and_grows_with_it():
+def test_a_draft_follows_the_latest_longest_match_and_grows_with_it():
     assert drafter([1, 2, 3, 4, 5]).draft([9, 3]) == ()
     assert drafter([1, 2, 3, 4, 1, 2, 3, 5, 9]).draft([1, 2, 3])[:1] == (5,)
     assert drafter([0, 1, 2, 3, 4, 1, 2, 3, 5, 9]).draft([0, 1, 2, 3])[:1] == (4,)
@@ -138,7 +138,7 @@ def test_the_steps_and_their_logits_can_be_worked_out_again_from_the_tokens(int8
     )
 
 
-def test_guesses_stop_at_the_longrope_switch_and_at_the_end_of_the_context(phi_builds, tmp_path):
+def test_drafts_stop_at_the_longrope_switch_and_at_the_end_of_the_context(phi_builds, tmp_path):
     short = tiny.tiny_model(tmp_path / "short", max_position_embeddings=phi.SWITCH)
     for folder, before in [(phi_builds / "cpu", size) for size in (1, 2, 3, 20, 21)] + [(short, 20), (short, 21)]:
         prompt = ([97] * phi.SWITCH)[before:]
@@ -157,7 +157,7 @@ def test_guesses_stop_at_the_longrope_switch_and_at_the_end_of_the_context(phi_b
             assert later == {position: score for position, score in scores.items() if position >= at}
 
 
-def test_a_reply_to_a_picture_is_guessed_too(tiny_vision, monkeypatch):
+def test_a_reply_to_a_picture_is_drafted_too(tiny_vision, monkeypatch):
     model = InspectableModel(tiny_vision)
     request = asking("abc", [disc("red", (64, 64))], **FEW_LETTERS, do_sample=False)
     [plain] = model.submit(replace(request, params=request.params.replace(speculate=False))).result()
@@ -167,7 +167,7 @@ def test_a_reply_to_a_picture_is_guessed_too(tiny_vision, monkeypatch):
 
 
 @pytest.mark.slow
-def test_after_a_lost_worker_a_guessing_reply_goes_on_unchanged(host, int8):
+def test_after_a_lost_worker_a_speculating_reply_goes_on_unchanged(host, int8):
     load(host, int8, threads=1)
     request = asking("abc", **FEW_LETTERS, max_new_tokens=2000, min_length=3000, num_samples=2)
     job = host.model.submit(request)
@@ -200,7 +200,7 @@ def test_real_greedy_tokens_in_float32_are_those_without_it_in_far_fewer_steps(c
     assert counts[3] < 0.7 * counts[2]
 
 
-def test_a_build_that_cannot_check_a_guess_says_so_and_writes_as_ever(tmp_path):
+def test_a_build_that_cannot_check_a_draft_says_so_and_writes_the_same(tmp_path):
     model = InspectableModel(tiny.tiny_model(tmp_path / "last-only", provider="dml"), provider="cpu")
     on, off = (events(model, "abcabc", speculate=flag, max_new_tokens=30, **FEW_LETTERS) for flag in (True, False))
     assert "speculate has no effect: this build gives logits for the last token only" in first(on, Started).notes[-1]

@@ -57,7 +57,7 @@ def test_a_reply_begins_with_its_start_which_does_not_count(model, tmp_path):
     assert cli("replay", tmp_path / "reply.json", "--model", model.folder.path) == "same\n"
 
 
-def test_a_column_needs_a_case_and_a_template_needs_a_place(model):
+def test_a_column_needs_a_case_and_a_template_needs_a_placeholder(model):
     with pytest.raises(InputError, match=r"names \{\{body}}, but only the cases"):
         reply(model, "Hi", prompt_template="{{body}}")
     with pytest.raises(InputError, match="has no placeholder"):

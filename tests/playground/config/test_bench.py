@@ -99,7 +99,7 @@ def test_with_speculation_the_predicted_first_change_is_the_real_one_or_is_said_
     assert set(outcomes) == {"same", "other", "ends", "continues", "unknown"}
 
 
-def test_the_bench_marks_what_was_guessed_and_tells_what_would_have_been(visit_with, tiny_text, backend):
+def test_the_bench_marks_what_was_drafted_and_tells_what_would_have_been(visit_with, tiny_text, backend):
     visit = visit_with(tiny_text).type("tabs", "Config")
     run(visit, "a" * 30, do_sample=False, logit_bias="a = 50", max_new_tokens=40)
     backend.host.model.supervisor.worker.kill()
