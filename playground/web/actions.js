@@ -87,7 +87,7 @@ document.addEventListener("click", ({ target }) => {
 const FORMS = ".pg-editor, .pg-prompt";
 
 // Presses the submit button of the form around an element. Returns whether there is one.
-export function submitForm(element) {
+function submitForm(element) {
   const button = element.closest(FORMS)?.querySelector(".submit");
   button?.click();
   return Boolean(button);

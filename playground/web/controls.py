@@ -27,7 +27,7 @@ def binding_fields(page: gr.Blocks) -> Iterator[None]:
     on_load = f"{_SCRIPT}.then((script) => script.setTrigger(() => trigger('change')))"
     messenger = gr.HTML(js_on_load=on_load)
     messenger.change(None, outputs=[component for _, component in bindings], js="() => playground.updates()")
-    described = [{"field": field, "kind": type(component).__name__} for field, component in bindings]
+    described = [{"field": field, "kind": type(each).__name__, "id": each.elem_id} for field, each in bindings]
     arguments = f"{json.dumps(described)}, {json.dumps(gr.skip())}"
     page.load(None, js=f"async () => (await {_SCRIPT}).start({arguments})")
 
@@ -35,9 +35,11 @@ def binding_fields(page: gr.Blocks) -> Iterator[None]:
 def bind(field: str, component: gr.Textbox | gr.Checkbox | gr.Slider) -> None:
     """Makes a component show the value of a field, and send the user's edits to the server."""
     index = _register(field, component)
-    # A text box's `input` event misses pasting and deleting. Its `change` also echoes our writes, which are ignored.
-    on_edit = component.change if isinstance(component, gr.Textbox) else component.input
-    on_edit(None, component, js=f"(value) => playground.edited({index}, value)")
+    if isinstance(component, gr.Textbox):
+        # fields.js finds it by this class, and listens to the browser's own events, which come with each key.
+        component.elem_classes = [*(component.elem_classes or ()), f"field:{field}"]
+    else:
+        component.input(None, component, js=f"(value) => playground.edited({index}, value)")
     if isinstance(component, gr.Slider):
         # When its number box loses focus, Gradio clamps the value to the slider's range, but options may exceed it.
         component.release(None, js=f"() => playground.rewrite({index})")
@@ -86,7 +88,6 @@ def textbox(field: str, label: str, hint: str = "", max_lines: int = 1, **option
         label=label, placeholder=hint, max_lines=max_lines, elem_id=field, **control_arguments(), **options
     )
     bind(field, box)
-    box.submit(None, js=f"() => playground.submit({json.dumps(field)})")
 
 
 def control_arguments(*classes: str) -> dict[str, Any]:

@@ -1,18 +1,25 @@
-// The browser's copy of the session's fields. A control of our own templates with the class `field:NAME` is bound here,
-// and Gradio's components in gradio.js. A value from the server never replaces an edit that it has not yet received.
+// The browser's copy of the session's fields. A value from the server never replaces an edit that it has not yet received.
+// A control is bound here if it has the class `field:NAME`, or lies inside a Gradio text box that has. Gradio's own
+// events and updates arrive a moment late, so with them a key pressed in that moment would be lost.
 import { send, unreceived } from "./stream.js";
 
+const BOUND = "[class*='field:']";
 const fields = new Map();
 const listeners = [];
 
 export const valueOf = (name) => fields.get(name)?.value ?? "";
 export const onFieldChange = (listener) => listeners.push(listener);
-export const fieldOf = (control) => [...control.classList].find((name) => name.startsWith("field:"))?.slice("field:".length);
+export const hasFields = () => fields.size > 0;
+export const fieldOf = (control) => control.closest(BOUND)?.className.match(/field:(\S+)/)[1];
 const valueProperty = (control) => (control.type === "checkbox" ? "checked" : "value");
 
-function fill(control) {
+function fill(element) {
+  const control = element.querySelector("input, textarea") ?? element;
   const field = fields.get(fieldOf(control)), property = valueProperty(control);
-  if (field && control[property] !== field.value) control[property] = field.value;
+  if (!field || control[property] === field.value) return;
+  control[property] = field.value;
+  // Tells the component, as a browser's autofill does. The event does not bubble, so it does not count as an edit.
+  control.dispatchEvent(new Event("input"));
 }
 
 function setField(name, value, stamp) {
@@ -38,7 +45,7 @@ export function updateFields(frame) {
 }
 
 // Fills the controls inside an element that has just been rendered.
-export const fillControls = (element) => element.querySelectorAll("[class*='field:']").forEach(fill);
+export const fillControls = (element) => element.querySelectorAll(BOUND).forEach(fill);
 
 document.addEventListener("input", ({ target }) => {
   if (fieldOf(target)) edit(fieldOf(target), target[valueProperty(target)]);

@@ -1,14 +1,16 @@
 // The browser's side of controls.py: Gradio's events call these functions, which connect its components to the fields.
-import { attachUploaded, submitForm } from "./actions.js";
-import { edit, onFieldChange, valueOf } from "./fields.js";
+import { attachUploaded } from "./actions.js";
+import { edit, hasFields, onFieldChange, valueOf } from "./fields.js";
 import { effects, fillViews } from "./views.js";
 
-// For each bound component: its field, its kind, and the field's value that it is known to show.
+// For each bound component: its field, its kind, its element's id, and the field's value that it is known to show.
 let bindings = [];
 // Gradio's "no change" update, and the function that makes Gradio ask for updates.
 let noChange = null, trigger = null;
 
-const isStale = ({ field, shown }) => valueOf(field) !== shown;
+// A text box gets its value from here only until it is mounted. After that fields.js fills it.
+const isFilledDirectly = ({ kind, id }) => kind === "Textbox" && document.getElementById(id);
+const isStale = (binding) => valueOf(binding.field) !== binding.shown && !isFilledDirectly(binding);
 const sync = () => bindings.some(isStale) && trigger();
 
 function componentValue(kind, value) {
@@ -29,7 +31,6 @@ const playground = {
   },
   updates: () =>
     bindings.map((binding) => (isStale(binding) ? componentValue(binding.kind, (binding.shown = valueOf(binding.field))) : noChange)),
-  submit: (id) => void submitForm(document.getElementById(id)),
   uploaded: (field, files) => attachUploaded(field, files.map((file) => file.path)),
 };
 
@@ -38,8 +39,7 @@ function bindIfReady() {
   if (!trigger || !noChange) return;
   window.playground = playground;
   onFieldChange(sync);
-  // The first frame always names the selected tab.
-  if (valueOf("tabs")) sync();
+  if (hasFields()) sync();
   document.documentElement.toggleAttribute("data-bound", true);
 }
 

@@ -49,6 +49,20 @@ def test_typing_deleting_and_pasting_survive_opening_each_tab_and_a_reload(loopi
         tab.go("Chat")
 
 
+def test_keys_that_come_faster_than_the_page_redraws_are_neither_lost_nor_sent(looping_app, open_tab):
+    tab = open_tab(looping_app).ready()
+    tab.field("side-max_new_tokens").fill("2")
+    tab.box.evaluate("""(box) => {
+      box.focus();
+      document.execCommand("insertText", false, "First");
+      box.dispatchEvent(new KeyboardEvent("keydown", { key: "Enter", bubbles: true, cancelable: true }));
+      document.execCommand("insertText", false, "Second");
+    }""")
+    tab.finished(1)
+    expect(tab.typed).to_have_text(["First"])
+    expect(tab.box).to_have_value("Second")
+
+
 def test_a_message_waits_for_its_upload_and_stays_in_the_box_if_that_fails(looping_app, open_tab, tmp_path):
     tab, held = open_tab(looping_app).ready(), []
     tab.page.route("**/upload*", lambda route: held.append(route))
