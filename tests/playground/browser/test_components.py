@@ -63,6 +63,24 @@ def test_keys_that_come_faster_than_the_page_redraws_are_neither_lost_nor_sent(l
     expect(tab.box).to_have_value("Second")
 
 
+def test_the_message_box_fits_text_that_the_page_clears_or_puts_back(looping_app, open_tab):
+    tab = open_tab(looping_app).ready()
+    tab.field("side-max_new_tokens").fill("2")
+    one_line = tab.box.bounding_box()["height"]
+    is_tall = f"document.querySelector('#draft textarea').offsetHeight > {one_line} + 40"
+    tab.box.fill("one\ntwo\nthree\nfour\nfive")
+    tab.page.wait_for_function(is_tall)
+    tab.box.press("Enter")
+    tab.finished(1)
+    tab.page.wait_for_function(f"!({is_tall})")
+    tab.go("Config")
+    tab.go("Chat")
+    expect(tab.box).to_have_value("")
+    tab.page.locator("#chat [data-action=undo]").click()
+    expect(tab.box).to_have_value("one\ntwo\nthree\nfour\nfive")
+    tab.page.wait_for_function(is_tall)
+
+
 def test_a_message_waits_for_its_upload_and_stays_in_the_box_if_that_fails(looping_app, open_tab, tmp_path):
     tab, held = open_tab(looping_app).ready(), []
     tab.page.route("**/upload*", lambda route: held.append(route))
