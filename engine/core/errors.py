@@ -4,7 +4,7 @@ import logging
 
 
 class EngineError(Exception):
-    """The base of all errors whose message is meant for the user. Raised directly if the caller is not at fault."""
+    """The base of errors with a message for the user. Failures not due to bad input raise this class itself."""
 
 
 class InputError(EngineError, ValueError):
@@ -22,7 +22,7 @@ class PromptTooLongError(InputError):
 
 
 class DeviceError(EngineError):
-    """The GPU, the CPU provider or the worker process failed. The model must be reloaded in a new process."""
+    """The GPU, the CPU backend or the model's process failed. The model must be reloaded in a new process."""
 
     # False if no change of settings can make this device work.
     worth_retrying = True
@@ -30,11 +30,11 @@ class DeviceError(EngineError):
 
 
 class CaptureError(DeviceError):
-    """The provider refused graph capture, or gave wrong logits with it. The device still works without capture."""
+    """Recording a GPU graph for replay (graph capture) failed or gave wrong logits. The GPU works without it."""
 
 
 class CacheFullError(EngineError):
-    """The fixed-size KV cache is too small for a request. A larger cache needs a new worker process."""
+    """The fixed-size KV cache is too small for a request. Enlarging it means restarting the model's process."""
 
     needed_tokens = 0
 

@@ -23,7 +23,7 @@ def home() -> Path:
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
-    """Returns a typed path with `~` expanded and without the quotes that Windows Explorer's "Copy as path" adds."""
+    """Returns a user-entered path with `~` expanded, and without the quotes that Windows' "Copy as path" adds."""
     return Path(os.path.expanduser(os.fspath(path).strip().strip("\"'")))  # noqa: PTH111 - Path's raises on ~nobody
 
 
@@ -33,7 +33,6 @@ def long_path(path: Path) -> Path:
 
 
 def extended_length(path: str) -> str:
-    """Returns an absolute Windows path with the extended-length prefix added."""
     if path.startswith("\\\\?\\"):
         return path
     return "\\\\?\\UNC" + path[1:] if path.startswith("\\\\") else "\\\\?\\" + path
@@ -83,7 +82,7 @@ def _temporary_beside(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
-    """Holds a lock that keeps other processes from creating `folder`. The lock is released if this process dies."""
+    """Holds a cross-process lock on `folder`, so only one process creates it. A crash releases the lock."""
     with ExitStack() as stack:
         with explain_write_errors(folder):
             folder.parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,6 @@ Ids = NDArray[np.int64]
 
 
 def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
-    """Returns the number of leading items that two sequences have in common."""
     size = min(len(first), len(second))
     if tuple(first[:size]) == tuple(second[:size]):
         return size

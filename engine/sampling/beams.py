@@ -45,7 +45,7 @@ class BeamSearch:
             self._open[group] = [] if self._is_over(self._ended[group], candidates, beams) else still_open
 
     def _extensions(self, beam: Hypothesis, logits: Logits, taken: list[int]) -> list[Hypothesis]:
-        """Returns the best one-token extensions of `beam`, penalising the tokens `taken` by earlier groups."""
+        """Returns the best one-token extensions of `beam`. Tokens `taken` by earlier beam groups are penalised."""
         logprobs = logits - np.float32(log_total(logits))
         np.subtract.at(logprobs, np.array(taken, np.int64), self._params.diversity_penalty)
         extensions = []
@@ -57,7 +57,7 @@ class BeamSearch:
         return extensions
 
     def _select(self, candidates: list[Hypothesis], ended: list[Hypothesis]) -> list[Hypothesis]:
-        """Returns the candidates that stay open. A finished one joins `ended` if it ranks within the beam width."""
+        """Returns the best unfinished beams. A finished one is added to `ended` if it ranks within the beam width."""
         still_open: list[Hypothesis] = []
         for rank, candidate in enumerate(candidates):
             if len(still_open) == self._width:

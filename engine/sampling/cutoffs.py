@@ -78,7 +78,7 @@ def best(scores: Scores, count: int) -> NDArray[np.intp]:
 
 
 def _best_up_to(merit: Scores, probabilities: Scores, mass: float) -> NDArray[np.intp]:
-    """Returns the indices of the tokens with the highest `merit`, just enough that their probability reaches `mass`."""
+    """Returns the indices of the fewest tokens, taken by descending `merit`, whose probabilities reach `mass`."""
     # A flat distribution keeps thousands of tokens. Bisecting on merit finds the boundary without sorting them all.
     kept, undecided, missing = [], np.arange(len(merit)), mass
     while len(undecided) > _SHORT_SORT:

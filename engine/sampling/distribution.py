@@ -14,7 +14,7 @@ from engine.sampling.cutoffs import Kept, Scores
 from engine.sampling.history import History
 
 # The stages run in this order, which matches onnxruntime-genai's for the stages that it has. A stage that removes
-# tokens has the name of its option, since the page shows that name.
+# tokens has the name of its option, since the web UI shows that name.
 PENALTIES = (
     penalties.constraint,
     penalties.logit_bias,
@@ -48,7 +48,7 @@ class Distribution:
 def make_distribution(
     logits: Logits, history: History, params: GeneratorParams, cuts: Cuts | None = None
 ) -> Distribution:
-    """Returns the next token's distribution. If `cuts` is passed, it is filled with the ids that each stage removed."""
+    """Returns the next token's distribution. `cuts`, if given, gets the token ids that each option ruled out."""
     logits = penalised(logits, history, params, cuts)
     if cause := greedy_cause(params):
         best = np.array([logits.argmax()])
@@ -76,7 +76,7 @@ def make_distribution(
 
 
 def penalised(logits: Logits, history: History, params: GeneratorParams, cuts: Cuts | None = None) -> Logits:
-    """Returns a copy of `logits` with the constraint and penalties applied. Sampling and beam search both use it."""
+    """Returns a copy of `logits` with the grammar mask, biases and penalties applied, for sampling or beam search."""
     logits = logits.copy()
     for penalty in PENALTIES:
         alive = logits > -np.inf if cuts is not None else None

@@ -1,7 +1,7 @@
-"""Proposes draft tokens for speculative decoding: tokens that a constraint forces, or else by n-gram lookup.
+"""Proposes draft tokens for speculative decoding: tokens that a grammar forces, or else ones found by n-gram lookup.
 
-Drafts depend only on the tokens so far, so the kind of step in which each token ran can be worked out again later.
-Stored replies depend on these rules, as they do on the draw's hash.
+Drafts depend only on the tokens so far, so one can tell later whether a token ran in a single- or a multi-token
+forward pass, which round differently. Changing these rules would stop saved replies from being reproduced.
 """
 
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class _DraftToken(NamedTuple):
 
 
 class Drafter:
-    """Drafts tokens for any reply to one prompt. It is fastest when each reply shares a long prefix with the last."""
+    """Proposes speculative decoding drafts for replies to one prompt, fastest if successive calls share a prefix."""
 
     def __init__(self, prompt: PromptInfo, constraint: Constraint | None) -> None:
         self._end_ids, self._constraint = prompt.end_ids, constraint
@@ -36,7 +36,7 @@ class Drafter:
         self._speculative: list[bool] = []
 
     def draft(self, reply: Sequence[int], limit: int = MAX_DRAFT_TOKENS) -> tuple[int, ...]:
-        """Returns up to `limit` draft tokens to follow `reply`. An empty reply gets none: prefill gives its logits."""
+        """Returns up to `limit` tokens to follow `reply`, or none if it is empty: prefill yields the first token."""
         self._sync_to(reply)
         probability, end = 1.0, len(reply) + min(limit, MAX_DRAFT_TOKENS)
         while 0 < len(self._reply) < end and (proposal := self._proposals[-1]):
@@ -47,7 +47,10 @@ class Drafter:
         return tuple(self._reply[len(reply) :])
 
     def speculative_mask(self, reply: Sequence[int]) -> list[bool]:
-        """Returns, per reply token, whether it needs a multi-token step: it matches a draft, or a draft follows it."""
+        """Returns, for each token of `reply`, whether speculative decoding runs it in a multi-token forward pass.
+
+        That is so if the token equals the draft proposed for its position, or if a draft is proposed to follow it.
+        """
         self._sync_to(reply)
         return self._speculative.copy()
 
@@ -76,7 +79,7 @@ class Drafter:
         return proposal if proposal and proposal.token_id >= 0 and proposal.token_id not in self._end_ids else None
 
     def _lookup_ngram(self) -> _DraftToken | None:
-        """Finds the longest n-gram at the end of the text that occurred before, and proposes what last followed it."""
+        """Proposes the token that last followed the longest earlier match of the sequence's final tokens, if any."""
         text, proposal = self._text, None
         for size, acceptance_rate in _MATCH_ACCEPTANCE:
             if (at := text.rfind(text[-size:], 0, -1)) < 0:

@@ -29,7 +29,7 @@ def gumbel_noise(seed: int, position: int, ids: Ids) -> NDArray[np.float64]:
 
 
 def coin(seed: int, position: int) -> float:
-    """Returns a uniform number in (0, 1) for this seed and position, independent of every token's noise."""
+    """Returns a repeatable uniform number in (0, 1) for a seed and position, independent of the token sampling."""
     return float(_uniform(seed, position, np.array([_NO_TOKEN]))[0])
 
 
@@ -51,7 +51,7 @@ def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 
 def _mix_one(value: int) -> int:
-    """Returns the SplitMix64 hash of one number, which is many times faster without numpy."""
+    """Returns the SplitMix64 hash of one integer. For one number, plain Python is many times faster than numpy."""
     value = (value + int(_GOLDEN_RATIO)) % 2**64
     for shift, factor in _ROUNDS:
         value = (value ^ value >> shift) * factor % 2**64

@@ -11,7 +11,7 @@ from engine.core.tokens import common_prefix_length
 
 
 class Constraint:
-    """A grammar matcher for any reply. It is fastest when each reply shares a long prefix with the last."""
+    """Says which tokens a grammar allows after a partial reply. It is fastest if successive calls share a prefix."""
 
     def __init__(self, option_name: str, grammar: str, vocabulary: LLTokenizer) -> None:
         self._option, self._size = option_name, vocabulary.vocab_size
@@ -37,7 +37,7 @@ class Constraint:
         return next(iter(self._matcher.compute_ff_tokens()), None) if self.fits(reply) else None
 
     def fits(self, reply: Sequence[int]) -> bool:
-        """Returns whether the grammar allows `reply`, and moves the matcher past the longest allowed prefix."""
+        """Returns whether `reply` is a valid prefix in the grammar. The parser moves to the end of its valid part."""
         matcher, common = self._matcher, common_prefix_length(self._consumed, reply)
         if common < len(self._consumed):
             matcher.rollback(len(self._consumed) - common)

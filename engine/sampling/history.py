@@ -1,4 +1,4 @@
-"""History, the context that each sampling stage receives with the logits and the params."""
+"""Defines History, the context that each logits processor (a penalty or a cutoff such as top-k) receives."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from engine.core.tokens import Ids
 
 @dataclass(frozen=True)
 class History:
-    """What the sampling stages know of a sequence."""
+    """The tokens so far, and the other context that penalties and cutoffs need to process the next token's logits."""
 
     # The prompt and the reply so far. Picture tokens have negative ids, which a stage must not use as indices.
     ids: Ids

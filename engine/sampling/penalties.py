@@ -1,4 +1,4 @@
-"""The sampling stages that depend on the tokens so far, such as penalties. Each changes the logits in place."""
+"""The logits processors that depend on the tokens so far, such as penalties. Each changes the logits in place."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,7 +19,7 @@ def constraint(logits: Logits, history: History, params: GeneratorParams) -> Non
 
 
 def logit_bias(logits: Logits, history: History, params: GeneratorParams) -> None:
-    """Adds each bias. For a text of several tokens, the bias applies to its last token once the others are present."""
+    """Adds the logit biases. A multi-token text's bias goes to its last token, when the others directly precede it."""
     for (*before, last), amount in history.biases:
         if not before or history.ids[-len(before) :].tolist() == before:
             if amount <= BAN:

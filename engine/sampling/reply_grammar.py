@@ -1,4 +1,4 @@
-"""Builds one llguidance grammar for a whole reply: its thought, then its constrained answer or its tool calls."""
+"""Builds one llguidance grammar for a whole reply: the reasoning, then a constrained answer or tool calls."""
 
 import json
 import re
@@ -29,9 +29,9 @@ def reply_grammar(params: GeneratorParams, reply_format: ReplyFormat, split_mark
 
 
 class _ReplyGrammarBuilder:
-    """Writes the Lark rules for a reply that may contain a thought or tool calls.
+    """Writes the Lark grammar rules for a model reply that may contain reasoning or tool calls.
 
-    A model can write a marker as a special token or as plain text. The reply parser accepts both, so the rules do too.
+    Like the reply parser, the rules accept a marker such as `<think>` both as a special token and as plain text.
     """
 
     def __init__(self, params: GeneratorParams, reply_format: ReplyFormat, split_marker: SplitMarker) -> None:
@@ -61,7 +61,7 @@ class _ReplyGrammarBuilder:
         return f"{self._marker(opener)} {thought} | {no_thought}"
 
     def _free_text(self) -> str:
-        """Returns the rule for free text, which must not start like a thought, a bare call or a made-up tool result."""
+        """Returns the rule for free text. It cannot start like reasoning, an unmarked tool call or a tool result."""
         starts = [re.escape(marker) for marker in THOUGHT_STYLES[self._format.thought][1:]]
         if self._format.calls == "smollm2":
             starts.append("<tool_[^c]")
@@ -105,7 +105,7 @@ class _ReplyGrammarBuilder:
         return f'{self._up_to("TEXT", end.rstrip())} "\\n"'
 
     def _up_to(self, text: str, marker: str) -> str:
-        """Returns a rule that matches the terminal `text` up to and including the first `marker`."""
+        """Returns a Lark rule that matches the terminal named `text` up to and including the first `marker`."""
         name, parts = f"up_to_{len(self._rules)}", self._split_marker(marker)
         self._rules[f"{name}[lazy]"] = f"{text} {_literal(marker)}"
         return f"({name} | {text} {_sequence(parts)})" if isinstance(parts[0], int) else name

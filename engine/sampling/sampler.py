@@ -1,4 +1,4 @@
-"""Prepares the constraint, logit biases and thinking budget that the sampling stages need."""
+"""Prepares the grammar, logit biases and reasoning token budget that are needed to sample replies to a prompt."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from engine.text.tokenizer import Tokenizer
 
 
 class Sampler:
-    """The sampling setup for one prompt and one set of params. It builds the History for any reply to the prompt."""
+    """Holds the grammar, biases and reasoning budget for one prompt, and builds each token's sampling context."""
 
     def __init__(self, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer) -> None:
         self._seed, self._prompt, self._tokenizer = seed, prompt, tokenizer

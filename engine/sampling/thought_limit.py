@@ -1,4 +1,4 @@
-"""Ends a thought that has used up its token budget, by forcing the tokens of its closing marker."""
+"""Ends a model's reasoning once it has used its token budget, by forcing a closing marker such as `</think>`."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _GRACE_TOKENS = 3
 
 
 class ThoughtLimit:
-    """Enforces the thinking budget. Like every sampling stage, it depends only on the reply's tokens."""
+    """Caps the number of reasoning tokens. Like all sampling steps, its result depends only on the reply's tokens."""
 
     def __init__(self, budget: int, reply_format: ReplyFormat, tokenizer: Tokenizer) -> None:
         self._budget, self._format, self._tokenizer = budget, reply_format, tokenizer
@@ -19,7 +19,7 @@ class ThoughtLimit:
         self._prefix_past_thought: list[int] = []
 
     def forced(self, reply: Sequence[int]) -> int | None:
-        """Returns the next token of the closing marker if the thought is over budget, and otherwise None."""
+        """Returns the next token of the closing marker, such as `</think>`, if reasoning is over budget, or None."""
         ids, known = list(reply), self._prefix_past_thought
         if len(ids) < self._budget or (known and ids[: len(known)] == known):
             return None

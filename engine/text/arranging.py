@@ -19,7 +19,7 @@ _MOVED = "The chat template has no place for a system message within the chat, s
 
 
 class RenderedChat(NamedTuple):
-    """A rendered prompt, with the indices of its messages: in final `order`, `lost` by the template, or `changed`."""
+    """A chat template's output, with message indices: their `order` in it, and those it `lost` or `changed`."""
 
     text: str
     order: list[int]
@@ -29,7 +29,7 @@ class RenderedChat(NamedTuple):
 
 
 def render_chat(turns: Sequence[TemplateMessage], render: Render) -> RenderedChat:
-    """Renders a chat, and merges system messages into others only if the template refuses or drops one."""
+    """Applies the chat template. If it refuses or drops a system message, retries with that merged into another."""
     results, refusals = list[RenderedChat](), list[InputError]()
     for groups, notes in _arrangements([turn.role for turn in turns]):
         try:
@@ -54,7 +54,7 @@ class _MessageGroup(NamedTuple):
 
 
 def _arrangements(roles: Sequence[str]) -> Iterator[tuple[list[_MessageGroup], list[str]]]:
-    """Yields the groupings of a chat's messages to try, the least changed first, each with its notes for the user."""
+    """Yields ways to merge system messages so a chat template accepts them, mildest first, each with warnings."""
     yield [_MessageGroup(role, [index]) for index, role in enumerate(roles)], []
     leading = next((index for index, role in enumerate(roles) if role != "system"), len(roles))
     joined = [_JOINED] if leading > 1 else []
@@ -87,7 +87,7 @@ def _fold_system_messages(roles: Sequence[str], first: int) -> list[_MessageGrou
 def _render_and_check(
     turns: Sequence[TemplateMessage], groups: Sequence[_MessageGroup], render: Render
 ) -> RenderedChat:
-    """Renders the grouped messages, and finds out which of them the template dropped or changed."""
+    """Applies the chat template, with each group as one message, and finds the messages that it dropped or changed."""
     texts = {
         index: _without_whitespace(turn.text)
         for index, turn in enumerate(turns)

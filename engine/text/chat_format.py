@@ -22,7 +22,7 @@ _TEST_ANSWER = "The-answer-of-the-probe"
 
 
 class TemplateMessage(NamedTuple):
-    """A message as a chat template receives it. `placeholders` stand for its pictures, and `fields` are extra keys."""
+    """A message for a chat template. `placeholders` stand for pictures, and `fields` adds keys like `tool_calls`."""
 
     role: str
     text: str
@@ -31,10 +31,10 @@ class TemplateMessage(NamedTuple):
 
 
 class ChatFormat:
-    """How a model's chats are written: its template, end tokens, thought markers and tool call format.
+    """How a model's chats are written: its chat template, EOS tokens, reasoning markers and tool call format.
 
-    `notes` report what the checks corrected or found doubtful. `end_notes` are those of the notes that stop applying
-    once the user sets the option `end_tokens`.
+    `notes` are warnings about mismatches between the template, the tokenizer and the EOS tokens. `end_notes` are those
+    of the warnings that stop applying once the user sets the option `end_tokens`.
     """
 
     def __init__(self, folder: ModelFolder, tokenizer: Tokenizer, vocab_size: int, custom_template: str = "") -> None:
@@ -64,12 +64,12 @@ class ChatFormat:
         return bool(self._thought_style or self._thinking_switches)
 
     def template_variables(self, params: GeneratorParams) -> dict[str, Any]:
-        """Returns the variables to pass to the template: the thinking switch, the tools and `template_args`."""
+        """Returns the chat template's variables: `enable_thinking` or similar, `tools` and the user's own."""
         switches = dict.fromkeys(self._thinking_switches, params.thinking != "off") if params.thinking else {}
         return switches | self.tool_use.arguments(params, self._tokenizer.escape) | params.template_args
 
     def finish_prompt(self, prompt: str, params: GeneratorParams) -> tuple[str, ReplyFormat]:
-        """Returns the prompt, with any open thought closed if thinking is off, and the format for parsing the reply."""
+        """Returns the prompt and a parser for the reply. If thinking is off, a trailing `<think>` gets closed."""
         thought = self._thought_style or "think"
         calls, tools = self.tool_use.style_for(params), callable_tools(params)
         _, opener, closer, _ = THOUGHT_STYLES[thought]
@@ -100,7 +100,7 @@ class ChatFormat:
         return family.insert_placeholders(rendered, placeholders) if family else rendered
 
     def end_ids_for(self, chosen: Sequence[str]) -> tuple[int, ...]:
-        """Returns the token ids for a value of the option `end_tokens`, or the model's own if the value is empty."""
+        """Returns the ids of the tokens that end a reply: those `chosen` by the user, or else the model's own."""
         return tuple(map(self._end_id, chosen)) or self.end_ids
 
     def require_usable(self, params: GeneratorParams) -> None:
@@ -110,7 +110,7 @@ class ChatFormat:
             raise InputError(self.template.error)
 
     def option_notes(self, params: GeneratorParams) -> dict[str, list[str]]:
-        """Returns warnings about the user's values for the chat format options, keyed by option name."""
+        """Returns warnings about options such as `chat_template`, `thinking` and `tools`, keyed by option name."""
         settled = self.end_notes if params.end_tokens else []
         return {
             "chat_template": [note for note in self.notes if params.chat_template and note not in settled],
@@ -170,7 +170,7 @@ class ChatFormat:
         return ids[0]
 
     def _check_template(self, template: ChatTemplate) -> None:
-        """Renders a short test chat, and adds a note for each mismatch with the tokenizer or the end tokens."""
+        """Renders a test chat, and records a warning for each mismatch with the tokenizer or the EOS tokens."""
         chat = [TemplateMessage("user", "Hi"), TemplateMessage("assistant", _TEST_ANSWER)]
         try:
             continued = self.render([*chat, TemplateMessage("user", "Again")], {})
@@ -191,9 +191,9 @@ class ChatFormat:
         self.notes += self.end_notes
 
     def _check_end_tokens(self, title: str, finished: str, continued: str) -> None:
-        """Adds the token that closes a reply to the end tokens if they lack it, or notes why that is not possible.
+        """Makes the token that the chat template writes after a reply an EOS token, or warns that it cannot.
 
-        `finished` is the rendered test chat that ends with the reply, and `continued` has a user message after it.
+        `finished` is a rendered test chat that ends with a reply, and `continued` has a user message after that reply.
         """
         closing = self._closing_id = self._token_after_answer(finished)
         if closing in self.end_ids or (closing is None and self._token_after_answer(continued) in self.end_ids):

@@ -1,4 +1,4 @@
-"""Applies the options prompt_template and examples to a chat."""
+"""Wraps user messages in the `prompt_template` option, and turns the few-shot `examples` option into messages."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +10,7 @@ from engine.core.options.params import GeneratorParams
 
 
 def apply_prompt_template(message: Message, template: str, column: Callable[[str], str] | None = None) -> Message:
-    """Returns a user message with its text put into `template`. `column` looks up a column of an experiment's case."""
+    """Puts a user message's text into `template`. `column(name)` fills other placeholders from a test dataset row."""
     if not template or message.role != "user":
         return message
     columns = columns_in(template)
@@ -24,7 +24,10 @@ def apply_prompt_template(message: Message, template: str, column: Callable[[str
 
 
 def example_messages(params: GeneratorParams) -> list[Message]:
-    """Returns the few-shot `examples` as messages. Applies reply_start, and prompt_template if it uses no columns."""
+    """Returns the few-shot `examples` option as user and assistant messages, formatted like the real ones.
+
+    Answers begin with `reply_start`. Questions are wrapped in `prompt_template` if it has only `{{prompt}}` to fill.
+    """
     template = "" if columns_in(params.prompt_template) else params.prompt_template
     start = params.reply_start
     messages = []

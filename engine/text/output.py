@@ -64,10 +64,10 @@ class StopFilter:
 
 
 class ReplyText:
-    """Streams a reply's text from its token ids, up to the first stop string in the answer (not in the thought).
+    """Streams a reply's text from its token ids, up to the first stop string in the answer (not in the reasoning).
 
-    Special tokens produce no text unless they are part of a thought or tool call marker, but a stop string can still
-    match them.
+    Special tokens produce no text unless they are part of a reasoning or tool call marker such as `<think>`, but a
+    stop string can still match them.
     """
 
     def __init__(
@@ -97,7 +97,7 @@ class ReplyText:
         return self._release(self._stream.flush(), is_final=True)
 
     def _release(self, new_text: str, *, is_final: bool) -> str:
-        """Adds newly decoded text, and returns the text that is now safe to send. Stops apply only to the answer."""
+        """Adds newly decoded text, and returns what can be sent without leaking a stop string in the answer."""
         if self._format is None:
             return new_text
         text = self._text = self._text + new_text

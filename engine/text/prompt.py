@@ -32,8 +32,6 @@ _SYSTEM_PROMPT, _EXAMPLE = 0, -1
 
 @dataclass(frozen=True)
 class Prompt:
-    """An encoded prompt, with its pictures and the notes made while building it."""
-
     ids: Ids  # Contains IMAGE_ROW once for each token of `images`, in order.
     images: tuple[tuple[Picture, Tiling], ...] = ()
     completion: bool = False  # No chat template was used.
@@ -46,9 +44,9 @@ class Prompt:
     reply_format: ReplyFormat = PLAIN
 
     def shifts(self, start: int, end: int) -> Ids | None:
-        """Returns each position id minus its index, for tokens `start` to `end`, or None if pictures shift nothing.
+        """Returns position id minus token index for tokens `start` to `end`, or None if the two are always equal.
 
-        Tokens after the prompt reuse the prompt's last shift.
+        Pictures cause this in M-RoPE. Rows are time, height and width. Tokens after the prompt share one last shift.
         """
         shifts = self.position_shifts
         return None if shifts is None else shifts.take(np.arange(start, end), axis=1, mode="clip")
@@ -59,15 +57,13 @@ class Prompt:
 
     @cached_property
     def keys(self) -> Ids:
-        """The token ids for prefix matching. A picture's tokens are replaced by a number that identifies it."""
+        """The token ids used to find a reusable KV cache prefix. A picture's tokens become a hash of that picture."""
         keys = self.ids.copy()
         keys[keys < 0] = [picture_key(*image) for image in self.images for _ in range(image[1].tokens)]
         return keys
 
 
 class PromptBuilder:
-    """Builds and validates the prompts for one model."""
-
     def __init__(self, folder: ModelFolder, tokenizer: Tokenizer, vocab_size: int, context_length: int) -> None:
         self._folder = folder
         self.tokenizer = tokenizer
@@ -107,7 +103,6 @@ class PromptBuilder:
         return replace(prompt, notes=notes, end_ids=self.format_for(params).end_ids_for(params.end_tokens))
 
     def build_untruncated(self, request: Request, params: GeneratorParams) -> Prompt:
-        """Returns the prompt for the entire chat, even if it does not fit the context."""
         return self._fit(replace(request, may_drop_turns=False), params, 0)
 
     def check_ids(self, ids: Sequence[int]) -> None:
@@ -153,7 +148,7 @@ class PromptBuilder:
         return from_turn(starts[fitting])
 
     def _encode(self, numbered: Sequence[tuple[int, Message]], params: GeneratorParams, raw: bool) -> Prompt:
-        """Renders and tokenizes the messages. Each comes with its number in the chat, for use in notes."""
+        """Applies the chat template and tokenizes. Each message comes with its number in the chat, for warnings."""
         family, tokenizer, chat_format = self.family, self.tokenizer, self.format_for(params)
         numbered = numbered if raw or not numbered else chat_format.tool_use.arrange_messages(numbered, params)
         tiled = [
@@ -211,7 +206,7 @@ class PromptBuilder:
             yield TemplateMessage(role, text, fields=fields)
 
     def _notes_on_options(self, request: Request, params: GeneratorParams) -> list[str]:
-        """Returns notes on the user's options that have no effect on this prompt, and on a custom chat format."""
+        """Returns warnings about user-set options that this prompt ignores, or that do not suit the chat template."""
         for_chats = [name for name, option in OPTIONS.items() if option.shapes in ("chat", "templated chat")]
         chosen = [name for name in for_chats if params.values[name] and is_chosen(params, name)]
         if request.raw or request.input_ids is not None:
@@ -248,7 +243,7 @@ def _describe_message(number: int, message: Message) -> str:
 
 
 def _join_plainly(turns: Sequence[TemplateMessage]) -> str:
-    """Joins messages without a template. A reply directly follows the previous text; other messages start a line."""
+    """Joins messages without a chat template. Each starts a new line, except an assistant's, which runs straight on."""
     return "".join(
         ("\n" if index and role != "assistant" else "") + "".join(placeholders) + text
         for index, (role, text, placeholders, _) in enumerate(turns)

@@ -84,7 +84,7 @@ def _with_small_numbers(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _LimitCheckInserter(NodeTransformer):
-    """Inserts limit checks into a template's syntax tree. A trace function would be several times slower."""
+    """Adds time and size checks to a Jinja syntax tree. Checking via `sys.settrace` would be several times slower."""
 
     def visit_For(self, node: nodes.For) -> nodes.For:
         self.generic_visit(node)

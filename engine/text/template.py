@@ -23,7 +23,7 @@ _NO_ARGUMENTS: Mapping[str, Any] = MappingProxyType({})
 
 
 class RunawayTemplateError(InputError):
-    """The sandbox stopped a chat template, so retrying with the messages rearranged is pointless."""
+    """A chat template broke a sandbox rule, such as the time limit, so retrying with merged messages is pointless."""
 
 
 class _NamedTemplate(Section):
@@ -49,7 +49,7 @@ class _TokenizerConfig(Section):
 
 
 class ChatTemplate:
-    """A compiled chat template, with the `variables` that it uses. If it is broken, `render` raises its `error`."""
+    """A compiled Jinja chat template. If it is broken, `error` says why, and `render` raises that as InputError."""
 
     def __init__(self, source: str, named_tokens: Mapping[str, str], is_option: bool = False) -> None:
         self.title = "The option chat_template" if is_option else "The model's chat template"

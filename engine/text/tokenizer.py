@@ -21,8 +21,8 @@ _MAX_TOKENIZER_BYTES = 200_000_000
 class Tokenizer:
     """Encodes and decodes text, without letting a user's text inject special tokens into a prompt.
 
-    Each special token has a random alias, and only aliases are encoded as special. So a prompt is still encoded in one
-    piece, and gets the ids that the model saw in training.
+    The chat template's special tokens are swapped for random alias strings, and only those get special ids. So a
+    prompt can still be encoded in one call, which gives the ids that the model saw in training.
     """
 
     def __init__(self, path: Path) -> None:
@@ -53,14 +53,14 @@ class Tokenizer:
         return self._special_start.sub(lambda found: f"{self._nonce}x{ord(found[0])}x", typed)
 
     def encode_prompt(self, prompt: str, adds_start: bool = True) -> list[int]:
-        """Encodes a prompt, including its unescaped special tokens. Each `image_mark` becomes one IMAGE_ROW."""
+        """Encodes a prompt, with special tokens unless `escape` hid them. Picture placeholders get the id -1."""
         aliased = self._special.sub(lambda found: self._aliases[found[0]], prompt)
         ids = self.encode_text(self._unescape(aliased))
         has_start = ids[: len(self._start_ids)] == self._start_ids
         return self._start_ids + ids if adds_start and not has_start else ids
 
     def prompt_as_text(self, prompt: str, adds_start: bool) -> str:
-        """Returns a prompt unescaped and with its start token spelled out, for a tokenizer that adds no tokens."""
+        """Returns a prompt as text for a tokenizer that adds no tokens: `escape` is undone and BOS is written out."""
         start = "".join(map(self.piece, self._start_ids)) if adds_start else ""
         return start + self._unescape(prompt).removeprefix(start)
 
@@ -78,13 +78,13 @@ class Tokenizer:
         return self._plain.decode([token_id for token_id in ids if token_id >= 0])
 
     def decode_with_markers(self, ids: Sequence[int], markers: Sequence[str] | None) -> str:
-        """Decodes ids, keeping the special tokens that occur in `markers`, or all special tokens if that is None."""
+        """Decodes ids, keeping only special tokens that occur in `markers` (such as `<think>`), or all if None."""
         kept = self._specials if markers is None else self.specials_in(" ".join(markers))
         runs = groupby(ids, lambda token_id: token_id in kept)
         return "".join("".join(map(self.piece, run)) if is_kept else self.decode(list(run)) for is_kept, run in runs)
 
     def split_marker(self, marker: str, vocabulary: LLTokenizer) -> list[str | int]:
-        """Splits a marker, for a grammar, into plain texts and the ids of tokens that llguidance treats as special."""
+        """Splits a string such as `</think>` into plain text and the ids of llguidance's special tokens."""
         for at in range(len(marker)):
             token_id = self.added_token_at(marker[at:])
             if token_id is not None and vocabulary.is_special_token(token_id):
@@ -150,7 +150,7 @@ class Tokenizer:
 
     @cached_property
     def _aliased(self) -> tuple[tokenizers.CompiledTokenizer, dict[int | None, int]]:
-        """A tokenizer with the special tokens' aliases, and a map from alias id to real id. Built only if needed."""
+        """A tokenizer that knows each special token by a random alias, and a map from alias ids to the real ids."""
         aliases = {
             index: tokenizers.AddedToken(
                 self._aliases[token.content], lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized
@@ -169,7 +169,7 @@ class Tokenizer:
         return self._build_llguidance(0, [0])
 
     def _build_llguidance(self, vocab_size: int, ends: list[int]) -> LLTokenizer:
-        """Builds an llguidance tokenizer from the file's own text, since it cannot read what `tokenizers` writes."""
+        """Builds llguidance's tokenizer from the original tokenizer.json, as it cannot read `tokenizers`' output."""
         size = max(vocab_size, self._plain.get_vocab_size())
         try:
             return LLTokenizer(self._json, size, ends)

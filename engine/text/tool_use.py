@@ -1,4 +1,4 @@
-"""Passes tools, earlier calls and their results to a chat template, or writes them as text if it cannot take them."""
+"""Puts tool definitions, tool calls and their results into a prompt: through the chat template, or else as text."""
 
 import json
 import re
@@ -33,7 +33,7 @@ _ONLY_PROPERTIES = _ANNOTATIONS | {"properties", "required", "additionalProperti
 
 @dataclass(frozen=True)
 class ToolUse:
-    """How one model's prompts carry tools. `native_style` is the call style it was trained on, or "" if unknown."""
+    """How tools appear in a model's prompts. `native_style` is the tool call format it knows, or "" if unknown."""
 
     native_style: str = ""
     template_writes_calls: bool = False
@@ -57,18 +57,18 @@ class ToolUse:
         return cls(style, "tool_calls" in source, result_role)
 
     def style_for(self, params: GeneratorParams) -> str:
-        """Returns the call style (a key of CALL_STYLES) for a request, or "" if the reply cannot contain a call."""
+        """Returns the name of the tool call format to use, such as "hermes", or "" if no tool can be called."""
         if not callable_tools(params):
             return ""
         return self.native_style or (_FALLBACK_STYLE if must_call(params) else "")
 
     def arguments(self, params: GeneratorParams, escape: Escape) -> dict[str, Any]:
-        """Returns the template variable `tools` if the template lists the tools itself, or else an empty dict."""
+        """Returns `{"tools": ...}` to pass to the chat template, or {} unless the template lists the tools itself."""
         template_lists_tools = self.style_for(params) in ("hermes", "qwen-xml", "llama3")
         return {"tools": json.loads(escape(params.tools))} if template_lists_tools else {}
 
     def arrange_messages(self, numbered: Sequence[Numbered], params: GeneratorParams) -> list[Numbered]:
-        """Adds a system message if the tool list needs one, and splits or joins tool results to suit the template."""
+        """Splits or joins tool results to suit the chat template. Adds a system message if needed to list tools."""
         needs_system = self.style_for(params) in _LISTED_IN_SYSTEM and numbered[0][1].role != "system"
         arranged = [(0, Message.of("system", ""))] if needs_system else []
         for number, message in numbered:
@@ -81,7 +81,7 @@ class ToolUse:
         return arranged
 
     def add_tool_list(self, text: str, params: GeneratorParams, escape: Escape) -> tuple[str, dict[str, Any]]:
-        """Returns the system message's text and extra fields, with the tool list added if the call style needs that."""
+        """Returns the system message's text and extra keys, adding the tool definitions if the model needs that."""
         if (style := self.style_for(params)) not in _LISTED_IN_SYSTEM:
             return text, {}
         functions = [tool.definition["function"] for tool in callable_tools(params)]
@@ -94,7 +94,7 @@ class ToolUse:
     def template_message(
         self, message: Message, names: Mapping[str, str], escape: Escape
     ) -> tuple[str, str, dict[str, Any]]:
-        """Returns a message's role, text and extra fields for the template. `names` maps call ids to tool names."""
+        """Returns a message's role, text and extra keys for the chat template. `names` gives tools by call id."""
         text = escape(message.content)
         if results := message.results:
             if self.result_role == "user":
@@ -116,14 +116,14 @@ class ToolUse:
 
 
 def fits_xml_call(tool: Tool) -> bool:
-    """Returns whether a tool's schema only lists properties, as XML calls need. Other schemas need JSON calls."""
+    """Returns whether a tool's schema is just a fixed set of named arguments, as Qwen's XML tool call format needs."""
     schema = tool.schema
     is_closed = schema.get("additionalProperties") is False and schema.keys() <= _ONLY_PROPERTIES
     return is_closed and "properties" in schema and all(re.fullmatch(r"[^>\n]+", key) for key in schema["properties"])
 
 
 def verbatim_parameters(tools: Sequence[Tool]) -> tuple[tuple[str, str], ...]:
-    """Returns (tool, parameter) for each string that XML calls write unquoted: free text, or a one-line enum."""
+    """Returns the (tool, parameter) names whose values Qwen's XML tool calls leave unquoted: plain or enum strings."""
     return tuple(
         (tool.name, key)
         for tool in filter(fits_xml_call, tools)
@@ -140,7 +140,7 @@ def _is_plain_string(schema: Mapping[str, Any]) -> bool:
 
 
 def _call_for_template(call: ToolCall, escape: Escape) -> dict[str, Any]:
-    """Returns a call in OpenAI's form, except that the arguments are an object, as templates expect, not JSON text."""
+    """Returns a tool call in OpenAI's format, but with the arguments as a dict, as chat templates expect."""
     arguments: object = escape(call.arguments)
     with suppress(ValueError, RecursionError):
         arguments = json.loads(escape(json.dumps(json.loads(call.arguments or "{}"), ensure_ascii=False)))

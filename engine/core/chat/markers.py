@@ -1,4 +1,4 @@
-"""The markers with which each family of models delimits a thought or a tool call in its output."""
+"""The marker strings, such as `<think>`, that each model family writes around its reasoning or its tool calls."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class ThoughtStyle(NamedTuple):
-    """The markers that a family of models writes around a thought."""
+    """The markers, such as `<think>` and `</think>`, that a model family writes around its reasoning (thought)."""
 
     signature: str  # A model uses this style if this text occurs in its chat template or tokenizer.
     opener: str
@@ -15,7 +15,7 @@ class ThoughtStyle(NamedTuple):
 
 
 class CallStyle(NamedTuple):
-    """The markers that a family of models writes around a tool call. With none, the call is the whole answer."""
+    """The markers that a model family writes around a tool call. If they are empty, a call is the entire answer."""
 
     opener: str
     closer: str
@@ -49,5 +49,5 @@ CALL_STYLES: Mapping[str, CallStyle] = MappingProxyType(
 
 
 def call_prefix(style: CallStyle, name: str) -> str:
-    """Returns the JSON text of a tool call up to where its arguments begin. Tool names never need escaping."""
+    """Returns the start of a tool call's JSON, such as `{"name": "f", "arguments":`. `name` needs no escaping."""
     return f'{{"name": "{name}", "{style.arguments_key}":'

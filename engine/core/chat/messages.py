@@ -18,8 +18,6 @@ class Text:
 
 @dataclass(frozen=True)
 class Document:
-    """The name and extracted text of an attached file."""
-
     name: str
     text: str
 
@@ -66,7 +64,6 @@ class Message:
 
     @classmethod
     def of(cls, role: str, text: str, attached: Iterable[Picture | Document] = ()) -> "Message":
-        """Returns a message that consists of the attachments followed by `text`."""
         return cls(role, (*attached, Text(text)))
 
     @property

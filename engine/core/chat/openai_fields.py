@@ -1,4 +1,4 @@
-"""Converts messages to and from OpenAI's chat format, which the Python API, replay files and cases use."""
+"""Converts messages to and from OpenAI's chat format, used by the Python API, replay files and experiment inputs."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -10,7 +10,7 @@ from engine.core.parsing.typed_values import quote
 
 
 def with_openai_fields(message: Message, fields: Mapping[str, Any]) -> Message:
-    """Returns `message` with the `reasoning_content`, `tool_calls` or `tool_call_id` in `fields` added as parts."""
+    """Returns `message` plus the reasoning, tool calls or tool call id from `fields`, an OpenAI-style message."""
     if message.role == "tool":
         if message.pictures:
             raise InputError("A tool result cannot contain a picture. Send it in a user message after the result.")

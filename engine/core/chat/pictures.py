@@ -53,7 +53,7 @@ PictureSource = str | os.PathLike[str] | bytes | Image.Image | Picture
 
 
 def open_picture(source: PictureSource) -> Picture:
-    """Returns `source` as a Picture. A bad file raises InputError here, and not later in the middle of a chat."""
+    """Returns `source` as a Picture. It is decoded once now, so a bad file raises InputError here, not mid-chat."""
     if isinstance(source, Picture):
         return source
     name, data = _name_and_bytes(source)

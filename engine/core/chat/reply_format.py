@@ -1,4 +1,4 @@
-"""Parses a reply's text into its thought, its answer and its tool calls."""
+"""Parses the text of a model's reply into its thought (reasoning), its answer and its tool calls."""
 
 import json
 import re
@@ -18,16 +18,14 @@ _XML_CALL = re.compile(rf"<function=([^>\n]+)>\s*((?>{_XML_PARAMETER.pattern})*)
 
 @dataclass(frozen=True)
 class ReplyParts:
-    """A reply's text, split into its thought, its answer and its tool calls."""
-
     thought: str = ""
     answer: str = ""
     calls: tuple[ToolCall, ...] = ()
-    rest: str = ""  # The text after the calls that is not a call.
+    rest: str = ""  # Any text that follows the last tool call.
     is_thinking: bool = False
     is_cut: bool = False  # The last call is incomplete.
     answer_start: int | None = None  # The offset in the text at which the answer begins, or None if not reached.
-    calls_start: int | None = None  # Likewise for the calls.
+    calls_start: int | None = None  # The offset at which the tool calls begin, or None if there are none.
 
     @property
     def complete_calls(self) -> tuple[ToolCall, ...]:
@@ -35,7 +33,7 @@ class ReplyParts:
 
     @property
     def outcome(self) -> str:
-        """The reply without its thought, as checks judge it: the answer, then each tool call as a line of JSON."""
+        """The text that experiments grade: the answer, then one JSON line per tool call, without the reasoning."""
         calls = (f'{{"name": {json.dumps(call.name)}, "arguments": {call.arguments}}}' for call in self.calls)
         return "\n".join(filter(None, [self.answer, *calls]))
 
@@ -46,7 +44,7 @@ class ReplyParts:
 
 @dataclass(frozen=True)
 class ReplyFormat:
-    """Describes how a reply marks its thought and its tool calls, and parses it. With neither, it is plain text."""
+    """Parses replies, given the markers that a model puts around its reasoning and tool calls, if it has any."""
 
     thought: str = ""  # A key of THOUGHT_STYLES. A reply that begins with the opening marker always has a thought.
     may_think: bool = False  # A schema or regex must leave room for a thought before the answer.
@@ -57,14 +55,14 @@ class ReplyFormat:
 
     @property
     def markers(self) -> tuple[str, ...]:
-        """The texts that open or close a thought or a tool call in this format."""
+        """The strings, such as `<think>`, that open or close the model's reasoning or a tool call."""
         thought = THOUGHT_STYLES[self.thought][1:] if self.thought else ()
         return (*thought, *(CALL_STYLES[self.calls][:2] if self.calls else ()))
 
     def read(self, text: str, is_whole: bool = True, call_id: str = "call_") -> ReplyParts:
-        """Splits a reply's text into its parts. Pass `is_whole=False` while the reply is still streaming.
+        """Splits a reply's text into thought (reasoning), answer and tool calls.
 
-        Text that may turn out to be a marker is then withheld, so that each part only ever grows.
+        Pass `is_whole=False` while streaming. A possible start of a marker is then withheld, so parts only ever grow.
         """
         parts = self._read_thought(text, is_whole) if self.thought else ReplyParts(answer_start=0)
         if (start := parts.answer_start) is None:
@@ -109,7 +107,10 @@ class ReplyFormat:
         return (start if may_become_call else len(text)), False
 
     def _read_calls(self, text: str, at: int) -> tuple[list[tuple[str, str]], str, bool]:
-        """Returns the (name, arguments) of each call, the text left over, and whether the last call is incomplete."""
+        """Parses tool calls from offset `at`. Returns (name, arguments) pairs, the text after them, and a flag.
+
+        The flag is true if the last call's JSON is incomplete.
+        """
         markers = "".join(f"|{re.escape(marker)}" for marker in CALL_STYLES[self.calls][:2] if marker)
         separators, calls = re.compile(rf"(?:[\s\[\],]{markers})*"), list[tuple[str, str]]()
         while True:
@@ -149,7 +150,7 @@ def _is_partial_marker(text: str, at: int, markers: Sequence[str]) -> bool:
 
 
 def _answer_start(text: str, at: int, is_whole: bool) -> int | None:
-    """Returns the offset of the first non-space from `at` on, or None if a streaming text has none yet."""
+    """Returns the offset of the first non-whitespace from `at` on, or None if still streaming and none has come."""
     start = _skip(_SPACE, text, at)
     return start if is_whole or start < len(text) else None
 

@@ -1,1 +1,1 @@
-"""Generation options: their declarations, the presets that set them, and GeneratorParams."""
+"""Generation options such as temperature: their declarations, presets of values, and the GeneratorParams class."""

@@ -1,4 +1,4 @@
-"""Reads options from other tools' files: onnxruntime-genai's `search` block and transformers' generation config."""
+"""Reads generation options from genai_config.json's `search` block and transformers' generation_config.json."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,7 +22,10 @@ _DISABLED_ENTRIES = ("encoder_repetition_penalty", 1), ("guidance_scale", 1)
 
 
 def read_search(search: Mapping[str, Any], source: object, notes: list[str]) -> dict[str, Any]:
-    """Returns the options in a model's `search` block. A bad entry only adds a note, as a preset can replace it."""
+    """Returns the generation options in the `search` block of a model's genai_config.json.
+
+    A bad entry is skipped with a warning in `notes`. It is not an error, since a preset can supply the value.
+    """
     values: dict[str, Any] = {}
     for name, raw in search.items():
         if raw is not None and not is_genai_only(name):
@@ -45,7 +48,7 @@ def is_generation_config(entries: Mapping[str, Any]) -> bool:
 
 
 def from_generation_config(config: Mapping[str, Any], source: object, notes: list[str]) -> dict[str, Any]:
-    """Returns a generation config's entries under our option names, unvalidated. Unsupported entries get a note."""
+    """Maps a transformers generation config to our options, unvalidated. Unsupported keys add warnings to `notes`."""
     entries = {find_option(name).name: value for name, value in config.items() if is_option(name)}
     for name, raw in config.items():
         value, key = with_yaml_types(raw), normalise_name(name)

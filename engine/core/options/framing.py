@@ -1,4 +1,4 @@
-"""Parses the options that frame the user's message: prompt_template with its `{{placeholders}}`, and examples."""
+"""Parses two options: `prompt_template`, which wraps each user message, and the few-shot `examples`."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -27,7 +27,7 @@ def placeholders_in(template: str) -> list[str]:
 
 
 def columns_in(template: str) -> list[str]:
-    """Returns the placeholders other than `{{prompt}}`, which name columns of an experiment's cases."""
+    """Returns a prompt template's `{{placeholders}}` except `{{prompt}}`. Each names a column of a test dataset."""
     return [name for name in placeholders_in(template) if normalise_name(name) != PROMPT]
 
 
@@ -64,7 +64,7 @@ def read_examples(value: object) -> Examples:
 
 
 def examples_text(examples: Examples) -> str | None:
-    """Returns the examples as `user:` and `assistant:` lines, or None if those lines would parse differently."""
+    """Formats few-shot examples as `user:` and `assistant:` lines, or returns None if parsing would alter them."""
     text = "\n\n".join("\n".join(f"{role}: {pair[role]}" for role in _ROLES) for pair in examples)
     try:
         return text if read_examples(text) == examples else None

@@ -54,7 +54,7 @@ def _compile(schema: str) -> str:
 
 
 def _simplify(left_out: list[str], part: dict[str, Any]) -> object:
-    """Rewrites one schema object from pydantic or zod for llguidance, and appends what it drops to `left_out`."""
+    """Rewrites pydantic and zod idioms in a JSON schema node for llguidance. Dropped rules go into `left_out`."""
     match part:
         case {"oneOf": list(), "discriminator": {"propertyName": str(tag)}}:
             # Once the discriminator is required, a value can fit only one choice, so anyOf is equivalent to oneOf.

@@ -17,7 +17,7 @@ _VALUE_THAT_SAMPLES = {"do_sample": True, "top_k": 40, "temperature": 0.7, "top_
 
 
 def greedy_cause(options: Options) -> str | None:
-    """Returns the option whose value makes decoding greedy by onnxruntime-genai's rules, or None if it samples."""
+    """Returns the name of the option that makes decoding greedy, by onnxruntime-genai's rules, or None."""
     causes = {
         "do_sample": not options.do_sample,
         "top_k": options.top_k == 1,
@@ -28,7 +28,7 @@ def greedy_cause(options: Options) -> str | None:
 
 
 def when_greedy(options: Options, own_name: str = "") -> Inert | None:
-    """Reports no effect under greedy decoding, unless the option being checked, `own_name`, is itself the cause."""
+    """Returns why a sampling option has no effect if decoding is greedy, unless it (`own_name`) is the cause."""
     cause = greedy_cause(options)
     if cause is None and options.min_p == 1 and own_name not in ("min_p", "do_sample"):
         return Inert("so only the likeliest token is left", "min_p", 0.05)

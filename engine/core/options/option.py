@@ -1,4 +1,4 @@
-"""The classes with which options are declared."""
+"""The classes used to declare a generation option, such as temperature, with its default, range and help text."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _READERS: Mapping[type, Callable[[object], object]] = MappingProxyType(
 
 
 class Inert(NamedTuple):
-    """Says why an option has no effect, or with `is_conflict` cannot be used. Setting `cause` to `fix` resolves it."""
+    """Why an option has no effect or, if `is_conflict`, is refused. The remedy: set the option `cause` to `fix`."""
 
     reason: str
     cause: str | None = None
@@ -34,7 +34,7 @@ class Inert(NamedTuple):
 
 
 class Searchable(NamedTuple):
-    """How the search for the best settings tries values for an option."""
+    """Says how automatic tuning of generation options (hyperparameter search) tries values for one option."""
 
     # Options are suggested by rising rank. A stored search resumes by replaying its suggestions, so it depends on the
     # order and the ranges that are declared.
@@ -51,7 +51,7 @@ class GroupHeading(str):
 
 @dataclass
 class Option(Generic[T]):
-    """Declares one generation option, whose type is that of `default`. As an attribute, it reads as its value."""
+    """Declares one generation option, typed like its `default`. As a descriptor, it makes `params.top_k` a value."""
 
     default: T
     help: str
@@ -82,7 +82,7 @@ class Option(Generic[T]):
 
     @property
     def takes_mapping(self) -> bool:
-        """Whether a single value of the option is written as a mapping in a file."""
+        """Whether one value of this option is itself a mapping in YAML or JSON, as a JSON schema is."""
         return isinstance(self.default, Mapping) or self.reader is read_schema
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Defines GeneratorParams, which layers defaults, the model's config, a preset and overrides, and queries on it."""
+"""GeneratorParams, the values of all generation options, and functions that inspect and explain those values."""
 
 import json
 import os
@@ -20,10 +20,10 @@ _State = tuple[Preset, Mapping[str, Any], Mapping[str, Any], bool]
 
 
 class GeneratorParams(Options):
-    """An immutable set of values for all generation options, which also knows the layer that each came from.
+    """An immutable set of values for all generation options, such as `GeneratorParams("creative", top_k=20)`.
 
-    `GeneratorParams("creative", top_k=20)` takes a preset, by name or file, and overrides. A Model that is given these
-    params adds its own config as a layer between the defaults and the preset.
+    The arguments are a preset (a name or file) and overrides. Values come from four layers, each outranking the one
+    before: the defaults, the model's config (added when a Model is given these params), the preset and the overrides.
     """
 
     preset: Preset
@@ -62,12 +62,12 @@ class GeneratorParams(Options):
         return _from_state((preset, {**earlier, **read_options(overrides)}, model_values, sees_images))
 
     def origin(self, name: str) -> LayerName:
-        """Returns the layer that set the option `name`: "default", "model", "preset" or "override"."""
+        """Returns where the value of the option `name` came from: "default", "model", "preset" or "override"."""
         name = find_option(name).name
         return next(origin for origin, layer in reversed(self._layers.items()) if name in layer)
 
     def why_inert(self, name: str) -> str | None:
-        """Returns a "No effect: ..." or "Conflict: ..." sentence if the option `name` does not work, or else None."""
+        """Explains why the option `name` has no effect or conflicts with another. Returns None if it works."""
         inert = find_option(name).inert(self)
         if inert is None:
             return None
@@ -85,7 +85,7 @@ class GeneratorParams(Options):
 
 
 def fixes_for(params: GeneratorParams, name: str) -> dict[str, object]:
-    """Returns the overrides that would make the option `name` take effect without causing a conflict."""
+    """Returns the option values to set so that the option `name`, if now ineffective, works without a conflict."""
     fixes: dict[str, object] = {}
     while True:
         fixed = params.replace(**fixes)
@@ -116,13 +116,13 @@ def _first_conflict(params: GeneratorParams) -> str | None:
 
 
 def is_chosen(params: GeneratorParams, name: str) -> bool:
-    """Returns whether the user set the option, by an override or in a preset of their own."""
+    """Returns whether the user set the option `name`, directly or in a preset that is not a built-in one."""
     origin = params.origin(name)
     return origin == "override" or (origin == "preset" and params.preset.is_users_own)
 
 
 def option_notes(params: GeneratorParams, exclude: Container[str] = ()) -> list[str]:
-    """Returns the preset's notes, and notes on options that the user set but that have no effect, or only in part."""
+    """Returns warnings from reading the preset file, and about user-set options that are wholly or partly ignored."""
     names_by_reason: dict[str, list[str]] = {}
     for name, option in OPTIONS.items():
         # A seed asks for a repeatable reply, which greedy decoding gives too.
@@ -141,7 +141,7 @@ def option_notes(params: GeneratorParams, exclude: Container[str] = ()) -> list[
 
 
 def schema_note(params: GeneratorParams) -> str:
-    """Returns a note that names the parts of json_schema that cannot be enforced, or an empty string."""
+    """Returns a warning that names the unenforceable parts of the `json_schema` option, or "" if there are none."""
     left_out = enforceable_schema(params.json_schema).left_out if params.json_schema else ()
     return f"json_schema is enforced except for {listed(left_out)}. Check that in your own code." if left_out else ""
 
@@ -151,7 +151,7 @@ def _remedy(params: GeneratorParams, name: str) -> str:
 
 
 def chosen_values(params: GeneratorParams) -> dict[str, Any]:
-    """Returns the values of the options that the preset or the overrides set."""
+    """Returns the options, by name, that were set directly or by the preset, not by a default or the model."""
     return {name: value for name, value in params.values.items() if params.origin(name) in ("preset", "override")}
 
 
@@ -162,7 +162,7 @@ def prompt_values(params: GeneratorParams) -> tuple[object, ...]:
 
 
 def thought_budget(params: GeneratorParams) -> int | None:
-    """Returns the most tokens that the thought may take: 0 if thinking is off, and None if there is no limit."""
+    """Returns the most tokens that the model may spend on reasoning: 0 if thinking is off, None if unlimited."""
     if params.thinking.isdecimal():
         return int(params.thinking)
     return 0 if params.thinking == "off" else None
@@ -180,7 +180,7 @@ def must_call(params: GeneratorParams) -> bool:
 
 
 def with_model_layer(params: GeneratorParams, model_values: Mapping[str, Any], sees_images: bool) -> GeneratorParams:
-    """Returns a copy of `params` whose "model" layer is `model_values`, the options from the model's own config."""
+    """Returns a copy of `params` that takes `model_values`, from the model's config, as its new defaults."""
     preset, overrides, _, _ = params.__getstate__()
     return _from_state((preset, overrides, dict(model_values), sees_images))
 

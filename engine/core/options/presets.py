@@ -36,7 +36,7 @@ class Preset:
 
 
 class _SearchBlock(OptionValues):
-    """The options in a `search` block. Keys that only onnxruntime-genai uses are dropped."""
+    """The generation options in genai_config.json's `search` block, minus keys only onnxruntime-genai uses."""
 
     @classmethod
     def other_key(cls, key: str) -> str | None:
@@ -54,7 +54,7 @@ class _PresetFile(_SearchBlock):
 
 
 def preset_files() -> dict[str, Path]:
-    """Returns the preset files by name. A user's preset hides a built-in one, so an update never hides saved work."""
+    """Returns preset files by name. On a name clash the user's wins, so a new built-in never hides saved work."""
     folders = [folder for folder in (_BUILT_IN, home() / "presets") if folder.is_dir()]
     files = [path for folder in folders for path in sorted(folder.iterdir())]
     return {path.stem: path for path in files if path.suffix.lower() in (".yaml", ".yml")}
@@ -78,7 +78,7 @@ def load_preset(name_or_file: str | os.PathLike[str]) -> Preset:
 
 
 def known_preset(name: str) -> Preset:
-    """Loads a preset by name only. Use this for names from the page or the API, which must never be read as paths."""
+    """Loads a preset by name, never by path. Use it for untrusted names from the browser or the HTTP API."""
     known = preset_files()
     if not (path := _find_by_name(name, known)):
         raise InputError(f"There is no preset {quote(name)}.{suggest(name, known)} The presets are {', '.join(known)}.")

@@ -1,4 +1,4 @@
-"""Declares every generation option once. The controls, presets, `--set`, exports and docs are derived from this."""
+"""Declares every generation option once. UI controls, presets, the `--set` flag, exports and docs derive from it."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -29,7 +29,7 @@ MAX_TOKENS = 2**31 - 1
 
 
 class Options:
-    """The option declarations, under their groups' headings. They are also the typed attributes of GeneratorParams."""
+    """Declares each generation option as a class attribute. GeneratorParams inherits them as typed attributes."""
 
     values: Mapping[str, Any]
     sees_images: bool
@@ -428,7 +428,7 @@ _BY_KEY = MappingProxyType({normalise_name(name): option for name, option in OPT
 
 
 class OptionSection(Section):
-    """The base of OptionValues, the pydantic model that has a field for each option and refuses other keys."""
+    """A JSON or YAML object of generation options that refuses unknown keys. OptionValues adds the fields."""
 
     @classmethod
     def other_key(cls, key: str) -> str | None:

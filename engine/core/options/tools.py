@@ -24,8 +24,6 @@ _OPEN_ENDED_KEYWORDS = frozenset(
 
 
 class Tool(NamedTuple):
-    """A function that the model may call."""
-
     name: str
     definition: Mapping[str, Any]  # In OpenAI's format.
     schema: Mapping[str, Any]  # The schema that is enforced on the arguments.
@@ -65,7 +63,6 @@ def read_tool_choice(value: object) -> str:
 
 @lru_cache(maxsize=16)
 def tools_in(text: str) -> tuple[Tool, ...]:
-    """Returns the tools defined in a value of the `tools` option."""
     return tuple(map(_compile_tool, json.loads(text or "[]")))
 
 

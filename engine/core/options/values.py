@@ -28,7 +28,7 @@ class FrozenMap(dict[str, T]):
 
 
 class Biases(FrozenMap[float]):
-    """The value of logit_bias: amounts keyed by token id or text. A text that looks like an id is kept in quotes."""
+    """Maps a token id or a text to its logit bias. A text of only digits keeps its quotes, to tell it from an id."""
 
 
 def read_string(value: object) -> str:
@@ -109,12 +109,12 @@ def read_schema(value: object) -> str:
 
 
 def as_schema(value: object) -> Any:
-    """Gives unquoted YAML scalars their JSON types, so that `enum: [yes, no]` in a schema contains strings."""
+    """Converts parsed YAML's unquoted values by JSON's rules, so `enum: [yes, no]` holds strings, not booleans."""
     return _convert_scalars(value, _as_json)
 
 
 def with_yaml_types(value: object) -> Any:
-    """Gives unquoted YAML scalars their YAML types, except that dates stay text, since JSON has no dates."""
+    """Converts parsed YAML's unquoted values by YAML's rules (`no` is False). Dates stay text, as JSON has none."""
     return _convert_scalars(value, _as_yaml)
 
 

@@ -28,7 +28,7 @@ _STRING_COMMENT_OR_TYPO = re.compile(
 
 
 def decode_text(data: bytes, source: object, notes: list[str] | None = None) -> str:
-    """Decodes UTF-8, UTF-16, UTF-32 or Windows-1252. `source` names the file in errors and notes."""
+    """Decodes UTF-8, UTF-16, UTF-32 or Windows-1252. `source` names the file in errors and in warnings (`notes`)."""
     encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     try:
         text = data.decode(encoding)
@@ -112,7 +112,7 @@ def parse_json(text: str, source: object, notes: list[str] | None = None, first_
 
 
 def object_from_pairs(source: object, notes: list[str], pairs: Any) -> dict[str, Any]:
-    """Builds a dict as a JSON parser's `object_pairs_hook`, and adds a note for each key repeated with a new value."""
+    """A JSON `object_pairs_hook` that builds a dict, and warns in `notes` of keys repeated with different values."""
     found = dict(pairs)
     if len(found) < len(pairs):
         overwritten = (key for key, value in pairs if found[key] != value)
@@ -121,7 +121,7 @@ def object_from_pairs(source: object, notes: list[str], pairs: Any) -> dict[str,
 
 
 def _correct_typo(found: re.Match[str]) -> str:
-    """Returns the JSON spelling of a curly-quoted string, a `#` comment or a word such as True or None."""
+    """Returns valid JSON for a regex match: curly quotes made straight, True or None respelled, `#` comments cut."""
     if found["curly"]:
         return f'"{found["curly"][1:-1]}"'
     if found["word"]:

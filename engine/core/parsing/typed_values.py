@@ -60,7 +60,6 @@ def read_int(value: object) -> int:
 
 
 def read_byte_size(value: object) -> int:
-    """Returns the number of bytes in a size such as "8 GB" or "500MiB"."""
     found = re.fullmatch(r"(.+?)(?:([kmgt])(i?)b?)?", _normalise_text(value))
     try:
         amount = read_float(found[1]) if found else 0

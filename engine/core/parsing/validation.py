@@ -27,7 +27,7 @@ class LineNumberedDict(dict[str, Any]):
 
 
 class EntryError(InputError):
-    """An error about one key of a Section. It carries the key so that the message can give the key's line number."""
+    """An error about one key of a JSON or YAML object. `key` is kept so that its line number can be reported."""
 
     def __init__(self, key: object, message: str) -> None:
         super().__init__(message)
@@ -41,7 +41,7 @@ class Section(BaseModel):
 
     @classmethod
     def checked(cls, raw: object, source: object) -> Self:
-        """Validates `raw`. Raises InputError with `source`, the line if known, and the first problem found."""
+        """Validates parsed JSON or YAML. InputError gives the first problem, the file `source` and any line."""
         try:
             return cls.model_validate(raw)
         except ValidationError as failure:
@@ -54,7 +54,7 @@ class Section(BaseModel):
 
     @property
     def others(self) -> dict[str, Any]:
-        """The entries of the object that match no declared field."""
+        """The entries of the parsed JSON or YAML object that match no field of this pydantic model."""
         return self.model_extra or {}
 
     @property
@@ -63,7 +63,7 @@ class Section(BaseModel):
 
     @classmethod
     def other_key(cls, key: str) -> str | None:
-        """Returns the name under which to keep an undeclared key, or None to drop it. An override may raise instead."""
+        """Returns the name to store an undeclared key under, or None to drop it. A subclass may raise instead."""
         return key
 
     @model_validator(mode="before")

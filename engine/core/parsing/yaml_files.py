@@ -1,4 +1,4 @@
-"""Reads presets and sweep files with PyYAML. Typos in spacing are corrected only if the file is invalid as written."""
+"""Reads YAML presets and experiment files. Typos in spacing are corrected only if a file is invalid as written."""
 
 import json
 import re
@@ -57,7 +57,7 @@ def _is_strict_json(text: str) -> bool:
 
 
 class _DeferredTypeLoader(yaml.SafeLoader):
-    """A YAML loader that leaves unquoted scalars as PlainScalar text, since `no` or `10:30` may be meant as text."""
+    """A YAML loader that keeps unquoted values as text (PlainScalar), as `no` or `10:30` may be meant as text."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if not isinstance(node, yaml.ScalarNode) or node.style:

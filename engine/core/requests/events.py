@@ -1,6 +1,6 @@
-"""The public events of a generation: one Started, then Deltas and one Finished for each reply (a `row`).
+"""The public events that a generation request yields: one Started, then Deltas and one Finished for each reply.
 
-Progress and Notice events may come at any time.
+An event's `row` is the index of its reply within the request. Progress and Notice events may come at any time.
 """
 
 import time
@@ -48,7 +48,7 @@ class Started:
 
 @dataclass(frozen=True, kw_only=True)
 class Delta:
-    """New text and tokens of reply number `row`. With `replace`, they replace all that was sent for that reply."""
+    """The next text and tokens of the request's reply number `row`. With `replace`, they supersede earlier ones."""
 
     text: str
     token_ids: tuple[int, ...]
@@ -58,7 +58,7 @@ class Delta:
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
-    """The complete reply number `row`, with its statistics. `token_ids` excludes the end token."""
+    """Reports that a request's reply number `row` is complete. `token_ids` excludes the end-of-sequence token."""
 
     text: str
     token_ids: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""The events of a job that are not public: the details of a reply that the page, the HTTP API and experiments need."""
+"""A running request's events that the Python API hides: details for the web UI, the HTTP API and experiments."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +29,7 @@ class PromptInfo:
         return self.can_speculate and params.speculate and params.num_beams == 1
 
     def logits_key(self, params: GeneratorParams) -> int:
-        """Returns a cache key: replies with the same key and the same tokens have the same logits."""
+        """Returns a key for caching logits: replies with the same key and tokens have the same logits."""
         # With speculation the key includes the constraints, because they decide which tokens are drafted, and a step
         # with draft tokens rounds differently.
         grammar = params.json_schema, params.regex, params.tools, params.tool_choice, params.parallel_tool_calls
@@ -41,7 +41,7 @@ class PromptInfo:
 
 @dataclass(frozen=True)
 class Accepted:
-    """The first event of a job, sent once its request is validated. `rows` has the params and seed of each reply."""
+    """The first event of a request, sent once it is validated. `rows` has the options and seed of each reply."""
 
     origin: Origin
     prompt: PromptInfo
@@ -52,14 +52,14 @@ class Accepted:
 
 @dataclass(frozen=True)
 class Moved:
-    """Reports that the job continues in a new worker process, possibly on another provider."""
+    """Reports that a request continues in a new model process, possibly on another ONNX execution provider."""
 
     origin: Origin
 
 
 @dataclass(frozen=True)
 class TokenScore:
-    """The log-probability of one token (possibly the end token), taken from the raw logits before any option acts."""
+    """One token's log-probability under the raw logits, before any sampling option. It may be the EOS token's."""
 
     position: int
     token_id: int
@@ -71,7 +71,7 @@ class TokenScore:
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """One beam of a beam search. `logprob` is the sum over its tokens and `end_id`, after the penalties."""
+    """One beam of a beam search. `logprob` sums its tokens and its EOS token `end_id`, with penalties applied."""
 
     token_ids: tuple[int, ...]
     logprob: float
@@ -83,7 +83,7 @@ class Hypothesis:
 
 @dataclass(frozen=True)
 class Beams:
-    """The open and the ended beams of a beam search after step number `step`."""
+    """A snapshot of a beam search after step number `step`: the beams still growing (`open`) and those `ended`."""
 
     open: tuple[Hypothesis, ...]
     ended: tuple[Hypothesis, ...]
@@ -92,7 +92,7 @@ class Beams:
 
 @dataclass(frozen=True)
 class Ended:
-    """The last event of every job, whether it finished, failed or was cancelled."""
+    """The last event of every request, whether it finished, failed or was cancelled."""
 
     error: EngineError | None = None
 

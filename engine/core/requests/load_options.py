@@ -1,4 +1,4 @@
-"""The options for loading a model, and the names of the providers and precisions."""
+"""The options for loading a model, and the names of the ONNX Runtime execution providers and weight precisions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True)
 class LoadOptions:
-    """Says which model to load (a folder or Hub id) and how. None means the model config's value, or the default."""
+    """Which model to load (a folder or Hugging Face id) and how. A None field uses the model's config or a default."""
 
     model: str
     provider: str = "auto"

@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 
 @dataclass(frozen=True)
 class Origin:
-    """The model, hardware and package versions behind a reply. `source` is the model's Hub id or absolute path."""
+    """The model, hardware and package versions that produced a reply. `source` is a Hugging Face id or full path."""
 
     model: str = ""
     source: str = ""
@@ -20,7 +20,6 @@ class Origin:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    """Returns the version of each of the named packages that is installed."""
     found = {}
     for package in packages:
         with suppress(PackageNotFoundError):

@@ -1,4 +1,4 @@
-"""Defines Reply, which collects the events of a job into the state of one reply."""
+"""Defines Reply, which accumulates the events of a running request into the text and details of one model reply."""
 
 from dataclasses import dataclass, field, replace
 
@@ -23,14 +23,14 @@ class Reply:
     beams: list[Beams] = field(default_factory=list)
     forced: tuple[int, ...] = ()  # The positions of the tokens that the user picked.
     typed_length: int = 0  # How many of the first characters of `text` the user typed.
-    row: int = 0  # The reply's number in its latest job.
+    row: int = 0  # The reply's index in the latest request that generated or continued it.
     sample: int = 0  # The reply's number in the request that began it.
-    start_length: int = 0  # How many of the reply's tokens the latest job was given to continue from.
+    start_length: int = 0  # How many of the reply's tokens the latest request was given to continue from.
     already_drawn: int = 0  # How many of the given tokens count against max_new_tokens.
     params: GeneratorParams | None = None
     origin: Origin = field(default_factory=Origin)
     prompt: PromptInfo | None = None
-    running: bool = True  # True until the job ends.
+    running: bool = True  # True until the request ends.
     progress: Progress | None = None  # Set while the reply waits.
     started: Started | None = None
     finished: Finished | None = None
@@ -39,7 +39,7 @@ class Reply:
     reply_format: ReplyFormat = PLAIN
 
     def apply(self, event: AnyEvent) -> None:
-        """Updates the reply with one event of its job. Events for other rows are ignored."""
+        """Updates this reply with one event of its request. Events about the request's other replies are ignored."""
         match event:
             case Delta() | TokenScore() | Finished() if event.row != self.row:
                 pass
@@ -70,7 +70,7 @@ class Reply:
                 self.origin = event.origin
 
     def parts(self, call_id: str = "call_") -> ReplyParts:
-        """Splits the reply's text into thought, answer and tool calls. A call's id is `call_id` plus its index."""
+        """Splits the text into reasoning, answer and tool calls. Tool call ids are `call_id` followed by 0, 1, ..."""
         is_whole = self.finished is not None or not self.running
         return self.reply_format.read(self.text, is_whole, call_id)
 
@@ -81,7 +81,6 @@ class Reply:
 
     @property
     def speculated(self) -> bool:
-        """Whether the reply was generated with speculative decoding."""
         # The notes are checked too, because `prompt` may since have been rebuilt on a provider that can speculate.
         was_unavailable = self.started and any(note.startswith(NO_SPECULATION) for note in self.started.notes)
         return bool(self.prompt and self.params and self.prompt.speculates(self.params) and not was_unavailable)

@@ -12,7 +12,7 @@ TOP_LOGPROBS = 5
 
 @dataclass(frozen=True)
 class Recording:
-    """Asks for each token's log-probability, its `top_logprobs` likeliest alternatives, and optionally all `logits`."""
+    """What to report per token besides its log-probability: the `top_logprobs` likeliest tokens, or all `logits`."""
 
     top_logprobs: int = 0
     logits: bool = False
@@ -25,7 +25,7 @@ class Request:
     params: GeneratorParams
     messages: tuple[Message, ...] = ()
     raw: bool = False  # The text of the messages is sent unchanged.
-    is_framed: bool = False  # prompt_template has already been applied to the messages, with the columns of their case.
+    is_framed: bool = False  # prompt_template has already been filled in, from a row of an experiment's dataset.
     input_ids: tuple[int, ...] | None = None
     model: str = ""  # The model that must answer. The model that accepts the request fills this in.
     # The client, as a path from the widest group to the narrowest. The scheduler shares the batch fairly among owners.
@@ -38,7 +38,10 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Generate(Request):
-    """A request for one reply per sample or beam, or with `variants`, one for `params` and one for each variant."""
+    """A request to generate replies to one prompt: one per sample or returned beam.
+
+    `variants` are other sets of options to compare. If given, `params` and each variant get one reply each instead.
+    """
 
     variants: tuple[GeneratorParams, ...] = ()
     # The text or this model's token ids that each reply continues from. If empty, the option reply_start is used.
@@ -54,16 +57,16 @@ class Prefill(Request):
 
 @dataclass(frozen=True, kw_only=True)
 class Score(Request):
-    """A request for the TokenScore of every prompt token except the first. It runs at prefill speed."""
+    """A request for the log-probability of each prompt token but the first. It is as fast as prompt processing."""
 
     recording: Recording = Recording()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Rescore(Request):
-    """A request for the TokenScore of each token of an earlier `reply`, and of the likeliest end token after it.
+    """A request for the log-probability of each token of an earlier `reply`, and of the likeliest EOS token after it.
 
-    The scores match the original generation's bit for bit. `already_drawn` is how many of the reply's last tokens
+    The results match the original generation's bit for bit. `already_drawn` is how many of the reply's last tokens
     counted against max_new_tokens in that generation.
     """
 
