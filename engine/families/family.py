@@ -1,4 +1,4 @@
-"""The base class of the model families."""
+"""The base class of the model families. A family adapts the engine to one model architecture, such as Gemma 3."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ _UNSUPPORTED_INPUTS = (
 
 
 class Family:
-    """Supplies the inputs of a plain text decoder. Subclasses override what differs in their architecture."""
+    """Builds the graph inputs of a text-only decoder model. Subclasses override what their architecture changes."""
 
     # The standard names of the inputs, besides the state, that a graph may have. The runner fills the last four.
     roles: tuple[str, ...] = (
@@ -31,9 +31,9 @@ class Family:
         """Does nothing here. A subclass may read its own config files from the model's folder."""
 
     def inputs(self, ids: Ids, pasts: Ids, min_mask_width: int) -> dict[str, ArrayLike]:
-        """Returns a step's graph inputs. `ids` is [rows, new tokens], and `pasts` has each row's cached length.
+        """Returns the decoder's inputs for one forward pass, keyed by standard names such as "input_ids".
 
-        The inputs are keyed by their standard names, such as "input_ids". The attention mask is padded on the right.
+        `ids` is [batch, new tokens], and `pasts` has each sequence's cached length. The mask is padded on the right.
         """
         new = ids.shape[1]
         width = max(int(pasts.max()) + new, min_mask_width)
@@ -45,7 +45,7 @@ class Family:
         }
 
     def why_unsupported(self, decoder: DecoderGraph) -> str | None:
-        """Returns why this family cannot run the graph, worded to follow "its decoder", or None if it can."""
+        """Returns why the decoder cannot be run, as a phrase such as "is built in bfloat16", or None if it can."""
         graph, state = decoder.graph, find_state(decoder)
         filled = {tensor.past for tensor in state.kv + state.recurrent} | {decoder.name(role) for role in self.roles}
         if unknown := [name for name in graph.inputs if name not in filled]:

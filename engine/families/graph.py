@@ -29,7 +29,7 @@ class AttentionNode:
 
 @dataclass(frozen=True)
 class RopeSwitch:
-    """The `length` in tokens past which a LongRoPE graph changes from its short rotary table to its long table."""
+    """The context `length` past which a LongRoPE model switches to its long-context rotary position embeddings."""
 
     length: int
     by_mask: bool  # The graph measures the length by the attention mask's width, not by position ids.

@@ -31,7 +31,7 @@ class _Idefics3Processor(Section):
 
 
 class Idefics3(VisionFamily):
-    """Stretches a picture to a grid of square tiles, and shows the model the tiles and then an overview."""
+    """Stretches a picture to a grid of square tiles, and encodes the tiles and then a thumbnail of the whole."""
 
     template_mark = "<image>"
 
@@ -83,7 +83,7 @@ class Idefics3(VisionFamily):
         return [*({"type": "image"} for _ in placeholders), {"type": "text", "text": text.removeprefix(" ")}]
 
     def _scaled_size(self, size: tuple[int, int], span: int) -> tuple[int, int]:
-        """Returns `size` scaled so that its longer side is `span` tiles long."""
+        """Returns a picture's (width, height) in pixels, scaled so that its longer side is `span` tiles long."""
         width, height = size
         longer = span * self.tile_size
         shorter = int(longer / (width / height)) if width >= height else int(longer * (width / height))

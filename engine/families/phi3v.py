@@ -19,7 +19,7 @@ _MAX_TILES_PER_RUN = 4
 
 
 class Phi3Vision(VisionFamily):
-    """Pads a picture with white to a grid of square tiles, and encodes an overview along with the tiles."""
+    """Pads a picture with white to a grid of square tiles, and encodes the tiles and a thumbnail of the whole."""
 
     tile_size = _SIDE
     patches = 577
@@ -42,13 +42,13 @@ class Phi3Vision(VisionFamily):
         return canvas
 
     def crops(self, image: Image.Image, tiling: Tiling) -> NDArray[np.float32]:
-        """Returns the normalised pixels of the overview, followed by those of the tiles, row by row."""
+        """Returns the normalised pixels of a thumbnail of the whole picture, and then of each tile, row by row."""
         pixels = normalised(self.canvas(image, tiling), CLIP_MEAN, CLIP_STD)
         overview = [Image.fromarray(channel).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for channel in pixels]
         return np.stack([np.stack([np.asarray(channel) for channel in overview]), *cut_tiles(pixels, tiling)])
 
     def graph_inputs(self, image: Image.Image, tiling: Tiling) -> list[dict[str, NDArray[Any]]]:
-        """Splits a large grid into several small pictures, which works because the graph encodes each crop alone."""
+        """Returns vision encoder inputs for a few tiles at a time. Splitting is safe: each tile is encoded alone."""
         crops = self.crops(image, tiling)
         return [
             {
@@ -78,7 +78,7 @@ class Phi3Vision(VisionFamily):
 
 
 def _scaled_size(size: tuple[int, int], span: int) -> tuple[int, int]:
-    """Returns `size` scaled so that its longer side is `span` tiles long."""
+    """Returns a picture's (width, height) in pixels, scaled so that its longer side is `span` tiles long."""
     longer = span * _SIDE
     shorter = max(1, int(longer / (max(size) / min(size))))
     return (longer, shorter) if size[0] >= size[1] else (shorter, longer)
@@ -89,7 +89,7 @@ def _token_count(rows: int, columns: int) -> int:
 
 
 def _blocks(tiling: Tiling) -> list[tuple[range, range]]:
-    """Splits the grid into the blocks of tiles, as (rows, columns), that go through the graph together."""
+    """Splits a picture's grid of tiles into (row range, column range) blocks, one for each vision encoder call."""
     width = min(tiling.columns, _MAX_TILES_PER_RUN)
     rows, columns = (
         [range(start, min(start + step, count)) for start in range(0, count, step)]

@@ -11,7 +11,7 @@ Colour = tuple[Number, Number, Number]
 
 
 class PictureSize(Section):
-    """A `size` entry of a picture processor's config. A key that is absent is 0."""
+    """A `size` entry of a picture processor's config file. A field that the file omits is 0."""
 
     height: Count = 0
     shortest_edge: Count = 0
@@ -19,7 +19,7 @@ class PictureSize(Section):
 
 
 class PictureSettings(Section):
-    """How a model wants its pictures resized and normalised. Where a value is 0 or None, the family chooses."""
+    """A model's settings for resizing and normalising pictures. 0 or None selects its architecture's default."""
 
     image_mean: Colour | None = None
     image_std: Colour | None = None
@@ -52,7 +52,7 @@ class _ProcessorConfig(Section):
 
 
 def read_picture_settings(folder: Path) -> PictureSettings:
-    """Returns a folder's picture settings, preferring the original model's file to an exporter's version."""
+    """Reads a model folder's picture settings from preprocessor_config.json, or else from processor_config.json."""
     if (original := folder / "preprocessor_config.json").is_file():
         return PictureSettings.from_file(original)
     path = folder / "processor_config.json"

@@ -15,20 +15,20 @@ from engine.core.tokens import Ids
 from engine.families.processor import read_picture_settings
 from engine.families.vision import CLIP_MEAN, CLIP_STD, Tiling, VisionFamily, normalised
 
-# Qwen cuts no tiles, so each of max_image_tiles is a budget of tokens. Four cost about as much as four of Phi's tiles.
+# Qwen cuts no tiles, so max_image_tiles allows this many tokens per tile. At 4 tiles, that costs about as much as Phi.
 TILE_TOKENS = 14 * 14
 
 
 @dataclass(frozen=True)
 class _Grid(Tiling):
-    """The tiling of an uncut picture, with its `height` and `width` in tokens."""
+    """The layout of a picture that is encoded whole, not in tiles: a grid of `height` by `width` tokens."""
 
     height: int
     width: int
 
 
 class Qwen2Vision(VisionFamily):
-    """Encodes a picture whole, in its own aspect ratio, and gives its tokens positions on three axes (M-RoPE)."""
+    """Encodes a picture whole, in its own aspect ratio. Its tokens get (time, row, column) positions (M-RoPE)."""
 
     _patch_size = 14
     _mean, _std = CLIP_MEAN, CLIP_STD
@@ -83,9 +83,10 @@ class Qwen2Vision(VisionFamily):
         return "".join(placeholders) + text
 
     def position_shifts(self, ids: Ids, tilings: Sequence[Tiling]) -> Ids:
-        """Returns M-RoPE shifts: a picture's tokens share one time position, and also have a row and a column.
+        """Returns what to add to each token's index to get its (time, row, column) position ids for M-RoPE.
 
-        The text after a picture continues as if the picture had as many tokens as its longer side has.
+        A picture's tokens share one time position. A picture of height x width tokens advances the position of the
+        text after it by only max(height, width).
         """
         shifts, picture_indices = np.zeros((3, len(ids) + 1), np.int64), np.flatnonzero(ids < 0)
         for tiling in tilings:

@@ -1,4 +1,4 @@
-"""Maps the model type in a config to its family. A type that is not listed uses the plain `Family`."""
+"""Maps a config's model type to the `Family` subclass for that architecture. Unlisted types use `Family` itself."""
 
 from collections.abc import Mapping
 

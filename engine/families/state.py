@@ -14,7 +14,7 @@ from engine.families.graph import GraphFacts
 
 @dataclass(frozen=True)
 class DecoderGraph:
-    """A decoder graph, with the config's tensor names and the config's sizes for dimensions that are dynamic."""
+    """A decoder's ONNX graph, plus the tensor names and KV cache dimensions that the model's config file gives."""
 
     graph: GraphFacts
     names: Mapping[str, str]
@@ -84,7 +84,7 @@ def find_state(decoder: DecoderGraph) -> DecoderState:
 
 
 def _named_pairs(decoder: DecoderGraph, *parts: str) -> dict[str, str]:
-    """Maps the name of each past input to the name of its present output, using the config's name patterns."""
+    """Maps each cache input's name to its output's name, such as "past_key_values.0.key" to "present.0.key"."""
     graph, pairs = decoder.graph, {}
     for layer, part in itertools.product(range(len(graph.inputs)), parts):
         past = decoder.names.get(f"past_{part}_names", f"past_key_values.%d.{part}").replace("%d", str(layer))

@@ -1,4 +1,4 @@
-"""The base class of the vision families, and the picture arithmetic that they share."""
+"""The base class for architectures that accept pictures, and the preprocessing helpers that they share."""
 
 import hashlib
 import math
@@ -22,7 +22,7 @@ CLIP_STD: tuple[float, float, float] = (0.26862954, 0.26130258, 0.27577711)
 
 @dataclass(frozen=True)
 class Tiling:
-    """How one picture is cut up: its grid of tiles, the number of crops encoded (with any overview), and of tokens."""
+    """How a picture is cut into tiles. `crops` counts the tiles plus any thumbnail, and `tokens` their embeddings."""
 
     rows: int
     columns: int
@@ -31,11 +31,11 @@ class Tiling:
 
 
 class VisionFamily(Family, ABC):
-    """A family that accepts pictures: it tiles them, feeds the vision graph and writes their place in the prompt."""
+    """The base class for vision models: it cuts pictures into tiles for the encoder, and marks them in the prompt."""
 
     tile_size: int
     patches: int
-    # A note for exports, on how onnxruntime-genai preprocesses pictures differently.
+    # Tells a user who exports to onnxruntime-genai how that library preprocesses pictures differently.
     genai_note = ""
     # The text that the chat template writes for each picture, if it writes any.
     template_mark = ""
@@ -48,7 +48,7 @@ class VisionFamily(Family, ABC):
 
     @abstractmethod
     def tiling_within(self, size: tuple[int, int], budget: int) -> Tiling:
-        """Returns the tiling for a picture of this width and height, using at most `budget` tiles."""
+        """Returns how to cut a picture of `size` (width, height) into at most `budget` tiles."""
 
     @abstractmethod
     def canvas(self, image: Image.Image, tiling: Tiling) -> Image.Image:
@@ -56,14 +56,14 @@ class VisionFamily(Family, ABC):
 
     @abstractmethod
     def graph_inputs(self, image: Image.Image, tiling: Tiling) -> list[dict[str, NDArray[Any]]]:
-        """Returns the vision graph's inputs by role, one dict for each run of the graph that the picture needs."""
+        """Returns a dict of inputs, such as "pixel_values", for each vision encoder call that the picture needs."""
 
     def largest_run(self, tiling: Tiling) -> tuple[int, int]:
-        """Returns (patches per crop, most crops that the vision graph encodes at once), for memory estimates."""
+        """Returns (patches per tile, most tiles in one vision encoder call) for a picture, to estimate memory."""
         return self.patches, 1
 
     def assemble(self, outputs: Sequence[NDArray[Any]], tiling: Tiling) -> NDArray[Any]:
-        """Joins the outputs of the vision graph's runs into the picture's embeddings."""
+        """Joins the outputs of all the vision encoder calls for one picture into that picture's embeddings."""
         return np.concatenate(outputs)
 
     @abstractmethod
@@ -71,20 +71,21 @@ class VisionFamily(Family, ABC):
         """Returns the prompt text that stands for a picture, with `image_mark` once for each of its tokens."""
 
     def message_content(self, text: str, placeholders: Sequence[str]) -> Any:
-        """Returns a message's text and pictures in the form that the family's chat template expects."""
+        """Returns a chat message's `content`, with its text and pictures, as the model's chat template expects."""
         return "".join(f"{placeholder}\n" for placeholder in placeholders) + text
 
     def insert_placeholders(self, rendered: str, placeholders: Sequence[str]) -> str:
-        """Returns the rendered prompt with each `template_mark` replaced by the next picture's placeholder."""
+        """Replaces each picture marker that the chat template wrote in `rendered` with the next of `placeholders`."""
         if not self.template_mark:
             return rendered
         first, *after = rendered.split(self.template_mark, len(placeholders))
         return first + "".join(placeholder + text for placeholder, text in zip(placeholders, after, strict=False))
 
     def position_shifts(self, ids: Ids, tilings: Sequence[Tiling]) -> Ids | None:
-        """Returns each token's position id minus its index, or None if pictures do not change positions.
+        """Returns what to add to each token's index to get its position ids, or None if pictures change nothing.
 
-        The shape is [axes, tokens + 1]. The last column applies to every token after the prompt.
+        The array has a row for each M-RoPE coordinate (time, height, width) and a column for each prompt token. One
+        extra column, the last, applies to every token after the prompt.
         """
         return None
 
@@ -103,5 +104,5 @@ def cut_tiles(pixels: NDArray[np.float32], tiling: Tiling) -> NDArray[np.float32
 
 
 def picture_key(picture: Picture, tiling: Tiling) -> int:
-    """Returns a negative number that identifies this picture and tiling among token ids, for prefix matching."""
+    """Returns a negative hash of a picture and its tiling, which serves as its token id in prefix cache lookups."""
     return -2 - int.from_bytes(hashlib.sha256(f"{picture.digest}{tiling}".encode()).digest()[:7])

@@ -1,1 +1,1 @@
-"""Turns a request into events: validation, the scheduler, the KV cache slots and the decoding strategies."""
+"""Runs generation requests and streams their output: validation, scheduling, KV cache reuse and decoding."""

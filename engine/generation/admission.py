@@ -9,7 +9,7 @@ from typing import TypeVar
 
 # The most rows in one batch. A larger batch is hardly faster per row.
 MAX_BATCH = 16
-# A running sequence's turn lasts for at least this many tokens.
+# A sequence may generate at least this many tokens (its turn) before it must give way to a waiting request.
 TURN_TOKENS = 256
 # The path of an owner or of a request, from the widest group to the narrowest.
 Group = tuple[str, ...]
@@ -17,7 +17,7 @@ Group = tuple[str, ...]
 
 @dataclass(eq=False)
 class BatchClient:
-    """A sequence as Admission sees it: it needs `rows` rows of the batch, and has generated `length` tokens."""
+    """A sequence that competes for room in the batch. It needs `rows` rows and has generated `length` tokens."""
 
     # The path of the sequence's owner, such as a browser tab or an API address, followed by the id of its request.
     path: Group
@@ -48,7 +48,10 @@ class Admission:
         self._served_at: dict[Group, int] = {}
 
     def schedule(self, clients: Sequence[Client], fits_in_memory: Callable[[Sequence[Client]], bool]) -> list[Group]:
-        """Sets `is_running` on each client. Returns the `path` of each request with nothing running, in queue order."""
+        """Chooses which sequences run, and sets their `is_running`. Returns the queue of waiting requests.
+
+        A request waits if none of its sequences runs. It is given as its `path`: its owner's names, then its own id.
+        """
         groups = dict.fromkeys(group for client in clients for group in client.groups)
         self._served_at = {group: self._served_at.get(group, next(self._clock)) for group in groups}
 
@@ -86,7 +89,7 @@ class Admission:
         return [client.path for client in sorted(waiting.values(), key=partial(self._rank, rows))]
 
     def _rank(self, rows: Mapping[Group, int], client: BatchClient) -> list[tuple[int, int]]:
-        """Returns a sort key that favours the owner or request with the fewest running rows, then the longest wait."""
+        """Returns a queue sort key: users and requests with fewer batch rows go first, then those waiting longest."""
         return [(rows[group], self._served_at[group]) for group in client.groups]
 
     def _start_turn(self, client: Client) -> Client:
@@ -99,7 +102,7 @@ class Admission:
 def _preempt_for(
     newcomer: Client, running: Sequence[Client], can_run: Callable[[Sequence[Client]], bool]
 ) -> list[Client] | None:
-    """Returns the clients that keep running if `newcomer` is admitted, or None if `newcomer` must wait."""
+    """Returns the sequences that stay in the batch once room is made for `newcomer`, or None if it must wait."""
     staying = list(running)
     while not can_run([*staying, newcomer]):
         rows = _rows_by_group(staying)
@@ -111,7 +114,7 @@ def _preempt_for(
 
 
 def _yields_to(client: BatchClient, newcomer: BatchClient, rows: Mapping[Group, int]) -> bool:
-    """Returns whether `client` may be preempted for `newcomer`, by the `rows` that their owners or requests use."""
+    """Returns whether fair sharing of the batch's rows lets the sequence `newcomer` preempt the running `client`."""
     is_turn_over = client.length >= client.turn_ends_at and not rows[newcomer.path]
     for own_group, other_group in zip(client.groups, newcomer.groups, strict=False):
         if own_group != other_group:
@@ -129,5 +132,5 @@ def _rows_by_group(running: Iterable[BatchClient]) -> Counter[Group]:
 
 
 def _next_to_preempt(clients: Sequence[Client], rows: Mapping[Group, int]) -> Client:
-    """Returns the client with the fewest generated tokens in the group that has the most rows."""
+    """Returns the sequence to preempt: the shortest one of the user and request that hold the most batch rows."""
     return max(reversed(clients), key=lambda client: ([rows[group] for group in client.groups], -client.length))

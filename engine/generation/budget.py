@@ -21,7 +21,7 @@ class MemoryBudget:
         return self._for_length(prompt, length, rows * params.num_beams)
 
     def estimate_batch(self, prompt: Prompt, rows: Sequence[GeneratorParams], start_length: int) -> MemoryEstimate:
-        """Returns the memory needed for as many of the replies in `rows` as can run at once."""
+        """Returns the memory needed for as many of a request's replies as fit at once. `rows` has their params."""
         longest = max(rows, key=lambda params: params.max_new_tokens)
         counts = range(min(len(rows), MAX_BATCH), 1, -1) if longest.num_beams == 1 else ()
         estimates = (self.estimate(prompt, longest, start_length, count) for count in counts)

@@ -1,4 +1,4 @@
-"""Encodes pictures with the vision tower, and caches their embeddings so that each picture is encoded once."""
+"""Runs pictures through the vision encoder, and caches their embeddings so that each picture is encoded once."""
 
 import weakref
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ Encode = Callable[[Mapping[str, NDArray[Any]]], NDArray[Any]]
 
 
 class ImageFeatures:
-    """One picture being encoded, in one or more runs of the vision tower. `embeddings` is None until the last run."""
+    """Computes one picture's `embeddings`, which are None until all its tiles have passed the vision encoder."""
 
     def __init__(self, family: VisionFamily, picture: Picture, tiling: Tiling) -> None:
         self.embeddings: NDArray[Any] | None = None
@@ -26,13 +26,13 @@ class ImageFeatures:
         self._outputs: list[NDArray[Any]] = []
 
     def progress(self) -> Progress:
-        """Returns how many vision tower runs are done. Call this before `advance`: the first call prepares inputs."""
+        """Returns how far encoding has got. It also preprocesses the picture once, so call it before `advance`."""
         if self._picture:
             self._runs, self._picture = self._family.graph_inputs(self._picture.decode(), self._tiling), None
         return Progress(phase="looking", done=len(self._outputs), total=len(self._runs), detail=self._name)
 
     def advance(self, encode: Encode) -> None:
-        """Runs the vision tower once, and sets `embeddings` after the last run."""
+        """Runs the vision encoder on the picture's next part, and sets `embeddings` once all parts are encoded."""
         outputs = [*self._outputs, encode(self._runs[len(self._outputs)])]
         if len(outputs) < len(self._runs):
             self._outputs = outputs
@@ -55,12 +55,12 @@ class ImageFeatureCache:
         self._oldest_first: dict[ImageFeatures, int] = {}
 
     def get(self, picture: Picture, tiling: Tiling) -> ImageFeatures:
-        """Returns the features of a picture, perhaps not yet encoded. Requests for the same picture share them."""
+        """Returns the object that computes and holds a picture's embeddings, shared by all requests that use it."""
         assert self._family
         return self._in_use.setdefault(picture_key(picture, tiling), ImageFeatures(self._family, picture, tiling))
 
     def keep(self, features: ImageFeatures) -> None:
-        """Caches fully encoded features for later prompts, evicting the oldest to stay within MAX_CACHE_BYTES."""
+        """Caches a picture's finished embeddings, evicting the oldest to stay within MAX_CACHE_BYTES."""
         if features.embeddings is not None:
             self._oldest_first.pop(features, None)
             self._oldest_first[features] = features.embeddings.nbytes

@@ -1,4 +1,4 @@
-"""Runs a model's scheduler in the caller's own process, with no worker."""
+"""Runs a model in the caller's own process, instead of in a separate worker process."""
 
 import gc
 import threading
@@ -17,7 +17,7 @@ _MAX_UNREAD = 16
 
 
 class InProcess:
-    """An Executor with no thread of its own. A thread that waits for a job runs the next step for all jobs."""
+    """Runs a model with no background thread: whichever thread waits for a request's output advances all requests."""
 
     def __init__(self, plan: Plan, report: Report) -> None:
         self.scheduler, self.loaded = _load(plan, report)
@@ -63,7 +63,7 @@ class InProcess:
 
 
 def _load(plan: Plan, report: Report) -> tuple[Scheduler, LoadResult]:
-    """Loads the model, and loads it again without graph capture if graph capture fails."""
+    """Loads the model. If GPU graph capture (recording a decode step to replay it) fails, loads it again without."""
     try:
         return load_scheduler(plan, report)
     except CaptureError as error:

@@ -23,7 +23,7 @@ class Intake:
         self._budget = MemoryBudget(loaded, self.prompts)
 
     def validate(self, request: Request) -> tuple[ValidatedRequest, Started]:
-        """Returns the validated request and its Started event. Raises InputError if the request cannot run."""
+        """Returns the request with its prompt built, and its Started event. Raises InputError if it cannot run."""
         rows = self._seeded_rows(request)
         params, seed = rows[0]
         start, uncounted = self._reply_start(request, params)
@@ -54,7 +54,7 @@ class Intake:
         return validated, started
 
     def _seeded_rows(self, request: Request) -> tuple[tuple[GeneratorParams, int], ...]:
-        """Returns the params, with the model's defaults applied, and the seed of each reply."""
+        """Returns a (params, random seed) pair for each reply requested, with the model's defaults filled in."""
         variants = request.variants if isinstance(request, Generate) else ()
         rows = [self.loaded.plan.folder.with_model_defaults(params) for params in (request.params, *variants)]
         for params in rows:
@@ -69,7 +69,7 @@ class Intake:
         return tuple((first, (seed + sample) % 2**63) for sample in range(first.num_samples))
 
     def _reply_start(self, request: Request, params: GeneratorParams) -> tuple[tuple[int, ...], int]:
-        """Returns the ids that the reply starts with, and how many of them do not count against max_new_tokens."""
+        """Returns the token ids given as the reply's beginning, and how many are exempt from max_new_tokens."""
         if not isinstance(request, Generate | Rescore):
             return (), 0
         start = (request.reply_start or params.reply_start) if isinstance(request, Generate) else request.reply
@@ -78,7 +78,7 @@ class Intake:
         return ids, len(ids) - request.already_drawn
 
     def _speed_notes(self, request: Request, prompt: Prompt, width: int) -> list[str]:
-        """Returns warnings if the request will run slowly here. Raises InputError if its text is too long to score."""
+        """Returns warnings if this model runs the request slowly. Raises InputError for a text too long to score."""
         abilities = self.loaded.abilities
         if isinstance(request, Score) and not (abilities.gives_all_logits and abilities.takes_chunks):
             switch = abilities.rope_switch

@@ -23,15 +23,15 @@ class Executor(Protocol):
     def cancel(self, job: "Job") -> None: ...
 
     def drive(self, job: "Job") -> bool:
-        """Runs the scheduler briefly in the calling thread and returns True, or returns False if a worker runs it."""
+        """Runs the model briefly in the calling thread and returns True. Returns False if another process runs it."""
 
 
 class Job:
-    """A submitted request. One reader takes its events, by iterating or with `poll`, and each updates `replies`.
+    """A handle on a submitted request. One consumer reads its events, by iterating or `poll`, which fills `replies`.
 
-    `is_over` is set when the last event has arrived, and `is_read` when the reader has taken it. Taking the last event
+    `is_over` is set when the last event has arrived, and `is_read` when it has been read. Reading the last event
     raises the job's error, if any. `on_arrival` is called, from any thread, when new events arrive. A reply gets no
-    Finished event if its worker had to be killed to stop it.
+    Finished event if the model's worker process had to be killed to stop it.
     """
 
     def __init__(self, validated: ValidatedRequest, executor: Executor, replies: Sequence[Reply] = ()) -> None:
@@ -55,7 +55,7 @@ class Job:
             self._executor.cancel(self)
 
     def emit(self, *events: AnyEvent) -> None:
-        """Queues events and wakes the reader. Events that come after the job's Ended event are dropped."""
+        """Queues events and wakes the thread that waits for them. Events after the final one (Ended) are dropped."""
         with self._arrived:
             for event in events:
                 if not self.is_over:
@@ -90,7 +90,6 @@ class Job:
             yield from self.poll()
 
     def result(self) -> list[Reply]:
-        """Waits for the job to end, and returns its replies."""
         for _ in self:
             pass
         return self.replies
@@ -109,7 +108,7 @@ class Job:
 
 
 def deliver(batch: Iterable[tuple[str, AnyEvent]], jobs: Mapping[str, Job]) -> None:
-    """Passes each event of a batch to its job, waking each job's reader only once."""
+    """Queues each (job id, event) pair on its job in `jobs`, waking each job's waiting thread only once."""
     by_job: dict[str, list[AnyEvent]] = defaultdict(list)
     for job_id, event in batch:
         by_job[job_id].append(event)

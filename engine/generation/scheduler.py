@@ -53,7 +53,7 @@ class _ScheduledJob:
 
 @dataclass(eq=False, kw_only=True)
 class _ScheduledSequence(BatchClient):
-    """One sample, beam search or scoring pass of a job. `tasks` compute the logits that `strategy` needs next."""
+    """One sampled reply, beam search or text scoring of a request. `tasks` compute the logits that it needs next."""
 
     job: _ScheduledJob
     strategy: Strategy
@@ -61,7 +61,7 @@ class _ScheduledSequence(BatchClient):
 
 
 class Scheduler:
-    """Runs the jobs of one model. Any thread may call `add` and `cancel`, but only one may call the other methods."""
+    """Runs one model's requests in batches. Any thread may call `add` and `cancel`, but only one may call the rest."""
 
     def __init__(self, runner: "Runner", tokenizer: Tokenizer) -> None:
         self.runner, self.tokenizer = runner, tokenizer
@@ -87,16 +87,16 @@ class Scheduler:
             self._arrivals.append(validated)
 
     def cancel(self, job_id: str) -> None:
-        """Ends a job at the next tick. The step in progress is interrupted only if all its jobs are cancelled."""
+        """Ends a request at the next `tick`. A running forward pass is interrupted if no other request needs it."""
         with self._lock:
             self._cancelled.add(job_id)
             self.runner.interrupt.set(bool(self._jobs_in_step) and self._jobs_in_step <= self._cancelled)
 
     def tick(self, paused: Collection[str] = ()) -> Iterator[EventBatch]:
-        """Prefills at most one chunk and runs one decode step, leaving out the jobs whose ids are in `paused`.
+        """Prefills at most one prompt chunk and runs one decode step, skipping the requests with ids in `paused`.
 
-        Yields the pending events before each slow operation and at the end. After a crash, the jobs can be resumed
-        from the last batch of events that arrived. Raises only errors that need a new process.
+        Yields lists of (request id, event) before each slow operation and at the end. After a crash, requests can be
+        resumed from the last list that was delivered. Raises only errors that require restarting the model's process.
         """
         self._ticks += 1
         self._take_arrivals_and_cancellations()
@@ -118,7 +118,7 @@ class Scheduler:
         yield from self._flush()
 
     def fail_all(self, error: EngineError) -> EventBatch:
-        """Ends every job with `error` and returns the pending events. Used when there is no worker to restart."""
+        """Ends all requests with `error` and returns the unsent events. Used when there is no process to restart."""
         self._take_arrivals_and_cancellations()
         for job in list(self._jobs.values()):
             self._end(job, error)
@@ -183,7 +183,7 @@ class Scheduler:
         self._assign_tasks()
 
     def _assign_tasks(self) -> None:
-        """Notes which slots are in use, and gives tasks to running sequences with none. Equal targets share a task."""
+        """Notes which KV cache slots are in use, and creates the ForwardTasks that running sequences need next."""
         unfinished = _unfinished_tasks(self._all_sequences())
         for task in unfinished:
             if task.slot not in self._slots:
@@ -202,7 +202,7 @@ class Scheduler:
                 seq.tasks.append(by_target[identity])
 
     def _task_for(self, target: TargetPrefix, job: _ScheduledJob) -> ForwardTask:
-        """Returns the task that computes `target`: the job's finished prefill if that matches, or else a new task."""
+        """Returns a task for the logits after `target`: the request's finished prefill if equal, or a new task."""
         done = job.prompt_task
         if done and len(done.target.keys) == len(target.keys) and done.target.identity() == target.identity():
             return done
@@ -212,9 +212,9 @@ class Scheduler:
         return task
 
     def _fork_slots(self) -> None:
-        """Gives a slot to each task that needs only decode steps, because some slot already has its whole prompt.
+        """Gives a KV cache slot to each sequence whose whole prompt is already cached, so it can start decoding.
 
-        The other tasks get a slot when their prefill starts, since a longer prefix may be cached by then.
+        Other sequences get their slot when their prefill starts, since a longer prefix may be cached by then.
         """
         for task in _unfinished_tasks(self._running):
             is_fork = task.slot is None and len(task.target.keys) > task.decode_from
@@ -223,7 +223,7 @@ class Scheduler:
                     self._stepper.prepare_slot(task)
 
     def _prefill(self) -> Iterator[EventBatch]:
-        """Runs one prefill step, for the task that has waited longest among those that can get a slot."""
+        """Prefills one chunk, for the prompt that has waited longest among those that can get a KV cache slot."""
         tasks = _unfinished_tasks(self._running)
         for task in sorted((task for task in tasks if not task.is_decoding), key=lambda task: task.last_prefill_tick):
             progress, had_slot = None, task.slot is not None
@@ -243,7 +243,7 @@ class Scheduler:
             return
 
     def _decode(self) -> Iterator[EventBatch]:
-        """Runs one decode step for every running task that is past its prompt, in as few batches as possible."""
+        """Runs one decode step for every running sequence whose prompt is prefilled, in as few batches as possible."""
         tasks = _unfinished_tasks(self._running)
         decoding = [task for task in tasks if task.is_decoding]
         batches = [decoding] if len(decoding) == 1 else []
@@ -261,7 +261,7 @@ class Scheduler:
         self._advance_sequences()
 
     def _advance_sequences(self) -> None:
-        """Advances each sequence whose tasks have all finished by one token, plus one per accepted draft token."""
+        """Extends each sequence whose logits are ready by one token, plus any draft tokens that it accepts."""
         for seq in [seq for seq in self._running if seq.tasks]:
             job, strategy, first = seq.job, seq.strategy, seq.tasks[0]
             logits = [task.logits for task in seq.tasks if task.logits is not None]
@@ -296,7 +296,7 @@ class Scheduler:
 
     @contextmanager
     def _stepping(self, tasks: Sequence[ForwardTask]) -> Iterator[None]:
-        """Wraps model or cache work for `tasks`, so that it can be interrupted and a failure ends only their jobs."""
+        """Wraps model or KV cache work for `tasks`, so it can be cancelled and an error ends only their requests."""
         jobs = self._jobs_needing(tasks)
         self.runner.log.path = next(filter(None, (job.validated.request.tensor_log for job in jobs)), None)
         with self._lock:
@@ -355,7 +355,7 @@ def _unfinished_tasks(sequences: Iterable[_ScheduledSequence]) -> list[ForwardTa
 
 
 def load_scheduler(plan: Plan, report: Report) -> tuple[Scheduler, LoadResult]:
-    """Loads the model in this process, runs the self-check if it is on a GPU, and returns its scheduler and details."""
+    """Loads the model in this process, tests its output if it is on a GPU, and returns its scheduler and details."""
     from engine.runtime.runner import Runner  # Only the process that runs a model loads onnxruntime.
 
     report(Progress(phase="loading"))

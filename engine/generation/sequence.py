@@ -15,7 +15,7 @@ from engine.text.tokenizer import Tokenizer
 
 
 class TokenSequence:
-    """One reply being generated. Its first `uncounted` tokens were supplied, and are not part of max_new_tokens."""
+    """One reply being generated. The caller supplied its first `uncounted` tokens, which max_new_tokens ignores."""
 
     def __init__(
         self, index: int, params: GeneratorParams, seed: int, prompt: PromptInfo, tokenizer: Tokenizer, uncounted: int
@@ -43,12 +43,12 @@ class TokenSequence:
         return token_id
 
     def draft(self, reply: Sequence[int]) -> tuple[int, ...]:
-        """Returns draft tokens to follow `reply`. The last token allowed is not drafted, as no logits follow it."""
+        """Guesses the next tokens for speculative decoding, but never the last one allowed, as none follows it."""
         last = min(self._max_length, self._prompt.limit(self.params) - len(self._prompt.ids))
         return self.sampler.drafter.draft(reply, last - len(reply) - 1)
 
     def append(self, token_ids: Sequence[int]) -> str:
-        """Appends tokens to the reply, and returns the text that they add. An end token is noted but not appended."""
+        """Appends tokens to the reply and returns the new text. An end-of-sequence token is noted, not appended."""
         before = len(self.text)
         for token_id in token_ids:
             self._saw_end = token_id in self._prompt.end_ids

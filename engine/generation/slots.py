@@ -31,7 +31,7 @@ _REPLY_SNAPSHOT_EVERY = 64
 
 
 class SlotStorage(Protocol):
-    """The operations on the cache's tensors that SlotManager needs. KVCache describes each of them."""
+    """The operations on the KV cache's tensors that SlotManager needs: truncating, copying and keeping snapshots."""
 
     def cut(self, slot: "Slot", length: int, /) -> None: ...
 
@@ -42,7 +42,7 @@ class SlotStorage(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class TargetPrefix:
-    """The tokens after which a sequence needs logits, and how each token must be computed."""
+    """The tokens after which a sequence needs logits next, with which of them to prefill and which to decode."""
 
     # One key per token: its id, plus SPECULATIVE where that applies. A picture's tokens have negative keys.
     keys: Ids
@@ -57,7 +57,7 @@ class TargetPrefix:
 
     @classmethod
     def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "TargetPrefix":
-        """Returns the target for the tokens `keys`, prefilling the first `chunked` as far as model and cache allow."""
+        """Builds a TargetPrefix of the tokens `keys`, whose first `chunked` are prefilled if the model allows."""
         switch = abilities.rope_switch
         chunked = chunked if abilities.takes_chunks else min(chunked, abilities.longest_step)
         is_long = switch is not None and len(keys) > switch.length
@@ -67,7 +67,7 @@ class TargetPrefix:
         return cls(keys, chunked if chunked > 1 else 0, is_long, len(keys) - 1)
 
     def with_draft(self, speculative: Sequence[bool], draft: tuple[int, ...], abilities: Abilities) -> "TargetPrefix":
-        """Returns a copy with `draft` attached. `speculative` says which of the last tokens need multi-token steps."""
+        """Returns a copy with `draft` tokens to verify. `speculative` flags the last tokens that run like drafts."""
         switch, keys = abilities.rope_switch, self.keys.copy()
         # A multi-token step cannot cross the LongRoPE switch or the end of the context, so flags and draft stop there.
         limit = (switch.length if switch and not self.long_table else abilities.context_length) - 1
@@ -76,11 +76,11 @@ class TargetPrefix:
         return replace(self, keys=keys, draft=draft[: limit - len(keys)] if keys[-1] >= SPECULATIVE else ())
 
     def identity(self) -> tuple[bytes, int, tuple[int, ...]]:
-        """Returns a hashable value that is equal for targets that one task can serve."""
+        """Returns a hashable key that is equal for two prefixes whose logits need to be computed only once."""
         return self.keys.tobytes(), self.chunked, self.draft
 
     def next_end(self, start: int, size: int, min_end: int = 0) -> int:
-        """Returns the position at which the step from `start` ends. No chunk is ever a single token."""
+        """Returns the token position where a forward pass from `start` ends. A prefill chunk has 2 or more tokens."""
         if start >= self.chunked:
             return start + 1
         end = max(start + size, min_end)
@@ -89,7 +89,7 @@ class TargetPrefix:
 
 @dataclass(eq=False)
 class Slot:
-    """A record of the tokens in one KV cache slot. TargetPrefix explains `keys`, `chunked` and `long_table`."""
+    """Records which tokens one sequence's KV cache holds (`keys`), and how many were prefilled (`chunked`)."""
 
     keys: Ids = field(default_factory=lambda: np.zeros(0, np.int64))
     chunked: int = 0
@@ -105,11 +105,11 @@ class Slot:
 
 
 class SlotManager:
-    """Allocates, reuses and evicts KV cache slots. A slot is `running`, `waiting` (preempted or paused), or idle.
+    """Allocates, reuses and evicts slots, each of which is the KV cache of one sequence.
 
-    The idle slots are the prefix cache. Idle and waiting slots together may take the memory of `spare_tokens` tokens.
-    `prefers_steps(steps, prompt_tokens)` is for a cache that cannot add a chunk to cached tokens: it says whether
-    that many single-token steps are faster than prefilling the whole prompt again.
+    A slot is `running`, `waiting` (preempted or paused) or idle. Idle slots are the prefix cache. Idle and waiting
+    slots share the memory of `spare_tokens` tokens. `prefers_steps(steps, prompt_tokens)`, for a cache that can only
+    prefill from empty, says whether that many decode steps are faster than prefilling the whole prompt again.
     """
 
     def __init__(
@@ -128,11 +128,11 @@ class SlotManager:
         return iter(self._oldest_first)
 
     def longest_reusable(self, target: TargetPrefix) -> int:
-        """Returns the length of the longest prefix of `target` that any slot can supply."""
+        """Returns how many of the leading tokens of `target` can be reused from the KV cache."""
         return max((self._reusable_length(slot, target) for slot in self), default=0)
 
     def claim(self, target: TargetPrefix) -> Slot | None:
-        """Takes an idle slot that contains all of `target` except its last token, or returns None if there is none."""
+        """Reserves and returns an idle KV cache slot holding all of `target` but its last token, or returns None."""
         prefix = target.keys[:-1].tobytes()
         for slot in reversed(self._oldest_first):
             is_compatible = slot.chunked == target.chunked and slot.long_table == target.long_table
@@ -141,7 +141,7 @@ class SlotManager:
         return None
 
     def acquire(self, target: TargetPrefix) -> Slot | None:
-        """Takes an idle slot that is cheap to overwrite, or a new slot. Returns None if a one-slot cache is in use."""
+        """Reserves a KV cache slot that is new or cheap to overwrite. Returns None if the cache's only slot is busy."""
         idle = self._idle()
         candidates = [slot for slot in idle if self._is_cheap_to_overwrite(slot, target)]
         # When the prefix cache is full, its least recently used slot would be evicted anyway. That slot already has
@@ -157,7 +157,7 @@ class SlotManager:
         return self._use(Slot())
 
     def reuse_prefix(self, slot: Slot, target: TargetPrefix) -> None:
-        """Cuts `slot` back to the prefix that `target` can reuse, then copies in a longer prefix if any slot has it."""
+        """Makes the KV cache `slot` hold the longest cached prefix of `target`, copied from another slot if need be."""
         kept = self._reusable_length(slot, target)
         source = max(self, key=lambda other: self._reusable_length(other, target))
         if not self._abilities.can_cut:
@@ -174,7 +174,7 @@ class SlotManager:
         self.extend(slot, target, length)
 
     def extend(self, slot: Slot, target: TargetPrefix, length: int) -> None:
-        """Records that `slot` contains the first `length` tokens of `target`, and takes a snapshot if one is due."""
+        """Records that `slot` caches the first `length` tokens of `target`, and snapshots recurrent state if due."""
         slot.keys, slot.chunked, slot.long_table = target.keys[:length], min(length, target.chunked), target.long_table
         if not self._abilities.can_cut:
             snapshots, decoded = set(slot.snapshots), length - target.chunked
@@ -184,15 +184,15 @@ class SlotManager:
             self._storage.keep(slot, slot.snapshots)
 
     def snapshot_points(self, slot: Slot, target: TargetPrefix) -> list[int]:
-        """Returns the positions at which a prefill chunk should end so that a snapshot is taken, nearest first."""
+        """Returns the token positions, in order, where prefill should pause to snapshot a model's recurrent state."""
         tail = target.chunked - _PROMPT_TAIL
         points = [slot.diverges_at, tail] if slot.length + _PROMPT_TAIL <= slot.diverges_at < tail - 1 else [tail]
         return [] if self._abilities.can_cut else [at for at in points if at >= slot.length + 2]
 
     def trim(self) -> None:
-        """Evicts idle slots whose prompt is also in a newer slot, then the oldest until the rest fit `spare_tokens`.
+        """Evicts idle KV cache slots whose prompt a newer slot also has, then the oldest, to fit `spare_tokens`.
 
-        Idle slots are evicted before waiting slots. When nothing is running, the most recently used slot always stays.
+        Idle slots go before those of waiting sequences. When nothing runs, the most recently used slot always stays.
         """
         newest, slots = next(reversed(self._oldest_first), None), list(self)
         for index, slot in enumerate(slots):
@@ -212,7 +212,7 @@ class SlotManager:
             self._drop(slot)
 
     def _reusable_length(self, slot: Slot, target: TargetPrefix) -> int:
-        """Returns how many tokens of `slot` can be reused for `target`. Recurrent state must stop at a snapshot."""
+        """Returns how many tokens cached in `slot` are reusable for `target`. Recurrent state needs a snapshot."""
         length = self._matching_length(slot, target)
         if self._abilities.can_cut:
             return length
@@ -244,7 +244,7 @@ class SlotManager:
         return self._prefers_steps(target.chunked - length, target.chunked)
 
     def _is_cheap_to_overwrite(self, slot: Slot, target: TargetPrefix) -> bool:
-        """Returns whether `target` shares nearly all of the slot's prompt, or the slot is too big to stay cached."""
+        """Returns whether `target` shares nearly all the prompt cached in `slot`, or `slot` is too big to keep."""
         if not self._abilities.takes_batches:
             return True
         # Losing the slot's reply costs nothing, since a reply is prefilled again when it becomes chat history.
@@ -278,7 +278,7 @@ class SlotManager:
 
 
 def _thin_out(snapshots: set[int], target: TargetPrefix) -> tuple[int, ...]:
-    """Drops closely spaced snapshots, older ones first, down to MAX_SNAPSHOTS. The two at the prompt's end stay."""
+    """Drops crowded snapshots of recurrent state, older first, to MAX_SNAPSHOTS. The two at the prompt's end stay."""
     kept = sorted(snapshots)
     while len(kept) > MAX_SNAPSHOTS:
         worth = {at: (at - before) / (kept[-1] - before) ** 0.5 for before, at in itertools.pairwise([0, *kept])}

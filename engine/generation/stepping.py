@@ -33,9 +33,9 @@ _STEPS_PER_REPORT = 32
 
 @dataclass(eq=False)
 class ForwardTask:
-    """The prefill and decode steps that extend one slot to `target`. Sequences with the same target share a task.
+    """The forward passes that compute the logits after the tokens `target`. Sequences with equal tokens share one.
 
-    When the task finishes, it sets `logits` and releases its slot, which the task for the next token then claims.
+    When the task finishes, it sets `logits` and releases its KV cache slot, for the next token's task to take over.
     """
 
     target: TargetPrefix
@@ -53,7 +53,7 @@ class ForwardTask:
 
     @property
     def decode_from(self) -> int:
-        """The position at which prefill ends and decode steps, which can be batched, begin."""
+        """The token position at which prefill ends and decode steps, which can be batched, begin."""
         return len(self.target.keys) if self.scoring else max(self.target.chunked, len(self.validated.prompt.ids))
 
     @property
@@ -62,12 +62,12 @@ class ForwardTask:
 
     @property
     def is_verifying(self) -> bool:
-        """Whether the task's next token is speculative, and so needs a multi-token step that cannot be batched."""
+        """Whether the next token belongs to speculative decoding, whose multi-token passes cannot be batched."""
         return self.slot is not None and bool(self.target.keys[self.slot.length] >= SPECULATIVE)
 
 
 class Stepper:
-    """Advances ForwardTasks one step at a time on the runner, and keeps the slots' records up to date."""
+    """Runs the model for the scheduler, one forward pass at a time, and records what each KV cache slot then holds."""
 
     def __init__(self, runner: "Runner", tokenizer: Tokenizer) -> None:
         self._runner, self._abilities, self._tokenizer = runner, runner.abilities, tokenizer
@@ -78,7 +78,7 @@ class Stepper:
         self._has_prefill_scratch = False
 
     def prepare_slot(self, task: ForwardTask) -> bool:
-        """Gives `task` a slot that contains the longest cached prefix of its target. Returns False if none is free."""
+        """Gives `task` a KV cache slot with the longest cached prefix of its tokens. Returns False if none is free."""
         before = task.slot.length if task.slot else 0
         if task.slot is None:
             self._runner.require_capacity(len(task.target.keys))
@@ -97,7 +97,7 @@ class Stepper:
         return picture.progress() if picture else _reading_progress(task)
 
     def prefill(self, task: ForwardTask, are_others_running: bool) -> list[AnyEvent]:
-        """Runs the vision tower once if a picture needs it, or else prefills one chunk. Returns any token scores."""
+        """Encodes part of a pending picture, or else prefills one chunk. Returns token scores if scoring a text."""
         if picture := self._next_picture_to_encode(task):
             picture.advance(self._runner.encode_image)
             return []
@@ -130,7 +130,7 @@ class Stepper:
         return list(scoring.observe(start, logits)) if scoring else []
 
     def split_into_batches(self, tasks: Sequence[ForwardTask]) -> list[list[ForwardTask]]:
-        """Groups the tasks that can share a decode step. A task that verifies a draft runs alone."""
+        """Groups `tasks` into batches that can each run as one decode step. Verifying draft tokens is not batched."""
         # A batch uses one rotary table. It mixes requests or lengths only if a probe shows that this changes no result.
         by_table: dict[bool, dict[object, list[ForwardTask]]] = defaultdict(lambda: defaultdict(list))
         alone = [[task] for task in tasks if task.is_verifying]
@@ -143,7 +143,7 @@ class Stepper:
         return list(itertools.chain(*batches_by_table, alone))
 
     def catch_up_progress(self, task: ForwardTask) -> Progress | None:
-        """Returns progress at intervals for a task that is recomputing many reply tokens, and otherwise None."""
+        """Returns a Progress event every few steps while `task` rebuilds a long reply's KV cache, or else None."""
         assert task.slot
         is_far_behind = len(task.target.keys) - task.slot.length >= _STEPS_PER_REPORT
         is_due = task.is_verifying or (task.slot.length - task.decode_from) % _STEPS_PER_REPORT == 0
@@ -164,7 +164,7 @@ class Stepper:
             self._record_step(task, slot.length + 1, logits[slot])
 
     def _verify_draft(self, task: ForwardTask) -> None:
-        """Runs the next speculative tokens in one step, followed by the draft. The slot keeps rejected tokens too."""
+        """Runs the pending tokens and the speculative draft in one forward pass. Rejected tokens stay cached too."""
         target, slot = task.target, task.slot
         assert slot
         start, keys = slot.length, np.concatenate([target.keys, np.array(target.draft, np.int64) + SPECULATIVE])
@@ -190,7 +190,7 @@ class Stepper:
             task.logits, task.slot, task.pictures = logits, None, []
 
     def _next_picture_to_encode(self, task: ForwardTask) -> ImageFeatures | None:
-        """Returns the first picture that still needs embeddings. A picture that is in the KV cache needs none."""
+        """Returns the prompt's first picture that is neither encoded nor already in the KV cache, or None."""
         prompt = task.validated.prompt
         if not prompt.images:
             return None

@@ -1,4 +1,4 @@
-"""The strategies that turn logits into events: sampling, beam search, prefill only, scoring and rescoring."""
+"""What each kind of request does with the model's logits: sampling, beam search, prefill only, and scoring tokens."""
 
 import time
 from abc import ABC, abstractmethod
@@ -28,7 +28,7 @@ _MOST_SCORED_LOGITS = 16_000_000
 
 @dataclass
 class JobStats:
-    """The figures that a job's Finished events report. `started_at` is when one of its sequences first ran."""
+    """The statistics reported with each finished reply of a request. `started_at` is when the request first ran."""
 
     provider: str
     started_at: float = 0.0
@@ -36,7 +36,10 @@ class JobStats:
 
 
 class Strategy(ABC):
-    """The logic of one sequence. The scheduler calls `begin`, then `targets` and `advance` in turn until `is_done`."""
+    """Decides which logits one sequence needs and what to do with them, such as sampling the next token.
+
+    The scheduler calls `begin`, and then `targets` and `advance` in turn until `is_done`.
+    """
 
     width = 1  # The most targets that the strategy needs at once.
 
@@ -54,18 +57,18 @@ class Strategy(ABC):
 
     @abstractmethod
     def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
-        """Takes one row of logits for each target, and yields the resulting events."""
+        """Takes the logits after each prefix from `targets()`, and yields output events, such as the next token."""
 
     def stop(self, stats: JobStats) -> Events:
-        """Ends the sequence at its current length, and yields its last events."""
+        """Ends the sequence early, as when its request is cancelled, and yields its final events."""
         yield from ()
 
     def accepts_draft(self, token_id: int) -> bool:
-        """Returns whether the token just drawn is this draft token, so that the logits after the draft token apply."""
+        """Returns whether the token just sampled equals `token_id`, the guess made by speculative decoding."""
         return False
 
     def _target_after(self, reply: Sequence[int], prefilled: int = 0) -> TargetPrefix:
-        """Returns the target for the prompt plus `reply`, whose first `prefilled` tokens are prefilled in chunks."""
+        """Returns the prompt plus `reply` as a TargetPrefix. The first `prefilled` reply tokens are prefilled too."""
         prompt = self.validated.prompt.keys
         keys = np.concatenate([prompt, np.array(reply, np.int64)])
         return TargetPrefix.of(keys, len(prompt) + prefilled, self._abilities)
@@ -142,7 +145,7 @@ class Sampling(Strategy):
 
 
 class BeamSearching(Strategy):
-    """Runs a beam search. Until it ends, the first reply shows the leading beam, and is replaced at each step."""
+    """Runs a beam search. Until it ends, it streams the best beam so far as the first reply, replaced at each step."""
 
     def __init__(
         self, validated: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording | None
@@ -183,7 +186,7 @@ class BeamSearching(Strategy):
             yield from self.stop(stats)
 
     def stop(self, stats: JobStats) -> Events:
-        """Makes the best beams so far the replies. A constraint may leave fewer beams than were asked for."""
+        """Ends the search and yields the best beams as replies. A regex or schema may leave fewer than requested."""
         search, self.is_done = self._search, True
         for sequence, beam in zip(self._sequences, search.ranked(search.ended + search.open), strict=False):
             token_ids, sequence.draw_times = _ids_with_end(beam), self._times
@@ -206,7 +209,7 @@ class Prefilling(Strategy):
 
 
 class Rescoring(Strategy):
-    """Scores an existing reply with its original logits, by running each token in the same kind of step as before."""
+    """Recomputes an existing reply's token probabilities exactly, by repeating the passes that generated it."""
 
     def __init__(
         self, validated: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer, recording: Recording
@@ -222,7 +225,7 @@ class Rescoring(Strategy):
         return [target.with_draft(self._speculative[: self.length], (), self._abilities)]
 
     def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
-        """Scores the reply's next token, or the likeliest end token once the whole reply has been scored."""
+        """Yields the probability of the reply's next token or, after its last, of the likeliest end-of-text token."""
         [row], reply = logits, self.validated.reply_start
         self.is_done = self.length == len(reply)
         end_ids = [end_id for end_id in self.validated.info.end_ids if end_id < len(row)]
@@ -232,7 +235,7 @@ class Rescoring(Strategy):
 
 
 class Scoring(Prefilling):
-    """Scores each token of the prompt from the logits of its prefill, in chunks of at most `longest_step` tokens."""
+    """Computes the probability of each prompt token while prefilling, at most `longest_step` tokens at a time."""
 
     def __init__(self, validated: ValidatedRequest, abilities: Abilities, recording: Recording) -> None:
         super().__init__(validated, abilities)
@@ -246,7 +249,7 @@ class Scoring(Prefilling):
         return [replace(target, max_reused=self._next_position - 1)]
 
     def observe(self, start: int, logits: Logits) -> Events:
-        """Yields token scores, given the logits after each token from position `start`. Picture tokens are skipped."""
+        """Yields the probability of each text token that `logits` predict. Their first row is for position `start`."""
         ids = self.validated.prompt.ids
         for position in range(self._next_position, start + len(logits) + 1):
             if ids[position] >= 0:
@@ -255,7 +258,7 @@ class Scoring(Prefilling):
 
 
 def strategies_for(validated: ValidatedRequest, abilities: Abilities, tokenizer: Tokenizer) -> list[Strategy]:
-    """Returns a strategy for each sequence that a request needs. Replies that have already finished need none."""
+    """Returns a decoding Strategy for each sequence of a request, except replies that finished before a restart."""
     match request := validated.request:
         case Generate() if validated.rows[0][0].num_beams > 1:
             return [] if validated.finished else [BeamSearching(validated, abilities, tokenizer, request.recording)]

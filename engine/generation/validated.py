@@ -1,5 +1,3 @@
-"""ValidatedRequest, the form in which a request reaches the scheduler."""
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,7 @@
-"""The KV cache, on the provider's device. Only the scheduler knows which tokens each slot contains.
+"""Stores the KV cache's tensors on the CPU or GPU. A slot is one sequence's cache; the scheduler tracks its tokens.
 
-A step runs on one block: a buffer for each KV tensor, with a row for each slot. A slot has its own block, sized to
-fit, until it joins a batch. An idle slot therefore never slows the running slots down, however long it is.
+A forward pass runs on one block: a buffer for each KV tensor, with a row for each slot. A slot has its own block,
+sized to fit, until it joins a batch. An idle slot therefore never slows the running slots down, however long it is.
 """
 
 import itertools
@@ -32,7 +32,7 @@ ROW_STEP = 1 if sys.platform == "win32" else 8
 
 @dataclass(eq=False)
 class CacheBlock:
-    """A buffer for each KV tensor, with `rows` rows of `capacity` tokens."""
+    """The KV cache memory of one batch: key and value buffers for `rows` sequences of up to `capacity` tokens."""
 
     rows: int
     capacity: int
@@ -48,10 +48,10 @@ class CacheLocation:
 
 
 class KVCache(ABC):
-    """The keys and values of all slots.
+    """Stores the attention keys and values of all sequences, each in its own slot (a row of a batch's buffers).
 
-    This base class suits device memory, which Python cannot edit: a copied slot shares its source's row until the copy
-    next runs, and a block is rebuilt whenever its set of slots changes.
+    This base class suits GPU memory, which Python cannot edit: a copied slot shares its source's row until the copy
+    next runs, and a batch's buffers are rebuilt whenever a slot joins or leaves.
     """
 
     reuses_binding = True
@@ -65,26 +65,26 @@ class KVCache(ABC):
         return self._locations[slot].length if slot in self._locations else 0
 
     def keep(self, slot: SlotKey, lengths: Collection[int]) -> None:  # noqa: B027
-        """Keeps what is needed to cut the slot back to any of `lengths`. Only HybridCache has to keep anything."""
+        """Marks `lengths` as token counts that `slot` may be rewound to. Only models with recurrent state need it."""
 
     def cut(self, slot: SlotKey, length: int) -> None:
-        """Truncates the slot to `length` tokens. A length of 0 frees the slot's memory."""
+        """Truncates one sequence's cache (`slot`) to `length` tokens. A length of 0 frees its memory."""
         if length:
             self._locations[slot].length = length
         elif (location := self._locations.pop(slot, None)) and not self._slots_in(location.block):
             self._unbind()
 
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
-        """Extends `target`, which contains a prefix of `source`, to the first `length` tokens of `source`."""
+        """Makes the cache slot `target`, which holds a prefix of `source`, hold `length` tokens of `source`."""
         self._locations[target] = replace(self._locations[source], length=length)
 
     def release_batches(self) -> None:
-        """Frees the batches' memory by moving each slot to its own block. Called when nothing is running."""
+        """Frees the batch buffers by moving each sequence's cache to buffers of its own. Call it when nothing runs."""
         if batched := [[slot] for slot, location in self._locations.items() if location.block.rows > 1]:
             self._rebuild(batched)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
-        """Puts the slots in the rows of one block with room for `length` tokens, and returns them in row order."""
+        """Puts the sequences `slots` in one batch with room for `length` tokens each. Returns them in batch order."""
         block = self._locations[slots[0]].block if slots[0] in self._locations else None
         in_block = self._slots_in(block)
         rows = [self._locations[slot].row for slot in in_block]
@@ -96,10 +96,10 @@ class KVCache(ABC):
 
     @abstractmethod
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
-        """Binds the slots' past and present tensors for a step. The slots must just have been arranged."""
+        """Binds the cache of the sequences `slots` as the model's KV inputs and outputs. Call `arrange` first."""
 
     def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
-        """Records that a successful step has added `new_tokens` tokens to each slot."""
+        """Records that a successful forward pass has added `new_tokens` tokens to the cache of each of `slots`."""
         for slot in slots:
             self._locations[slot].length += new_tokens
 
@@ -111,7 +111,7 @@ class KVCache(ABC):
         return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _regroup(self, slots: Sequence[SlotKey], length: int) -> None:
-        """Moves the slots to a new block. The other slots of their old batches move out too, to free the old blocks."""
+        """Moves the sequences `slots` to a new batch, and the rest of their old batches out too, to free those."""
         left_behind = []
         if len(slots) > 1:
             old_blocks = {self._locations[slot].block for slot in slots if slot in self._locations}
@@ -123,9 +123,9 @@ class KVCache(ABC):
         return CacheBlock(len(slots), self._abilities.capacity_for(max(length, *map(self.length, slots))))
 
     def _rebuild(self, groups: Sequence[Sequence[SlotKey]], length: int = 0) -> None:
-        """Moves each group of slots to a new block. The first block gets room for `length` tokens.
+        """Moves each group of cached sequences to new buffers. The first group gets room for `length` tokens.
 
-        Tensors move one at a time, so that the cache never exists twice. A failure leaves all these slots empty.
+        Tensors move one at a time, so that the cache never exists twice. A failure leaves all these sequences uncached.
         """
         blocks = [self._new_block(slots, 0 if index else length) for index, slots in enumerate(groups)]
         old = {slot: self._locations.pop(slot) for slots in groups for slot in slots if slot in self._locations}
@@ -143,7 +143,7 @@ class KVCache(ABC):
                 self._locations[slot] = CacheLocation(block, row, old[slot].length if slot in old else 0)
 
     def _new_buffer(self, index: int, block: CacheBlock, rows: Sequence[CacheLocation | None]) -> Any:
-        """Returns the block's buffer for KV tensor `index`, with each row copied from its old location in `rows`."""
+        """Builds key or value tensor number `index` for a new batch, copying each sequence from its place in `rows`."""
         tensor, filled = self._state[index], {row: old for row, old in enumerate(rows) if old and old.length}
         runs = [(source, list(run)) for source, run in itertools.groupby(filled, lambda row: filled[row].block)]
         if self._mover and len(filled) == block.rows:
@@ -163,11 +163,11 @@ class KVCache(ABC):
         return self._provider.place(array)
 
     def _unbind(self) -> None:  # noqa: B027 - only a cache that reuses its binding has anything to clear
-        """Clears the binding before a block is dropped, since the binding would keep the block's memory alive."""
+        """Clears onnxruntime's IOBinding before cache buffers are dropped, or it would keep their memory alive."""
 
 
 class SharedCache(KVCache):
-    """A KV cache in which past and present share one buffer, which the graph writes in place."""
+    """A KV cache that the model updates in place: its past (input) and present (output) tensors share one buffer."""
 
     _binding: Any = None
     _bound: tuple[CacheBlock, int, int] | None = None  # The block, first row and row count bound to `_binding`.
@@ -191,7 +191,7 @@ class SharedCache(KVCache):
 
 
 class HostCache(SharedCache):
-    """The CPU's KV cache. A step runs on a view of some rows, so a slot joins or leaves a batch in place."""
+    """The KV cache on the CPU. The model runs on a slice of its rows, so sequences join or leave a batch in place."""
 
     # The last one-row block that a slot left to join a batch. Reusing it is four times as fast as writing to new pages.
     _spare: CacheBlock | None = None
@@ -220,7 +220,7 @@ class HostCache(SharedCache):
         return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _gather(self, slots: Sequence[SlotKey], block: CacheBlock) -> None:
-        """Moves the slots into the block's first rows, and any other slot out of those rows."""
+        """Moves the sequences `slots` into the first rows of the buffers `block`, and other sequences out of them."""
         by_row = {self._locations[slot].row: slot for slot in self._slots_in(block)}
         front = {row: by_row.get(row) for row in range(len(slots))}
         for slot in front.values():
@@ -266,7 +266,7 @@ class HostCache(SharedCache):
 
 
 class FixedCache(SharedCache):
-    """DirectML's KV cache: one row of a fixed size for the life of the process, used by one slot at a time."""
+    """DirectML's KV cache, which is allocated once at a fixed size and holds one sequence at a time."""
 
     def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
         super().__init__(state, provider, abilities)
@@ -279,11 +279,11 @@ class FixedCache(SharedCache):
         return [slot]
 
     def _unbind(self) -> None:
-        """Does nothing, because the only block is never freed."""
+        """Leaves the cache's buffers bound to the onnxruntime session, because they are never freed."""
 
 
 class GrowingCache(KVCache):
-    """The KV cache of a graph that cannot write in place: each step returns a longer present, the next step's past."""
+    """A KV cache for models that cannot update it in place: each forward pass outputs a longer copy for the next."""
 
     # A binding owns its present tensors, so an interrupted step on the same binding would destroy the cache.
     reuses_binding = False
@@ -311,7 +311,7 @@ class GrowingCache(KVCache):
 
 
 def fixed_capacity(state: Sequence[KVTensor], length: int, context_length: int) -> int:
-    """Returns how many tokens fit in buffers made for `length`, once DirectML rounds them up to a power of two."""
+    """Returns how many tokens a KV cache made for `length` holds, as DirectML rounds buffers up to a power of two."""
     per_token = max(tensor.bytes_per_token for tensor in state)
     return min(context_length, (1 << (length * per_token - 1).bit_length()) // per_token)
 

@@ -12,7 +12,7 @@ from engine.runtime.session import GraphSession
 
 
 class CapturedStep:
-    """A recorded decode step and its buffers. Replays use the same buffers, so the KV cache must never move."""
+    """A decode step that the GPU records once and then replays on the same buffers, so the KV cache must not move."""
 
     def __init__(self, decoder: GraphSession, provider: Provider, cache: KVCache, vocab_size: int) -> None:
         self._decoder, self._provider, self._cache = decoder, provider, cache

@@ -30,7 +30,7 @@ _MAX_DETAIL_CHARACTERS = 400
 
 
 def diagnose(error: BaseException, on_gpu: bool, activity: str) -> EngineError:
-    """Returns the EngineError for an onnxruntime exception. `activity` follows "while", as in "reading the prompt"."""
+    """Turns an onnxruntime exception into a readable error. `activity` is what failed, such as "reading the prompt"."""
     text = _text_of(error)
     if "cannot use the graph capture feature" in text:
         return CaptureError(

@@ -1,4 +1,4 @@
-"""Describes the installed onnxruntime packages and GPU providers for the doctor's report."""
+"""Describes the installed onnxruntime packages and GPU providers, for the diagnostic `doctor` command."""
 
 from importlib.metadata import packages_distributions, version
 

@@ -1,12 +1,10 @@
-"""Stops a running step of the model from another thread."""
-
 from collections.abc import Callable
 
 from engine.core.errors import Interrupted
 
 
 class Interrupt:
-    """A flag that any thread can set to stop the running step between two graph nodes."""
+    """A flag that any thread can set to abort the model's running forward pass, between two ONNX operators."""
 
     def __init__(self) -> None:
         self._is_set = False
@@ -22,6 +20,5 @@ class Interrupt:
                 listener(is_set)
 
     def check(self) -> None:
-        """Raises Interrupted if the flag is set."""
         if self._is_set:
             raise Interrupted

@@ -25,7 +25,7 @@ class LoadResult:
 
     @cached_property
     def origin(self) -> Origin:
-        """The model, provider, processor and package versions that each reply records as its origin."""
+        """The model, execution provider, CPU name and package versions, which each reply records as what made it."""
         plan = self.plan
         return Origin(
             plan.folder.name,

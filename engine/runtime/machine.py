@@ -34,7 +34,7 @@ def processor_name() -> str:
 
 
 def free_memory(cgroups: Path = _CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int:
-    """Returns the free bytes of the system, or of the tightest cgroup that contains this process if that has fewer."""
+    """Returns the free memory in bytes: the system's, or less if a container (cgroup) limits this process."""
     free = [int(psutil.virtual_memory().available)]
     with suppress(OSError):
         for line in membership.read_text().splitlines():

@@ -26,7 +26,7 @@ _FLOAT32_BYTES = 4
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """The estimated memory use of a model with a request, in bytes, by purpose."""
+    """The bytes that a model needs for a request: for weights, KV cache, temporary tensors and encoding pictures."""
 
     weights: int
     cache: int
@@ -45,8 +45,8 @@ class MemoryEstimate:
 class MemoryModel:
     """Estimates one model's memory use and compares it with the memory available.
 
-    Create it before the sessions, while none of the model is in memory. The worker sends a copy to its parent, which
-    checks each request with it.
+    Create it before any of the model is loaded. The model's worker process sends a copy to the parent process, which
+    uses the copy to check that each request fits.
     """
 
     def __init__(self, plan: Plan, state: DecoderState, provider: "Provider") -> None:
@@ -74,7 +74,7 @@ class MemoryModel:
     def estimate(self, capacity: int, step: int, rows: int = 1, patches: int = 0, crops: int = 0) -> MemoryEstimate:
         """Returns the memory needed for `rows` sequences of up to `capacity` tokens, prefilled `step` tokens at a time.
 
-        The vision tower encodes `crops` crops at once, each of `patches` patches.
+        For pictures, the vision encoder takes `crops` tiles at once, each of `patches` patches.
         """
         cache = rows * capacity * self.bytes_per_token
         if self._has_fixed_cache:  # DirectML rounds each buffer up to a power of two.

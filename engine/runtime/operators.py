@@ -14,7 +14,7 @@ _BUILT_IN_DOMAINS = ("", "com.microsoft")
 
 
 def require_operators(model_name: str, used: Operators) -> None:
-    """Raises InputError if onnxruntime lacks one of the operators, or one of the attributes that they are given."""
+    """Raises InputError if the installed onnxruntime lacks an ONNX operator or attribute that the model uses."""
     supported, lacking = _supported_operators(), []
     for (domain, operator), attributes in used.items():
         if domain not in _BUILT_IN_DOMAINS:

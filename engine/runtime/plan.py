@@ -1,4 +1,4 @@
-"""How a model is to be run, and what it can do once loaded. Both are plain data, sent between worker and parent."""
+"""The settings to load a model with, and what it can do once loaded, as plain data to send between processes."""
 
 import math
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class Plan:
 
 @dataclass(frozen=True)
 class Abilities:
-    """What a loaded model and its provider can do. The scheduler consults this, and never the provider's name."""
+    """What a loaded model can do on its device, such as batching, so the scheduler need not know the device's name."""
 
     vocab_size: int
     context_length: int
@@ -91,5 +91,5 @@ class Abilities:
         return ""
 
     def capacity_for(self, length: int) -> int:
-        """Returns how many tokens the cache allocates for a slot of `length` tokens."""
+        """Returns how many tokens of KV cache are allocated for a sequence of `length` tokens."""
         return max(self.fixed_tokens, math.ceil(length / self.growth_step) * self.growth_step)

@@ -64,9 +64,9 @@ def self_check(runner: Runner, ids: Ids, report: Report) -> None:
 
 
 def can_batch_unequal_rows(runner: Runner, ids: Ids) -> bool:
-    """Returns whether rows of unequal length get the same logits in a batch as alone (on the CPU, bit for bit).
+    """Tests whether sequences of unequal length get the same logits batched as alone (on the CPU, bit for bit).
 
-    The probe has three rows, because the kernel for 8-bit blocks of 128 gives different logits for an odd row count.
+    It tries three sequences, since the kernel for 8-bit weights in blocks of 128 gives other logits in odd batch sizes.
     """
     gpu_has_failed = runner.plan.safe_mode and runner.provider.is_gpu
     if gpu_has_failed or not runner.abilities.takes_padding or len(ids) < 8:
@@ -87,7 +87,7 @@ def can_batch_unequal_rows(runner: Runner, ids: Ids) -> bool:
 
 
 def _step_through(runner: Runner, slot: object, ids: Ids) -> Logits:
-    """Adds `ids` to the slot one token at a time, and returns the logits after the last token."""
+    """Runs `ids` through the model one token at a time in the KV cache `slot`, and returns the last token's logits."""
     return [runner.prefill(slot, ids[at : at + 1]) for at in range(len(ids))][-1]
 
 

@@ -1,6 +1,6 @@
-"""The cache of a hybrid model: keys and values, plus recurrent state that can only be rewound to a snapshot.
+"""The cache of a model with both attention and recurrent layers, whose state can only be rewound to a saved snapshot.
 
-A step never overwrites recurrent state, so an interrupted step does no harm, and snapshots and forks need no copy.
+A forward pass never overwrites recurrent state, so interrupting it is safe, and snapshots and branches need no copy.
 """
 
 from collections.abc import Collection, Sequence
@@ -27,7 +27,7 @@ class _StateRow(NamedTuple):
 
 
 class HybridCache:
-    """A KVCache plus recurrent state. A slot can be cut or copied only at its current length or at a snapshot."""
+    """A KV cache plus recurrent layers' state, so a sequence can be rewound or copied only where a state was saved."""
 
     def __init__(self, kv: KVCache, tensors: Sequence[RecurrentTensor], provider: Provider) -> None:
         self._kv, self._tensors, self._provider = kv, tensors, provider
@@ -86,13 +86,13 @@ class HybridCache:
         self._past = None
 
     def _prune(self, slot: SlotKey) -> None:
-        """Drops the slot's states, except the current state and the snapshots before it."""
+        """Drops a sequence's saved recurrent states, except the current one and the earlier ones marked by `keep`."""
         length = self.length(slot)
         kept = [length, *(at for at in self._snapshot_lengths.get(slot, ()) if at < length)]
         self._by_length[slot] = {at: row for at, row in self._by_length.get(slot, {}).items() if at in kept}
 
     def _split_batches(self, excluding: _StateBatch | None = None) -> None:
-        """Copies each row still in use out of its old batch, so that one row cannot keep a whole batch in memory."""
+        """Copies each recurrent state still in use out of its batch tensor, so that the batch can be freed."""
         moved: dict[_StateRow, _StateRow] = {}
         for rows in self._by_length.values():
             for at, row in rows.items():
@@ -100,7 +100,7 @@ class HybridCache:
                     rows[at] = moved[row] = moved.get(row) or _StateRow(self._gather([row]), 0)
 
     def _gather(self, rows: Sequence[_StateRow | None]) -> _StateBatch:
-        """Returns a new batch with a copy of each row. None gives the initial state, which is all zeros."""
+        """Stacks copies of the recurrent states `rows` into a new batch. A None row gets the initial, zero state."""
         batches, values = {row.batch for row in rows if row}, []
         for index, tensor in enumerate(self._tensors):
             arrays = {batch: batch.values[index].numpy() for batch in batches}

@@ -21,7 +21,7 @@ class RowMover:
         self._sessions: dict[tuple[int, np.dtype[Any]], Any] = {}
 
     def gather(self, parts: Sequence[Rows], capacity: int, dtype: np.dtype[Any]) -> Any:
-        """Returns a new buffer of the given rows, in order. Short rows are padded with their last position."""
+        """Copies the chosen KV cache rows into one new GPU buffer, padding short rows by repeating their last token."""
 
         def join(*parts: Rows) -> Rows:
             count, (_, heads, _, head_size) = sum(len(rows) for _, rows in parts), parts[0][0].shape()
@@ -53,7 +53,7 @@ class RowMover:
 
 
 def joining_graph(parts: int, dtype: np.dtype[Any]) -> bytes:
-    """Returns a serialised ONNX graph that gathers rows and positions from `parts` buffers and concatenates them."""
+    """Returns a serialised ONNX model that picks sequences and tokens from `parts` KV cache buffers and joins them."""
     element, numbers = "float16" if dtype == np.float16 else "float", range(parts)
     inputs = ", ".join(f"{element}[?, ?, ?, ?] buffer{n}, int32[?] rows{n}, int32[?] positions{n}" for n in numbers)
     gathers = "".join(

@@ -1,4 +1,4 @@
-"""Runs a model's graphs: steps of the decoder, and the vision tower."""
+"""Runs a model's ONNX graphs: the decoder's forward passes, the token embedding and the vision encoder."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +32,7 @@ _NO_LOGITS = np.zeros((1, 0, 1))
 
 
 class Runner:
-    """A model's loaded sessions and its KV cache. The scheduler calls it to prefill, decode and encode pictures."""
+    """A model's onnxruntime sessions and KV cache. The scheduler calls it to prefill, decode and encode pictures."""
 
     def __init__(self, plan: Plan) -> None:
         folder, graph = plan.folder, plan.decoder.graph
@@ -108,10 +108,10 @@ class Runner:
         all_logits: bool = False,
         shifts: Ids | None = None,
     ) -> Logits:
-        """Adds `ids` to a slot, and returns a row of logits for the last token, or with `all_logits` for each token.
+        """Runs `ids` into the KV cache `slot`, and returns the last token's logits, or with `all_logits` every token's.
 
-        `room` is the length that the slot will soon reach. The attention mask is padded to `mask_width`. `image_rows`
-        has an embedding for each negative id, and `shifts` is added to the positions, with a row for each axis.
+        `room` reserves cache for that many tokens. The attention mask is padded to `mask_width`. `image_rows` has an
+        embedding for each picture token (negative id). `shifts` is added to the (time, row, column) M-RoPE positions.
         """
         self.cache.arrange([slot], max(room, mask_width, self.cache.length(slot) + len(ids)))
         began, count = time.perf_counter(), len(ids)
@@ -131,7 +131,7 @@ class Runner:
     def decode(
         self, tokens: Mapping[Any, int], shifts: Mapping[Any, int] | None = None, *, shrink: bool = False
     ) -> dict[Any, Logits]:
-        """Adds one token to each slot and returns each slot's logits. `shrink` frees the prefill's scratch memory."""
+        """Decodes `tokens`, one per KV cache slot, and returns logits by slot. `shrink` frees temporary memory."""
         began = time.perf_counter()
         slots = self.cache.arrange(list(tokens), max(map(self.cache.length, tokens)) + 1)
         ids = np.array([[tokens[slot]] for slot in slots], np.int64)
@@ -141,13 +141,13 @@ class Runner:
         return dict(zip(slots, logits[:, 0], strict=True))
 
     def verify(self, slot: SlotKey, ids: Ids, shifts: Ids | None) -> Logits:
-        """Verifies draft tokens: adds `ids` to the slot in one step, and returns the logits after each token."""
+        """Runs speculative draft `ids` into the KV cache `slot` in one pass, and returns the logits after each."""
         self.cache.arrange([slot], self.cache.length(slot) + len(ids))
         logits = self._step([slot], ids[None], 0, None, shifts, len(ids), shrink=False, activity="verifying a draft")
         return logits.reshape(len(ids), -1)
 
     def encode_image(self, by_role: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-        """Runs the vision tower, and returns the picture's embeddings with the shape [tokens, width]."""
+        """Runs the vision encoder on a picture, or part of one, and returns embeddings as [tokens, hidden size]."""
         assert self._vision
         pixels, declared = by_role["pixel_values"], self._vision.spec("pixel_values").shape
         if pixels.ndim == len(declared) - 1 == 4:
@@ -173,7 +173,7 @@ class Runner:
         shrink: bool,
         activity: str = "",
     ) -> Logits:
-        """Runs the decoder once, and returns the logits of each slot's last `logit_count` tokens (0 is allowed)."""
+        """Runs the decoder once, and returns the logits of each sequence's last `logit_count` (0 or more) tokens."""
         cache, new_tokens = self.cache, ids.shape[1]
         past_lengths = np.array([cache.length(slot) for slot in slots], np.int64)
         self.require_capacity(max(mask_width, int(past_lengths.max()) + new_tokens))
@@ -212,9 +212,9 @@ class Runner:
         return logits
 
     def _embed(self, ids: Ids, image_rows: NDArray[Any] | None) -> dict[str, NDArray[Any]]:
-        """Returns the decoder's embedding inputs, by role, with `image_rows` in place of the negative ids.
+        """Returns the decoder's embedding inputs for `ids`, with `image_rows` for the picture tokens (negative ids).
 
-        Pictures are merged here and never in the graph, so that every export layout can be prefilled in chunks.
+        Pictures are merged here and never in the ONNX graph, so that any exporter's model can be prefilled in chunks.
         """
         assert self._embedding
         by_role: dict[str, Any] = {"input_ids": np.maximum(ids, 0)}
@@ -262,7 +262,7 @@ class Runner:
 
 @contextmanager
 def _marking_vision_errors() -> Iterator[None]:
-    """Marks a DeviceError as the vision tower's, so that recovery first tries encoding pictures on the CPU."""
+    """Marks a DeviceError in the block as the vision encoder's, so that the retry moves that encoder to the CPU."""
     try:
         yield
     except DeviceError as error:

@@ -28,7 +28,7 @@ _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class GraphSession:
-    """An onnxruntime session. Callers name inputs by role, such as "input_ids", which maps to the graph's own name."""
+    """An onnxruntime session that takes inputs by standard names, such as "input_ids", whatever the graph's names."""
 
     def __init__(
         self, file: GraphFile, plan: Plan, provider: Provider, interrupt: Interrupt, log: TensorLog, *, captures: bool
@@ -82,7 +82,7 @@ class GraphSession:
         return outputs
 
     def run_bound(self, binding: Any, by_role: Mapping[str, ArrayLike], *, shrink: bool, **log_fields: int) -> None:
-        """Binds the inputs and runs the graph. Outputs must be bound already. `shrink` frees spare arena memory."""
+        """Runs the graph on an IOBinding whose outputs are already bound. `shrink` frees unused allocator memory."""
         # On the CPU a binding borrows these arrays' memory, so they are held here until the run has ended.
         inputs = self.inputs(by_role, **log_fields)
         for name, array in inputs.items():
@@ -93,18 +93,18 @@ class GraphSession:
         self._execute(binding, self._shrinking_run if shrink else self._normal_run)
 
     def run_captured(self, binding: Any) -> None:
-        """Runs with graph capture. The first call records, and later calls replay on the first call's buffers."""
+        """Runs the graph with GPU graph capture: the first run is recorded, and later runs replay it on its buffers."""
         self._execute(binding, self._captured_run)
 
     def inputs(self, by_role: Mapping[str, ArrayLike], **log_fields: int) -> dict[str, NDArray[Any]]:
-        """Returns the inputs that the graph accepts, under the graph's names and in its types, and logs them."""
+        """Renames and casts the given inputs as the ONNX graph declares them, drops those it lacks, and logs them."""
         named = {self.file.name(role): value for role, value in by_role.items() if self.has_input(role)}
         inputs = {name: np.asarray(value, self._inputs[name].dtype, order="C") for name, value in named.items()}
         self._log.write(self.file.path.name, "inputs", inputs, **log_fields)
         return inputs
 
     def first_output(self, binding: Any, name: str) -> NDArray[Any]:
-        """Returns only the first output as an array. Fetching all would copy the KV cache off the device too."""
+        """Returns a finished run's first output as an array. Fetching all would copy the KV cache off the GPU too."""
         output: NDArray[Any] = binding.get_outputs_as_ortvaluevector()[0].numpy()
         self._log.write(self.file.path.name, "outputs", {name: output})
         return output

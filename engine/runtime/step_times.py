@@ -1,4 +1,4 @@
-"""Measures recent steps, to choose between stepping through new tokens and prefilling the whole prompt again."""
+"""Times recent forward passes, to choose between decoding a prompt's new tokens one by one and prefilling it all."""
 
 import statistics
 from collections import deque

@@ -12,7 +12,7 @@ from engine.core.errors import InputError
 
 
 class TensorLog:
-    """The tensor log, off while `path` is None. Inputs are written before a run, so a crashed run is the last line."""
+    """Appends tensor statistics to `path`, if set. Inputs are logged before a model runs, so they survive a crash."""
 
     path: Path | None = None
 

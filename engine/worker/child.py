@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 
 
 class WorkerLoop:
-    """Runs the parent's commands and the scheduler on the main thread, while a second thread reads the pipe."""
+    """The worker process's main loop. It runs the parent's commands and the model, while a thread receives commands."""
 
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe

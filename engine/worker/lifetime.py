@@ -10,7 +10,7 @@ _EXTENDED_LIMITS, _KILL_ON_CLOSE = 9, 0x2000
 
 
 def exit_with_parent_on_linux() -> None:
-    """Makes Linux kill the calling worker when its parent ends. Elsewhere, it still exits when its pipe closes."""
+    """Makes Linux kill this process when its parent ends. On other systems a worker exits when its pipe closes."""
     parent = multiprocessing.parent_process()
     if parent and sys.platform == "linux":
         import fcntl

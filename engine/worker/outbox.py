@@ -1,5 +1,3 @@
-"""Sends the worker's messages to the parent process."""
-
 import threading
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -14,7 +12,7 @@ _TOKEN_BATCH_SECONDS = 0.1
 
 
 class Outbox:
-    """Sends messages in batches from its own thread, so that the model never waits for the parent."""
+    """Sends a worker's messages to the parent process, batched and from a thread, so that the model never waits."""
 
     def __init__(self, pipe: "Connection[Any, Any]") -> None:
         self._pipe = pipe
@@ -34,7 +32,7 @@ class Outbox:
                 self._changed.notify()
 
     def _must_send_now(self, message: WorkerMessage) -> bool:
-        """Returns whether a message is urgent. Token scores, beam updates and all but a job's first Delta can wait."""
+        """Returns whether to send a message at once. Scores, beams and all but a request's first token can wait."""
         if not isinstance(message, tuple):
             return True
         job_id, event = message

@@ -39,7 +39,7 @@ class Timeouts:
     idle: float = 60
 
     def after(self, last: WorkerMessage | None) -> float:
-        """Returns the timeout that applies after the message `last`, which is None if the worker was idle."""
+        """Returns how many seconds a worker may be silent after sending `last`, which is None if it was idle."""
         event = last[1] if isinstance(last, tuple) else last
         if event is None:
             return self.idle
@@ -50,7 +50,7 @@ class Timeouts:
 
 
 class Worker:
-    """A worker process, as its parent sees it. Threads read and write its pipe, so a hang blocks no caller."""
+    """The parent's handle on a worker process. Threads do the pipe I/O, so a hung worker blocks no caller."""
 
     def __init__(self, timeouts: Timeouts) -> None:
         self._timeouts = timeouts
@@ -76,7 +76,7 @@ class Worker:
         self._commands.put(command)
 
     def mark_idle(self) -> None:
-        """Records that the worker has no work, which resets the watchdog."""
+        """Records that the worker has no work, which resets the timer that detects a hang."""
         self._last_message, self._silent_seconds = None, 0.0
 
     def receive(self, *, is_watched: bool = True) -> list[WorkerMessage]:

@@ -1,4 +1,4 @@
-"""The messages between parent and worker. The worker sends them in lists, and jobs can be resumed after any list."""
+"""The messages between parent and worker process. The worker sends lists, and a request can resume after any list."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from engine.runtime.plan import Plan
 
 @dataclass(frozen=True)
 class WorkerCall:
-    """Asks the worker to call a top-level function, with a Report as the last argument. Done or Failed follows."""
+    """Asks the worker process to call `function(*arguments, progress_callback)` and answer with Done or Failed."""
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
@@ -28,14 +28,14 @@ class Cancel:
 
 @dataclass(frozen=True)
 class Done:
-    """The result of a WorkerCall, or of loading a Plan."""
+    """The worker process's answer when a function call or a model load has succeeded, with its result."""
 
     result: Any
 
 
 @dataclass(frozen=True)
 class Failed:
-    """Reports that a WorkerCall or Plan failed. At any other time, it means that the worker must be replaced."""
+    """The worker's answer when a function call or model load fails. At other times, the worker must be replaced."""
 
     error: EngineError
 

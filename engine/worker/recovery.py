@@ -16,7 +16,7 @@ _SAFE_MODE_CACHE_TOKENS = 1024
 
 
 def next_plan(plan: Plan, error: DeviceError | CacheFullError) -> tuple[Plan, str]:
-    """Returns the plan to try after `error`, and a notice for the user. Raises DeviceError if no plan is left.
+    """Returns the settings to reload the model with after `error`, and a notice. Raises DeviceError if none are left.
 
     Retries are finite, as each GPU workaround is tried once and the KV cache only grows. The exception is a failure on
     the CPU, where the caller must limit the retries.
@@ -45,7 +45,7 @@ def failed_twice(error: EngineError) -> DeviceError:
 
 @dataclass(eq=False)
 class TrackedJob:
-    """A job and the supervisor's record of its output so far, which the job's reader may not have read yet."""
+    """A running request and a copy of its output so far, from which it is resumed if the worker process fails."""
 
     job: Job
     is_held: bool  # Whether the job came while the model was set aside, and must wait for its return.

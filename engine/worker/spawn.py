@@ -24,14 +24,14 @@ _spares: list[Spawned] = []
 
 
 def spawn() -> Spawned:
-    """Returns the worker that was started in advance if there is one, and otherwise starts a worker."""
+    """Returns a worker process and the pipe to it: the one from `prestarted_worker` if unused, or else a new one."""
     with _lock:
         return _spares.pop() if _spares else _start()
 
 
 @contextmanager
 def prestarted_worker() -> Iterator[None]:
-    """Starts a worker in advance, so that its imports overlap with this process's. Kills it at the end if unused."""
+    """Starts a worker process early, so that it imports while this one does. Kills it after the block if unused."""
     with _lock:
         _spares.append(_start())
     try:

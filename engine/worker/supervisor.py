@@ -84,9 +84,9 @@ class Supervisor:
 
     @contextmanager
     def set_aside(self, reason: str, report: Report, is_cancelled: Callable[[], bool]) -> Iterator[None]:
-        """Waits for the current jobs, then ends the worker to free its memory. The model reloads after the block.
+        """Unloads the model for a `with` block to free memory, once running requests end, and reloads it afterwards.
 
-        Jobs submitted meanwhile wait, and show `reason` as the cause.
+        Requests submitted meanwhile wait, and show `reason` as the cause.
         """
         try:
             with self._changed:
@@ -147,7 +147,7 @@ class Supervisor:
         return [tracked for tracked in self._tracked.values() if not tracked.is_held]
 
     def _dispatch(self) -> None:
-        """Sends waiting jobs to the worker. While any job is suspected of causing failures, only that job is sent."""
+        """Sends waiting requests to the worker process. A request suspected of crashing workers is sent alone."""
         active = self._active_jobs()
         suspects = [tracked for tracked in active if tracked.cpu_failures >= _SUSPECT_FAILURES]
         for tracked in suspects[:1] or active:
@@ -156,7 +156,7 @@ class Supervisor:
                 self.worker.send(tracked.request_to_resume())
 
     def _relay(self, worker: Worker) -> None:
-        """Passes the worker's next batch of events to the jobs, and handles a failure or an overdue cancel."""
+        """Passes the worker's next events to their requests, and handles a worker that fails or ignores a cancel."""
         try:
             messages = worker.receive()
         except DeviceError as error:
@@ -182,7 +182,7 @@ class Supervisor:
                 self._end(overdue)
 
     def _recover(self, error: EngineError) -> None:
-        """Drops the failed worker and picks the next plan. Gives up on a lone job that has failed twice on the CPU."""
+        """Kills the failed worker and picks retry settings. Gives up on a lone request after two CPU failures."""
         affected = [tracked for tracked in self._tracked.values() if tracked.is_sent]
         self._drop_worker()
         if not isinstance(error, DeviceError | CacheFullError):
@@ -220,7 +220,7 @@ class Supervisor:
     def _load(
         self, plan: Plan, report: LoadReport, is_cancelled: Callable[[], bool], spare: Worker | None = None
     ) -> tuple[Worker, LoadResult]:
-        """Loads the model, starting with the `spare` worker if given, and tries the next plan after each failure."""
+        """Loads the model in a worker process (`spare`, if given), retrying with safer settings after each failure."""
         has_failed_on_cpu = False
         while True:
             worker, spare = spare or Worker(self._timeouts), None

@@ -17,7 +17,7 @@ GPUS = (Cuda(), DirectMl(), WebGpu())
 
 
 def provider_named(name: str, *, allow_unavailable: bool = False) -> Provider:
-    """Returns the provider called `name`. By default, raises InputError if this computer cannot use it."""
+    """Returns the execution provider `name`. Raises InputError if it cannot run here, unless `allow_unavailable`."""
     provider = next(provider for provider in (CPU, *GPUS) if provider.name == name)
     if not allow_unavailable and (reason := provider.why_unavailable()):
         raise InputError(f"{PROVIDER_TITLES[name]} is not available here. {reason} Or choose provider cpu.")
@@ -29,7 +29,7 @@ def present_gpus() -> list[Provider]:
 
 
 def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus: Sequence[Provider]) -> Provider:
-    """Returns the wanted provider. For "auto", a GPU build gets the first suitable GPU, and all else the CPU."""
+    """Returns the execution provider `wanted`. "auto" is a suitable GPU for a model exported for GPUs, else the CPU."""
     if wanted == "auto":
         # A published GPU build may name no provider in its config, so float16 inputs also count as a GPU build.
         named = folder.decoder.settings.provider_options.keys()
@@ -41,7 +41,7 @@ def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus:
 
 
 def require_compatible(provider: Provider, folder: ModelFolder, decoder: GraphFacts) -> None:
-    """Raises InputError if the provider cannot run this build of the model correctly."""
+    """Raises InputError if the execution provider cannot run this ONNX export of the model correctly."""
     if reason := provider.why_incompatible(decoder):
         title = PROVIDER_TITLES[provider.name]
         raise InputError(

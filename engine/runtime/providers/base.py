@@ -1,5 +1,3 @@
-"""The base class of the execution providers."""
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,7 +36,7 @@ class Provider:
         return None
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
-        """Adjusts the session options, and returns the session's `providers` argument."""
+        """Adjusts onnxruntime's SessionOptions, and returns the `providers` argument for its InferenceSession."""
         return [self.runtime_name]
 
     def place(self, array: NDArray[Any]) -> Any:
@@ -46,7 +44,6 @@ class Provider:
         return ort.OrtValue.ortvalue_from_numpy(array, self.name, 0)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        """Returns an uninitialised OrtValue on the device."""
         return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, self.name, 0)
 
     def own_memory(self) -> int | None:
@@ -57,7 +54,7 @@ class Provider:
         return []
 
     def facts(self) -> Mapping[str, str]:
-        """Returns labelled facts about the device, for the doctor's report. Call it after a session exists."""
+        """Returns device details by label, for the `doctor` command. Call it after an onnxruntime session exists."""
         return {}
 
     def warnings(self) -> list[str]:

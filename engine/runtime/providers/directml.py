@@ -1,4 +1,4 @@
-"""The DirectML provider. Its attention kernel can give wrong results silently, so graphs at risk are refused."""
+"""The DirectML execution provider. It refuses models for which its attention would silently give wrong results."""
 
 import ctypes
 import re
