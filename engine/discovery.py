@@ -28,7 +28,7 @@ class _ArchitectureNames(Section):
 
 @dataclass(frozen=True)
 class DiscoveredModel:
-    """A model in the cache of another `program`. `builds` maps each usable build's path in `folder` to its bytes."""
+    """A model that another `program` downloaded. `builds` maps each usable version's path in `folder` to its size."""
 
     folder: Path
     program: str

@@ -33,7 +33,7 @@ _MAX_HEALTHY_KL = 0.5
 
 
 def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, compare: bool = False) -> str:
-    """Returns the report. `failures` are errors from opening a model, and `compare` checks the GPU against the CPU."""
+    """Returns a bug report's text, including the model-loading `failures`. `compare` tests the GPU against the CPU."""
     sections = {"Computer": _computer_section()}
     try:
         sections["Runtime"] = dict(_in_a_worker(_runtime_facts))
@@ -52,7 +52,7 @@ def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, co
 
 
 def gpu_memories() -> dict[str, int | None]:
-    """Returns each available GPU provider, best first, with its usable bytes of dedicated memory, or else None."""
+    """Maps each available GPU execution provider, best first, to its usable bytes of dedicated memory, or to None."""
     return _in_a_worker(_gpu_memories)
 
 

@@ -30,7 +30,7 @@ from engine.worker.supervisor import LoadReport, Supervisor
 
 @dataclass(frozen=True)
 class LoadHooks:
-    """Callbacks for loading a model in a worker. `make_room` runs after the download, before the weights load."""
+    """Callbacks for loading a model in a worker process. `make_room` frees memory between the download and the load."""
 
     report: LoadReport = lambda event: None
     is_cancelled: Callable[[], bool] = lambda: False
@@ -121,13 +121,13 @@ class ModelHandle:
         return self._intake.prompts.format_for(params)
 
     def prompt_ids(self, request: Request) -> list[int]:
-        """Returns the ids of the whole prompt, even if they exceed the context. Picture tokens are negative."""
+        """Returns the prompt's token ids, even if they exceed the context length. Pictures have negative ids."""
         params = self.folder.with_model_defaults(request.params)
         ids: list[int] = self._intake.prompts.build_untruncated(request, params).ids.tolist()
         return ids
 
     def submit(self, request: Request, replies: Sequence[Reply] = ()) -> Job:
-        """Validates a request and queues it. The job's events update `replies`, or new replies if none are given."""
+        """Validates and queues a request, and returns its Job. Output goes into `replies`, or else into new ones."""
         if self._closed_message:
             raise ModelGoneError(self._closed_message)
         if request.model not in ("", self.name):
@@ -145,7 +145,7 @@ class ModelHandle:
         return job
 
     def close(self, reason: str = "It was closed.") -> None:
-        """Ends the worker, if there is one. Running and later requests fail with `reason`."""
+        """Ends the model's worker process, if there is one. Running and later requests fail with `reason`."""
         self._closed_message = self._closed_message or f"{self.name} is no longer loaded. {reason}"
         self._executor.close(ModelGoneError(self._closed_message))
 

@@ -41,7 +41,10 @@ def convert_to(source: str, out: Path, precision: str, provider: str, report: Re
 
 
 def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFolder, str]:
-    """Returns a model's folder and provider for an export, without loading it. A named provider need not be present."""
+    """Returns the model folder and execution provider to export settings for, without loading the model.
+
+    A provider other than "auto" need not be available on this computer.
+    """
     require_runtime()
     from engine.runtime.providers import present_gpus, provider_named, require_compatible
     from engine.sources.graph import inspect_graph
@@ -58,7 +61,7 @@ def model_to_ship(source: str, provider: str, report: Report) -> tuple[ModelFold
 
 
 def prepare_model(options: LoadOptions, report: Report) -> Plan:
-    """Gets a model onto the disk, checks that it can run here, chooses its provider, and returns the Plan."""
+    """Downloads or converts a model if need be, checks that it can run here, and returns a Plan for loading it."""
     # Only the process that runs a model loads onnxruntime.
     require_runtime()
     from engine.runtime.operators import require_operators
@@ -94,7 +97,7 @@ def prepare_model(options: LoadOptions, report: Report) -> Plan:
 
 
 def _require_weights_fit(found: FoundModel, gpu_memory: int) -> None:
-    """Raises if a GPU build's weights alone exceed `gpu_memory`. Unlike the full estimate, this needs no download."""
+    """Raises NotEnoughMemoryError if a GPU model's weight files alone exceed `gpu_memory`. This needs no download."""
     if found.variant.layout == "genai" and found.variant.size > gpu_memory and found.variant.is_for_gpu:
         error = NotEnoughMemoryError(
             f"{found.name} has {byte_size(found.variant.size)} of weights, but {byte_size(gpu_memory)} is "

@@ -74,7 +74,7 @@ class Model:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """Notes on mistakes in the model's files, on any recovery while it loaded, and on the GPU."""
+        """Messages for the user about mistakes in the model's files, problems overcome while loading, and the GPU."""
         return tuple(dict.fromkeys((*self._handle.file_notes, *self._load_notes)))
 
     def generate(
@@ -106,7 +106,7 @@ class Model:
         ]
 
     def close(self) -> None:
-        """Ends the worker, if there is one. Running and later requests fail."""
+        """Ends the model's worker process, if there is one. Running and later requests fail."""
         self._handle.close()
 
     def _stream(self, request: Request) -> Iterator[Event]:

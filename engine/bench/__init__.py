@@ -1,1 +1,1 @@
-"""Predictions for the Config tab's bench: how other settings would change a reply, from its cached logits."""
+"""Predicts how other generation settings would change a reply, from its cached logits. The Config tab shows this."""

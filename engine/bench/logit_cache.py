@@ -15,7 +15,7 @@ MAX_CACHE_BYTES = 512_000_000
 
 
 class ReplyKeyHasher:
-    """Computes a streaming reply's cache keys, which hash the prompt and the reply so far, hashing each token once."""
+    """Computes the logit cache's keys as a reply streams. Each is a running hash of the prompt and the reply so far."""
 
     def __init__(self, prompt: PromptInfo, params: GeneratorParams) -> None:
         self._prompt_key = self._key = prompt.logits_key(params)
@@ -52,7 +52,7 @@ class LogitCache:
                 self.size -= self._oldest_first.popitem(last=False)[1].nbytes
 
     def for_reply(self, prompt: PromptInfo, params: GeneratorParams, token_ids: Sequence[int]) -> list[Logits | None]:
-        """Returns the logits before each token and after the last token, with None where they are not cached."""
+        """Returns the logits before each of a reply's tokens and after its last, with None for any not cached."""
         keys = list(accumulate(token_ids, _next_key, initial=prompt.logits_key(params)))
         with self._lock:
             for key in reversed(keys):

@@ -13,7 +13,7 @@ _TOKEN_COSTS = (0.28, 0.11)
 
 @dataclass(frozen=True)
 class SpeculationStats:
-    """What speculation does for a reply from position `start`. `drafted` has the positions of accepted draft tokens."""
+    """How speculative decoding does on a reply from token `start` on. `drafted` has the accepted drafts' positions."""
 
     start: int
     drafted: frozenset[int]
@@ -22,7 +22,10 @@ class SpeculationStats:
 
 
 def speculation_stats(sequence: TokenSequence, tokens: Sequence[int], start: int = 0) -> SpeculationStats:
-    """Replays speculation on a new `sequence`. `tokens` include any end token, and the first `start` were supplied."""
+    """Simulates speculative decoding of the reply `tokens`, and returns the accepted drafts and the speed-up.
+
+    `sequence` must be new. `tokens` include any end token, and the first `start` of them were supplied, not generated.
+    """
     is_speculative, drafted = sequence.sampler.drafter.speculative_mask(tokens), set[int]()
     position = first = max(1, start)
     steps = extra_tokens = 0

@@ -13,7 +13,7 @@ _FEW_STEPS = 50
 
 @dataclass(frozen=True)
 class StableRange:
-    """The values of an option, from `low` to `high`, that give the same reply."""
+    """The values of a generation option such as temperature, from `low` to `high`, that all give the same reply."""
 
     low: float
     high: float
@@ -22,7 +22,7 @@ class StableRange:
 
 
 def stable_range(option: Option[Any], anchors: Iterable[float], is_same: Callable[[Any], bool]) -> StableRange | None:
-    """Returns the slider range where `is_same` holds, around the first of `anchors` that passes, or else None."""
+    """Returns the range of option values where `is_same` holds, around the first such value in `anchors`, or None."""
     anchor = next(filter(is_same, dict.fromkeys(anchors)), None)
     if anchor is None:
         return None
@@ -42,7 +42,7 @@ def slider_steps(option: Option[Any]) -> list[float]:
 
 
 def _count_same(outwards: Sequence[float], is_same: Callable[[Any], bool], tries_all: bool) -> int:
-    """Returns how many slider values in `outwards` (nearest first) give the same reply before one changes it."""
+    """Returns how many option values at the start of `outwards` pass `is_same`, that is, leave the reply unchanged."""
     if tries_all:
         return next((index for index, value in enumerate(outwards) if not is_same(value)), len(outwards))
     if not outwards or is_same(outwards[-1]):

@@ -1,4 +1,4 @@
-"""Predicts how other params would change a reply, by running the worker's own TokenSequence on cached logits."""
+"""Predicts how other generation settings would change a reply, by running the real sampling code on cached logits."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A token with its probability before (`raw`) and after (`final`) sampling options, and the option that cut it."""
+    """A possible next token, its probability before (`raw`) and after (`final`) sampling options, and which cut it."""
 
     token_id: int
     raw: float
@@ -55,7 +55,7 @@ class TokenChoice:
 def predict(
     sequence: TokenSequence, tokens: Sequence[int], logits: Iterable[Logits | None], forced: Collection[int] = ()
 ) -> Prediction:
-    """Draws a reply again on a new `sequence`, and returns where it first differs from `tokens`.
+    """Samples a reply again from its `logits` with a new `sequence`, and returns where it first differs from `tokens`.
 
     `tokens` include any end token. The user picked the tokens at the `forced` positions, so those are not drawn again.
     """
@@ -73,7 +73,7 @@ def predict(
 
 
 def choice_at(sequence: TokenSequence, before: Sequence[int], logits: Logits, actual: int) -> TokenChoice:
-    """Returns the candidates after the tokens `before`: the likeliest, the reply's `actual` one, and the new draw."""
+    """Samples the token after `before` again, and returns it with the likeliest tokens and the reply's `actual` one."""
     history, cuts = sequence.sampler.history(before), Cuts()
     distribution = make_distribution(logits, history, sequence.params, cuts)
     drawn = draw(distribution, sequence.seed, len(history.ids))

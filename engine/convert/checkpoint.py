@@ -17,7 +17,7 @@ from engine.sources.shards import INDEX_NAME, weight_files
 
 
 class Checkpoint:
-    """A model's weights by name. Each tensor is read from disk on demand, which is reported as progress."""
+    """A model's weights by name. Each tensor is read from disk on demand, and each read is reported as progress."""
 
     def __init__(self, folder: Path, report: Report, files: Sequence[str] = ()) -> None:
         self._folder = folder

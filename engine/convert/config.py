@@ -13,8 +13,6 @@ _ROPE_TYPES = ("default", "linear", "llama3", "longrope")
 
 
 class _RopeConfig(Section):
-    """The rotary embedding block of a config: `rope_scaling` or `rope_parameters`."""
-
     rope_type: Name = ""
     type: Name = "default"
     rope_theta: Number = 0
@@ -58,7 +56,7 @@ class CheckpointFeatures(Section):
 
     @property
     def rope(self) -> _RopeConfig:
-        """The rotary block in use. transformers 5 renamed it to rope_parameters, and moved rope_theta into it."""
+        """The RoPE settings: `rope_parameters` (from transformers 5, with rope_theta), or else `rope_scaling`."""
         return self.rope_scaling if self.rope_parameters.is_empty else self.rope_parameters
 
     @property
@@ -66,7 +64,6 @@ class CheckpointFeatures(Section):
         return bool(self.quantization_config or self.quantization)
 
     def unsupported_feature(self) -> str | None:
-        """Returns the first feature of the checkpoint that the converter cannot handle, or None."""
         if self.model_type not in DECODER_TYPES:
             return f"the {self.model_type} architecture"
         if self.is_quantised:
@@ -79,8 +76,6 @@ class CheckpointFeatures(Section):
 
 
 class DecoderConfig(CheckpointFeatures):
-    """All the keys of a decoder's config that a conversion needs."""
-
     hidden_size: Count
     num_attention_heads: Count
     num_hidden_layers: Count
@@ -106,7 +101,7 @@ class _VisionEncoderConfig(Section):
 
 
 class VisionConfig(Section):
-    """The config of a SmolVLM checkpoint: its decoder, its vision encoder, and how many patches merge per side."""
+    """A SmolVLM checkpoint's config. Each square of `scale_factor` by `scale_factor` image patches becomes a token."""
 
     text_config: DecoderConfig
     vision_config: _VisionEncoderConfig

@@ -24,7 +24,7 @@ _VERSION_2_DIRECTML_NOTE = (
 
 
 def converted_model(found: FoundModel, target: Target, report: Report) -> ModelFolder:
-    """Returns the stored conversion of a checkpoint for `target`, converting first if there is none."""
+    """Returns a checkpoint's saved ONNX conversion for `target`'s precision and provider, converting it if need be."""
     base = base_checkpoint(found, report)
     revision = _revision(found) if base is found else _revision(found) + _revision(base)
     key = (re.sub(r"\W", "_", found.variant.folder), target.precision, target.provider, revision)

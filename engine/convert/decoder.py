@@ -53,7 +53,7 @@ class DecoderBuilder:
             self._positions = offset_positions(graph, shape.rotary, self._positions)
 
     def embed(self) -> str:
-        """Adds the embedding lookup. To stay small, an int4 CPU build stores a tied table and LM head only once."""
+        """Adds the token embedding lookup. In an int4 CPU model, a tied LM head shares its table, to save space."""
         graph, target = self._graph, self._graph.target
         is_tied = "lm_head.weight" not in self._weights
         fits_blocks = self._shape.hidden_size % _TIED_TABLE_ROUNDING.block_size == 0
@@ -119,7 +119,7 @@ class DecoderBuilder:
         """
         graph = self._graph
         if not self._logit_offsets:
-            # DirectML runs no batch, and cannot capture a graph that brings a shape to the GPU.
+            # DirectML runs one sequence at a time, and cannot capture a graph that copies a shape to the GPU.
             return graph.op("Slice", hidden, *map(graph.integers, ([-1], [_TO_THE_END], [1])))
         last_new = graph.op("Sub", graph.op("Shape", hidden, start=1, end=2), graph.integers([1]))
         index = graph.reshape(graph.op("Min", self._last_position, last_new), -1, 1, 1)

@@ -20,7 +20,7 @@ _TRANSFORMERS = '"transformers==5.12.*"'
 
 
 def export_advice(model_type: str, source: str, provider: str) -> str:
-    """Returns instructions for converting `source`, a folder or a Hub id, with genai's builder or with mobius."""
+    """Returns instructions for converting `source`, a folder or Hub id, with onnxruntime-genai's builder or mobius."""
     steps = ""
     if model_type in BY_BUILDER:
         part = "the text part" if model_type in _TEXT_PART_ONLY else "the model"

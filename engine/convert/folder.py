@@ -116,7 +116,7 @@ def _write_graphs(
 
 
 def genai_config(config: DecoderConfig, source: Path, target: Target, sees_images: bool = False) -> dict[str, Any]:
-    """Returns the contents of genai_config.json for a converted model. `source` has its generation_config.json."""
+    """Returns the contents of genai_config.json for a model converted from the checkpoint in the folder `source`."""
     shape = read_architecture(config)
     generation, options = read_generation_config(source, [])
     end_ids = generation.eos_token_id or config.eos_token_id

@@ -73,7 +73,7 @@ class MergedCheckpoint(Checkpoint):
         return merged.T if name == self._embedding else merged
 
     def _shapes_fit(self, name: str, parts: dict[str, str]) -> bool:
-        """Returns whether the adapter's `parts` fit the base weight. Also records an enlarged embedding's shape."""
+        """Returns whether the adapter's tensors fit the base weight `name`. Records an enlarged embedding's shape."""
         shapes = {part: self._adapter.shapes[key] for part, key in parts.items()}
         if name not in self.shapes:
             return False

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-# Small enough for the processor's cache.
+# Weights are quantised in chunks that fit in the processor's cache.
 _VALUES_AT_ONCE = 1 << 17
 _THREADS = 4
 
@@ -19,7 +19,10 @@ class Rounding(NamedTuple):
 
 
 def quantize(weight: NDArray[Any], rounding: Rounding) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """Quantises [out, in] to codes [out, blocks, bytes] and scales [out, blocks], with a mid-range zero point."""
+    """Quantises an [outputs, inputs] weight in blocks, with the zero point in the middle of the integer range.
+
+    Returns the packed integers as [outputs, blocks, bytes per block], and the scales as [outputs, blocks].
+    """
     blocks = -(-weight.shape[1] // rounding.block_size)
     codes = np.empty((len(weight), blocks, rounding.block_size * rounding.bits // 8), np.uint8)
     scales, step = np.empty((len(weight), blocks), np.float32), max(1, _VALUES_AT_ONCE // weight.shape[1])

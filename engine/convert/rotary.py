@@ -59,7 +59,7 @@ def _long_rope(config: DecoderConfig, frequencies: NDArray[np.float64]) -> Rotar
 
 
 def write_tables(graph: GraphWriter, rotary: Rotary, context_length: int) -> list[str]:
-    """Writes the cosine and sine tables and returns their names. With LongRoPE, the short table's rows come first."""
+    """Adds RoPE's cosine and sine tables to a graph and returns their names. LongRoPE's short-text rows come first."""
     parts = ((rotary.switch, rotary.short_frequencies), (context_length, rotary.frequencies))
     tables = [np.outer(np.arange(rows, dtype=np.float32), values.astype(np.float32)) for rows, values in parts]
     angles = np.concatenate(tables)
@@ -67,9 +67,10 @@ def write_tables(graph: GraphWriter, rotary: Rotary, context_length: int) -> lis
 
 
 def slice_tables(graph: GraphWriter, rotary: Rotary, tables: list[str], mask_width: str) -> list[str]:
-    """Slices LongRoPE's short or long table out of the combined tables, for attention that applies RoPE itself.
+    """Adds nodes that slice out LongRoPE's cosine and sine rows for a short or a long text, and returns their names.
 
-    As in onnxruntime-genai's builder, the attention mask's width decides which. No whole table is copied.
+    This is for attention nodes that apply RoPE themselves. As in onnxruntime-genai's builder, the attention mask's
+    width decides whether the text is long. No whole table is copied.
     """
     if not rotary.switch:
         return tables
@@ -84,7 +85,7 @@ def slice_tables(graph: GraphWriter, rotary: Rotary, tables: list[str], mask_wid
 
 
 def offset_positions(graph: GraphWriter, rotary: Rotary, positions: str) -> str:
-    """Offsets a long text's positions into LongRoPE's long table. Uses no If node, which DirectML cannot capture."""
+    """Adds nodes that shift a long text's positions to LongRoPE's long-text rows. Avoids If, for DirectML's capture."""
     if not rotary.switch:
         return positions
     switch = graph.integers(rotary.switch)

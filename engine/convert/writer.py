@@ -32,7 +32,7 @@ Shape = Sequence[int | str]
 
 
 class Quantised(NamedTuple):
-    """A quantised weight in a graph: the names of its two tensors, and its original shape as [out, in]."""
+    """A quantised weight in a graph: the names of its integer and scale tensors, and its shape as [outputs, inputs]."""
 
     codes: str
     scales: str
@@ -66,7 +66,6 @@ class GraphWriter:
         return name
 
     def unique_name(self, hint: str) -> str:
-        """Returns a tensor name made from `hint` and the number of the next node."""
         return f"{hint}_{len(self.graph.node)}"
 
     def node(self, operator: str, inputs: Sequence[str], outputs: Sequence[str], **attributes: Any) -> None:

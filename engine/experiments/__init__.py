@@ -1,1 +1,1 @@
-"""Experiments, which run every variant on every case with every seed. Searches and fidelity reports are such runs."""
+"""Experiments, which compare variants (sets of generation settings) by running each on the same prompts and seeds."""

@@ -19,7 +19,7 @@ _MAX_NAME_LENGTH = 32
 
 
 def find_setting(name: object) -> str:
-    """Returns the exact name of an option, or of model, precision or provider. Raises InputError for any other name."""
+    """Returns the exact spelling of a generation option, "model", "precision" or "provider", or raises InputError."""
     return normalise_name(name) if normalise_name(name) in BUILD_SETTINGS else find_option(name).name
 
 
@@ -34,7 +34,7 @@ def _read_setting(name: str, raw: object) -> Any:
 
 
 def read_axes(raw: Sequence[tuple[str, object]]) -> tuple[Axis, ...]:
-    """Parses (setting, values) pairs. The values are a list, a typed line, or a mapping from display name to value."""
+    """Parses the settings to vary, from (name, values) pairs. Values are a list, a line of text or a dict by label."""
     axes: dict[str, Axis] = {}
     for raw_name, values in raw:
         if (name := find_setting(raw_name)) in axes:
@@ -55,7 +55,7 @@ def read_axes(raw: Sequence[tuple[str, object]]) -> tuple[Axis, ...]:
 
 
 def read_variant(raw: Mapping[str, Any], number: int, find_preset: Callable[[str], Preset]) -> Variant:
-    """Parses a variant: its settings, and optionally a `name` and a `preset` to start from."""
+    """Parses one configuration to test: its settings, and optionally a `name` and a `preset` to start from."""
     entries = {normalise_name(key): value for key, value in raw.items() if normalise_name(key) in ("name", "preset")}
     raw_settings = {find_setting(key): value for key, value in raw.items() if normalise_name(key) not in entries}
     settings = {name: _read_setting(name, value) for name, value in raw_settings.items()}
@@ -75,7 +75,7 @@ def value_name(value: object) -> str:
 
 
 def _named_items(name: str, values: Any) -> list[tuple[str, Any]]:
-    """Returns an axis's values as (display name or "", value) pairs. A tuple in a list already is such a pair."""
+    """Returns the values to try for the setting `name` as (display name or "", value) pairs. Keeps existing pairs."""
     kind = type(OPTIONS[name].default) if name in OPTIONS else str
     takes_mapping = name in OPTIONS and OPTIONS[name].takes_mapping
     if isinstance(values, Mapping) and (not takes_mapping or _is_mapping_of_names(values)):
@@ -89,7 +89,7 @@ def _named_items(name: str, values: Any) -> list[tuple[str, Any]]:
 
 
 def _is_mapping_of_names(values: Mapping[str, Any]) -> bool:
-    """Returns whether `values` maps names to whole values, as opposed to being one value such as a schema."""
+    """Returns whether a dict holds several named values of an option, rather than being one value such as a schema."""
     is_value = (isinstance(item, Mapping) or item == "" or str(item).startswith("{") for item in values.values())
     return bool(values) and all(is_value) and not {"properties", "items", "$defs"} & set(values)
 

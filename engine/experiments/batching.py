@@ -12,7 +12,7 @@ def for_one_reply(params: GeneratorParams) -> GeneratorParams:
 
 
 def batches(rows: Sequence[GeneratorParams]) -> list[list[int]]:
-    """Groups the indices of `rows` into batches whose settings give the same prompt. A beam search runs alone."""
+    """Returns the indices of the settings in `rows`, in batches that give the same prompt. A beam search runs alone."""
     groups: dict[object, list[int]] = {}
     for index, params in enumerate(rows):
         groups.setdefault(index if params.num_beams > 1 else prompt_values(params), []).append(index)

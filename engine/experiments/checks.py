@@ -31,7 +31,7 @@ Predicate = Callable[[str], bool]
 
 @dataclass(frozen=True, eq=False)
 class Check:
-    """A test of a reply, such as `equals` or `regex`. With `is_literal`, placeholders in its value are plain text."""
+    """A pass or fail test of a reply, such as `equals`. With `is_literal`, a {{column}} in `value` is not filled in."""
 
     kind: str
     value: Any
@@ -40,7 +40,7 @@ class Check:
 
     @cached_property
     def columns(self) -> list[str]:
-        """The columns whose values the check takes from each case."""
+        """The names of the test case columns that the check's value refers to through {{column}} placeholders."""
         return [] if self.is_literal else self.placeholders
 
     @cached_property
@@ -52,9 +52,9 @@ class Check:
         return self.test_for(case or Case.of(""))(text)
 
     def passes(self, text: str, start_length: int, case: Case) -> bool:
-        """Returns whether a reply passes, either whole or without its reply_start (`start_length` characters).
+        """Returns whether the reply `text` passes, either whole or without its first `start_length` characters.
 
-        A match within the reply_start alone never counts.
+        Those characters were written by the user (the reply_start option), so a match within them alone never counts.
         """
         if not start_length or self.kind == "contains" or (self.kind == "regex" and self(text[:start_length], case)):
             return self(text[start_length:], case)
@@ -78,7 +78,7 @@ class Check:
         return self._tests[key]
 
     def _filled(self, value: Any, case: Case) -> Any:
-        """Fills the placeholders in `value` from the case. A placeholder on its own keeps the cell's type."""
+        """Replaces each {{column}} in `value` with the test case's cell. A lone placeholder keeps the cell's type."""
         if isinstance(value, Mapping):
             return {key: self._filled(item, case) for key, item in value.items()}
         if isinstance(value, list):
@@ -132,7 +132,7 @@ def _contains(value: object) -> Predicate:
 
 
 def _has_number(value: Any) -> Predicate:
-    """Returns a test of the last number in a reply, since a worked answer ends with its result."""
+    """Returns a function that tests whether a reply's last number, where a worked answer has its result, is `value`."""
     found = re.fullmatch(r"(.*?)(?:(?:±|\+/?-)(.*))?", as_text(value), re.DOTALL)
     assert found
     parts = value if isinstance(value, Mapping) else {"value": found[1], "tolerance": found[2] or 0}
@@ -176,7 +176,7 @@ def _has_fields(value: Any) -> Predicate:
 
 
 def _covers(found: Any, wanted: Any) -> bool:
-    """Returns whether `found` has all the wanted JSON values. The number 3 equals "3", since cells are text."""
+    """Returns whether the JSON value `found` contains all of `wanted`. 3 equals "3", since table cells are text."""
     if isinstance(wanted, dict):
         return isinstance(found, dict) and all(key in found and _covers(found[key], wanted[key]) for key in wanted)
     if isinstance(wanted, list):

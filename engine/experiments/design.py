@@ -54,7 +54,7 @@ class Variant:
 
     @property
     def build(self) -> dict[str, Any]:
-        """The variant's changes to the model, precision or provider, which need another build to be loaded."""
+        """The variant's model, precision and provider settings, if any. Applying these means loading another model."""
         return {name: value for name, value in self.settings.items() if name in BUILD_SETTINGS}
 
 
@@ -68,7 +68,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Optimize:
-    """A search's budget (None is no limit), the `options` that it may change, and the most `examples` it may use."""
+    """Limits on a search for the best settings: trials, minutes (None is no limit), options and few-shot examples."""
 
     trials: int | None = 30
     minutes: float | None = None
@@ -105,7 +105,7 @@ class Experiment:
 
     @cached_property
     def variants(self) -> tuple[Variant, ...]:
-        """All the variants to run. A search has none here, since it creates its variants trial by trial."""
+        """Every configuration to run. Empty for an Optuna search, which creates its configurations trial by trial."""
         picks = itertools.product(self.listed or [Variant("")], *(axis.values for axis in self.axes))
         return () if self.optimize else tuple(self.with_values(variant, names) for variant, *names in picks)
 
@@ -141,7 +141,7 @@ class Experiment:
         return any(len(case.messages) > 1 or case.follow_ups for case in self.cases)
 
     def with_values(self, variant: Variant, names: Sequence[str]) -> Variant:
-        """Returns the variant with one value from each axis added. `names` has the values' names, in axis order."""
+        """Returns `variant` plus one value for each varied setting. `names` selects the values by display name."""
         picked = list(zip(self.axes, names, strict=True))
         settings = {**variant.settings, **{axis.setting: axis.values[name] for axis, name in picked}}
         name = ", ".join(filter(None, [variant.name, *(f"{axis.setting} {name}" for axis, name in picked)]))
@@ -178,7 +178,6 @@ class Experiment:
         return notes
 
     def _template_columns(self) -> list[str]:
-        """Returns the columns that are used by any prompt_template of the experiment."""
         varied = (value for axis in self.axes if axis.setting == "prompt_template" for value in axis.values.values())
         templates = {*varied, *(self.params(variant).prompt_template for variant in self.listed or [Variant("")])}
         return [name for template in templates for name in columns_in(template)]
@@ -217,7 +216,7 @@ def labels_of(cases: Sequence[Case]) -> tuple[str, ...]:
 
 
 def request_for(params: GeneratorParams, case: Case, chat: Sequence[Message] = ()) -> Generate:
-    """Returns the request for a case, with the prompt template applied. A `chat` replaces the case's messages."""
+    """Returns the generation request for a test case's messages, or `chat` if given, with prompt_template applied."""
     messages = tuple(
         apply_prompt_template(message, params.prompt_template, case.text_in) for message in chat or case.messages
     )

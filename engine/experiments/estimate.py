@@ -35,7 +35,7 @@ def measure_throughput(model: ModelHandle) -> Throughput:
 
 
 def estimate_seconds(experiment: Experiment, speed: Throughput) -> float:
-    """Returns an experiment's duration if every reply reaches max_new_tokens and every build has this speed."""
+    """Returns an experiment's duration if every reply reaches max_new_tokens and all its models run at `speed`."""
     rows, cases = list(map(experiment.params, experiment.variants)), experiment.cases
     batch_size = min(MAX_BATCH, experiment.size) if speed.can_batch else 1
     step = speed.decode_seconds_per_token * (1 + (batch_size - 1) * _EXTRA_SEQUENCE_COST) / batch_size

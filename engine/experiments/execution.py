@@ -19,7 +19,7 @@ OpenModel = Callable[[Mapping[str, Any]], AbstractContextManager[ModelHandle]]
 
 
 def run_experiment(run: Run, open_model: OpenModel, context: RunContext | None = None) -> None:
-    """Generates the results that the run does not have yet. Blocks until the run is complete or cancelled."""
+    """Generates the experiment's replies that `run` does not have yet. Blocks until all are done or it is cancelled."""
     experiment, context = run.experiment, context or RunContext()
     run.add_notes(*experiment.warnings())
     with suppress(Interrupted):
@@ -39,7 +39,7 @@ def run_experiment(run: Run, open_model: OpenModel, context: RunContext | None =
 
 
 def require_runnable(model: ModelHandle, experiment: Experiment) -> None:
-    """Raises InputError if the experiment's model cannot run a variant. Variants on other models are not checked."""
+    """Raises InputError if `model` cannot run one of the experiment's configurations. Skips those for other models."""
     for variant in experiment.variants:
         if "model" not in variant.build:
             _require_precision_choice(model, variant)
@@ -47,7 +47,7 @@ def require_runnable(model: ModelHandle, experiment: Experiment) -> None:
 
 
 def _run_variants(run: Run, open_model: OpenModel, context: RunContext) -> None:
-    """Runs the unfinished variants, grouped by build. A variant whose own build fails gets a note instead."""
+    """Runs the unfinished configurations, grouped by model. If a non-default model fails, adds a note and goes on."""
     experiment, groups = run.experiment, dict[tuple[object, ...], list[Variant]]()
     replies_per_variant = len(experiment.cases) * len(experiment.seeds)
     for variant in sorted(experiment.variants, key=lambda variant: bool(variant.build)):
@@ -73,7 +73,7 @@ def _run_variants(run: Run, open_model: OpenModel, context: RunContext) -> None:
 
 @contextmanager
 def _open_build(run: Run, open_model: OpenModel, variants: Sequence[Variant]) -> Iterator[ModelHandle]:
-    """Opens the build that these variants share, and records in the run that they ran on it."""
+    """Opens the model, precision and provider that `variants` share, and records in `run` which model they ran on."""
     with open_model(variants[0].build) as model:
         _require_precision_choice(model, variants[0])
         for variant in variants:

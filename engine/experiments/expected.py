@@ -9,7 +9,7 @@ from engine.text.framing import apply_prompt_template
 
 
 class ScoredAnswer(NamedTuple):
-    """An expected answer with its log-probability. `token_ids` include the reply_start, but `logprob` does not."""
+    """An expected answer and its log-probability. `token_ids` include the reply_start option's text, unscored."""
 
     text: str
     token_ids: tuple[int, ...]
@@ -17,7 +17,7 @@ class ScoredAnswer(NamedTuple):
 
 
 def score_expected_answer(model: ModelHandle, request: Generate, expected: str) -> ScoredAnswer:
-    """Scores the expected answer as a reply. Returns its likeliest capitalisation, since checks ignore letter case."""
+    """Scores `expected` as the reply to `request`, in its likeliest capitalisation, since grading ignores case."""
     params, answer, tokenizer = request.params, expected.strip(), model.tokenizer
     prompt = apply_prompt_template(request.messages[-1], "" if request.is_framed else params.prompt_template)
     before = params.reply_start or (prompt.text if params.raw else "")

@@ -1,4 +1,4 @@
-"""The fidelity report, which measures how far a second build of a model drifts from the first's greedy replies."""
+"""The fidelity report: how far one build of a model, such as int4, drifts from another build's greedy replies."""
 
 import tempfile
 import time
@@ -35,7 +35,7 @@ _WITH_LOGITS = Recording(TOP_LOGPROBS, logits=True)
 
 @dataclass(frozen=True)
 class FidelityReport:
-    """The comparison of two builds. `pairs` has each case's result from the first and the second. KL is in nats."""
+    """A comparison of two models or precisions. `pairs` has both results for each prompt. KL divergence is in nats."""
 
     pairs: Sequence[tuple[Result, Result]]
 
@@ -57,7 +57,7 @@ class FidelityReport:
 
 
 def build_settings(against: str) -> dict[str, str]:
-    """Returns the variant settings that select a build, named either by a precision such as int4 or by a model."""
+    """Returns {"precision": against} if `against` is a precision such as int4, and otherwise {"model": against}."""
     is_precision = against.lower() in PRECISIONS and not user_path(against).is_dir()
     return {"precision": against.lower()} if is_precision else {"model": against}
 
@@ -65,21 +65,21 @@ def build_settings(against: str) -> dict[str, str]:
 def fidelity_experiment(
     base: GeneratorParams, cases: Sequence[Case], builds: tuple[Variant, Variant], check: Check | None = None
 ) -> Experiment:
-    """Returns an experiment that compares two builds on each case's first turn, greedily so that only they differ."""
+    """Returns an experiment that compares two models or precisions by their greedy first reply to each test case."""
     base = base.replace(do_sample=False, num_beams=1, max_new_tokens=min(base.max_new_tokens, _MAX_REPLY_TOKENS))
     first_turns = tuple(replace(case, follow_ups=()) for case in cases)
     return Experiment(base, first_turns, listed=builds, own_check=check, is_fidelity=True)
 
 
 def fidelity_report(run: Run) -> FidelityReport | None:
-    """Returns the report on the cases that both builds have finished, or None if there is no such case yet."""
+    """Returns the comparison of two models on the test cases that both have finished, or None if there are none yet."""
     first, second = ({result.place.case: result for result in run.results_of(variant)} for variant in run.variants)
     pairs = [(first[case], result) for case, result in second.items() if result.drifts]
     return FidelityReport(pairs) if pairs else None
 
 
 class FidelityRunner:
-    """Runs a fidelity experiment. Cases run one at a time, so that the measured speed is that of a single reply."""
+    """Compares two builds of a model token by token. Prompts run one at a time, to measure a single reply's speed."""
 
     def __init__(self, run: Run, context: RunContext) -> None:
         self._run, self._context = run, context
@@ -97,7 +97,7 @@ class FidelityRunner:
         self._logits.close()
 
     def record(self, model: ModelHandle) -> None:
-        """Generates the first build's replies, and saves their logits to a temporary file."""
+        """Generates the replies of the reference model, and saves their logits to a temporary file for `compare`."""
         self._tokenizer = model.tokenizer
         for number in self._remaining:
             offset = self._logits.tell()
@@ -108,7 +108,7 @@ class FidelityRunner:
         self._record_build(model, self._first, [reply for reply, _ in self._replies.values()])
 
     def compare(self, model: ModelHandle) -> None:
-        """Generates the second build's replies, and compares its logits with those saved from the first build."""
+        """Generates the replies of the model under test, and compares its logits with those that `record` saved."""
         if self._tokenizer and self._tokenizer.vocabulary() != model.tokenizer.vocabulary():
             raise InputError(
                 f"{model.name} has a different tokenizer from the first model, so their logits cannot be compared. "
@@ -129,7 +129,7 @@ class FidelityRunner:
     def _generate(
         self, model: ModelHandle, variant: Variant, number: int, on_logits: Callable[[int, Logits], None]
     ) -> tuple[Reply, Result] | None:
-        """Generates the reply to a case, and returns it with its result, or None if the case is refused."""
+        """Returns the reply to test case `number` and its judged result, or None if the case raises InputError."""
         experiment, began = self._run.experiment, time.monotonic()
         request = replace(request_for(experiment.params(variant), experiment.cases[number]), recording=_WITH_LOGITS)
         self._steps += 1
@@ -142,7 +142,7 @@ class FidelityRunner:
         return reply, make_result(self._run, key, reply, time.monotonic() - began, ())
 
     def _drifts(self, model: ModelHandle, number: int, first: Reply, offset: int) -> tuple[Drift, ...]:
-        """Runs the first build's exact prompt and reply through the second build, and returns each token's drift."""
+        """Feeds the reference model's prompt and reply (`first`) to `model`, and returns how they differ per token."""
         assert first.prompt and first.params
         request = request_for(first.params, self._run.experiment.cases[number])
         ids = None if first.started and first.started.image_tokens else tuple(first.prompt.ids.tolist())
@@ -170,7 +170,7 @@ class FidelityRunner:
         return tuple(drifts)
 
     def _run_request(self, model: ModelHandle, request: Request, on_logits: Callable[[int, Logits], None]) -> Reply:
-        """Runs a request to its end, and passes each position with its logits to `on_logits`."""
+        """Runs a request to its end and returns the reply. Calls `on_logits` with each token's position and logits."""
         context, total = self._context, 2 * len(self._remaining)
         job = model.submit(replace(request, owner=(*context.owner, "experiment"), check_memory=context.check_memory))
         try:
@@ -185,7 +185,7 @@ class FidelityRunner:
         return job.replies[0]
 
     def _record_build(self, model: ModelHandle, variant: Variant, replies: Sequence[Reply]) -> None:
-        """Records the build's file size, median decode speed and peak memory in the run."""
+        """Adds the model's file size, median decode speed and peak memory to the experiment's results."""
         ends = [reply.finished for reply in replies if reply.finished]
         build = replace(
             self._run.builds[variant.key],

@@ -22,7 +22,7 @@ CaseScores = Mapping[int, float]
 
 @dataclass(frozen=True)
 class VariantScore:
-    """One variant's results and its score, which is the share of its judged replies that are good."""
+    """The results of one tested configuration, and its score: the share of its judged replies that are good."""
 
     experiment: Experiment
     variant: Variant
@@ -79,7 +79,7 @@ class Lead(NamedTuple):
         return min(1.0, 2 * sum(math.comb(count, fewer) for fewer in range(min(self) + 1)) / (1 << count))
 
     def is_significant(self, comparisons: int = 1) -> bool:
-        """Returns whether the first variant's lead is significant, with a Bonferroni correction for `comparisons`."""
+        """Returns whether `wins` significantly exceed `losses`, Bonferroni-corrected for `comparisons` tests."""
         return self.wins > self.losses and self.p_value * comparisons < SIGNIFICANCE
 
 
@@ -96,7 +96,7 @@ class Baseline(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The scores of a search's starting settings, its winner and the baseline on the held-out cases."""
+    """The held-out scores after a settings search: of the starting settings, the best ones and a majority baseline."""
 
     start: VariantScore
     best: VariantScore
@@ -108,14 +108,17 @@ class HeldOut:
 
     @property
     def is_real_gain(self) -> bool:
-        """Whether the winner significantly beats both the starting settings and the baseline."""
+        """Whether the best settings found significantly beat both the starting settings and the majority baseline."""
         # The baseline matters because answering with any label at all beats starting settings that write sentences.
         rivals = [self.start.case_scores, self.baseline.case_scores] if self.baseline else [self.start.case_scores]
         return all(Lead.of(self.best.case_scores, rival).is_significant() for rival in rivals)
 
 
 def is_good(experiment: Experiment, result: Result) -> bool | None:
-    """Returns the check's verdict (None if unjudged). With no check, a good reply ends naturally and does not loop."""
+    """Returns whether a reply passed the experiment's check (None if unjudged).
+
+    If the experiment has no check, a reply is good if it ends naturally and does not loop.
+    """
     return result.passed if experiment.check else result.has_ended and not result.is_looping
 
 
@@ -157,7 +160,7 @@ def baseline(experiment: Experiment, cases: Collection[int] | None = None) -> Ba
 
 
 def held_out(run: Run) -> HeldOut | None:
-    """Returns a search's scores on its held-out cases, or None if the run is not a finished search."""
+    """Returns the scores on the test cases that a settings search held out, or None unless `run` is a finished one."""
     if not (run.split and run.winner):
         return None
     start, best = (variant_score(run, variant, run.split.held_out) for variant in (run.trials[0].variant, run.winner))

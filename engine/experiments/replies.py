@@ -40,7 +40,6 @@ class RunContext:
     check_memory: bool = True
 
     def report_or_stop(self, progress: Progress) -> None:
-        """Reports progress, and then raises Interrupted if the experiment has been cancelled."""
         self.report(progress)
         if self.is_cancelled():
             raise Interrupted
@@ -48,7 +47,7 @@ class RunContext:
 
 @dataclass(frozen=True)
 class _CaseTurn:
-    """One request: a turn of one case, with a row for each variant and seed, and the replies to its earlier turns."""
+    """One chat turn of a test case, sent as one batch. `rows` has each reply's settings, `earlier` the past replies."""
 
     keys: Sequence[ReplyKey]
     rows: Sequence[GeneratorParams]
@@ -56,8 +55,6 @@ class _CaseTurn:
 
 
 class ReplyGenerator:
-    """Generates a run's replies on one model, and adds their results to the run."""
-
     def __init__(self, run: Run, model: ModelHandle, context: RunContext, progress: MakeProgress) -> None:
         self._run, self._model, self._context, self._progress = run, model, context, progress
         self._jobs: dict[Job, _CaseTurn] = {}
@@ -111,7 +108,7 @@ class ReplyGenerator:
             self._run.streaming = self._run.streaming | dict(zip(turn.keys, job.replies, strict=True))
 
     def _collect(self) -> None:
-        """Waits briefly, then records the finished replies, submits their follow-ups and reports progress."""
+        """Waits briefly for replies, records those that finished, sends any next chat turns and reports progress."""
         next(iter(self._jobs)).wait(_POLL_SECONDS)
         self._charge_time()
         for job in list(self._jobs):
@@ -149,7 +146,7 @@ class ReplyGenerator:
         self._run.streaming = {key: reply for key, reply in self._run.streaming.items() if reply not in ended}
 
     def _finish_turn(self, turn: _CaseTurn, row: int, reply: Reply) -> None:
-        """Queues the case's next follow-up, or records the result if this reply was to the case's last turn."""
+        """Handles a finished reply: queues the test case's next user message, or records the result if none is left."""
         key = turn.keys[row]
         if len(turn.earlier) < len(self._run.experiment.cases[key.case].follow_ups):
             self._follow_ups.append(_CaseTurn([key], [turn.rows[row]], (*turn.earlier, reply.parts().outcome)))
@@ -159,7 +156,7 @@ class ReplyGenerator:
 
     @contextmanager
     def _skip_case_on_error(self, turn: _CaseTurn) -> Iterator[None]:
-        """Catches an InputError, and remembers it as the reason why the turn's case is left out."""
+        """Catches an InputError in the `with` block, and records it as the reason why the test case is left out."""
         try:
             yield
         except InputError as error:
@@ -173,7 +170,7 @@ class ReplyGenerator:
 
 
 def make_result(run: Run, key: ReplyKey, reply: Reply, seconds: float, earlier: tuple[str, ...]) -> Result:
-    """Returns the result for a finished reply, judged by the experiment's check. Adds any problem to the notes."""
+    """Returns a finished reply as a Result, marked as passed or failed. Adds a note to `run` about any problem."""
     assert reply.finished and reply.params
     start, check, case = reply.params.reply_start, run.experiment.check, run.experiment.cases[key.case]
     logprobs = [score.logprob for score in reply.scores.values()] or [0.0]

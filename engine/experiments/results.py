@@ -12,7 +12,7 @@ from engine.experiments.repeats import has_loop
 
 
 class ReplyKey(NamedTuple):
-    """Identifies one reply of an experiment, by its variant's key, its case's index and its seed."""
+    """Identifies one reply of an experiment, by the key of its configuration, its test case's index and its seed."""
 
     variant: str
     case: int
@@ -20,7 +20,7 @@ class ReplyKey(NamedTuple):
 
 
 class Drift(NamedTuple):
-    """How two builds differ at one token of the first build's reply."""
+    """How a second model's next-token prediction differs from the reference model's, at one token of a reply."""
 
     text: str
     kl: float  # The KL divergence from the first build to the second.
@@ -30,10 +30,11 @@ class Drift(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """One finished reply. `text` leaves out any thought, and its first `start_length` characters are the reply_start.
+    """One finished reply in an experiment. `text` leaves out the model's thinking.
 
-    `mean_logprob` uses the model's raw probabilities. `earlier` has the replies before the case's last follow-up.
-    `seconds` is this reply's share of the batch's time. Only a small experiment keeps the per-token `scores`.
+    The first `start_length` characters of `text` come from the reply_start option. `mean_logprob` uses the model's raw
+    probabilities. `earlier` has the model's previous replies in a multi-turn test case. `seconds` is this reply's share
+    of the batch's time. Only a small experiment keeps the per-token `scores`.
     """
 
     place: ReplyKey  # Saved journals use this field's name.
@@ -50,7 +51,7 @@ class Result:
 
     @property
     def answer(self) -> str:
-        """The text that the model generated, without the reply_start."""
+        """The text that the model generated, without the opening that the reply_start option supplied."""
         return self.text[self.start_length :]
 
     @property
@@ -63,7 +64,7 @@ class Result:
 
 
 class Measure(NamedTuple):
-    """A statistic of some results, which is the mean of the numbers that `values` returns for them."""
+    """A statistic of an experiment's replies, such as loop rate: the mean of the numbers that `values` returns."""
 
     label: str
     format_spec: str
@@ -90,7 +91,6 @@ MEASURES: Mapping[str, Measure] = {
 
 
 def measure_value(name: str, results: Sequence[Result]) -> float | None:
-    """Returns the value of the named measure for these results, or None if it does not apply to them."""
     values = MEASURES[name].values(results)
     return fmean(values) if values else None
 

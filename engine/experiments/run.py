@@ -1,4 +1,4 @@
-"""The state of an experiment's run, and the journal entries that build it. One thread adds while others read."""
+"""An experiment's results so far, and the journal entries that record them. One thread adds while others read."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from engine.handle import ModelHandle
 
 @dataclass(frozen=True)
 class RunNote:
-    """A message for the user about a run. A note with a `variant` key explains why that variant could not run."""
+    """A message for the user about an experiment. If `variant` is set, it says why that configuration could not run."""
 
     text: str
     variant: str = ""
@@ -19,7 +19,7 @@ class RunNote:
 
 @dataclass(frozen=True)
 class VariantBuild:
-    """The build that a variant actually ran on. Only a fidelity report measures size, speed and memory."""
+    """The model, precision and provider that a configuration ran on. Only fidelity reports fill in the measurements."""
 
     variant: str
     model: str
@@ -43,7 +43,7 @@ class VariantBuild:
 
 @dataclass(frozen=True)
 class Trial:
-    """A variant that a search tried. Trial 0 has the starting settings, and a pruned trial was stopped early."""
+    """One configuration that Optuna tried. Trial 0 has the starting settings, and a pruned trial was stopped early."""
 
     number: int
     variant: Variant
@@ -53,7 +53,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class CaseSplit:
-    """The indices of the cases that a search scores trials on, takes examples from, and holds out for a final test."""
+    """How a settings search divides the test cases, by index: to score trials, as few-shot examples, and held out."""
 
     scored: tuple[int, ...]
     examples: tuple[int, ...]
@@ -62,7 +62,7 @@ class CaseSplit:
 
 @dataclass(frozen=True)
 class RunEnding:
-    """The entry that marks a run as complete. For a search, `winner` is the number of the best trial."""
+    """The saved marker that an experiment is complete. For a settings search, `winner` is the best trial's number."""
 
     winner: int | None = None
 
@@ -107,7 +107,7 @@ class Run:
         return sum(result.seconds for result in list(self.results.values()))
 
     def add(self, entry: JournalEntry) -> None:
-        """Applies an entry to the run, and passes it to `on_entry` to be saved. A repeated note is ignored."""
+        """Stores a result, note or other journal entry, and passes it to `on_entry` to save. Ignores repeated notes."""
         match entry:
             case Result():
                 self.results[entry.place] = entry
@@ -132,7 +132,7 @@ class Run:
             self.add(RunNote(text))
 
     def build_of(self, variant: Variant) -> VariantBuild | None:
-        """Returns the build that a variant ran on, if any. All the trials of a search share the first trial's build."""
+        """Returns the model, precision and provider that `variant` ran on, if known. Search trials all share one."""
         return self.builds.get((self.trials[0].variant if self.trials else variant).key)
 
     def results_of(self, variant: Variant, cases: Collection[int] | None = None) -> list[Result]:

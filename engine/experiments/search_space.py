@@ -27,7 +27,7 @@ _SPARE_TOKENS = 4
 
 
 def searched_options(experiment: Experiment) -> tuple[str, ...]:
-    """Returns the options that a search tunes: `optimize.options`, or a default set if nothing else is varied."""
+    """Returns the generation options for Optuna to tune: `optimize.options`, or defaults if nothing else is varied."""
     assert experiment.optimize
     usual = DEFAULT_FOR_ANSWERS if experiment.has_expected else DEFAULT_FOR_ENDINGS
     defaults = () if experiment.axes or experiment.listed else usual
@@ -55,13 +55,13 @@ class SearchSpace:
                 self._fixed |= {"max_new_tokens": 2 * longest + _SPARE_TOKENS, "stop": ["\n"]}
 
     def initial_trials(self) -> list[dict[str, Any]]:
-        """Returns two promising trials to run first, or an empty list unless the search covers DEFAULT_FOR_ANSWERS."""
+        """Returns two promising Optuna trials to run first, or [] unless all DEFAULT_FOR_ANSWERS options are tuned."""
         # A clear task, all examples, a reply start and a regex of the labels most often help a small model.
         trial = {"prompt_template": 1, "examples": self._max_examples, "order": 0, "reply_start": 1, "regex": True}
         return [trial | {"raw": raw} for raw in (False, True)] if set(DEFAULT_FOR_ANSWERS) <= set(self._options) else []
 
     def suggest(self, trial: "Trial", name: str) -> Variant:
-        """Returns the variant that Optuna suggests. Stored searches depend on the order of the calls to `trial`."""
+        """Returns the settings that Optuna suggests. Reordering the calls to `trial` would break saved searches."""
         experiment, options = self._experiment, self._options
 
         def choose(setting: str, choices: list[Any]) -> Any:
@@ -113,7 +113,7 @@ class SearchSpace:
         return [user_template, *(fill_placeholders(template, lambda name: inner) for template in templates)]
 
     def _pick_examples(self, count: int, order: int, template: str) -> list[dict[str, str]]:
-        """Returns `count` examples, spread as evenly as possible over the answers. `order` seeds the shuffle."""
+        """Returns `count` few-shot examples, spread evenly over the expected answers. `order` seeds the shuffle."""
         generator, by_answer = random.Random(order), defaultdict(list)
         for case in generator.sample(self._examples, len(self._examples)):
             by_answer[as_label(case.expected)].append(case)

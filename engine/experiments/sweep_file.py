@@ -124,12 +124,12 @@ def read_sweep_file(path: Path) -> SweepFile:
 def read_document(
     document: dict[str, Any], source: str, find_preset: Callable[[str], Preset], is_fidelity: bool
 ) -> Experiment:
-    """Returns the experiment in a document that `as_document` wrote."""
+    """Rebuilds an experiment from a dict in the sweep file format, as `as_document` returns it."""
     return replace(_experiment(_SweepDocument.checked(document, source), str, find_preset)[0], is_fidelity=is_fidelity)
 
 
 def as_document(experiment: Experiment, model: str, *, names_presets: bool = False) -> dict[str, Any]:
-    """Returns the experiment as a sweep file's content. User presets are inlined, unless `names_presets` is set."""
+    """Returns an experiment as a dict to save as YAML. User presets become plain settings, unless `names_presets`."""
     base, check = experiment.base, experiment.own_check
     column, cases = as_records(experiment.cases)
     is_inlined, chosen = base.preset.is_users_own and not names_presets, chosen_values(base)
@@ -161,7 +161,7 @@ def _variant_entry(variant: Variant, names_presets: bool) -> dict[str, Any]:
 
 
 def _axis_entry(axis: Axis) -> object:
-    """Returns an axis's values as a mapping if the user named any of them, and otherwise as a list."""
+    """Returns a varied setting's values for the YAML file: a dict if the user named any of them, or else a list."""
     is_named = any(name not in (value_name(value), f"#{at}") for at, (name, value) in enumerate(axis.values.items(), 1))
     return dict(axis.values) if is_named else list(axis.values.values())
 

@@ -100,7 +100,7 @@ def _key_as_spelled(block: dict[str, Any], name: str) -> str:
 
 
 def _rewrite_json(text: str, config: dict[str, Any], key: str, value: object) -> str:
-    """Returns `config` as JSON. If `text` is strict JSON and differs only at `key`, the rest keeps its formatting."""
+    """Serialises `config`, keeping the formatting of its old JSON `text` if that is strict and only `key` changed."""
     for found in re.finditer(rf'^([ \t]*)"{key}"\s*:\s*', text, re.MULTILINE):
         with suppress(ValueError):
             end = json.JSONDecoder().raw_decode(text, found.end())[1]
@@ -112,7 +112,7 @@ def _rewrite_json(text: str, config: dict[str, Any], key: str, value: object) ->
 
 
 def _merged_search(text: str, wanted: dict[str, Any]) -> dict[str, Any]:
-    """Returns the `search` block of the config `text` in its original order, updated with `wanted`."""
+    """Returns the `search` object of the genai_config.json `text`, updated with `wanted` and keeping its key order."""
     # Keys that onnxruntime-genai would refuse are dropped, and a new key is added only if it differs from the default.
     known = {normalise_name(name): name for name in (*wanted, *GENAI_ONLY, "diversity_penalty")}
     config = parse_json(text, CONFIG_NAME)

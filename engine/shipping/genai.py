@@ -28,7 +28,7 @@ _LARGEST_SEED = 2**31 - 1
 
 @dataclass(frozen=True)
 class Packages:
-    """The packages that install onnxruntime-genai for one provider. With `is_plug_in`, apps must register it first."""
+    """The pip and NuGet packages of onnxruntime-genai for one provider. Apps must register a plug-in provider first."""
 
     pip: str
     nuget: str
@@ -58,7 +58,7 @@ class ExportPlan:
 
     @property
     def overlay(self) -> dict[str, dict[str, Any]]:
-        """The changes to genai_config.json, by block, other than those to `search` and the provider."""
+        """The end tokens and speculative decoding settings to override in genai_config.json, nested as in that file."""
         model = {"model": {"eos_token_id": list(self.end_ids)}} if self.end_ids else {}
         return model | ({"speculative": dict(N_GRAM_MODE)} if self.speculates else {})
 
@@ -74,12 +74,15 @@ def can_ship(name: str) -> bool:
 
 
 def constraint_after_start(params: GeneratorParams) -> str | None:
-    """Returns the regex for the text after reply_start: "" if unconstrained, None if the constraint cannot be split."""
+    """Returns the part of the `regex` option that applies after the reply's fixed opening text, `reply_start`.
+
+    Returns "" if the reply is unconstrained, and None for a JSON schema or a regex that cannot be split at that point.
+    """
     if not (params.regex or params.json_schema):
         return ""
     start = regex_literal(params.reply_start)
     rest = params.regex.removeprefix(start)
-    # The rest must not apply to the start too, as a leading quantifier or a top-level | would.
+    # The regex cannot be split if `rest` also acts on reply_start, as a leading quantifier or a top-level | does.
     stands_alone = not re.match(r"[*+?{]", rest) and "|" not in regex.sub(_BRACKETED, "", re.sub(r"\\.", "", rest))
     return rest if not params.json_schema and params.regex.startswith(start) and rest and stands_alone else None
 

@@ -124,7 +124,7 @@ for (ulong row = 0; row < {params.num_return_sequences}; row++)
 
 
 def _prompt_pieces(params: GeneratorParams, prompts: PromptBuilder) -> list[str | int]:
-    """Returns the rendered prompt as fixed texts and numbers: 0 stands for the user's message, 1 and up for columns."""
+    """Splits the rendered prompt into fixed texts and gaps to fill: 0 is the user's message, 1 and up data columns."""
     template, question = params.prompt_template, Message.of("user", _PLACEHOLDER.format(0))
     placeholders = {name: _PLACEHOLDER.format(number) for number, name in enumerate(columns_in(template), 1)}
     message = apply_prompt_template(question, template, lambda name: placeholders[name])
@@ -140,7 +140,7 @@ def _variable(number: int) -> str:
 
 
 def _reply_start_ids(params: GeneratorParams, prompts: PromptBuilder) -> list[int]:
-    """Returns reply_start's token ids. Programs embed ids, as encoding it with the prompt could give other tokens."""
+    """Returns the ids of the reply's fixed opening, encoded alone since joining it to the prompt could change them."""
     return [] if constraint_after_start(params) is None else prompts.tokenizer.encode_text(params.reply_start)
 
 

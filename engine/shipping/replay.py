@@ -28,7 +28,7 @@ _MAX_BYTES = 500_000_000
 
 @dataclass(frozen=True)
 class Replay:
-    """The content of a replay file. `request` asks for this reply, with its seed. `row` says which beam it was."""
+    """A saved reply, with the `request` and seed that reproduce it. In a beam search, `row` says which beam it was."""
 
     origin: Origin
     request: Generate

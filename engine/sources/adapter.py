@@ -21,7 +21,6 @@ class AdapterConfig(Section):
     init_lora_weights: object = True
 
     def unsupported_feature(self) -> str | None:
-        """Returns the first feature of the adapter that this app cannot merge, or None."""
         if self.peft_type.upper() != "LORA":
             return f"the method {self.peft_type}"
         initialisation = str(self.init_lora_weights).lower()

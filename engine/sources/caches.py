@@ -43,7 +43,7 @@ def cached_folders() -> list[CachedFolder]:
 
 
 def folder_name(folder: Path) -> str:
-    """Returns a model's display name. In a cache, the last folder often names only a revision or a build."""
+    """Returns the display name of the model in `folder`, skipping a cache's subfolder for a revision or precision."""
     if folder.parent.name == "snapshots" and folder.parent.parent.name.startswith("models--"):
         return folder.parent.parent.name.removeprefix("models--").replace("--", "/", 1)
     is_from_foundry = (folder / "inference_model.json").exists()

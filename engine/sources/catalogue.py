@@ -19,7 +19,7 @@ class CatalogueBuild:
 
 @dataclass(frozen=True)
 class CatalogueModel:
-    """A model in the catalogue. `builds` is keyed by provider, with "gpu" for any GPU that has no build of its own."""
+    """A suggested model. `builds` has its version for each execution provider, with "gpu" as the default for GPUs."""
 
     repo: str
     about: str
@@ -99,5 +99,5 @@ CATALOGUE = (
 
 
 def catalogue_path(repo: str, provider: str) -> str | None:
-    """Returns the path of the catalogue's build of `repo` for `provider`, or None if the repo is not listed."""
+    """Returns the path in the Hub `repo` of the version suggested for `provider`, or None if the repo is not listed."""
     return next((item.build_for(provider).path for item in CATALOGUE if item.repo.lower() == repo.lower()), None)

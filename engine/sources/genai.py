@@ -109,7 +109,7 @@ def read_genai_folder(path: Path, name: str) -> ModelFolder:
 
 
 def _missing_key_error(source: Path, key: str) -> InputError:
-    """Returns the error for a missing config key. Pydantic cannot require the key, as unsupported builds lack it."""
+    """Returns the error for a missing config key, which the schema cannot require since unsupported models lack it."""
     return InputError(f"{source}: model.{key} is missing. Restore it from the model's source.")
 
 

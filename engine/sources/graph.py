@@ -58,9 +58,9 @@ def inspect_graph(path: Path) -> GraphFacts:
 
 
 def graph_with_full_cache(path: Path) -> tuple[bytes, str]:
-    """Returns the serialised graph, changed to cache every token in sliding-window layers, and its weights' folder.
+    """Returns the serialised graph, changed to keep a full KV cache in sliding-window layers, and its weights' folder.
 
-    Attention is unchanged. A full cache can be truncated anywhere, and runs on every provider and on versions of
+    Attention is unchanged. A full KV cache can be truncated anywhere, and runs on every provider and on versions of
     onnxruntime that cannot drop tokens.
     """
     model = _load(path)

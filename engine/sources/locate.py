@@ -52,7 +52,7 @@ class FoundModel:
         return join(base, self.variant.folder if self.variant.layout == "safetensors" else self.variant.path)
 
     def existing_files(self, *names: str) -> list[str]:
-        """Returns the source-relative paths of those `names` that exist in the model's folder."""
+        """Returns the paths, from the root of the repo or local folder, of the named files that this model has."""
         return [path for name in names if (path := join(self.variant.folder, name)) in self.source.files]
 
 

@@ -16,7 +16,7 @@ _DEFAULT_CONTEXT = 2048
 
 
 class ModelKind(Section):
-    """The keys of a transformers `config.json` that say what kind of model it is. The rest depend on the kind."""
+    """The keys of a transformers `config.json` that say what kind of model it is, and so how to read the other keys."""
 
     model_type: Name
     is_encoder_decoder: Flag = False
@@ -43,7 +43,7 @@ class _OptimumConfig(Section):
 
 
 def read_optimum_folder(path: Path, graphs: Mapping[str, Path], name: str) -> ModelFolder:
-    """Describes an Optimum folder from its configs alone, so `graphs` (keyed by role) need not be downloaded yet."""
+    """Describes an Optimum model from its configs alone, so the ONNX files in `graphs` need not be downloaded yet."""
     notes: list[str] = []
     kind = ModelKind.from_file(path / "config.json", notes)
     if kind.is_encoder_decoder:

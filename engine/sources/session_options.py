@@ -38,7 +38,7 @@ def _read_providers(value: Any) -> dict[str, dict[str, str]]:
 
 
 def _as_entries(values: dict[str, Any]) -> dict[str, str]:
-    """Returns the scalar values as the strings that onnxruntime takes, with booleans as "0" and "1"."""
+    """Converts session config values to the strings that onnxruntime takes (0 or 1 for a bool). Drops nested values."""
     return {
         key: str(int(value) if isinstance(value, bool) else value)
         for key, value in values.items()

@@ -42,7 +42,7 @@ def models_folder() -> Path:
 
 
 def store_name(place: Path | str) -> str:
-    """Returns the name of the data folder's subfolder for the downloads and conversions of a folder or Hub repo."""
+    """Returns the name of the subfolder in which the app keeps downloads and conversions of a folder or Hub repo."""
     if isinstance(place, str):
         return place.lower().replace("/", "--")
     readable = re.sub(r"[^\w.-]", "_", place.resolve().name)[:40]
@@ -50,7 +50,7 @@ def store_name(place: Path | str) -> str:
 
 
 class Source(ABC):
-    """A local folder or Hub repo: its `files` with their sizes, and the `store` folder for what is made from them."""
+    """A local folder or Hub repo of models. `files` maps paths to sizes, and `store` has downloads and conversions."""
 
     name: str
     root: Path

@@ -42,7 +42,7 @@ _GPU_PRECISIONS = ("fp16", "q4f16", "", "q4")
 
 @dataclass(frozen=True)
 class ModelVariant:
-    """One model or build in a source. Adding `path` to the folder or Hub id selects it. `folder` has its configs."""
+    """One of the models in a folder or Hub repo, such as its int4 CPU version, at `path`. `folder` has its configs."""
 
     layout: Layout
     path: str
@@ -79,7 +79,6 @@ class ChoiceError(InputError):
 
 
 def join(*parts: str) -> str:
-    """Joins path parts with "/", skipping empty parts and "."."""
     return "/".join(part for part in parts if part not in ("", "."))
 
 
@@ -90,7 +89,7 @@ def graph_and_weights(graph: str, files: Iterable[str]) -> list[str]:
 
 
 def graphs_by_role(decoder: str, files: Container[str]) -> dict[str, str]:
-    """Returns a transformers.js decoder and its embedding and vision graphs, in the decoder's precision if possible."""
+    """Returns the paths of a transformers.js model's decoder, embedding and vision graphs, ideally in one precision."""
     path, graphs = PurePosixPath(decoder), {"decoder": decoder}
     endings = [f"_{suffix}.onnx" if suffix else ".onnx" for suffix in (_precision(decoder), *_CPU_PRECISIONS)]
     for role, stems in _COMPANIONS:
@@ -139,7 +138,7 @@ def _size_of(files: Mapping[str, int], folder: str, pattern: str) -> int:
 
 
 def choose_variant(variants: Sequence[ModelVariant], wanted: str, provider: str, name: str) -> ModelVariant:
-    """Returns the best variant for `provider` under the path `wanted` (may be empty), or raises ChoiceError."""
+    """Returns the model that best suits `provider` under the path `wanted` ("" for any), or raises ChoiceError."""
     exact = [variant for variant in variants if variant.path == wanted]
     candidates = exact or [variant for variant in variants if not wanted or variant.path.startswith(f"{wanted}/")]
     if len(candidates) == 1:

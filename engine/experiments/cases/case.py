@@ -29,7 +29,7 @@ class Case:
 
     @property
     def prompt(self) -> str:
-        """The text of the last follow-up, or of the last message if the case has no follow-ups."""
+        """The text of the test case's last message, counting the follow-ups that are sent after the model replies."""
         if self.follow_ups:
             return self.follow_ups[-1]
         last = self.messages[-1]
@@ -43,13 +43,12 @@ class Case:
         return text if text.strip() else ""
 
     def chat(self, replies: Sequence[str] = ()) -> tuple[Message, ...]:
-        """Returns the case's messages, then each of the model's `replies` so far with the follow-up that it gets."""
+        """Returns the chat so far: the case's opening messages, then each of `replies` and the next user message."""
         pairs = zip(replies, self.follow_ups, strict=False)
         turns = [(Message.of("assistant", reply), Message.of("user", asked)) for reply, asked in pairs]
         return (*self.messages, *(message for turn in turns for message in turn))
 
     def cell(self, name: str) -> Any:
-        """Returns the case's value in the named column, or None if the case has no such column."""
         cells = {"prompt": self.prompt, **self.sent, **self.columns}
         column = find_column(name, cells)
         return None if column is None else cells[column]

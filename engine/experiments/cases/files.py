@@ -58,7 +58,7 @@ def trimmed(line: str) -> str:
 
 
 def _unpacked(name: PurePath, data: bytes, source: str) -> tuple[PurePath, bytes]:
-    """Returns the name and content of the file inside an archive. Any other file, or a workbook, is unchanged."""
+    """Returns the name and bytes of the file inside an archive. Excel workbooks and other files are unchanged."""
     suffix = name.suffix.lower()
     compression = next((kind for signature, kind in _SIGNATURES.items() if data.startswith(signature)), suffix)
     try:

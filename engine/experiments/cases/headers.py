@@ -22,7 +22,6 @@ class GridLine(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
-        """The text of the cells that are not blank."""
         return [text for cell in self.cells if (text := str(cell).strip())]
 
 

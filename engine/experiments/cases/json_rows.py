@@ -57,7 +57,7 @@ def _values(text: str, source: str, notes: list[str]) -> Iterator[tuple[str, Any
 
 
 def _unwrapped(value: Any, source: str, known_columns: Collection[str], notes: list[str]) -> Any:
-    """Returns the records inside a file's only JSON value, or the value itself if it is a record or a list."""
+    """Returns the records in a JSON wrapper such as pandas' columns-and-data layout, or else `value` unchanged."""
     match value:
         case {"columns": list(names), "data": list(rows)} if all(
             isinstance(row, list) and len(row) == len(names) for row in rows
@@ -96,5 +96,5 @@ def _is_chat(value: object) -> bool:
 
 
 def cells_of(record: Any) -> dict[str, Any]:
-    """Returns a record's cells by column. A bare chat goes under `messages`, and any other value under `prompt`."""
+    """Returns a JSON record as a dict by column. A list of chat messages goes in `messages`, a text in `prompt`."""
     return record if isinstance(record, dict) else {"messages" if _is_chat(record) else "prompt": record}

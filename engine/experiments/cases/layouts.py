@@ -25,7 +25,7 @@ _ROLES |= dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assist
 
 
 class RowLayout(NamedTuple):
-    """The columns of a row that are sent. `parts` are joined into one user message, unless `main` contains a chat."""
+    """Which columns of a data set row make the prompt: a chat in column `main`, or else the `parts` columns, joined."""
 
     main: str
     parts: tuple[str, ...]
@@ -96,7 +96,7 @@ def _turns(name: str, value: Any) -> list[Any] | None:
 
 
 def _user_text(cells: Mapping[str, Any], layout: RowLayout) -> str:
-    """Returns the text of a row's user message: the layout's cells as paragraphs, with any choices lettered."""
+    """Joins a row's prompt columns into one user message, as paragraphs. Multiple-choice answers get letters."""
     texts, lettered = list[str](), list[str]()
     for name in layout.parts:
         if name != layout.main and column_key(name) in ("choices", "options"):

@@ -30,8 +30,6 @@ class UnclearColumnError(InputError):
 
 @dataclass(frozen=True)
 class CaseSet:
-    """The cases of one file or list, with the warnings from reading them."""
-
     source: str
     cases: tuple[Case, ...]
     columns: tuple[str, ...]
@@ -41,7 +39,7 @@ class CaseSet:
 
 
 def read_cases(path: Path, column: str = "", find: FindPicture | None = None) -> CaseSet:
-    """Returns the cases in a file. `column` is the prompt column. Without `find`, pictures are beside the file."""
+    """Reads a file's test cases, with prompts from `column`. `find` loads pictures, by default from the same folder."""
     notes: list[str] = []
     rows = read_rows(path, [column_key(column), *KNOWN_COLUMNS] if column else KNOWN_COLUMNS, notes)
     return _cases_in(rows, path.name, column, notes, find or (lambda name: open_picture(path.parent / user_path(name))))

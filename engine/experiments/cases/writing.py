@@ -10,7 +10,7 @@ from engine.experiments.cases.case import Case
 
 
 def as_records(cases: Sequence[Case]) -> tuple[str, list[dict[str, Any]]]:
-    """Returns the prompt column's name and a record for each case. Read back with that `column`, the cases match."""
+    """Returns the prompt column's name, and a JSON record for each test case from which the case can be read back."""
     is_plain = all(case.messages == (Message.of("user", case.prompt),) and not case.follow_ups for case in cases)
     sent_cells = [
         {name: cell for name, cell in case.sent.items() if name != "prompt" and not isinstance(cell, list | dict)}
@@ -30,7 +30,7 @@ def as_records(cases: Sequence[Case]) -> tuple[str, list[dict[str, Any]]]:
 
 
 def as_chat(case: Case) -> list[dict[str, Any]]:
-    """Returns a case's messages in OpenAI's chat format, followed by its follow-ups, marked `after_reply`."""
+    """Returns a test case as OpenAI chat messages. Those sent only after the model replies are marked `after_reply`."""
     chat = [fields for message in case.messages for fields in to_openai_messages(message, _content(message))]
     return chat + [{"role": "user", "content": text, "after_reply": True} for text in case.follow_ups]
 
