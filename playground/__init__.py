@@ -1,4 +1,4 @@
-"""The page, its server and the command line. None of this package's Python names are public."""
+"""The web page, its server and the command line. Other programs should not import from this package."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What the routes' HTTP answers share: finding the unsent part of a reply, counting tokens, and server-sent events."""
+"""Helpers for the API's HTTP responses: finding a reply's unsent text, counting tokens, formatting stream events."""
 
 import json
 import time
@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 class ReplyPiece(NamedTuple):
-    """New text in a reply's thought, its answer, or the arguments of its tool call with index `number`."""
+    """Newly generated text in a reply's reasoning, its answer, or the arguments of its tool call at index `number`."""
 
     kind: Literal["thought", "answer", "call"]
     text: str
@@ -31,7 +31,7 @@ class ReplyPiece(NamedTuple):
 
 
 def new_pieces(sent: ReplyParts, now: ReplyParts) -> Iterator[ReplyPiece]:
-    """Yields the text that a reply has gained between the states `sent` and `now`."""
+    """Yields the reasoning, answer and tool call text that a reply has gained from state `sent` to state `now`."""
     if more := now.thought[len(sent.thought) :]:
         yield ReplyPiece("thought", more, not sent.thought)
     if more := now.answer[len(sent.answer) :]:
@@ -44,7 +44,7 @@ def new_pieces(sent: ReplyParts, now: ReplyParts) -> Iterator[ReplyPiece]:
 
 
 class PromptJobs(NamedTuple):
-    """The jobs that generate the replies to one prompt and score that prompt. At least one of the two is set."""
+    """A prompt's engine jobs: one generates replies, and one computes the prompt's logprobs. Either one may be None."""
 
     generation: Job | None
     scoring: Job | None
@@ -65,21 +65,21 @@ class Answer(ABC):
 
     @abstractmethod
     def whole(self) -> Json:
-        """Returns the body of an answer that is not streamed."""
+        """Returns the JSON body of the HTTP response, for an API call that did not ask for streaming."""
 
     @abstractmethod
     def new_events(self) -> Iterator[str]:
-        """Yields events for the unsent text that can no longer change, since a stream cannot take text back."""
+        """Yields server-sent events for the unsent text that is final, since a stream cannot take text back."""
 
     @abstractmethod
     def final_events(self) -> str:
-        """Returns the events that end a successful stream."""
+        """Returns the server-sent events that end the response stream after generation has succeeded."""
 
     def error_event(self, error: EngineError) -> str:
         return server_event(describe_error(error)[1])
 
     def _parts(self, reply: Reply) -> ReplyParts | None:
-        """Returns a reply's thought, answer and calls, or None while a beam search may still replace the text."""
+        """Splits a reply into reasoning, answer and tool calls. Returns None while beam search may still change it."""
         is_certain = reply.finished or (reply.params and reply.params.num_beams == 1)
         return reply.parts(f"call_{self._request.id[:16]}{reply.row}_") if is_certain else None
 
@@ -94,7 +94,7 @@ class Answer(ABC):
         return prompt + continued, cached, generated - continued * len(self._jobs[0].main.replies)
 
     def _thought_tokens(self) -> int:
-        """Returns the number of tokens in all the replies' thoughts, including the thought markers."""
+        """Returns the number of reasoning tokens in all the replies, including markers such as <think>."""
         replies = (reply for jobs in self._jobs for reply in jobs.main.replies if reply.parts().thought)
         return sum(
             bisect_left(range(1, len(reply.token_ids) + 1), True, key=partial(self._is_past_thought, reply))

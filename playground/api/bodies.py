@@ -148,7 +148,7 @@ class Reasoning(RequestObject):
 
 
 def _as_items(raw: Any) -> Any:
-    """Turns a plain text into a list of one user message, and gives the type "message" to items without a type."""
+    """Normalises a Responses API `input`: a string becomes one user message, and an item's type defaults to message."""
     if isinstance(raw, str):
         return [{"type": "message", "role": "user", "content": raw}]
     if isinstance(raw, list):

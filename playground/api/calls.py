@@ -22,7 +22,7 @@ MAX_PROMPTS = 64
 
 @dataclass(frozen=True)
 class ApiCall:
-    """A validated API call, with one request per prompt. The call `generates` replies, `scores` prompts, or both."""
+    """A validated API call, with an engine request per prompt. It `generates` replies, `scores` prompts, or both."""
 
     body: Body
     requests: tuple[Generate, ...]
@@ -52,7 +52,7 @@ def read_call(body: Body, model: ModelHandle, preset: Preset) -> ApiCall:
 
 
 def score_request(request: Generate) -> Score:
-    """Returns a request for the log-probabilities of the prompt of `request`."""
+    """Returns an engine request that computes the logprob of each token in the prompt of `request`."""
     params = request.params.replace(max_new_tokens=1, num_beams=1, num_return_sequences=1, reply_start="")
     copied = ("messages", "input_ids", "raw", "model", "owner", "check_memory")
     fields = {name: getattr(request, name) for name in copied}

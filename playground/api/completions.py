@@ -16,7 +16,7 @@ from playground.api.logprobs import TokenOffsets, chat_logprobs, text_logprobs
 
 @dataclass
 class _ChoiceState:
-    """One choice of a completion: its reply, and how much of the reply has been sent. `sent_length` is in tokens."""
+    """One entry of the response's `choices`: its reply, and how much has been sent. `sent_length` is in tokens."""
 
     reply: Reply
     jobs: PromptJobs
@@ -31,13 +31,13 @@ class _ChoiceState:
         return self.reply.finished is not None or not self.jobs.generation
 
     def unsent_positions(self) -> list[int]:
-        """Returns the positions of the unsent tokens that have a score. The tokens of reply_start have none."""
+        """Returns the positions of the reply's unsent tokens that have a logprob. `reply_start` tokens have none."""
         unsent = range(self.sent_length, len(self.reply.token_ids))
         return [position for position in unsent if position in self.reply.scores]
 
 
 class _Completion(Answer):
-    """What chat and text completions share. `chunk_type` and `whole_type` are the values of the `object` field."""
+    """The base of the chat and text completion formatters. `chunk_type` and `whole_type` fill the JSON key "object"."""
 
     id_prefix: str
     chunk_type: str
@@ -61,7 +61,7 @@ class _Completion(Answer):
 
     @abstractmethod
     def _content(self, choice: _ChoiceState, parts: ReplyParts, *, is_whole: bool) -> Json:
-        """Returns the fields of a choice that carry its unsent text and that text's logprobs."""
+        """Returns the JSON fields that carry one reply's unsent text and logprobs in the response's `choices`."""
 
     def _new_choices(self, *, is_whole: bool) -> Iterator[Json]:
         for index, choice in enumerate(self._choices):
@@ -115,7 +115,7 @@ class ChatCompletion(_Completion):
 
 
 class TextCompletion(_Completion):
-    """The answer of /v1/completions, which with `echo` begins with the prompt and its scores."""
+    """Formats a /v1/completions response. If the request sets `echo`, the prompt and its logprobs come first."""
 
     id_prefix, chunk_type, whole_type = "cmpl", "text_completion", "text_completion"
 

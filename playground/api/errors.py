@@ -23,7 +23,7 @@ class UnknownModelError(FieldError):
 
 
 class QueueFullError(InputError):
-    """Too many requests are waiting for the model."""
+    """The API call is refused because too many other calls are already running or waiting for the model."""
 
 
 class NoModelError(InputError):
@@ -31,7 +31,7 @@ class NoModelError(InputError):
 
 
 class StoppedError(EngineError):
-    """A user stopped the call on the page. The status is 410, which clients do not retry."""
+    """A user stopped this API call from the web page. The HTTP status is 410, which clients do not retry."""
 
 
 _STATUS_AND_CODE = (
@@ -48,7 +48,6 @@ _STATUS_AND_CODE = (
 
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
-    """Returns the HTTP status and the JSON body for an error."""
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
         code = "invalid_api_key" if status == 401 else None
@@ -66,5 +65,5 @@ def error_response(error: Exception) -> Response:
 
 
 def json_response(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    """Returns `body` as ASCII JSON. Unlike UTF-8, that can carry a lone surrogate that came with the request."""
+    """Returns an HTTP response with `body` as ASCII JSON, since UTF-8 cannot encode a client's lone surrogates."""
     return Response(json.dumps(body), status, headers, "application/json")

@@ -1,4 +1,4 @@
-"""Handles one API call from request to answer. A waiting call uses no thread, and a disconnect cancels its jobs."""
+"""Handles one API call from request to response. Waiting uses no thread, and a disconnect cancels generation."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -43,7 +43,7 @@ async def wait_for_model(host: Host, http: Request) -> ModelHandle:
 
 
 class Exchange:
-    """One API call. It runs as a task that the page can show and stop, and adds each prompt to the call log."""
+    """Serves one API call, as a task that the web page can show and stop. Each prompt is added to the API call log."""
 
     _call: ApiCall
     _answer: Answer
@@ -69,7 +69,7 @@ class Exchange:
         return json_response(self._answer.whole(), headers=headers)
 
     async def _with_logging(self, updates: Updates) -> Updates:
-        """Passes the updates through, and records in the call log how the call ended."""
+        """Yields each item of `updates` unchanged, then records in the API call log that the call ended, and how."""
         error = CLIENT_LEFT
         try:
             async with aclosing(updates):
@@ -87,7 +87,7 @@ class Exchange:
                 logged.error, logged.is_running = error, False
 
     async def _run(self) -> Updates:
-        """Submits the call and runs it to its end. Whenever its jobs have new events, yields their "waiting" events."""
+        """Runs the API call to its end. On each new output or progress, yields any "waiting for the model" events."""
         data = self._data = await self._http.body()
         model = await wait_for_model(self._backend.host, self._http)
         call = self._call = await asyncio.to_thread(
@@ -136,7 +136,7 @@ class Exchange:
             raise QueueFullError(f"{len(owners)} requests are waiting for the model already. Try again later.")
 
     def _submit(self, model: ModelHandle) -> list[PromptJobs]:
-        """Submits the call's prompts under one owner, so that together they get one call's share of the batch."""
+        """Submits the API call's prompts to the model as one client, so that many prompts get no extra batch slots."""
         call, task, submitted = self._call, self._task, []
         for request, logged in zip(call.requests, self._logged, strict=True):
             owned = replace(request, owner=(*task.owner, task.id))

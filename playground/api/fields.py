@@ -40,7 +40,6 @@ _REMEDIES = {"previous_response_id": _NO_HISTORY, "conversation": _NO_HISTORY, "
 
 
 def require_loaded(name: str, model: ModelHandle) -> None:
-    """Raises UnknownModelError unless `name` refers to the loaded model."""
     if name not in ("default", model.name, model.options.model, PurePath(model.name).name):
         advice = f"Set model to {model.name!r}, default or a preset's name, or open the model on the Models tab."
         raise UnknownModelError("model", f"The model {quote(name)} is not loaded. {advice}")
@@ -51,7 +50,7 @@ def preset_names(default_preset: Preset) -> list[str]:
 
 
 def read_params(body: Body, fields: Mapping[str, Any], model: ModelHandle, default_preset: Preset) -> GeneratorParams:
-    """Returns a call's params. `fields` has the body's undeclared fields, and any declared ones that set an option."""
+    """Returns an API call's generation settings: its preset, overridden by the request's option values in `fields`."""
     overrides: dict[str, Any] = {}
     for field, raw in fields.items():
         if field in _NO_OP_VALUES and raw == _NO_OP_VALUES[field]:
@@ -79,7 +78,7 @@ def blaming_field(field: str) -> Iterator[None]:
 
 
 def _choose_preset(body: Body, model: ModelHandle, default_preset: Preset) -> Preset:
-    """Returns the call's preset, which a client that cannot send extra fields may name in `model`."""
+    """Returns the preset that an API call names in `preset` or, for clients that lack that field, in `model`."""
     name, preset = body.model, body.preset
     if name != model.name and name in preset_names(default_preset):
         name, preset = "default", preset or name
@@ -89,7 +88,6 @@ def _choose_preset(body: Body, model: ModelHandle, default_preset: Preset) -> Pr
 
 
 def _read_option(field: str, raw: Any) -> tuple[str, Any]:
-    """Returns the name and the validated value of the option that a request field sets."""
     is_format = field in ("response_format", "text")
     name = "json_schema" if is_format else OPTION_ALIASES.get(field, field)
     if name not in OPTIONS:
@@ -104,7 +102,7 @@ def _read_option(field: str, raw: Any) -> tuple[str, Any]:
 
 
 def _translate_value(name: str, raw: Any) -> object:
-    """Translates the way other servers' clients write a value into the form that the option `name` takes."""
+    """Converts a value written for another server's API, such as top_k=-1, to the form that option `name` takes."""
     match name, raw:
         case "max_new_tokens", -1:
             return MAX_TOKENS

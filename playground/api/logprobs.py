@@ -23,7 +23,7 @@ def chat_logprobs(scores: Sequence[TokenScore], tokenizer: Tokenizer) -> Json:
 def text_logprobs(
     token_ids: Sequence[int], scores: Mapping[int, TokenScore], offsets: Sequence[int], tokenizer: Tokenizer
 ) -> Json:
-    """Returns a text completion's `logprobs`. `scores` is keyed by token index, and lacks a prompt's first token."""
+    """Returns a text completion's `logprobs`. `scores` is keyed by token index; a prompt's first token has no score."""
     in_order = [scores.get(index) for index in range(len(token_ids))]
     return {
         "tokens": [token_name(token_id, tokenizer) for token_id in token_ids],
@@ -52,7 +52,7 @@ class TokenOffsets:
         self._tokenizer, self._stream, self._offset = tokenizer, TextStream(tokenizer, context), start
 
     def advance(self, token_ids: Sequence[int], text: str = "") -> list[int]:
-        """Returns the offsets of the next tokens. A special token takes up characters only if `text` has it there."""
+        """Returns each new token's character offset. A special token has a length only if `text` spells it out."""
         offsets = []
         for token_id in token_ids:
             offsets.append(self._offset)

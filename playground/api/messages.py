@@ -23,12 +23,11 @@ def read_messages(chat: Sequence[ChatMessage]) -> tuple[Message, ...]:
 
 
 def low_detail_flags(chat: Sequence[ChatMessage]) -> list[bool]:
-    """Returns, for each picture in the chat, whether the client asked for `detail: low`."""
     return ["low" in (part.detail, part.image_url.detail) for part in _picture_parts(chat)]
 
 
 def messages_of_response(body: ResponseBody) -> list[ChatMessage]:
-    """Returns a Responses request as a chat, merging each reply's separate thought, text and call items."""
+    """Converts a Responses API request to chat messages, merging a reply's reasoning, text and tool call items."""
     chat = [ChatMessage.model_validate({"role": "system", "content": body.instructions})] if body.instructions else []
     for item in body.input:
         if isinstance(item, FunctionOutput):

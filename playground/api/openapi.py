@@ -61,7 +61,6 @@ def _options() -> Json:
 
 
 def _sorted_fields(schema: Json) -> list[tuple[str, Json]]:
-    """Returns a schema's fields, with the required ones first and the ignored ones last."""
     required, fields = schema.get("required", ()), schema["properties"].items()
     return sorted(fields, key=lambda item: (item[0] not in required, item[1].get("description") == IGNORED_DESCRIPTION))
 

@@ -18,7 +18,7 @@ _TEXT_TYPES = {"thought": "reasoning_text", "answer": "output_text", "call": "fu
 
 
 class ResponseAnswer(Answer):
-    """The answer of /v1/responses. Output items are streamed one after another, so only the last item can be open."""
+    """Formats a /v1/responses response. When streaming, each output item is finished before the next one begins."""
 
     def __init__(self, call: ApiCall, tokenizer: Tokenizer, jobs: Sequence[PromptJobs]) -> None:
         super().__init__(call, tokenizer, jobs)

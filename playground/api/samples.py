@@ -1,4 +1,4 @@
-"""Sample calls to this server with given settings, as a curl command and as a Python program."""
+"""Builds example code that calls this server's API with given settings: a curl command or a Python program."""
 
 import json
 import shlex
@@ -37,5 +37,5 @@ print(reply.choices[0].message.content)
 
 
 def _settings(params: GeneratorParams) -> dict[str, object]:
-    """Returns request fields with every chosen value written out, so that editing the preset cannot change the call."""
+    """Returns request fields that spell out the settings, so that later edits to a preset do not affect the sample."""
     return {"preset": "model-default", **chosen_values(params)}

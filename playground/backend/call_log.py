@@ -15,7 +15,7 @@ CLIENT_LEFT = "The client disconnected before the response was complete."
 
 @dataclass(eq=False)
 class LoggedCall:
-    """The log entry for one prompt of an API call. `size` is the prompt's share of the body's bytes."""
+    """The log entry for one prompt of an API call. `size` is the request body's bytes divided by its prompt count."""
 
     sender: str
     route: str
@@ -31,7 +31,7 @@ class LoggedCall:
 
 
 class CallLog:
-    """The latest API calls, up to a count and a total size. `calls` is newest first, and a new tuple at each change."""
+    """Keeps the latest API calls, within a count and byte limit. `calls` is newest first, and is replaced on change."""
 
     def __init__(self) -> None:
         self.is_on = True

@@ -21,7 +21,7 @@ def load_options_of(model: ModelHandle) -> LoadOptions:
 
 
 def _options_for(saved: SavedExperiment, build: Mapping[str, Any]) -> LoadOptions:
-    """Returns the experiment's load options, changed by the settings of one variant's build."""
+    """Returns the experiment's options for loading a model, with the model, precision or provider that `build` sets."""
     wanted = replace(saved.load, **build)
     # A variant that fell back to the CPU would prove nothing about its provider.
     return wanted if wanted == saved.load else replace(wanted, fallback=False)
@@ -30,7 +30,7 @@ def _options_for(saved: SavedExperiment, build: Mapping[str, Any]) -> LoadOption
 def start_experiment(
     host: Host, saved: SavedExperiment, owner: tuple[str, ...] = (), on_progress: Callable[[], object] = lambda: None
 ) -> Task:
-    """Starts or resumes the experiment and returns its task. The user's chosen model stays the same."""
+    """Starts or resumes an experiment in the background and returns its task. It does not switch the user's model."""
 
     def work(task: Task) -> None:
         def report(progress: Progress) -> None:

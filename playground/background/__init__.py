@@ -1,1 +1,1 @@
-"""Background tasks, the host that owns the loaded model, and the handling of Ctrl+C and SIGTERM."""
+"""Background tasks, the `Host` class that loads and holds the model, and the handling of Ctrl+C and SIGTERM."""

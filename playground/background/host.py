@@ -1,6 +1,6 @@
-"""Opens, swaps and unloads the model that the user has chosen.
+"""Loads, switches and unloads the model that the user has chosen.
 
-The chosen model is set aside (its worker ends) before a swap or an experiment loads another, to free its memory.
+To free memory, that model's worker process is ended before a switch or an experiment loads another model.
 """
 
 import threading
@@ -17,7 +17,7 @@ from playground.background.tasks import Task, TaskRunner
 
 
 class Opening(Task):
-    """The task of opening a model. The old model serves during the download, and is reloaded if the new one fails."""
+    """The task of loading a model. The old model still answers during a download, and is reloaded if loading fails."""
 
     def __init__(self, options: LoadOptions) -> None:
         super().__init__(f"Opening {options.model}")
@@ -25,9 +25,9 @@ class Opening(Task):
 
 
 class Host:
-    """Owns the user's chosen `model`, the latest `opening` of one, and the runner of all background tasks.
+    """Holds the user's chosen `model`, the latest model-loading task (`opening`), and the background task runner.
 
-    Models that an experiment borrows never appear here. New work should wait while `is_switching` is true.
+    `model` is never one that an experiment loads temporarily. New requests should wait while `is_switching` is true.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Host:
         return self.opening is not None and self.opening.running
 
     def open(self, options: LoadOptions) -> Opening:
-        """Starts opening a model in the background and returns the task. Any earlier opening is cancelled."""
+        """Starts loading a model in the background and returns that task. An unfinished earlier load is cancelled."""
         with self._open_lock:
             self.cancel_opening()
             self.opening = self.runner.start(Opening(options), self._swap)
@@ -72,7 +72,7 @@ class Host:
             model.close("It was unloaded on the Models tab.")
 
     def reason_to_wait(self, needs_vision: bool = False) -> Progress | None:
-        """Returns a "waiting" Progress if new work must wait for a model that is being opened, and otherwise None."""
+        """Returns a "waiting" progress event if new requests must wait for a model to load, and otherwise None."""
         opening, model = self.opening, self.model
         can_answer = model and not self.is_switching and (model.folder.vision or not needs_vision)
         if opening and opening.running and not can_answer:
@@ -80,7 +80,6 @@ class Host:
         return None
 
     def current(self) -> ModelHandle:
-        """Returns the loaded model, or raises InputError if there is none."""
         if (model := self.model) is None:
             raise InputError("No model is loaded. Open one on the Models tab, then try this again.")
         return model
@@ -92,10 +91,10 @@ class Host:
 
     @contextmanager
     def lease(self, task: Task, reason: str) -> Iterator[Callable[[LoadOptions], AbstractContextManager[ModelHandle]]]:
-        """Yields a function that opens other models temporarily, one at a time. The user's chosen model stays chosen.
+        """Yields a function that loads a model temporarily, one at a time, without changing the user's chosen model.
 
-        Asking for the chosen model reuses its worker, unless another model was loaded first. Once another model loads,
-        other work waits until the block ends, and shows `reason` as the cause.
+        Loading another model suspends the chosen one until the `with` block ends; its requests wait and show `reason`.
+        Until that happens, asking for the chosen model returns the copy that is already loaded.
         """
         with self._holding_memory_lock(task, reason), ExitStack() as stack:
             chosen, is_set_aside = self.model, False
@@ -136,7 +135,7 @@ class Host:
 
     @contextmanager
     def _holding_memory_lock(self, task: Task, reason: str) -> Iterator[None]:
-        """Holds the lock that lets one swap or lease at a time load a model. Tasks that wait for it show `reason`."""
+        """Holds the lock that lets only one task at a time load models. Tasks that wait for the lock show `reason`."""
         while not self._memory_lock.acquire(blocking=False):
             task.report(Progress(phase="waiting", detail=self._memory_lock_reason))
             task.pause()

@@ -20,7 +20,7 @@ _CLOSING_SECONDS = 5
 class Task:
     """A piece of background work that can be cancelled, with its progress, notices and error.
 
-    `owner` says who started the task, such as a tab's id. The page shows the task only if `is_listed`.
+    `owner` says who started the task, such as a browser tab. The web page shows the task only if `is_listed`.
     """
 
     def __init__(self, title: str, owner: tuple[str, ...] = (), *, is_listed: bool = True) -> None:
@@ -36,14 +36,14 @@ class Task:
         return not self.ended.is_set()
 
     def adopt(self, job: Job) -> Job:
-        """Ties the job to this task, so that it is cancelled when the task is cancelled or ends. Returns the job."""
+        """Returns the generation `job`, after arranging to cancel it when this task is cancelled or ends."""
         self._jobs.append(job)
         if self.cancelled.is_set() or not self.running:
             job.cancel()
         return job
 
     def status(self) -> Progress | None:
-        """Returns the task's progress, or else why its replies are waiting if all of them are, or else None."""
+        """Returns the task's progress. With none, returns why its replies await the model if all do, or else None."""
         replies = [reply for job in list(self._jobs) for reply in job.replies]
         waits = [reply.progress for reply in replies if reply.running and not reply.finished]
         return self.progress or (waits[0] if waits and all(waits) else None)
@@ -66,7 +66,7 @@ class Task:
             self.ended.wait()
 
     def end(self) -> None:
-        """Marks the task as ended and cancels its jobs. The runner calls this once, when the work returns or fails."""
+        """Marks the task as ended and cancels its generation jobs. TaskRunner calls this once, even on failure."""
         self._cancel_jobs()
         self._jobs = []
         self.ended.set()
@@ -80,7 +80,7 @@ T = TypeVar("T", bound=Task)
 
 
 class ChangeNotifier:
-    """Notifies the page's streams that there is something to render. `count` takes a new value at each change."""
+    """Tells each browser tab's WebSocket loop that the app's state has changed. `count` rises with each change."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -108,7 +108,6 @@ class TaskRunner:
         self.is_closing = False
 
     def running(self) -> list[Task]:
-        """Returns the running tasks, oldest first."""
         return list(self._running.values())
 
     def listed(self) -> list[Task]:

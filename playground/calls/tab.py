@@ -92,7 +92,7 @@ def _clear(session: Session, action: Action) -> None:
 
 @feature.action("open-call")
 def _open(session: Session, action: Action) -> None:
-    """Opens a logged call on the Config tab by running it again with the same seed, since the API caches no logits."""
+    """Regenerates a logged API call's reply on the Config tab with the same seed, since API calls keep no logits."""
     (call, request), model = _logged_request(session, action), session.backend.host.current()
     seed = call.replies[0].seed if call.replies else new_seed()
     params = model.folder.with_model_defaults(request.params)
@@ -117,7 +117,7 @@ def _add_as_case(session: Session, action: Action) -> None:
 
 
 def _logged_request(session: Session, action: Action) -> tuple[LoggedCall, Generate]:
-    """Returns the logged call that an action names, and its request. A prompt of token ids is decoded to raw text."""
+    """Returns the logged API call whose button was pressed, and its request, with any token ids decoded to text."""
     call = session.backend.calls.find(action.numbers()[0])
     if not (call and (request := call.request)):
         raise InputError("That API call is no longer in the log. Send it again.")

@@ -25,7 +25,10 @@ feature = Feature({MESSAGE_FIELD: ""})
 
 @contextmanager
 def offering_workarounds(session: Session, action: Action) -> Iterator[bool]:
-    """Adds workaround buttons to errors about pictures or memory. Yields False if the user waived the memory check."""
+    """Adds buttons such as "Go ahead anyway" to picture and out-of-memory errors raised in the `with` block.
+
+    Yields whether to check for enough memory before generating, which is False after "Go ahead anyway" was pressed.
+    """
     host, model = session.backend.host, session.backend.host.model
     if action.workaround == "vision" and not has_vision_model(session):
         host.open(replace(model.options if model else LoadOptions(""), model=DEFAULT_VISION_MODEL))
@@ -89,7 +92,7 @@ def _retry_or_continue(session: Session, action: Action) -> None:
 
 @feature.action("undo", place=PLACE)
 def _undo(session: Session, action: Action) -> None:
-    """Removes the last turn. The user's message returns to the message box, unless another reply to it remains."""
+    """Removes the chat's last reply. The message it answered returns to the message box, if no other reply is left."""
     current, turn = session[CurrentChat], _turn(session, action)
     if turn is not current.conversation.last:
         raise InputError("Only the last turn can be undone, and the chat has changed. Press Undo on its last turn.")
@@ -194,7 +197,7 @@ def _set_thinking(session: Session, action: Action) -> None:
 
 
 def rescue_edits(session: Session, removed: list[Turn]) -> None:
-    """Moves unsent text from the editors of removed turns to the message box, in every browser tab."""
+    """Moves any unsent edits of the `removed` chat turns into the message box, in every browser tab."""
     for other in session.sessions.all():
         for turn in removed:
             originals = {message_editor(turn): turn.text, reply_editor(turn): turn.reply.text}

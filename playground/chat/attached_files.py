@@ -52,7 +52,7 @@ def has_vision_model(session: Session) -> bool:
 
 
 def enable_attachments(owner: Feature, field: str, tab: str, place: str, *, may_switch: bool = False) -> None:
-    """Lets the box `field` take attachments. With `may_switch`, attaching a picture may offer a vision model."""
+    """Lets the text box `field` take files. With `may_switch`, a picture brings an offer to load a vision model."""
     owner.view(f"{field}-files", tab, key=partial(_previews_key, field))(partial(_render_previews, field, may_switch))
     owner.action(f"attach-{field}", place=place, is_slow=True)(partial(_attach, field))
 
@@ -123,7 +123,7 @@ def _token_count(document: Document, tokenizer: Tokenizer) -> int:
 
 
 def _previews_key(field: str, session: Session) -> object:
-    """Returns the key that decides when the previews are rendered again, since decoding a picture is slow."""
+    """Returns a value that changes when the attachment previews must be redrawn, which is slow for pictures."""
     files, host = tuple(session.record.files.get(field, ())), session.backend.host
     exist = [file.path.is_file() for file in files]
     return files and (files, exist, id(host.model), has_vision_model(session), prompt_values(session[Settings].params))

@@ -21,7 +21,7 @@ class PicturesUnsupportedError(InputError):
 
 
 class ChatController(SessionState):
-    """Starts and stops replies in one chat, using the browser tab's settings. By default the chat is never saved."""
+    """Starts and stops replies in a chat, with a browser tab's settings. Only a subclass's chat is saved to disk."""
 
     task_label = "Chat"
 
@@ -55,7 +55,7 @@ class ChatController(SessionState):
         return Reply(seed, start, typed_length=len(start))
 
     def branch(self, turn: Turn, prefix: Reply) -> Turn:
-        """Starts another version of a turn, which continues from `prefix`. The chat does not switch to that version."""
+        """Starts generating another reply to `turn`'s message from the partial reply `prefix`, without showing it."""
         return self._add(turn.parent.parent, turn.parent, prefix, check_memory=True, show=False)
 
     def stop(self, *, wait: bool = True) -> None:
@@ -151,7 +151,7 @@ class ChatController(SessionState):
 
 
 def _reassign_to_model(reply: Reply, token_ids: tuple[int, ...], model: ModelHandle) -> None:
-    """Replaces a reply's tokens with `model`'s tokens for the same text, and marks those the user typed as forced."""
+    """Replaces a reply's tokens with `model`'s tokens for the same text. User-typed ones are marked as not sampled."""
     if reply.origin.model and len(reply.text) > reply.typed_length:
         ending = reply.text[-30:].strip()
         reply.notices += (f"{reply.origin.model} wrote this reply up to “{ending}”, and {model.name} continued it.",)

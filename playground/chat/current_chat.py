@@ -44,7 +44,7 @@ class CurrentChat(ChatController):
         self.session.record.chat, self.session.record.turn = (self._chat.key, last.number) if last else ("", 0)
 
     def switch_to(self, chat: Chat) -> None:
-        """Makes `chat` the current chat. A reply that is streaming in the previous chat keeps running."""
+        """Opens `chat` in this browser tab. A reply that is streaming in the previously open chat keeps running."""
         self._chat = chat
 
     def send(self, text: str, attachments: Sequence[Attachment] = (), check_memory: bool = True) -> Turn:
@@ -66,7 +66,7 @@ class CurrentChat(ChatController):
         self.start_reply(turn.parent.parent, UserMessage.from_text(text, turn.attachments), check_memory=check_memory)
 
     def edit_reply(self, turn: Turn, text: str, *, continue_it: bool, check_memory: bool = True) -> None:
-        """Adds a version of a reply with the user's text. With `continue_it`, the model generates the rest."""
+        """Adds `text` as another version of `turn`'s reply. With `continue_it`, the model generates on from `text`."""
         if not text.strip():
             raise InputError("The edited reply is empty. Type some text, or press Retry to generate a new reply.")
         reply = Reply(turn.reply.seed, text, typed_length=len(text), running=False)
@@ -79,7 +79,7 @@ class CurrentChat(ChatController):
             self._insert(turn.parent.parent, turn.parent, reply)
 
     def resume(self, turn: Turn, check_memory: bool = True) -> None:
-        """Continues the last reply after a stop or a length limit, as a new version if another model is now in use."""
+        """Continues the chat's stopped or cut-off last reply. If the model has changed, a copy is continued instead."""
         reply, model = turn.reply, self.host.model
         if turn is not self.conversation.last or not reply.can_continue:
             return
@@ -95,7 +95,7 @@ class CurrentChat(ChatController):
         start()
 
     def copy_to_new_chat(self, shown: Turn, versions: Sequence[Turn]) -> Turn:
-        """Opens a new chat whose first turn has a copy of each of `versions`. Returns the copy of `shown`."""
+        """Opens a new chat with copies of `versions`, the alternative replies to a prompt. Returns `shown`'s copy."""
         self.switch_to(self.backend.chats.new(Conversation(seed=shown.reply.seed)))
         copies = {}
         for turn in versions:
@@ -106,14 +106,14 @@ class CurrentChat(ChatController):
         return copies[shown]
 
     def undo(self, turn: Turn) -> None:
-        """Stops and removes `turn`. Does nothing if `turn` is no longer the chat's last turn."""
+        """Stops generating and removes `turn` from the chat. Does nothing if `turn` is no longer the last turn."""
         if turn is self.conversation.last:
             self.stop()
             if turn in self.conversation.nodes:
                 self.chat.remove(turn)
 
     def prefill_history(self) -> Job | None:
-        """Prefills the chat so far while the user types, so that the next reply starts sooner. Needs an idle model."""
+        """If the model is idle, prefills the KV cache with the chat so far, so that the next reply starts sooner."""
         model, last = self.host.model, self.conversation.last
         if last and model and model.is_idle:
             # Any error will come up again, and be shown, when the message is sent.

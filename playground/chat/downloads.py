@@ -1,4 +1,4 @@
-"""Builds the files that the user can download: a chat as Markdown or JSON, and a reply as a replay file."""
+"""Builds the user's downloads: a chat as Markdown or JSON, and a replay file, which can reproduce one reply."""
 
 import base64
 import json
@@ -17,7 +17,7 @@ _EXPORT_FORMAT = 1
 
 
 def chat_markdown(conversation: Conversation, title: str) -> str:
-    """Returns the displayed turns as Markdown. Text goes in code fences, so that no viewer runs or fetches anything."""
+    """Returns a chat's shown branch as Markdown. Messages go in code fences, so no viewer runs or fetches anything."""
     parts = [f"# {_escaped(title)}"]
     for turn in conversation.path():
         parts += ["## You", *map(_attachment_markdown, turn.attachments), _fenced(turn.text)]
@@ -49,7 +49,7 @@ def chat_json(conversation: Conversation, title: str) -> str:
 
 
 def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
-    """Returns the replay file for a turn's reply. With `ids_only`, the prompt is stored as token ids, not messages."""
+    """Returns a file's text from which `replay` can reproduce a reply. `ids_only` stores the prompt as token ids."""
     reply, finished = turn.reply, turn.reply.finished
     if reply.params is None:
         raise InputError("This reply never started, so there is nothing to replay. Retry it first.")

@@ -66,7 +66,7 @@ def _starts_block(token: Token) -> bool:
 
 
 def _keep_code_in_its_list(state: StateCore) -> None:
-    """Indents fenced code to match its fence. Small models indent only the fence, which would end the list item."""
+    """Indents a code block's lines to match its ``` fence. Small models often do not, which ends the enclosing list."""
 
     def indented(block: re.Match[str]) -> str:
         start, fence, label, code, end = block.groups()

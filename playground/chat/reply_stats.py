@@ -9,7 +9,6 @@ from playground.wording.basics import count, describe_ending
 
 
 def main_stats(reply: Reply) -> list[str]:
-    """Returns the statistics that are always visible under a reply."""
     if reply.typed_length and reply.params is None and not reply.error:
         return ["written by you"]
     stats = [count(len(reply.token_ids), "token")]
@@ -23,7 +22,7 @@ def main_stats(reply: Reply) -> list[str]:
 
 
 def extra_stats(reply: Reply) -> list[str]:
-    """Returns the statistics that appear when the user expands the line under a reply."""
+    """Returns the details, such as the seed, that appear when the user expands the statistics line under a reply."""
     started, finished, origin, stats = reply.started, reply.finished, reply.origin, list[str]()
     if finished and finished.first_token_seconds:
         stats.append(f"first token after {finished.first_token_seconds:.2f} s")

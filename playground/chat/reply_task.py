@@ -1,4 +1,4 @@
-"""Reads the page's replies from the model in a background task, so that the model never waits for a browser."""
+"""Collects replies for the web page in a background task, so that the model never waits for a browser."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ _NOTIFY_INTERVAL_SECONDS = 2
 
 
 class ReplyTask(Task):
-    """Streams a job's events into its replies. Calls `on_change` for each reply as it streams, and when it ends."""
+    """A background task that collects replies as they are generated. It calls `on_change` every 2 s and at the end."""
 
     def __init__(
         self, title: str, owner: tuple[str, ...], reply: Reply, on_change: Callable[[Reply], None] = lambda reply: None
@@ -26,7 +26,7 @@ class ReplyTask(Task):
         self.replies, self._on_change = [reply], on_change
 
     def read_job(self, job: Job, cache: LogitCache, first_position: int = 0) -> None:
-        """Blocks until the job ends, and caches the logits of its tokens from `first_position` onwards."""
+        """Blocks until the generation `job` ends, and caches its replies' logits from token `first_position` on."""
         due_at: dict[int, float] = {}
         for event in events_caching_logits(job, cache, first_position):
             now = time.monotonic()
@@ -49,7 +49,7 @@ class ReplyTask(Task):
 
 
 def events_caching_logits(job: Job, cache: LogitCache, first_position: int = 0) -> Iterator[AnyEvent]:
-    """Yields the job's events, and caches the logits of its tokens from `first_position` onwards."""
+    """Yields a generation job's events, and caches its replies' logits from token `first_position` on."""
     # Caching stops at the cache's capacity, so a long reply keeps its first tokens, which a prediction needs first.
     room = cache.capacity_in_tokens(job.validated.info)
     hashers = [ReplyKeyHasher(job.validated.info, params) for params, _ in job.validated.rows]

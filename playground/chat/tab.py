@@ -42,7 +42,7 @@ def _send_or_stop(session: Session) -> str:
 
 @feature.view(PLACE, "Chat")
 def _above_the_box(session: Session) -> str:
-    """Renders alerts, a summary of the options that change the prompt, and the thinking switch."""
+    """Renders the area above the message box: alerts, the settings that change the prompt, and the thinking switch."""
     current = session[CurrentChat]
     streaming = [turn for turn in current.conversation.turns if turn.reply.running] if current.is_replying else []
     hidden_turn = streaming[0] if streaming and current.conversation.last not in streaming else None

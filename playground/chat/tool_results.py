@@ -10,7 +10,7 @@ def result_field(turn: Turn, index: int) -> str:
 
 
 def result_fields(turn: Turn) -> list[str]:
-    """Returns the field name of the result box for each complete tool call in a turn's reply."""
+    """Returns the names of the text boxes for typing tool results, one for each complete tool call in `turn`."""
     return [result_field(turn, index) for index in range(len(turn.reply.parts().complete_calls))]
 
 
@@ -21,7 +21,7 @@ def results_message(session: Session, turn: Turn) -> UserMessage:
 
 
 def reopen_results(session: Session, turn: Turn) -> None:
-    """Copies the tool results that were sent in `turn` back into the boxes under the previous reply's calls."""
+    """Copies the tool results that `turn` answers back into the text boxes under the tool calls, for editing."""
     if turn.previous and (results := turn.parent.message.results):
         fields = result_fields(turn.previous)
         for field, result in zip(fields, results, strict=False):

@@ -57,7 +57,7 @@ class TranscriptRenderer(SessionState):
 
 
 def message_editor(turn: Turn) -> str:
-    """Returns the field name of the editor for a turn's message. The session has the field while the editor is open."""
+    """Returns the name of the text box for editing a turn's user message. It is in `session.fields` while open."""
     return f"edit-message-{turn.number}"
 
 

@@ -116,7 +116,7 @@ def _as_json(result: Finished, parts: ReplyParts) -> dict[str, Any]:
 
 
 def _print_new_text(printed: ReplyParts, parts: ReplyParts) -> ReplyParts:
-    """Prints the text added since `printed`. The thought goes to stderr, so that a pipe gets only the answer."""
+    """Prints the reply text that is not yet in `printed`. Reasoning goes to stderr, so a pipe gets only the answer."""
     thought_ended = parts.thought and printed.answer_start is None and parts.answer_start is not None
     print(parts.thought[len(printed.thought) :], end="\n\n" if thought_ended else "", file=sys.stderr, flush=True)
     print(parts.answer[len(printed.answer) :], end="", flush=True)

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _find_model(origin: Origin) -> str:
-    """Returns the replay's Hub model, or a recent folder with the model's name. Never opens a path from the file."""
+    """Finds a replay file's model on the Hub, or by name among recent folders. A path in the file is never opened."""
     if origin.source:
         return f"https://huggingface.co/{origin.source}"
     folders = [options.model for options in recent_models() if Path(options.model).name == origin.model.split("/")[0]]

@@ -73,7 +73,7 @@ def _host_name(text: str) -> str:
 
 
 def _origin(text: str) -> str:
-    """Returns an origin in the form that a browser sends it: in lower case, and without a default port."""
+    """Returns an --allow-origin URL as a browser's Origin header has it: in lower case, without a default port."""
     if not (found := re.fullmatch(rf"(?P<scheme>[a-z][a-z0-9+.-]*)://{_HOST}/?", text.strip().lower())):
         raise InputError(f"--allow-origin {text} is not an origin. Give each in full, such as http://localhost:5173.")
     is_default_port = (found["scheme"], found["port"]) in (("http", ":80"), ("https", ":443"))

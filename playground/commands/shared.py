@@ -50,7 +50,7 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def read_load_options(arguments: argparse.Namespace, default: str | LoadOptions) -> LoadOptions:
-    """Returns the load options for `--model`, or for `default` without that flag, with the load flags applied."""
+    """Returns the options for loading `--model`, or else `default`, with flags such as --provider applied."""
     base = default if arguments.model is None else arguments.model
     return with_load_flags(arguments, LoadOptions(base) if isinstance(base, str) else base)
 
@@ -77,7 +77,7 @@ def add_params_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def read_params(arguments: argparse.Namespace) -> GeneratorParams:
-    """Returns `--preset` with each `--set` applied. Repeating `--set` for a list option adds to the list."""
+    """Returns the generation settings of `--preset` with each `--set` applied. Repeats of a list option accumulate."""
     overrides: dict[str, Any] = {}
     for setting in arguments.set:
         name, equals, text = setting.partition("=")
@@ -96,7 +96,7 @@ def read_params(arguments: argparse.Namespace) -> GeneratorParams:
 
 @contextmanager
 def open_host(options: LoadOptions) -> Iterator[Host]:
-    """Yields a Host with the model loaded, after printing the load's progress and notes on stderr."""
+    """Loads a model, printing progress and notes on stderr, and yields the Host object that holds the model."""
     with Host() as host:
         opening = host.open(options)
         ProgressLine().follow(opening)
@@ -146,7 +146,7 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 class ProgressLine:
-    """Shows progress on stderr: in one rewritten line on a terminal, or else in a line every 10 s of a slow phase."""
+    """Shows progress on stderr: one updating line on a terminal, or otherwise a new line every 10 s of slow work."""
 
     def __init__(self) -> None:
         self._width = 0

@@ -77,9 +77,9 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _with_common_build(options: LoadOptions, experiment: Experiment) -> LoadOptions:
-    """Returns `options` with the first variant's model, precision or provider, for each that every variant sets.
+    """Returns the options for loading the first model, so as not to load one that the experiment never uses.
 
-    This avoids loading a build that no variant uses.
+    If every variant sets its own model, precision or provider, the first variant's value replaces that in `options`.
     """
     builds = [variant.build for variant in experiment.variants] or [{}]
     return replace(options, **{name: value for name, value in builds[0].items() if all(name in own for own in builds)})
@@ -92,7 +92,7 @@ class _ResultFiles:
         self._run, self._paths, self._written = run, paths, 0
 
     def add_new(self) -> None:
-        """Appends the new results. The first write replaces the file, so rows never go under another run's header."""
+        """Appends new results to each --out file. The first write truncates it, to drop any earlier run's header."""
         known = {variant.key for variant in self._run.variants}
         unwritten = list(self._run.results.values())[self._written :]
         # A search's results are held back until their trial has ended, since only then is their variant known.
@@ -106,7 +106,7 @@ class _ResultFiles:
         self._written += len(new)
 
     def write_in_order(self) -> None:
-        """Replaces each file with all the results so far, if there are any, ordered by case, seed and variant."""
+        """Rewrites each --out file with the results so far, if any, sorted by test case, seed and variant."""
         if results := self._run.sorted_results():
             for path in self._paths:
                 write_atomically(path, _WRITERS[path.suffix.lower()](self._run, results))
@@ -114,7 +114,7 @@ class _ResultFiles:
 
 
 def _as_text(run: Run) -> str:
-    """Returns the table of scores. The verdict is printed to stderr with the notes, since programs parse the table."""
+    """Returns the table of each variant's scores. Prints the conclusion to stderr, since programs parse the table."""
     experiment, found = run.experiment, held_out(run)
     is_grid = bool(experiment.axes) and not (experiment.listed or experiment.optimize)
     headings = [axis.setting for axis in experiment.axes] if is_grid else ["variant"]
@@ -138,7 +138,7 @@ def _as_text(run: Run) -> str:
 
 
 def _axis_cell(axis: Axis, variant: Variant) -> str:
-    """Returns the variant's value on this axis as JSON, or the name that the sweep file gives that value."""
+    """Returns a table cell with the variant's value of one swept setting: its name in the sweep file, or else JSON."""
     value = variant.settings[axis.setting]
     name = next(name for name, own in axis.values.items() if own == value)
     return json.dumps(value, ensure_ascii=False) if name == value_name(value) or name.startswith("#") else name

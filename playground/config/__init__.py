@@ -1,1 +1,1 @@
-"""The Config tab: a control for every option, beside the bench, which shows a reply token by token."""
+"""The Config tab: a control for every generation option, beside a panel (the bench) that shows a reply's tokens."""

@@ -1,4 +1,4 @@
-"""The state of the bench: the panel of the Config tab that shows a reply token by token and branches from it."""
+"""The state of the bench: the Config tab's panel for inspecting a reply's tokens and regenerating from any one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ class BenchChat(ChatController):
 
 
 class Bench(SessionState):
-    """Tracks the reply and token selected on the Config tab. A new last reply in the chat replaces the selection."""
+    """Tracks which reply and token the Config tab shows. It switches to the Chat tab's last reply when that changes."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -83,7 +83,7 @@ class Bench(SessionState):
         return least_sure.position if least_sure else 0
 
     def versions(self, turn: Turn) -> list[Turn]:
-        """Returns all turns that answer the same user message as `turn`, leaving out edits of that message."""
+        """Returns all replies to the same user message as `turn`, but not replies to edits of that message."""
         return [other for other in self._controller_of(turn).conversation.turns if other.parent is turn.parent]
 
     def find(self, number: int) -> Turn:
@@ -109,7 +109,7 @@ class Bench(SessionState):
         return WhatIf(turn, reply.prompt, tokenizer, self._cached_logits(reply), pause)
 
     def speculation(self, turn: Turn) -> SpeculationStats | None:
-        """Returns which tokens of a finished reply were drafted, or would be with `speculate` on. Caches the result."""
+        """Returns which tokens of a finished reply speculative decoding drafted, or would have. Caches the result."""
         if self._speculation[0] != (key := (turn, self.state, turn.reply.prompt)):
             what_if = self.what_if(turn)
             self._speculation = key, what_if.speculation() if what_if else None
@@ -136,7 +136,7 @@ class Bench(SessionState):
         self.run_conversation(message, self._bench_chat.conversation.seed, check_memory)
 
     def run_conversation(self, last: UserMessage, seed: int, check_memory: bool = True) -> Turn:
-        """Generates and shows a reply to `last`, whose chain of parents is the earlier conversation."""
+        """Starts and shows a reply to the user message `last`. Its ancestors, via `parent`, are the chat history."""
         self._stop_rebuilding()
         turn = self._bench_chat.start_reply(last.parent, last, self._bench_chat.new_reply(seed), check_memory)
         self.show(turn)
@@ -179,7 +179,7 @@ class Bench(SessionState):
         host.open(replace(options, model=origin.source, provider=origin.provider, precision=origin.precision))
 
     def stop(self) -> None:
-        """Stops the shown reply, any prompt run on the Config tab, and any rebuilding of logits."""
+        """Stops generating the shown reply and any prompt run on the Config tab, and stops recomputing logits."""
         self._stop_rebuilding(wait=False)
         self._bench_chat.stop(wait=False)
         if (turn := self.turn) and turn.reply.running:
@@ -190,7 +190,7 @@ class Bench(SessionState):
         self._bench_chat.stop(wait=False)
 
     def rebuild_logits(self) -> None:
-        """Rescores the shown reply in the background if the cache lacks logits around the selected token."""
+        """Recomputes the shown reply's logits in the background, if those around the selected token are not cached."""
         turn, cache = self.turn, self.backend.logit_cache
         if not turn or self.is_busy or not turn.reply.tokens or not self.has_model_of(turn.reply):
             return

@@ -22,7 +22,7 @@ class ExportDialog(SessionState):
         self.shown = self.conflict = self.opener = ""
 
     def open(self, params: GeneratorParams, opener: str, prompt_tokens: int = 0) -> None:
-        """Builds every export and opens the dialog. `opener` is the CSS selector to focus when the dialog closes."""
+        """Exports `params` in every format and opens the dialog. On closing, the CSS selector `opener` gets focus."""
         model, origin = self.host.model, self.session.origin
         folder, provider = (model.folder, model.provider) if model else (None, "cpu")
         lacks_capture = model is not None and model.plan.captures is False

@@ -29,7 +29,7 @@ def open_in_config(
     is_raw: bool = False,
     is_framed: bool = False,
 ) -> Turn:
-    """Runs the messages on the Config tab. `params` replace the browser tab's settings, which the user can restore."""
+    """Starts a reply to `messages` on the Config tab. `params` replace the user's settings, which can be restored."""
     last, settings = None, session[Settings]
     for message in messages:
         thumbnails = {picture.digest: thumbnail_url(picture.decode()) for picture in message.pictures}

@@ -1,4 +1,4 @@
-"""The Config tab's layout, with the options beside the bench, and the actions of the bench's buttons."""
+"""The Config tab's layout and button handlers. Generation options sit beside a panel that shows a reply's tokens."""
 
 from functools import partial
 

@@ -49,7 +49,7 @@ class TokenTextDecoder:
 
 
 def token_strip(reply: Reply, decoder: TokenTextDecoder, drafted: Container[int]) -> list[str]:
-    """Returns an element for each token of a reply, tinted by probability and marked if repeated, forced or drafted."""
+    """Returns HTML for each token of a reply, tinted by probability. Marks repeated, user-chosen and draft tokens."""
     token_ids, tokens, forced, spans = reply.token_ids, reply.tokens, set(reply.forced), []
     texts = decoder.decode(token_ids)
     if not reply.running and len(tokens) > len(token_ids):

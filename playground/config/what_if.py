@@ -48,7 +48,7 @@ class WhatIf:
         return predict(self._sequence(params), reply.tokens, self._valid_logits(params), reply.forced)
 
     def speculation(self) -> SpeculationStats | None:
-        """Returns the tokens that were drafted in the reply's last run, or that would have been with speculate on."""
+        """Returns which tokens speculative decoding drafted when the reply was last generated, or would have if on."""
         reply = self.turn.reply
         if not reply.params or reply.params.num_beams > 1:
             return None
@@ -59,7 +59,7 @@ class WhatIf:
         return speculation_stats(sequence, reply.tokens, start)
 
     def stable_range(self, params: GeneratorParams, name: str) -> StableRange | None:
-        """Returns the range of option `name` that keeps the reply the same, around its current or original value."""
+        """Returns the range of option `name`, around its current or original value, in which the reply is unchanged."""
         original = self.turn.reply.params
         if not original or params.num_beams > 1:
             return None
@@ -74,7 +74,10 @@ class WhatIf:
         return stable_range(OPTIONS[name], (params.values[name], original.values[name]), is_same)
 
     def _valid_logits(self, params: GeneratorParams) -> Iterator[Logits | None]:
-        """Yields the reply's cached logits, then None once `params` would draft, and so round, differently."""
+        """Yields the reply's cached logits for each position, or None where they do not hold for `params`.
+
+        They stop holding once speculative decoding would draft differently, since that changes floating-point rounding.
+        """
         original, known = self.turn.reply.params, len(self.logits)
         if original and self.prompt.logits_key(params) != self.prompt.logits_key(original):
             known = 1 + common_prefix_length(self._multi_token_steps(original), self._multi_token_steps(params))

@@ -1,4 +1,4 @@
-"""The views that update as a slider moves: a token's candidates, the predicted change, and each stable range."""
+"""Renders what changes as an option's slider moves: token probabilities, and whether the reply would differ."""
 
 from functools import partial
 from itertools import count, takewhile
@@ -33,7 +33,10 @@ _html = macros("config/what_if_views.html")
 
 
 class WhatIfState(SessionState):
-    """Computes the prediction and the stable ranges in the background. A range stays valid while its slider moves."""
+    """Computes in the background how the current settings would change the reply shown on the Config tab.
+
+    It also finds each slider's stable range: the values that keep the reply the same. Moving a slider keeps its range.
+    """
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -59,7 +62,7 @@ class WhatIfState(SessionState):
         return prediction
 
     def find_ranges(self) -> None:
-        """Starts computing the sliders' stable ranges, or cancels that work while the model needs the CPU."""
+        """Starts finding each slider's range of values that keeps the reply the same. Cancels if the model is busy."""
         bench, params, turn = self._bench, self._settings.params, self._bench.turn
         if (inputs := (bench.state, params)) != self._last_inputs:
             self._last_inputs = inputs
@@ -105,7 +108,7 @@ def _chart(session: Session) -> str:
 
 
 def _beams(reply: Reply, position: int, params: GeneratorParams, tokenizer: Tokenizer) -> str:
-    """Renders the beams at the selected token, ranked by the current length_penalty, not by the one the search used."""
+    """Renders beam search's hypotheses at the selected token, re-ranked with the current length_penalty setting."""
     if not (reply.beams and reply.started):
         return ""
     steps, prompt_length = len(reply.beams), reply.started.prompt_tokens
@@ -148,7 +151,7 @@ def _verdict(session: Session) -> str:
 
 @feature.view("force", "Config", key=lambda session: (_chart_key(session), session.text(FORCED_TEXT)))
 def _force(session: Session) -> str:
-    """Renders the box for forcing text, with the probability of its first token and of any tokens forced earlier."""
+    """Renders the box for inserting text into a reply, with the probability of its first token and earlier inserts."""
     bench, turn = session[Bench], session[Bench].turn
     if not (turn and turn.reply.tokens and bench.has_model_of(turn.reply) and (what_if := bench.what_if(turn))):
         return ""

@@ -1,1 +1,1 @@
-"""The Experiments tab: a form for cases and variants, and views of the results."""
+"""The Experiments tab, which runs test cases (prompts) under several variants of the settings and compares them."""

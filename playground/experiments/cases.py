@@ -34,12 +34,12 @@ _html = macros("experiments/cases.html")
 
 @dataclass(frozen=True)
 class TypedCase:
-    """A row of the table of cases. `chat` is empty, or a JSON file of the messages with "?" in the prompt's place."""
+    """A test case typed into the form. For a multi-turn case, `chat` holds a JSON file with the earlier messages."""
 
     prompt: str
     cells: tuple[tuple[str, str], ...]
     files: tuple[TabFile, ...]
-    chat: tuple[TabFile, ...]
+    chat: tuple[TabFile, ...]  # Empty, or one file, whose last message has "?" in place of the prompt.
 
     def case(self) -> Case:
         *earlier, last = _messages_in(self.chat[0].path) if self.chat else [Message.of("user", "")]
@@ -50,7 +50,7 @@ class TypedCase:
 
 @dataclass(frozen=True)
 class CaseSource:
-    """A snapshot of the form's cases, from which they can be read later, since parsing a file may be slow."""
+    """A snapshot of the test cases in the experiment form. Parsing their file may be slow, so it is left for later."""
 
     file: TabFile | None
     column: str
@@ -77,7 +77,7 @@ class CaseForm(SessionState):
         return items(self.session, ROWS)
 
     def source(self) -> CaseSource:
-        """Returns a snapshot of the form's cases. Raises InputError for a row with no prompt or a bad column name."""
+        """Returns a snapshot of the form's test cases. Raises InputError for a missing prompt or a bad column name."""
         session, files = self.session, self.session.record.files
         added = {column: session.text(field(column, "name")).strip() for column in items(session, COLUMNS)}
         names = {EXPECTED: EXPECTED} | added
@@ -102,7 +102,7 @@ class CaseForm(SessionState):
         self.session.fields.pop(COLUMN, None)
 
     def free_row(self) -> str:
-        """Returns the id of the table's last row if that row is empty, and otherwise of a newly added row."""
+        """Returns the id of an empty last row in the table of test cases, adding such a row if there is none."""
         session, rows = self.session, self.rows
         contents = (*session.fields.items(), *session.record.files.items())
         if rows and not any(content for name, content in contents if name.startswith(field(rows[-1], ""))):
@@ -112,7 +112,7 @@ class CaseForm(SessionState):
 
 @lru_cache(maxsize=2)
 def _read_upload(file: Path, column: str, pictures: tuple[TabFile, ...]) -> CaseSet:
-    """Reads an uploaded file of cases. Cached, since every edit needs them. The path includes the content's hash."""
+    """Parses an uploaded file of test cases. Every form edit needs it, so it is cached by its content-hashed path."""
     by_name = {picture.name.casefold(): picture for picture in pictures}
 
     def find(name: str) -> Picture:
@@ -135,7 +135,7 @@ def _messages_in(file: Path) -> tuple[Message, ...]:
 
 @feature.action(f"attach-{FILE}", place=ALERT_VIEW, is_slow=True)
 def _attach_file(session: Session, action: Action) -> None:
-    """Takes an uploaded file of cases, its pictures, or both. With no file of cases, each picture becomes a case."""
+    """Adds an uploaded test case file, its pictures, or both to the form. With no such file, each picture is a case."""
     paths = list(map(uploaded_file, action.text.split("\n")))
     tables = [path for path in paths if path.suffix.lower() not in PICTURE_SUFFIXES]
     if len(tables) > 1:
@@ -182,7 +182,7 @@ def _add_from_chat(session: Session, action: Action) -> None:
 
 
 def add_case(session: Session, messages: Sequence[Message], reply: Reply | None, extra_message: str = "") -> None:
-    """Adds a chat as a case. The last message or tool result becomes the prompt, and `reply` the expected answer."""
+    """Adds a chat to the experiment form as a test case. The last message is the prompt, `reply` the right answer."""
     last = messages[-1]
     if last.role not in ("user", "tool"):
         raise InputError(f"This chat cannot become a case, since its last message has the role {last.role}.")

@@ -1,4 +1,4 @@
-"""The experiment form's check and time estimate, and the buttons that start a run, a search or a fidelity report."""
+"""The experiment form's answer check, its time estimate, and the buttons that start each kind of experiment."""
 
 import json
 from collections.abc import Callable
@@ -46,7 +46,7 @@ _html = macros("experiments/form.html")
 
 
 class ExperimentForm(SessionState):
-    """One browser tab's experiment form. `has_expected` says whether the last estimate found expected answers."""
+    """One browser tab's experiment form. `has_expected` is whether its test cases last had any expected answer."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -54,7 +54,7 @@ class ExperimentForm(SessionState):
         self._throughput: tuple[Origin, Throughput] | None = None
 
     def snapshot(self, kind: str) -> Callable[[], Experiment]:
-        """Takes a snapshot of the form, and returns a function that does the slow work of building its experiment."""
+        """Copies the form's current values, and returns a slow function that builds an Experiment from that copy."""
         session, read = self.session, partial(feature.read, self.session)
         base, source = session[Settings].validated_params(), session[CaseForm].source()
         check = make_check(read("check"), read("check-against")) if read("check") else None
@@ -85,7 +85,7 @@ class ExperimentForm(SessionState):
         return search
 
     def estimated_seconds(self, experiment: Experiment) -> float | None:
-        """Returns the estimated duration, or None if the model has not been timed yet and is too busy to time."""
+        """Estimates how long the experiment will take, or returns None if the model is too busy for a first timing."""
         model = self.host.current()
         require_runnable(model, experiment)
         if self._throughput is None or self._throughput[0] != model.origin:
@@ -96,7 +96,7 @@ class ExperimentForm(SessionState):
 
 
 def _ticked(fields: dict[str, Value], has_expected: bool) -> dict[str, Value]:
-    """Returns the search's checkboxes. The default of an untouched box depends on whether answers are expected."""
+    """Returns the checkboxes for which options an automatic search may tune. Defaults depend on `has_expected`."""
     usual = DEFAULT_FOR_ANSWERS if has_expected else DEFAULT_FOR_ENDINGS
     return {f"may-{name}": fields.get(f"may-{name}", name in usual) for name in SEARCHABLE}
 
@@ -175,7 +175,7 @@ def _reuse_cases(session: Session, action: Action) -> None:
 
 @feature.action("begin-with")
 def _begin_with(session: Session, action: Action) -> None:
-    """Fills in the form for the welcome screen's example that was clicked, keeping what the user already entered."""
+    """Fills in the experiment form with the example that the user clicked, keeping what the user already entered."""
     cases = session[CaseForm]
     if action.subject == "tickets":
         if session.record.files.get(FILE):

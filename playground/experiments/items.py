@@ -15,17 +15,16 @@ _MAX_UNDO = 20
 
 
 def items(session: Session, name: str) -> list[str]:
-    """Returns the ids of the items in the named list."""
     return session.text(name).split()
 
 
 def field(item: str, part: str) -> str:
-    """Returns the name of the page field for one part of an item, such as "item-3-prompt"."""
+    """Returns the name of the form input for one part of a list item, such as "item-3-prompt" for a case's prompt."""
     return f"item-{item}-{part}"
 
 
 def add_item(session: Session, name: str, parts: Mapping[str, str] | None = None) -> str:
-    """Appends an item to the named list, with `parts` as the initial text of its fields. Returns the item's id."""
+    """Appends an item to the form's list `name` and returns its id. `parts` has the initial text of its inputs."""
     item = session.fields[_LAST_ID] = str(int(session.text(_LAST_ID) or 0) + 1)
     session.fields[name] = " ".join([*items(session, name), item])
     session.fields.update({field(item, part): text for part, text in (parts or {}).items()})
@@ -34,7 +33,7 @@ def add_item(session: Session, name: str, parts: Mapping[str, str] | None = None
 
 @feature.action("remove-item")
 def _remove(session: Session, action: Action) -> None:
-    """Removes an item from a list. The fields of the last 20 removed items are kept, so that they can be restored."""
+    """Removes an item from a list in the experiment form. The last 20 removed items are kept for Undo."""
     name, item = action.subject.split()
     if item in (listed := items(session, name)):
         session.fields[name] = " ".join(one for one in listed if one != item)

@@ -1,4 +1,4 @@
-"""Renders an experiment's results as a ranking, heat map, grid of cases, confusion matrix or fidelity report."""
+"""Renders an experiment's results: a ranking, heat map, grid of test cases, confusion matrix or model comparison."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,7 +26,6 @@ _html = macros("experiments/results.html")
 
 
 def _results_key(session: Session) -> object:
-    """Returns a value that changes whenever the results need rendering again."""
     viewer = session[ResultViewer]
     if not (saved := viewer.saved):
         return None
@@ -152,7 +151,6 @@ def _fidelity(viewer: ResultViewer, run: Run) -> str:
 
 
 def _paginate(viewer: ResultViewer, name: str, rows: Sequence[object], per_page: int) -> tuple[Sequence[object], str]:
-    """Returns the rows on the selected page, and the HTML of the buttons that turn the pages."""
     pages = math.ceil(len(rows) / per_page)
     page = viewer.picked_index(name, pages)
     return rows[page * per_page : (page + 1) * per_page], parts.pager(name, page, pages, "Page")

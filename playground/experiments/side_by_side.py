@@ -1,4 +1,4 @@
-"""Renders several variants' replies to one case side by side, marking where each diverges from the first reply."""
+"""Renders the replies that different settings gave to one test case, marking where each diverges from the first."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -39,7 +39,7 @@ class ReplyColumn:
 
     @property
     def segments(self) -> tuple[str, ...]:
-        """The text before the diverging token, that token and the rest, or just the whole text if nothing diverges."""
+        """The reply split into (before, first token that differs from the other replies, after), or else (text,)."""
         if self.divergence is None:
             return (self.text,)
         start, end = (len("".join(self.pieces[:length])) for length in (self.divergence, self.divergence + 1))
@@ -47,7 +47,7 @@ class ReplyColumn:
 
     @property
     def candidates(self) -> list[tuple[str, float, bool]]:
-        """The likeliest tokens where the reply diverges, each as (name, probability, whether it was drawn)."""
+        """The top tokens where this reply first differs from the others, as (HTML label, probability, was sampled)."""
         if self.divergence is None or not self.tokenizer or not (score := self.scores.get(self.divergence)):
             return []
         logprobs = dict(score.top_logprobs) | {score.token_id: score.logprob}
@@ -90,7 +90,7 @@ def _column(viewer: ResultViewer, run: Run, variant: Variant, case: int, seed: i
 
 
 def _divergence(first: ReplyColumn, other: ReplyColumn) -> int | None:
-    """Returns the index of the first differing token, if any. Compares text, since models may have different ids."""
+    """Returns the index of the first token at which two replies differ, if any. Compares text, as ids vary by model."""
     if not all(side.tokenizer and (side.pieces or side.result) for side in (first, other)):
         return None
     common = common_prefix_length(first.pieces, other.pieces)
@@ -100,7 +100,7 @@ def _divergence(first: ReplyColumn, other: ReplyColumn) -> int | None:
 
 
 def _explanation(run: Run, first: ReplyColumn, side: ReplyColumn, position: int) -> str:
-    """Explains why two builds with the same settings diverged at this token. Returns "" if their settings differ."""
+    """Explains why two models, precisions or providers chose different tokens. Returns "" if their settings differ."""
     has_same_settings = run.experiment.params(first.variant) == run.experiment.params(side.variant)
     scores = first.scores.get(position), side.scores.get(position)
     is_comparable = has_same_settings and first.token_ids[:position] == side.token_ids[:position]

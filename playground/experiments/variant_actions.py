@@ -1,4 +1,4 @@
-"""The actions on a variant's results: use its settings, save it as a preset, export it, or open a reply in Config."""
+"""Handles the buttons on an experiment's variant (one set of settings): use it, save it, export it, open a reply."""
 
 import itertools
 import re
@@ -36,8 +36,6 @@ _html = macros("experiments/side_by_side.html")
 
 
 class ExpectedAnswers(SessionState):
-    """The expected answers of the cases that were opened in the Config tab."""
-
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.answers: WeakKeyDictionary[UserMessage, str] = WeakKeyDictionary()
@@ -52,14 +50,14 @@ def _selected_variant(session: Session, action: Action) -> tuple[SavedExperiment
 
 
 def _open_build_buttons(session: Session, saved: SavedExperiment, variant: Variant, index: int) -> tuple[Button, ...]:
-    """Returns a button that opens the build that the variant ran on, or no button if that build is already loaded."""
+    """Returns a button that loads the model, precision and provider that `variant` used, or () if they are loaded."""
     model, build = session.backend.host.model, saved.run.build_of(variant)
     is_loaded = model is not None and (build.matches(model) if build else not variant.build)
     return () if is_loaded else (Button("Open that model", "open-build", index),)
 
 
 def _require_variant_model(session: Session, saved: SavedExperiment, variant: Variant, action: Action) -> ModelHandle:
-    """Returns the loaded model. Raises ActionError, with a button to switch, if the variant ran on another build."""
+    """Returns the loaded model. Raises ActionError, with a button to switch, if `variant` ran on a different one."""
     if buttons := _open_build_buttons(session, saved, variant, action.numbers()[0]):
         raise ActionError(f"“{variant.name}” {_RAN_ELSEWHERE}.", *buttons)
     return session.backend.host.current()
@@ -73,7 +71,7 @@ def _open_build(session: Session, action: Action) -> None:
 
 @feature.action("adopt-variant")
 def _adopt(session: Session, action: Action) -> None:
-    """Applies a variant to the user's settings. Only the varied options change, unless the variant has a preset."""
+    """Applies an experiment's variant to the user's settings: only the varied options, or all if it has a preset."""
     saved, variant, params = _selected_variant(session, action)
     settings = session[Settings]
     varied = list(variant.options if saved.run.trials else {name for one in saved.run.variants for name in one.options})
@@ -133,7 +131,7 @@ def _open_case(session: Session, action: Action) -> None:
 
 @feature.view("expected", "Config")
 def _expected(session: Session) -> str:
-    """Renders, for a case opened in the Config tab, how likely the expected answer is and where the reply diverges."""
+    """Renders, for a test case on the Config tab, its expected answer's probability and where the reply leaves it."""
     bench, expected, model = session[Bench], session[ExpectedAnswers], session.backend.host.model
     turn = bench.turn
     if not (turn and (answer := expected.answers.get(turn.parent)) and model and bench.has_model_of(turn.reply)):

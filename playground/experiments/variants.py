@@ -23,7 +23,7 @@ _html = macros("experiments/variants.html")
 
 
 def read_changes(typed: str) -> dict[str, object]:
-    """Parses changes such as `temperature=1.2, top_k=5` into raw values by setting.
+    """Parses text such as `temperature=1.2, top_k=5` into a dict from setting name to unvalidated value.
 
     A text value ends only where a comma, semicolon or line break is followed by the name of a setting and `=`.
     """
@@ -78,7 +78,7 @@ def add_axis(session: Session) -> str:
 
 
 def add_variant(session: Session) -> str:
-    """Adds a variant to the form and returns its id. An empty list first gets "my settings", to compare with."""
+    """Adds a variant (settings to try) to the form and returns its id. An empty list first gets a baseline variant."""
     if is_first := not items(session, LISTED):
         add_item(session, LISTED, {"preset": MY_SETTINGS})
     return add_item(session, LISTED, {"preset": "creative" if is_first else MY_SETTINGS})

@@ -22,7 +22,7 @@ _html = macros("experiments/viewer.html")
 
 
 class ResultViewer(SessionState):
-    """The experiment that a browser tab shows. `picks` has the selected view, variant, case, seed, measure and page."""
+    """Tracks which experiment a browser tab shows. `picks` holds what the user selected in it, such as a test case."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -44,23 +44,26 @@ class ResultViewer(SessionState):
         return saved
 
     def picked_index(self, name: str, count: int) -> int:
-        """Returns the selected index for `name`, such as "case" or "page", clamped to the `count` that exist."""
+        """Returns the index of the "case", "page" or other `name` that the user selected, clamped to below `count`."""
         return max(0, min(int(self.picks.get(name, 0)), count - 1))
 
     def variant(self, run: Run) -> Variant:
-        """Returns the selected variant, or else the best one. The run must have at least one variant."""
+        """Returns the variant (set of settings) that the user selected, or else the best. `run` must have one."""
         if "variant" in self.picks:
             return run.variants[self.picked_index("variant", len(run.variants))]
         return run.winner or ranked(run)[0].variant
 
     def shown_variants(self, run: Run, limit: int) -> list[Variant]:
-        """Returns the selected variant and the best ones (for a search, its start and winner), in the run's order."""
+        """Returns up to `limit` variants to display, in the order that the experiment lists them.
+
+        They are the selected variant and the top scorers or, for an automatic search, its starting point and winner.
+        """
         others = [run.variants[0], run.winner] if run.trials else [one.variant for one in ranked(run)]
         keys = list(dict.fromkeys(variant.key for variant in (self.variant(run), *others) if variant))[:limit]
         return [variant for variant in run.variants if variant.key in keys]
 
     def views(self, run: Run) -> list[str]:
-        """Returns the names of the result views that suit this run, with the default view first."""
+        """Returns the names of the displays, such as "Ranking", that suit these results. The first is the default."""
         experiment = run.experiment
         views = ["Ranking", "Cases", "Side by side"]
         if experiment.labels:
@@ -88,7 +91,7 @@ def _head(session: Session) -> str:
 
 
 def _list_key(session: Session) -> object:
-    """Returns a value that changes when the saved list should be reread: after an action, and every 10 s when idle."""
+    """Returns a value whose change refreshes the saved experiments' list: on a button press, and every 10 s if idle."""
     saved = session[ResultViewer].saved
     moment = None if session.backend.host.runner.running() else time.monotonic() // _RELIST_SECONDS
     return session.actions, saved and saved.key, moment
@@ -103,7 +106,7 @@ def _list(session: Session) -> str:
 
 @feature.action("pick-result")
 def _pick(session: Session, action: Action) -> None:
-    """Stores the selections in the action's subject, such as `case=3,view=Side by side`."""
+    """Records what the user selected in the results. `action.subject` is text such as `case=3,view=Side by side`."""
     session[ResultViewer].picks |= dict(pick.split("=") for pick in action.subject.split(","))
 
 

@@ -21,7 +21,7 @@ _html = macros("models/header.html")
 
 
 def model_list_key(session: Session) -> object:
-    """Returns the key of the views that list models. It changes after each action, and periodically while idle."""
+    """Returns a value whose change refreshes the lists of models: on a button press or load, and every 10 s if idle."""
     host = session.backend.host
     period = None if host.runner.running() else time.monotonic() // _RESCAN_SECONDS
     return id(host.model), host.opening, host.is_opening, session.actions, period

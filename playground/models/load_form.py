@@ -24,7 +24,7 @@ _html = macros("models/load_form.html")
 
 
 class LoadForm(SessionState):
-    """The expert settings of one browser tab. They show the last model's load options until the user edits them."""
+    """A browser tab's form for load options such as threads. It shows the last load's values until they are edited."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -32,7 +32,7 @@ class LoadForm(SessionState):
 
     @property
     def gpus(self) -> dict[str, int | None]:
-        """The GPU providers on this computer, each with its memory once a background process has measured that."""
+        """Maps each GPU execution provider on this computer to its memory in bytes, or None until that is measured."""
         model = self.host.model
         if model and not model.plan.gpus:
             return {}

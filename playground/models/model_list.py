@@ -25,7 +25,7 @@ _CONVERTED_RATIO = {"int4": 0.5, "int8": 0.7, "fp16": 2.0, "fp32": 2.0}
 
 @dataclass
 class ModelEntry:
-    """One model in the list. `source` is the folder or Hub id to open, or empty if a conversion's source is unknown."""
+    """A row of the model list. `source` is the folder or Hub id to open, or "" if a converted model's is unknown."""
 
     key: str
     name: str
@@ -67,7 +67,7 @@ class ModelEntry:
         return needed <= free, f"needs about {byte_size(needed)} of {byte_size(free)} {where}"
 
     def published_builds(self, gpus: Sequence[str]) -> list[str]:
-        """Returns a label for each catalogue build that this computer can run, or [] if the model has stored files."""
+        """Returns a label for each download of this model that this computer can run, or [] once it has files here."""
         listed = self.catalogue
         if not listed or self.stored:
             return []
@@ -78,7 +78,7 @@ class ModelEntry:
         return [f"{title} {size} GB" if size else title for title, size in sizes.items()]
 
     def other_sources(self) -> dict[str, str]:
-        """Returns the folder or Hub id of each of the model's other known builds, keyed by a label for its button."""
+        """Returns the folder or Hub id of each other known version of this model, such as int4, by button label."""
         sources = {options.model: options.model for options in self.recents}
         if self.discovered:
             sources |= {str(self.discovered.folder / path): path for path in self.discovered.builds}

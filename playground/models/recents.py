@@ -28,7 +28,6 @@ def _file() -> Path:
 
 
 def recent_models() -> list[LoadOptions]:
-    """Returns the load options of the recent models, newest first, or an empty list if the file cannot be read."""
     with suppress(EngineError):
         return _RecentsFile.from_file(_file()).models
     return []

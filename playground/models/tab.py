@@ -1,4 +1,4 @@
-"""The Models tab: the list of models, the settings for opening one, and the doctor's report."""
+"""The Models tab: the list of models, the settings for opening one, and the diagnostic ("doctor") report."""
 
 from engine import InputError
 from engine.discovery import discovered_models

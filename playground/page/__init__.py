@@ -1,1 +1,1 @@
-"""The page's frame, which holds each feature's tab, and the page's own HTTP routes."""
+"""The web page's overall layout, which holds the Chat, Config and other tabs, and the page's own HTTP routes."""

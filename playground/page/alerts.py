@@ -20,7 +20,7 @@ _html = macros("page/alerts.html")
 
 @feature.view("tasks")
 def _tasks(session: Session) -> str:
-    """Lists the background tasks, except a model load and this tab's own replies, which are shown elsewhere."""
+    """Renders the background task menu, without model loads and this browser tab's replies, which show elsewhere."""
     own = session[CurrentChat].chat.reply_task, session[BenchChat].chat.reply_task
     tasks = session.backend.host.runner.listed()
     return task_menu([task for task in tasks if not isinstance(task, Opening) and task not in own])
@@ -54,10 +54,10 @@ def _unsaved(session: Session) -> str:
 
 @feature.action("dismiss-alert")
 def _dismiss(session: Session, action: Action) -> None:
-    """Does nothing, since every action clears the current alert."""
+    """Handles an alert's close button by doing nothing, since every button press already clears the current alert."""
 
 
 @feature.action("failed")
 def _show_failure(session: Session, action: Action) -> None:
-    """Shows the error of a failed upload or download, which the browser makes outside the stream."""
+    """Shows an alert for a failed upload or download. The browser reports these, as they bypass the WebSocket."""
     session.alert = Alert(action.text, "error")

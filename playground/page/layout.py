@@ -1,4 +1,4 @@
-"""The page: a header, and a tab for each feature."""
+"""Builds the Gradio page: a header above the Chat, Config, Experiments, Models and API tabs."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ _html = macros("page/layout.html")
 
 
 def page_style() -> dict[str, Any]:
-    """Returns Gradio's arguments for the theme, the icon and our assets. The theme removes the components' frames."""
+    """Returns Gradio's arguments for the page's icon, scripts and styles, and a theme without component borders."""
     theme = gr.themes.Base(
         primary_hue="indigo",
         neutral_hue="slate",

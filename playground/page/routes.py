@@ -1,4 +1,4 @@
-"""The page's own HTTP routes: the stream, the scripts and style sheets, and the files that a user can download."""
+"""The web page's own routes: its WebSocket, its scripts and style sheets, and the files that a user can download."""
 
 import re
 import secrets
@@ -25,7 +25,7 @@ def page_routes(sessions: Sessions) -> APIRouter:
 
     @routes.post("/page/ticket")
     def give_ticket() -> Response:
-        """Returns the secret that opens the stream. The guard has already checked this request's password."""
+        """Returns the secret needed to open the page's WebSocket. Middleware has already checked the password."""
         return Response(ticket, media_type="text/plain", headers=_UNCACHED)
 
     @routes.websocket(STREAM_PATH)

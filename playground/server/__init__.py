@@ -1,1 +1,1 @@
-"""The HTTP server, and the guard that decides who may use it."""
+"""The HTTP server, and the middleware that decides who may use it."""

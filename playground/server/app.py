@@ -57,7 +57,7 @@ class _Server(uvicorn.Server):
         logging.getLogger("uvicorn.error").addFilter(lambda record: not self.should_exit)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """Tells open API calls why they end, and saves streaming replies and drafts, before closing the sockets."""
+        """Ends running API calls with an error, and saves partial replies and unsent text, then closes the sockets."""
         await asyncio.to_thread(self._sessions.backend.host.runner.close)
         await asyncio.to_thread(self._sessions.save)
         await super().shutdown(sockets)
@@ -77,7 +77,7 @@ def create_app(backend: Backend, access: Access) -> FastAPI:
 
 
 def _gradio_app() -> ASGIApp:
-    """Returns Gradio's app, with only the routes open that the page uses."""
+    """Returns Gradio's ASGI app, wrapped so that the Gradio routes that our page does not use answer 404."""
     gradio = gr.mount_gradio_app(
         FastAPI(openapi_url=None),
         build_page(),

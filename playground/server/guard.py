@@ -30,7 +30,7 @@ _CONTENT_POLICY = "default-src 'self' data: blob: 'unsafe-inline' 'unsafe-eval';
 
 @dataclass(frozen=True)
 class Access:
-    """Who may use the server on `host`. It also answers to `names`, and web pages at `origins` may use the API only."""
+    """The server's access rules. `names` are extra allowed host names; web sites in `origins` may use only the API."""
 
     host: str = "127.0.0.1"
     password: str = ""
@@ -38,7 +38,7 @@ class Access:
     origins: tuple[str, ...] = ()
 
     def allows_host(self, name: str) -> bool:
-        """Returns whether to answer this Host header. An unknown name may be DNS rebinding; an IP address cannot be."""
+        """Returns whether to serve this Host header. Unknown names, unlike IP addresses, may be DNS rebinding."""
         if name in self.names:
             return True
         if is_loopback(name) or is_loopback(self.host):
@@ -49,7 +49,7 @@ class Access:
         return name in (self.host.lower(), own, f"{own}.local")
 
     def admits(self, authorization: str) -> bool:
-        """Returns whether an Authorization header has the password, as a bearer token or with any user name."""
+        """Returns whether an Authorization header has the password, as a bearer token or Basic auth with any user."""
         scheme, _, credential = authorization.partition(" ")
         supplied = credential.encode("latin-1")
         if scheme.lower() == "basic":
@@ -82,7 +82,7 @@ class Guard:
             await send(message)
 
         if scope["type"] != "http":
-            # Not every browser sends a password with a WebSocket. The page's stream asks for a ticket instead.
+            # Not every browser sends a password with a WebSocket. Ours checks a secret from /page/ticket instead.
             is_stream = scope.get("path") == STREAM_PATH and self._is_own_page(Headers(scope=scope))
             is_allowed = is_stream or scope["type"] == "lifespan"
             return await (self._app(scope, receive, send) if is_allowed else send({"type": "websocket.close"}))
@@ -127,7 +127,7 @@ class Guard:
 
 
 async def _checked_body(scope: Scope, receive: Receive) -> Receive:
-    """Raises if the request's body is over its limit. Returns a `receive` from which the app can read the body."""
+    """Raises HTTP 413 if the request body is too large. Returns an ASGI `receive` that still gives the whole body."""
     path, headers = scope["path"], Headers(scope=scope)
     is_upload = path == UPLOAD_PATH
     limit = MAX_UPLOAD_BYTES if is_upload else MAX_BODY_BYTES

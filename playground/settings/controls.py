@@ -1,4 +1,4 @@
-"""The control for each generation option, built from the option's declaration, and the notes shown under it."""
+"""Builds the slider, checkbox or text box for each generation option, and the note shown under it."""
 
 import json
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _html = macros("settings/settings.html")
 
 
 def add_control(name: str, views: Sequence[str] = (), *, in_side_panel: bool = False) -> None:
-    """Adds the control for an option, followed by its note and any further `views`. The side panel omits the help."""
+    """Adds a generation option's input, its note, and the HTML areas named in `views`. The side panel omits help."""
     option = OPTIONS[name]
     arguments = {"label": name, "elem_id": name, "info": option.help, **control_arguments()}
     if in_side_panel:
@@ -99,7 +99,7 @@ def _preset(session: Session) -> str:
 
 
 def _note(name: str, session: Session) -> str:
-    """Renders the note under an option: which layer set its value, and why it has no effect if it has none."""
+    """Renders the note under an option: where its value comes from, such as the preset, and any reason it is unused."""
     settings, model = session[Settings], session.backend.host.model
     params, error, fix = settings.params, settings.errors.get(name, ""), ""
     note = params.why_inert(name) or ""

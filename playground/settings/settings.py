@@ -27,7 +27,7 @@ def seed_for(params: GeneratorParams, reply: Reply) -> int:
 
 
 class Settings(SessionState):
-    """A browser tab's preset and overrides. Invalid text stays in its box, is listed in `errors`, and blocks runs."""
+    """A browser tab's generation settings. Invalid text stays in its box, is listed in `errors`, and blocks replies."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -65,7 +65,7 @@ class Settings(SessionState):
 
     @property
     def params(self) -> GeneratorParams:
-        """Returns the effective params. The controls show these and replies use these, so the two always agree."""
+        """Returns the generation settings in effect. The page's controls and its requests both use these values."""
         model, overrides = self.host.model, dict(self.overrides)
         key = (self.preset, overrides, self.ship_only, model and model.folder)
         if (cached := self._cached) is None or cached[0] != key:
@@ -77,7 +77,7 @@ class Settings(SessionState):
 
     @property
     def version(self) -> object:
-        """Returns a key that changes whenever `params` do, even if only the origin of a value has changed."""
+        """Returns a value that changes whenever `params` do, or a value's source (such as preset or override) does."""
         return self.params, self._cached  # The cache's key has the preset and the overrides, which decide the origins.
 
     def validated_params(self) -> GeneratorParams:
@@ -96,7 +96,7 @@ class Settings(SessionState):
         return self.ship_only and (not can_ship(name) or bool(self.why_unsupported(name)))
 
     def why_unsupported(self, name: str) -> str:
-        """Returns why onnxruntime-genai cannot use one of its own options with the loaded model, or "" if it can."""
+        """Returns why onnxruntime-genai, which has option `name`, cannot use it with the loaded model, or else ""."""
         if name != "speculate" or not (model := self.host.model):
             return ""
         return why_genai_cannot_speculate(model.folder, model.plan.decoder.graph, model.provider)
@@ -136,7 +136,7 @@ class Settings(SessionState):
         return list(dict.fromkeys([*preset_files(), self._startup_preset.name, self.preset.name]))
 
     def preset_named(self, name: str) -> Preset:
-        """Returns the preset with this name. The startup preset is checked first, since it may be an unlisted file."""
+        """Returns the named preset. The one given by --preset is checked first, as it may be a file from anywhere."""
         return self._startup_preset if name == self._startup_preset.name else known_preset(name)
 
     def replace_with(self, params: GeneratorParams) -> None:
@@ -149,7 +149,7 @@ class Settings(SessionState):
                 del self.overrides[name]
 
     def save_as(self, name: str) -> None:
-        """Saves the effective settings as a preset and selects it. Overrides of disabled options remain overrides."""
+        """Saves the current settings as a preset and selects it. Edits to disabled options stay, as unsaved edits."""
         is_selected, model = name.strip() == self.preset.name, self.host.model
         values = {
             option: value

@@ -17,7 +17,7 @@ _THUMBNAIL_SIZE = (480, 320)
 
 @dataclass(frozen=True)
 class Attachment:
-    """A picture with its `thumbnail` (a data URL), or a document with `notes` on what was assumed in reading it."""
+    """A picture with its `thumbnail` (a data URL), or a document with `notes` such as which encoding was assumed."""
 
     part: Picture | Document
     thumbnail: str = field(default="", repr=False)
@@ -25,7 +25,6 @@ class Attachment:
 
 
 def attach(path: Path) -> Attachment:
-    """Reads a file as a picture or a document. Raises InputError if it is neither."""
     if path.suffix.lower() in PICTURE_SUFFIXES:
         return attach_picture(path, path.name)
     notes: list[str] = []

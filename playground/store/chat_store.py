@@ -25,7 +25,7 @@ _CHANGED_SQL = "min(max(coalesce(CAST(changed AS REAL), 0), 86400), 1e10)"
 
 
 class DamagedChatError(EngineError):
-    """One chat cannot be read, and the rest of the store can."""
+    """One saved chat is damaged and cannot be read. The other chats in the database are not affected."""
 
 
 class ChatSummary(NamedTuple):
@@ -46,7 +46,7 @@ class ChatStore:
     def save(
         self, conversation: Conversation, changed: Sequence[Node], removed: Sequence[Node] = (), title: str = ""
     ) -> None:
-        """Writes the `changed` nodes and any unsaved ancestors, and deletes `removed`. `title` names a new chat."""
+        """Saves the `changed` messages and unsaved ancestors, and deletes `removed`. `title` names a new chat."""
         last = conversation.last and conversation.last.number
         chat = {"key": conversation.key, "seed": conversation.seed, "last": last, "now": time.time()}
         with self._transaction() as database:
@@ -81,7 +81,6 @@ class ChatStore:
             return [ChatSummary(*row) for row in database.execute(query, [word for word in words for _ in range(2)])]
 
     def title(self, key: str) -> str:
-        """Returns a chat's title, or an empty string if the store has no such chat."""
         with self._transaction() as database:
             row = database.execute(f"SELECT {_TITLE_SQL} FROM chats WHERE key=?", [key]).fetchone()
         return row[0] if row else ""

@@ -1,4 +1,4 @@
-"""The chats that are open in memory. All browser tabs share one `Chat` for each, which saves changes to the store."""
+"""The chats that are open in memory. Browser tabs that show the same chat share one `Chat`, which saves changes."""
 
 import threading
 import time
@@ -45,7 +45,7 @@ class Chat:
 
     @contextmanager
     def changing(self) -> Iterator[Conversation]:
-        """Locks the conversation for a change, since a reply's thread may change it too. Does not save the change."""
+        """Locks and yields the conversation for editing, since generation threads edit it too. Does not save it."""
         with self._lock:
             try:
                 yield self.conversation
@@ -110,7 +110,7 @@ class Chats:
         return [chat for chat in list(self._open.values()) if chat.is_replying]
 
     def listing(self, search: str = "") -> list[ChatSummary]:
-        """Returns all unsaved chats, even if the store cannot be read, and then the saved chats that match `search`."""
+        """Lists the chats that failed to save, even if the database is unreadable, then those matching `search`."""
         unsaved = [ChatSummary(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last]
         unsaved_keys = {item.key for item in unsaved}
         try:

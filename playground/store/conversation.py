@@ -18,7 +18,7 @@ from playground.store.attachments import Attachment
 
 @dataclass(eq=False)
 class Node(ABC):
-    """A message in a chat's tree. A message's edits are siblings, as are a reply's retries, samples and branches."""
+    """A message in a chat's tree. Alternatives, such as edits of a message or retries of a reply, are sibling nodes."""
 
     number: int
     parent: Node | None
@@ -38,11 +38,11 @@ class Node(ABC):
 
 @dataclass(eq=False)
 class UserMessage(Node):
-    """A message that was not generated here, such as typed text or tool results."""
+    """A chat message that the model did not generate in this app, such as the user's text or tool results."""
 
     content: Message
     thumbnails: Mapping[str, str] = field(default_factory=dict)  # By picture digest.
-    # Only the bench sets these two flags, and they are not stored.
+    # Only the Config tab sets these two flags, and they are not stored.
     is_raw: bool = False  # The text is the whole prompt, including special tokens.
     is_framed: bool = False  # The prompt template has already been filled in from a case's columns.
 
@@ -94,7 +94,7 @@ class Turn(Node):
         return node
 
     def history(self) -> list[Turn]:
-        """Returns the earlier turns that the model is given, which excludes turns with an empty reply."""
+        """Returns the earlier chat turns that go into this reply's prompt, which are those with a non-empty reply."""
         return [node for node in self.parent.lineage() if isinstance(node, Turn) and node.reply.text]
 
     def messages(self) -> tuple[Message, ...]:
@@ -107,7 +107,7 @@ class Turn(Node):
 
 
 def _answered_messages(nodes: Sequence[Node]) -> tuple[Message, ...]:
-    """Returns the nodes' messages without empty replies and the messages they answer, so that roles alternate."""
+    """Returns the nodes' messages, leaving out each empty reply and the message before it, so that roles alternate."""
     empty = [node for node in nodes if isinstance(node, Turn) and not node.reply.text]
     skipped = {*empty, *(turn.parent for turn in empty)}
     return tuple(node.message for node in nodes if node not in skipped)
@@ -132,7 +132,7 @@ class Conversation:
         return [node for node in last.lineage() if isinstance(node, Turn)] if last else []
 
     def add(self, previous: Node | None, message: UserMessage, reply: Reply) -> Turn:
-        """Adds `message` after `previous`, unless an equal message is already there, and adds `reply` to it."""
+        """Adds the user's `message` after `previous`, or reuses an equal one there, and adds `reply` as its child."""
         # Numbered by the clock, so that two apps that add to one saved chat do not clash.
         number = max(time.time_ns() // 1000, max((node.number for node in self.nodes), default=0) + 1)
         new = replace(message, number=number, parent=previous, last_visited_child=None)
@@ -158,7 +158,7 @@ class Conversation:
         return versions
 
     def visit(self, turn: Turn) -> None:
-        """Shows the branch through `turn`. Below `turn` it follows the last visited child, or else the newest."""
+        """Switches the chat to the branch with `turn`. Later forks follow the child last shown, or else the newest."""
         for step in turn.lineage():
             if step.parent:
                 step.parent.last_visited_child = step
@@ -170,7 +170,7 @@ class Conversation:
         self.last = turn
 
     def remove(self, turn: Turn) -> list[Node]:
-        """Removes a childless turn, and its user message unless that has another reply. Returns the removed nodes."""
+        """Removes a reply that nothing follows, and its user message if left unanswered. Returns the removed nodes."""
         versions = self.versions(turn)
         others = [version for version in versions if version is not turn]
         has_sibling = any(other.parent is turn.parent for other in others)

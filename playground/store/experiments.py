@@ -1,6 +1,7 @@
-"""Saves each experiment in its own folder: the design, the title, and a journal with a JSON line for each entry.
+"""Saves each experiment in its own folder: its definition, its title, and a JSON Lines journal of its results.
 
-A change to the records, or to the fields of the entries in `_PLAIN_KINDS`, needs a new format and a migration."""
+Changing a record class here, or the fields of a class in `_PLAIN_KINDS`, needs a new format number and a migration.
+"""
 
 import json
 import re
@@ -35,7 +36,7 @@ _DESIGN_FILE, _TITLE_FILE, _JOURNAL_FILE = "experiment.json", "title.txt", "entr
 
 
 class _DesignRecord(BaseModel):
-    """An experiment's design. `document` is a sweep file's content, and `presets` has a copy of each preset in it."""
+    """An experiment's saved definition. `document` is in sweep file format; `presets` copies the presets it names."""
 
     format: Literal[1] = 1
     load: LoadOptions
@@ -91,7 +92,7 @@ class ExperimentSummary(NamedTuple):
 
 
 class SavedExperiment:
-    """An open experiment, shared by all browser tabs, which appends each new entry of its run to the journal."""
+    """An experiment in memory, shared by all browser tabs. Each new result is appended to its journal file on disk."""
 
     def __init__(self, key: str, title: str, load: LoadOptions, run: Run, design: str = "") -> None:
         self.key, self.title, self.load, self.run = key, title, load, run
@@ -106,7 +107,7 @@ class SavedExperiment:
         return self.task is not None and self.task.running
 
     def save(self) -> None:
-        """Writes whatever is not yet on disk. A failure sets `save_error`, and the next save tries again."""
+        """Writes the experiment's unsaved definition and results. A failure sets `save_error` and can be retried."""
         folder = _folder() / self.key
         journal = folder / _JOURNAL_FILE
         with self._lock:
@@ -156,7 +157,7 @@ class ExperimentStore:
         return saved
 
     def latest_matching(self, experiment: Experiment, load: LoadOptions) -> SavedExperiment | None:
-        """Returns the newest saved experiment with the same design and load options, or None."""
+        """Returns the newest saved experiment that has the same definition and model load options, or None."""
         wanted = _design_text(experiment, load).encode()
         for item in self.listing():
             with suppress(OSError):
@@ -205,7 +206,7 @@ def _as_record(entry: JournalEntry) -> BaseModel:
 
 
 def _read_journal(journal: Path, design: _DesignRecord) -> Iterator[JournalEntry]:
-    """Yields the journal's entries. An incomplete line is skipped, so resuming the experiment repeats that reply."""
+    """Yields an experiment's saved results and notes. A cut-off line is skipped, so resuming generates it again."""
     lines = journal.read_bytes().split(b"\n") if journal.exists() else []
     for line in lines:
         with suppress(ValueError):

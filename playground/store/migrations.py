@@ -1,4 +1,4 @@
-"""Every step that brings stored data from an older format to the current one. tests/fixtures has a file of each."""
+"""Upgrades saved chats and browser tab files from older formats. tests/fixtures has a sample of each format."""
 
 import itertools
 import json
@@ -14,7 +14,7 @@ _log = logging.getLogger(__name__)
 
 
 def migrate_tab(record: Any) -> Any:
-    """Returns the JSON of a browser tab's file in the current format. Damaged content is left for validation."""
+    """Upgrades a browser tab's saved JSON to the current format. Damaged JSON is returned as is, to fail validation."""
     match record:
         # Format 2 only renamed the Compare tab.
         case {"format": 1, "fields": {"tabs": "Compare"} as fields}:
@@ -55,7 +55,7 @@ def _back_up(path: Path, version: int) -> None:
 
 
 def _chats_1_to_2(database: sqlite3.Connection) -> None:
-    """Splits each row of format 1, a message with its reply, into two rows. The reply keeps the old row's number."""
+    """Upgrades the chat database by splitting each row into a user message and a reply, which keeps the row number."""
     database.execute(MESSAGES_TABLE)  # If a later format changes this table, copy the format 2 definition here.
     insert = "INSERT INTO messages VALUES (?,?,?,?,?)"
     for (chat,) in database.execute("SELECT key FROM chats").fetchall():
@@ -80,7 +80,7 @@ def _chats_1_to_2(database: sqlite3.Connection) -> None:
 
 
 def _split_turn(turn: dict[str, Any]) -> tuple[str, str]:
-    """Returns the user message and the reply of a format 1 turn, each as the JSON of a format 2 message."""
+    """Splits a stored chat turn of database format 1 into its user message and its reply, each as format 2 JSON."""
     pictures = [{"kind": "picture", "name": name, "digest": digest} for name, digest in turn["pictures"]]
     message = {"role": "user", "parts": [*pictures, {"kind": "text", "text": turn["text"]}]}
     reply_parts = [{"kind": "text", "text": turn["reply"].pop("text")}]

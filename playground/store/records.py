@@ -1,4 +1,4 @@
-"""The JSON form of messages and replies in the chat store. A change that old records do not fit needs a migration."""
+"""The JSON form of saved chat messages and replies. A change that makes old data invalid needs a migration."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -128,7 +128,7 @@ class FormatRecord(_Record):
 
 
 class ReplyRecord(_Record):
-    """Everything about a reply except its text. A score is (position, token id, logprob, top tokens with logprobs)."""
+    """A saved reply, without its text. Each of `scores` is (position, token id, logprob, top tokens and logprobs)."""
 
     seed: int
     token_ids: tuple[int, ...]
@@ -177,7 +177,7 @@ class ReplyRecord(_Record):
 
 
 class MessageRecord(_Record):
-    """The `content` column of a row in the `messages` table. Only a generated message has a `reply`."""
+    """A saved chat message, as in the `content` column of the `messages` table. Only generated ones have a `reply`."""
 
     role: str
     parts: list[Annotated[PartRecord, Field(discriminator="kind")]]

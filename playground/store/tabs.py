@@ -1,4 +1,4 @@
-"""Saves each browser tab's state in a JSON file. A change to the records needs a new format and a migration."""
+"""Saves each browser tab's state in a JSON file. Changing the saved fields needs a new format and a migration."""
 
 import hashlib
 import json
@@ -30,7 +30,7 @@ _GRACE_SECONDS = 3600
 
 @dataclass(frozen=True)
 class TabFile:
-    """A copy of a file attached in a tab, at the path `place` in tabs/files. A document's copy is its text only."""
+    """A saved copy of a file attached in a browser tab, at tabs/files/`place`. Of a document, only the text is kept."""
 
     kind: Literal["picture", "document", "file"]
     name: str
@@ -49,7 +49,7 @@ class TabFile:
 
 @dataclass
 class TabRecord:
-    """The saved state of a browser tab. `fields` has each field's value, and `files` each field's attachments."""
+    """A browser tab's saved state. `fields` and `files` hold the value and the attachments of each input, by name."""
 
     format: Literal[2] = 2
     fields: dict[str, str | bool] = field(default_factory=dict)
@@ -75,12 +75,11 @@ _RECORD = TypeAdapter(TabRecord)
 
 
 def parse_tab_record(text: str) -> TabRecord:
-    """Parses a tab's JSON, of the current format or an older one. Raises ValueError if the JSON does not fit."""
+    """Parses a browser tab's saved JSON, in the current or an older format. Raises ValueError if it is invalid."""
     return _RECORD.validate_python(migrate_tab(json.loads(text)))
 
 
 def read_tab(tab: str) -> TabRecord | None:
-    """Returns a tab's saved state, or None if its file is missing or damaged."""
     with suppress(OSError, ValueError):
         return parse_tab_record(_tab_file(tab).read_text(encoding="utf-8"))
     return None
@@ -91,7 +90,7 @@ def write_tab(tab: str, text: str) -> None:
 
 
 def stored_tabs() -> list[str]:
-    """Returns the ids of the saved tabs, most recently used first."""
+    """Returns the ids of the browser tabs whose state is saved on disk, most recently used first."""
     with suppress(OSError):
         files = sorted(_tabs_folder().glob("*.json"), key=lambda path: -path.stat().st_mtime_ns)
         return [path.stem for path in files if TAB_ID.fullmatch(path.stem)]
@@ -114,7 +113,7 @@ def store_text(text: str, name: str) -> TabFile:
 
 
 def prune_tabs() -> None:
-    """Deletes the oldest tabs beyond the limit, unless they have unsent text, and then the files that no tab uses."""
+    """Deletes saved browser tabs beyond the latest 100, unless they have unsent text, and then unused attachments."""
     in_use: set[Path] = set()
     with suppress(OSError):
         for age, tab in enumerate(stored_tabs()):

@@ -20,7 +20,7 @@ _PRUNE_INTERVAL_SECONDS = 60
 
 @contextmanager
 def upload_folder() -> Iterator[None]:
-    """Gives this process its own upload folder until exit, and deletes the folders that killed apps left behind."""
+    """Gives this process its own upload folder for the `with` block, and deletes those left by killed processes."""
     root, ended = home() / "uploads", threading.Event()
     for other in root.glob("*"):
         if other.name.isdecimal() and not psutil.pid_exists(int(other.name)):

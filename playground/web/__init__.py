@@ -1,1 +1,1 @@
-"""The page's framework: sessions, the stream, views, actions, fields, templates and the browser's script."""
+"""The web page's framework: per-browser-tab state, server-rendered HTML, and the WebSocket that links the two."""

@@ -1,4 +1,4 @@
-"""A value that a view needs, computed in the background because the page cannot wait for it."""
+"""Computes a slow value for the web page in the background, so that rendering does not wait for it."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class BackgroundValue(Generic[T]):
-    """Computes and caches the value for one key at a time. Asking for another key cancels the earlier work."""
+    """Computes a value in the background and caches it under a key. Asking for another key cancels the earlier work."""
 
     def __init__(self, runner: TaskRunner) -> None:
         self._runner = runner

@@ -1,6 +1,6 @@
-"""Gradio components, and the events that bind them to the session's fields.
+"""Gradio components, bound to the named input values ("fields") that the server keeps for each browser tab.
 
-Every event runs in the browser alone (`fn=None`) and calls `gradio.js`, which talks to the server over the stream.
+Gradio events run only in the browser (`fn=None`). They call `gradio.js`, which uses the page's own WebSocket.
 """
 
 import json
@@ -20,7 +20,7 @@ _bindings: ContextVar[list[tuple[str, BoundComponent]]] = ContextVar("bindings")
 
 @contextmanager
 def binding_fields(page: gr.Blocks) -> Iterator[None]:
-    """Collects the components that are bound inside the block, then adds the event that writes values to them."""
+    """Lets the server set the values of the Gradio components that are passed to `bind` inside the `with` block."""
     bindings: list[tuple[str, BoundComponent]] = []
     _bindings.set(bindings)
     yield
@@ -33,7 +33,7 @@ def binding_fields(page: gr.Blocks) -> Iterator[None]:
 
 
 def bind(field: str, component: gr.Textbox | gr.Checkbox | gr.Slider) -> None:
-    """Makes a component show the value of a field, and send the user's edits to the server."""
+    """Makes a Gradio component show the server-side value named `field`, and send the user's edits to the server."""
     index = _register(field, component)
     if isinstance(component, gr.Textbox):
         # fields.js finds it by this class, and listens to the browser's own events, which come with each key.
@@ -46,7 +46,7 @@ def bind(field: str, component: gr.Textbox | gr.Checkbox | gr.Slider) -> None:
 
 
 def bind_tabs(field: str, tabs: gr.Tabs, children: list[gr.Tab]) -> None:
-    """Keeps the id of the selected tab in a field."""
+    """Keeps the server-side value named `field` in step with which of the page's tabs, such as Chat, is selected."""
     index = _register(field, tabs)
     for tab in children:
         tab.select(None, js=f"() => window.playground?.edited({index}, {json.dumps(tab.id)})")
@@ -59,7 +59,7 @@ def _register(field: str, component: BoundComponent) -> int:
 
 
 def html(content: str, *classes: str, name: str | None = None) -> None:
-    """Adds fixed HTML. Never pass a user's or a model's text, since Gradio evaluates `content` as a template."""
+    """Adds static HTML to the page. Never pass user or model text, since Gradio evaluates `content` as a template."""
     gr.HTML(
         html_template=str(parts.content(content, classes, name)),
         js_on_load=f"{_SCRIPT}.then((script) => script.mounted(element))",
@@ -69,12 +69,12 @@ def html(content: str, *classes: str, name: str | None = None) -> None:
 
 
 def view(*names: str, classes: str = "") -> None:
-    """Adds an empty element for each named view, which the stream fills."""
+    """Adds an empty page element for each name. The server fills each with HTML over the page's WebSocket."""
     html(parts.slots(names), *classes.split())
 
 
 def container(*classes: str, name: str | None = None) -> gr.Column:
-    """Returns a container that our style sheets lay out."""
+    """Returns a Gradio column that this app's CSS lays out. `name` becomes its HTML id."""
     return gr.Column(elem_id=name, elem_classes=["pg-container", *classes], min_width=0, scale=0)
 
 
@@ -91,18 +91,18 @@ def textbox(field: str, label: str, hint: str = "", max_lines: int = 1, **option
 
 
 def control_arguments(*classes: str) -> dict[str, Any]:
-    """Returns the constructor arguments that all bound components share."""
+    """Returns the constructor arguments common to all the page's Gradio inputs, with `classes` as extra CSS classes."""
     return {"elem_classes": ["pg-control", *classes], "interactive": True, "min_width": 0}
 
 
 def upload_button(field: str, label: str, *classes: str) -> None:
-    """Adds a button that uploads files and attaches them to a field. Its container needs the class `files:FIELD`."""
+    """Adds a button that uploads files for the input named `field`. An ancestor needs the CSS class `files:<field>`."""
     button = gr.UploadButton(label, file_count="multiple", size="md", elem_classes=list(classes))
     button.upload(None, button, js=f"(files) => playground.uploaded({json.dumps(field)}, files)")
 
 
 def prompt_box(field: str, label: str, hint: str, buttons_view: str, max_lines: int) -> None:
-    """Adds a text box with attached files, and the view that holds its Send or Stop button."""
+    """Adds a text box for a prompt to the page, with an Attach button, file previews, and a Send or Stop button."""
     with container("pg-prompt", f"files:{field}"):
         view(f"{field}-files", classes="pg-prompt-files")
         with container("pg-prompt-line"):

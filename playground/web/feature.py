@@ -1,4 +1,4 @@
-"""Feature, through which each part of the page registers its views, actions and fields."""
+"""Defines Feature, with which each part of the web page registers its HTML renderers, button handlers and inputs."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -15,9 +15,9 @@ Value = str | bool
 
 @dataclass(frozen=True)
 class Action:
-    """A button press in the browser. `name` selects the handler, and `subject` says what to act on, such as a turn.
+    """A button press in the browser. `name` selects the handler, and `subject` says what to act on, such as a chat.
 
-    `text` is the content of the field named by `takes`. `workaround` is the fix that the user chose for an error.
+    `text` is the content of the text box named by `takes`. `workaround` is the fix that the user chose for an error.
     """
 
     name: str
@@ -32,11 +32,11 @@ class Action:
 
 @dataclass(frozen=True)
 class View:
-    """A piece of HTML that the server renders into each element whose `data-view` is the view's name.
+    """A part of the page that the server renders as HTML, into each element whose `data-view` is the view's name.
 
-    A view is rendered only while one of its `tabs` is selected, or always if it names none. That happens after each
-    change and about once a second, unless `key` returns what it did last time. A view that `is_live` is also rendered
-    several times a second while any task runs.
+    It is rendered only while one of the page's `tabs` is selected, or always if it names none. That happens after each
+    state change and about once a second, unless `key` returns what it did last time. A view that `is_live` is also
+    rendered several times a second while any background task runs.
     """
 
     render: Callable[[Session], Content]
@@ -47,7 +47,10 @@ class View:
 
 @dataclass(frozen=True)
 class Handler:
-    """The function for an action. Errors show in the view `place`. A slow handler takes the sessions' lock itself."""
+    """The function that handles a button press. Its errors are shown in the page area named `place`.
+
+    It runs under the lock on all browser tabs' state, unless it `is_slow`, and then it must take that lock itself.
+    """
 
     run: Callable[[Session, Action], object]
     place: str
@@ -64,7 +67,7 @@ Show = Callable[[Session], Mapping[str, Value]]
 
 @dataclass
 class Feature:
-    """The views, action handlers and fields of one part of the page. `Feature.of` combines several parts.
+    """The HTML views, button handlers and input fields of one part of the page. `Feature.of` combines several parts.
 
     A field's value comes from a function in `shows`, or else from what the user typed, or else from `defaults`.
     """
@@ -105,7 +108,7 @@ class Feature:
         return add
 
     def edit(self, *fields: str) -> Callable[[Edit], Edit]:
-        """Registers a function that handles edits of these fields, in place of simply storing the value."""
+        """Returns a decorator for a function that handles the user's edits to these inputs, instead of storing them."""
 
         def add(edit: Edit) -> Edit:
             _register(self.edits, dict.fromkeys(fields, edit))
@@ -118,7 +121,7 @@ class Feature:
         return show
 
     def watch(self, tab: str) -> Callable[[Watch], Watch]:
-        """Registers a function that runs after each change while `tab` is selected, to start work for its views."""
+        """Returns a decorator for a function to run before each full render of the page's `tab`, to start slow work."""
 
         def add(watch: Watch) -> Watch:
             self.watches.append((tab, watch))

@@ -1,4 +1,4 @@
-"""The server's state for each browser tab. A session survives a reload, and its saved record survives a restart."""
+"""The server's state (session) for each browser tab. It survives a page reload, and its saved part a restart."""
 
 import threading
 import time
@@ -18,7 +18,7 @@ _MAX_SESSIONS = 200
 
 @dataclass(frozen=True)
 class Button:
-    """A button on an alert. It sends `action` to the server, with the text of the field `takes` if one is named."""
+    """A button on an alert. Pressing it runs the handler named `action`, with the text of the input named `takes`."""
 
     label: str
     action: str
@@ -35,7 +35,7 @@ class ActionError(InputError):
 
 @dataclass(frozen=True)
 class Alert:
-    """A message to the user, shown in the view named `place` until the user's next action or edit."""
+    """A message to the user, shown in the page area named `place` until the user's next button press or edit."""
 
     text: str
     kind: Literal["note", "offer", "warning", "error"] = "note"
@@ -44,26 +44,26 @@ class Alert:
 
 
 class SessionState:
-    """The base class for a feature's state in one session. `session[Subclass]` creates the state on first use."""
+    """The base class for what a part of the page keeps per browser tab. `session[Subclass]` creates it on first use."""
 
     def __init__(self, session: "Session") -> None:
         self.session, self.backend, self.host = session, session.backend, session.backend.host
 
     def update_record(self) -> None:
-        """Copies this state into the session's record, just before the record is saved."""
+        """Copies what must survive a restart into `session.record`. Called just before that is written to disk."""
 
     def leave(self) -> None:
-        """Stops this state's work, after its browser tab has been closed."""
+        """Stops any background work that this object started. Called after its browser tab has been closed."""
 
 
 State = TypeVar("State", bound=SessionState)
 
 
 class Session:
-    """The state of one browser tab: its fields, its alert, and each feature's SessionState.
+    """The server's state for one browser tab: its input values (`fields`), its alert, and its SessionState objects.
 
-    `page` identifies the connected page load, and is empty while there is none. `origin` is the address that the
-    browser uses. `effects` wait to be sent to the browser's script, and `actions` counts the actions received.
+    `page` identifies the connected page load, or is empty. `origin` is the server's address as the browser sees it.
+    `effects` queues commands for the browser, such as moving the focus, and `actions` counts the button presses.
     """
 
     def __init__(self, sessions: "Sessions", tab: str, record: TabRecord) -> None:
@@ -92,17 +92,17 @@ class Session:
         self.effects.append(("focus", selector))
 
     def restore_text(self, field: str, text: str) -> None:
-        """Puts text, such as a message that could not be sent, back into a field, before what is typed there."""
+        """Puts text, such as a message that failed to send, back in the text box `field`, before any typed text."""
         if text:
             self.fields[field] = _joined(text, self.text(field))
             self._restored[field].append((max(time.time_ns() // 1000, self.stamp(field) + 1), text))
 
     def stamp(self, field: str) -> int:
-        """Returns when `restore_text` last put text back into this field, in microseconds, or 0 if it never has."""
+        """Returns when `restore_text` last put text back in this text box, in Unix microseconds, or 0 if never."""
         return max((stamp for stamp, _ in self._restored.get(field, ())), default=0)
 
     def with_restored_text(self, field: str, typed: str, seen: int) -> str:
-        """Returns `typed`, preceded by any text that was restored to the field after the time `seen`."""
+        """Returns `typed`, preceded by any text that the server put back in the text box after the time `seen`."""
         for stamp, text in self._restored.get(field, ()):
             typed = _joined(text, typed) if stamp > seen else typed
         return typed
@@ -126,7 +126,7 @@ class Session:
 
 
 class Sessions:
-    """All sessions by tab id. Hold `lock` while acting on or rendering any session, since tabs share chats."""
+    """Every browser tab's Session, by tab id. Hold `lock` while changing or rendering one, since tabs share chats."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -145,7 +145,7 @@ class Sessions:
         return list(self._by_tab.values())
 
     def connect(self, tab: str, page: str, *, is_reload: bool = False) -> Session:
-        """Returns the session for a page load. A duplicated browser tab gets a copy of the original's session."""
+        """Returns the Session of a browser tab that just connected. A duplicated tab gets a copy of the original's."""
         session = self[tab or self._id_for_new_tab()]
         if session.page not in ("", page) and not is_reload:
             session = self._add(uuid4().hex, parse_tab_record(session.as_json()))
@@ -167,7 +167,10 @@ class Sessions:
                     session.save()
 
     def _id_for_new_tab(self) -> str:
-        """Returns a new tab's id. A lone tab resumes the last closed session; other tabs resume only unsent text."""
+        """Returns the session id for a new browser tab, which may be that of a closed tab whose state it takes over.
+
+        If no other tab is open, it takes over the last closed one. Otherwise it takes over only one with unsent text.
+        """
         is_first = not any(session.page for session in self.all())
         closed = sorted((session for session in self.all() if not session.page), key=lambda session: -session.left_at)
         for tab in (*(session.id for session in closed), *(tab for tab in stored_tabs() if tab not in self._by_tab)):

@@ -1,7 +1,7 @@
-"""The WebSocket between a browser tab and its session: edits and actions come in, in order, and frames go out.
+"""The WebSocket of a browser tab: the user's edits and button presses come in, in order, and page updates go out.
 
-A frame holds the views and fields that changed since the last one. Frames bypass Gradio's own updates, which cost
-the browser enough to halve the model's speed on two cores.
+An update ("frame") holds the HTML and input values that changed since the last one. Frames bypass Gradio's own
+updates, which cost the browser enough to halve the model's speed on two cores.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ _RENDER_SHARE = 0.04
 
 
 class Hello(BaseModel):
-    """The browser's first message. `client` identifies its sequence of message numbers, and `page` this page load."""
+    """The browser's first WebSocket message. `page` identifies this page load, and `client` its message numbering."""
 
     tab: str
     client: str
@@ -45,12 +45,12 @@ class Hello(BaseModel):
 
 
 class BrowserMessage(BaseModel):
-    """An edit of a `field`, an `action`, or both. `stamp` is the field's `Session.stamp` as the browser last saw it."""
+    """A WebSocket message from the browser: an edit of the input `field`, a button press (`action`), or both."""
 
     number: int
     field: str = ""
     value: StrictBool | str = ""
-    stamp: int = 0
+    stamp: int = 0  # The field's `Session.stamp` as the browser last saw it.
     action: str = ""
     subject: str = ""
     text: str = ""
@@ -58,7 +58,7 @@ class BrowserMessage(BaseModel):
 
 
 class PageConnection:
-    """The server's side of one page load. It applies the browser's messages, and tracks what has been sent to it."""
+    """The server's end of a browser tab's WebSocket. It applies incoming messages and tracks what the browser has."""
 
     def __init__(self, page: Feature, sessions: Sessions, hello: Hello) -> None:
         self._page, self._sessions = page, sessions
@@ -80,11 +80,11 @@ class PageConnection:
 
     @property
     def is_current(self) -> bool:
-        """Whether this connection still owns its session, which a reload or a new connection takes over."""
+        """Whether this is still the browser tab's active connection. A page reload or a reconnect replaces it."""
         return self.session.connection is self
 
     def receive(self, incoming: BrowserMessage) -> None:
-        """Applies an edit or runs an action. A message that the browser resends after reconnecting is ignored."""
+        """Applies the user's edit or button press. A message that the browser resends after reconnecting is ignored."""
         session, handler = self.session, self._page.handlers.get(incoming.action)
         if incoming.number <= session.record.heard or not self.is_current:
             return
@@ -111,7 +111,7 @@ class PageConnection:
         self._changes.notify()
 
     def frame(self) -> dict[str, Any]:
-        """Returns the views, fields and effects that changed since the last frame, or an empty dict."""
+        """Returns the next update for the browser: changed HTML, changed input values and queued commands, or {}."""
         session, backend, now = self.session, self._sessions.backend, time.monotonic()
         with self._sessions.lock:
             state = (self._changes.count, backend.chats.version)
@@ -143,7 +143,7 @@ class PageConnection:
             return frame
 
     def save(self) -> None:
-        """Saves the session, at most twice a second. The browser keeps each edit until a frame reports it saved."""
+        """Saves the browser tab's state, at most twice a second. The browser keeps each edit until told it is saved."""
         if time.monotonic() > self._saved_at + _SAVE_SECONDS and self._saved_for != self._rendered_for:
             with self._sessions.lock:
                 self.session.save()
@@ -196,7 +196,7 @@ class PageConnection:
 
 
 def _splice(before: list[str], after: list[str]) -> tuple[int, int, Sequence[str]]:
-    """Returns how many entries are unchanged at the start and at the end, and the new entries between them."""
+    """Returns the difference of two lists as (common prefix length, common suffix length, `after`'s items between)."""
     start = common_prefix_length(before, after)
     end = common_prefix_length(before[start:][::-1], after[start:][::-1])
     return start, end, after[start : len(after) - end]

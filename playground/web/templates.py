@@ -1,4 +1,4 @@
-"""The Jinja environment. All HTML comes from the macros in each feature's templates, which escape their arguments."""
+"""Sets up Jinja. All the page's HTML comes from macros in the .html templates, which escape their arguments."""
 
 from pathlib import Path
 from typing import Any

@@ -54,7 +54,6 @@ def describe_ending(reason: FinishReason) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    """Returns the number with its noun, in the plural if needed, such as "1 case" or "1,200 cases"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -79,6 +78,5 @@ def duration(seconds: float) -> str:
 
 
 def shorten(text: str, length: int) -> str:
-    """Returns the text on one line, cut to `length` characters with an ellipsis if it is longer."""
     line = " ".join(text.split())
     return line if len(line) <= length else f"{line[: length - 1]}…"

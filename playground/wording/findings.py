@@ -60,7 +60,7 @@ def describe_cases(cases: CaseSet) -> str:
 
 
 def describe_case(case: Case, length: int) -> str:
-    """Returns a one-line preview of a case, with each message cut to `length` characters."""
+    """Returns a one-line preview of an experiment's test case, with each message cut to `length` characters."""
     turns = [(message.role, message.text) for message in case.messages] + [("then", text) for text in case.follow_ups]
     shown = []
     for role, text in turns:
@@ -79,7 +79,7 @@ def ties_with_best(best: VariantScore, other: VariantScore, rivals: int) -> bool
 
 
 def describe_lead(ranking: Sequence[VariantScore]) -> str:
-    """Returns a verdict on whether the best variant's lead is significant, or "" if fewer than two have a score."""
+    """Says whether an experiment's best variant wins significantly. Returns "" if fewer than two have a score."""
     scored = [one for one in ranking if one.total]
     if len(scored) < 2:
         return ""
@@ -103,7 +103,7 @@ def describe_baseline(run: Run) -> str:
 
 
 def describe_held_out(found: HeldOut) -> str:
-    """Returns a search's verdict: whether its winner is a real gain on the held-out cases, with the scores."""
+    """Says whether the best settings that a search found are a real gain on the held-out test cases, with scores."""
     start, best, majority = found.start, found.best, found.baseline
     cases = count(len(best.case_scores), "case")
     if best.variant.key == start.variant.key:
