@@ -45,7 +45,7 @@ def check_convertible(source: Path, name: str, target: Target, adapter: Path | N
         return
     if features.is_quantised and features.model_type in DECODER_TYPES:
         place = f" under base_model_name_or_path in {adapter / ADAPTER_CONFIG_NAME}" if adapter else ""
-        raise InputError(f"{name} has {feature}. Name the original, unquantised model{place}.")
+        raise InputError(f"{name} has {feature}. Give the original, unquantised model{place}.")
     advice = MERGE_IT_YOURSELF if adapter else export_advice(features.model_type, name, target.provider)
     raise InputError(
         f"{name} uses {feature}. This app converts only plain Llama, Phi-3, Phi-4, Qwen2, Qwen3 and SmolVLM. {advice}"

@@ -51,7 +51,7 @@ class MergedCheckpoint(Checkpoint):
         if self.shapes.get(_HEAD, self.shapes[self._embedding]) != self.shapes[self._embedding]:
             raise InputError(
                 f"The adapter in {adapter} adds tokens, but not to both embed_tokens and lm_head. "
-                "Save it again with save_embedding_layers=True."
+                "Save it again with PEFT's save_pretrained(..., save_embedding_layers=True)."
             )
 
     @property

@@ -139,7 +139,7 @@ def _expand_range(line: str, name: str) -> list[str]:
     if not (found := re.fullmatch(f"(?i){number}to{number}by{number}", line)):
         raise InputError(f"{name} has the range {quote(line)}. Write it with its step, as in 0.5 to 1.5 by 0.25.")
     if grouped := re.search(r"\b[1-9]\d{0,2},\d{3}\b", line):
-        raise InputError(f"In {name}, {grouped[0]} could be thousands or a decimal. Write the range without commas.")
+        raise InputError(f"In {name}, the comma in {grouped[0]} is ambiguous. Write numbers like 1000 or 0.7.")
     first, last, step = (Decimal(part.replace(",", ".")) for part in found.groups())
     count = int(abs((last - first) / step)) + 1 if step else 0
     step = abs(step).copy_sign(last - first)

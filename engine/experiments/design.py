@@ -96,7 +96,7 @@ class Experiment:
 
     def __post_init__(self) -> None:
         if fixed := SET_BY_SEEDS & self.varied_settings:
-            raise InputError(f"{min(fixed)} cannot be varied: a variant gets one reply per case and seed. Add seeds.")
+            raise InputError(f"{min(fixed)} cannot be varied. For several replies to each case, use more seeds.")
         if not self.cases:
             raise InputError("There are no cases. Give at least one prompt.")
         if not self.optimize:
@@ -164,7 +164,7 @@ class Experiment:
         if EXPECTED in map(column_key, self._template_columns()):
             notes.append("prompt_template contains {{expected}}, so the model is shown the answer.")
         if (check := self.check) and self.has_expected and not check.columns:
-            notes.append(f"The check {check.kind} ignores the expected answers. Use {{{{expected}}}}, or no check.")
+            notes.append(f"The check {check.kind} ignores the expected answers. Put {{{{expected}}}} in its value.")
         if not check and (answers := [name for name in self.other_columns if column_key(name) in _ANSWER_COLUMNS]):
             notes.append(
                 f"No column is called expected, so answers are not checked. If {answers[0]} has the right answers, "

@@ -176,7 +176,7 @@ def make_result(run: Run, key: ReplyKey, reply: Reply, seconds: float, earlier: 
     logprobs = [score.logprob for score in reply.scores.values()] or [0.0]
     parts = reply.parts()
     if parts.is_thinking:
-        run.add_notes("Some replies ended while still thinking. Raise max_new_tokens, or limit thinking.")
+        run.add_notes("Some replies ended mid-thought. Raise max_new_tokens, or set thinking to a token limit.")
     result = Result(
         key,
         parts.outcome,

@@ -180,7 +180,7 @@ def _notes_on_thinking_and_tools(params: GeneratorParams, prompts: PromptBuilder
     may_think = chat_format.can_think and params.thinking != "off" and not params.raw
     notes = []
     if params.thinking.isdecimal():
-        notes.append("The token limit in thinking is left out: onnxruntime-genai cannot limit a thought.")
+        notes.append("The export omits the token limit on thinking, which onnxruntime-genai does not support.")
     if may_think and (params.stop or params.json_schema or params.regex):
         notes.append("In onnxruntime-genai, stop, json_schema and regex apply to the thought too. Set thinking to off.")
     if chat_format.tool_use.style_for(params) and not params.raw:

@@ -19,5 +19,5 @@ def explain_divergence(one: TokenScore, other: TokenScore) -> str:
     else:
         shift = max((abs(first[token_id] - second[token_id]) for token_id in shared), default=_NEAR_TIE_NATS)
     if shift < _NEAR_TIE_NATS:
-        return "A near-tie: both runs gave almost the same probabilities at this token, and rounding tipped the choice."
+        return "A near-tie: the two runs gave almost the same probabilities here, so rounding decided the token."
     return "No near-tie: the two runs' probabilities at this token differ by more than rounding usually explains."

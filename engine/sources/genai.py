@@ -127,7 +127,7 @@ def _stray_key_notes(config: _GenaiConfig) -> list[str]:
     # These blocks gain keys with each genai release, so only known mistakes and likely typos are reported.
     for key in [*config.model.others, *config.model.decoder.others]:
         if normalise_name(key) in ("enablecpumemarena", "intraopnumthreads", "provideroptions", "enablemempattern"):
-            notes.append(f"{key} is in the wrong block and is ignored. It belongs in model.decoder.session_options.")
+            notes.append(f"{key} is misplaced, and so ignored. Move it under model.decoder.session_options.")
         elif "session_options" in (advice := suggest(key, _GenaiDecoder.model_fields)):
             notes.append(f"the unknown key {key} is ignored.{advice}")
     return notes

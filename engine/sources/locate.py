@@ -63,7 +63,7 @@ def find_model(model: str, provider: str, *, only_safetensors: bool = False) -> 
     if only_safetensors:
         variants = [variant for variant in variants if variant.layout == "safetensors"]
         if not variants:
-            raise InputError(f"{source.name} has no config.json with model.safetensors. Name the original checkpoint.")
+            raise InputError(f"{source.name} lacks config.json or model.safetensors. Give the original checkpoint.")
     listed = catalogue_path(source.name, provider)
     wanted = wanted or next((variant.path for variant in variants if variant.path == listed), "")
     return FoundModel(source, choose_variant(variants, wanted, provider, source.name))
@@ -84,7 +84,7 @@ def base_checkpoint(found: FoundModel, report: Report) -> FoundModel:
         source, wanted = open_source(str(_cached_checkpoint(base_name) or base_name))
         checkpoints = [v for v in find_variants(source.files) if v.layout == "safetensors" and not v.is_adapter]
         if not checkpoints:
-            raise InputError("The base model has no config.json with model.safetensors.")
+            raise InputError("That model lacks config.json or model.safetensors, and both are needed.")
         return FoundModel(source, choose_variant(checkpoints, wanted, "cpu", source.name))
     except InputError as error:
         raise InputError(

@@ -146,7 +146,9 @@ class ChatFormat:
                 notes.append(f"The schema of the tool {tool.name} is enforced, except for {listed(tool.left_out)}.")
             if tool.undeclared_arguments:
                 missing = listed(tool.undeclared_arguments)
-                notes.append(f"The tool {tool.name} requires {missing}, which its properties lack. Check for a typo.")
+                notes.append(
+                    f"The tool {tool.name} lists {missing} under required but not properties. Check for a typo."
+                )
         return notes
 
     def _end_token_notes(self, chosen: Sequence[str]) -> list[str]:
@@ -181,7 +183,7 @@ class ChatFormat:
         markers = dict.fromkeys(_MARKER.findall(continued))
         if unknown := [marker for marker in markers if self._tokenizer.token_id(marker) is None]:
             self.notes.append(
-                f"{template.title} writes {listed(unknown)}, which this model's tokenizer does not have as tokens. "
+                f"{template.title} uses {listed(unknown)}, which this model's tokenizer has no token for. "
                 "If replies are poor, the template was made for another model: set chat_template to the right one."
             )
         if "messages" not in template.variables:
@@ -200,7 +202,7 @@ class ChatFormat:
             return
         if closing is None:
             self.end_notes.append(
-                f"{title} closes a reply with no token, so the model may not stop. Set stop or end_tokens."
+                f"{title} puts no end token after a reply, so the model may not stop. Set stop or end_tokens."
             )
             return
         token = self._tokenizer.piece(closing)

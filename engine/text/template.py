@@ -83,7 +83,7 @@ class ChatTemplate:
             return "".join(parts)
         except Exception as error:  # A template is a program, and can fail in any way.
             kind = RunawayTemplateError if isinstance(error, SecurityError) else InputError
-            raise kind(f"{self.title} refused this chat: {error}. Start a new chat, or use raw mode.") from None
+            raise kind(f"{self.title} refused this chat: {error}. Start a new chat, or turn on raw.") from None
 
 
 def load_template(folder: Path, custom: str = "", name: str = "default") -> ChatTemplate | None:

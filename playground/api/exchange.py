@@ -133,7 +133,7 @@ class Exchange:
     def _require_queue_space(self) -> None:
         owners = [task.owner for task in self._runner.running() if task.owner and task.owner[0].startswith("api ")]
         if len(owners) >= MAX_CALLS or owners.count(self._task.owner) >= MAX_CALLS_PER_SENDER:
-            raise QueueFullError(f"{len(owners)} requests are waiting for the model already. Try again later.")
+            raise QueueFullError(f"{len(owners)} requests are already running or waiting. Try again later.")
 
     def _submit(self, model: ModelHandle) -> list[PromptJobs]:
         """Submits the API call's prompts to the model as one client, so that many prompts get no extra batch slots."""

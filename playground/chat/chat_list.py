@@ -58,7 +58,7 @@ def _open(session: Session, action: Action) -> None:
     if (used := _last_system_prompt(session)) not in (None, session[Settings].params.system_prompt):
         had = f"the system prompt “{shorten(used, 200)}”" if used else "no custom system prompt"
         button = Button("Restore this chat's system prompt", "restore-system-prompt")
-        session.alert = Alert(f"This chat's last reply had {had}.", "offer", (button,), PLACE)
+        session.alert = Alert(f"This chat's last reply was made with {had}.", "offer", (button,), PLACE)
 
 
 @feature.action("restore-system-prompt", place=PLACE)

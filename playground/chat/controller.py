@@ -1,4 +1,4 @@
-"""Adds a message to a chat and starts its reply. A rejected request raises EngineError and changes nothing."""
+"""Adds a message to a chat and starts its reply. A rejected request raises EngineError and adds nothing."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Operations on the current chat, such as send, retry and undo. Each succeeds, or raises and changes nothing."""
+"""Operations on the chat that a browser tab shows, such as send, retry and undo."""
 
 from collections.abc import Sequence
 from contextlib import suppress

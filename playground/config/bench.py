@@ -157,7 +157,7 @@ class Bench(SessionState):
 
     def force(self, turn: Turn, position: int, token_ids: Sequence[int]) -> None:
         if not token_ids:
-            raise InputError("Type the text to force first. A leading space counts: it gives a different token.")
+            raise InputError("Type the text that the reply should continue with, including any leading space.")
         self._branch(turn, min(position, len(turn.reply.token_ids)), token_ids)
 
     def use_in_chat(self, turn: Turn) -> None:

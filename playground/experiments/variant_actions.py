@@ -146,7 +146,7 @@ def _expected(session: Session) -> str:
     try:
         found = expected.scored.get(key, lambda task: score_expected_answer(model, request, answer))
     except InputError:  # For example, a regex or schema rules the answer out.
-        return str(parts.notice(f"The current settings rule out the expected answer, “{answer}”."))
+        return str(parts.notice(f"With these settings the model cannot give the expected answer, “{answer}”."))
     except EngineError as error:
         return str(parts.notice(str(error), "error"))
     if not found:

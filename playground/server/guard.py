@@ -122,7 +122,7 @@ class Guard:
             raise HTTPException(403, f"{refusal} To call the API from elsewhere, start the server with {flag}.")
         if not self._access.admits(headers.get("authorization", "")):
             challenge = {"WWW-Authenticate": 'Basic realm="ONNX Playground", charset="UTF-8"'}
-            refusal = "This server needs its password. Give it as the API key, or with any user name."
+            refusal = "This server needs its password. Send it as the API key, or log in with it and any user name."
             raise HTTPException(401, refusal, challenge)
 
 

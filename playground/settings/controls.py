@@ -59,7 +59,7 @@ def _choose_preset(session: Session, field: str, name: Value) -> None:
     settings = session[Settings]
     settings.preset = settings.preset_named(str(name))
     if names := list(settings.overrides):
-        words = f"You have {count(len(names), 'override')} on top of {name}: {', '.join(names)}."
+        words = f"You still override {count(len(names), 'option')} of the preset {name}: {', '.join(names)}."
         session.alert = Alert(words, "offer", (Button("Use the preset alone", "reset-option"),))
 
 

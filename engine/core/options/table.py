@@ -201,7 +201,7 @@ class Options:
     _length = GroupHeading("Length")
     max_new_tokens = Option(
         512,
-        "The most tokens in one reply.",
+        "The maximum number of tokens in one reply.",
         valid=(1, MAX_TOKENS),
         slider=(1, 4096, 1),
         in_genai_indirectly=True,
@@ -209,7 +209,7 @@ class Options:
     )
     max_length = Option(
         0,
-        "The most tokens in prompt and reply together. It reserves no memory. 0 uses the model's context length.",
+        "The token limit for prompt and reply together. It reserves no memory. 0 uses the model's context length.",
         valid=(0, MAX_TOKENS),
         slider=(0, 8192, 1),
         in_genai=True,
@@ -249,7 +249,8 @@ class Options:
     )
     length_penalty = Option(
         1.0,
-        "A beam's score is its log-probability / length ^ this, prompt included. Higher values favour longer replies.",
+        "Higher values favour longer beams: a beam's log-probability is divided by its length, with the prompt, "
+        "to this power.",
         valid=(-10, 10),
         slider=(-2, 6, 0.05),
         in_genai=True,
@@ -409,7 +410,7 @@ class Options:
     _pictures = GroupHeading("Pictures")
     max_image_tiles = Option(
         4,
-        "The most tiles per picture (196 tokens each for Qwen). More tiles show finer detail, but take longer.",
+        "A picture is cut into up to this many tiles (196 tokens each for Qwen). More give finer detail but cost time.",
         valid=(1, 16),
         slider=(1, 16, 1),
         shapes="any prompt",

@@ -78,9 +78,9 @@ def _openai_definition(item: dict[str, Any]) -> dict[str, Any]:
     schema = function.get("parameters") or function.get("inputSchema") or function.get("input_schema") or {}
     for key in function:
         if key.lower().startswith(("param", "arg", "propert")) and key != "parameters":
-            raise InputError(f"The tool {name} has the key {quote(key)}. Put its arguments' schema under parameters.")
+            raise InputError(f"The tool {name} has the unknown key {quote(key)}. Rename that key to parameters.")
     if not isinstance(schema, dict) or schema.get("type", "object") != "object" or _are_bare_properties(schema):
-        raise InputError(f"The parameters of {name} must be a schema such as {_PARAMETERS_FORM}.")
+        raise InputError(f"The parameters of the tool {name} must be a JSON schema, such as {_PARAMETERS_FORM}.")
     parameters = schema or {"type": "object", "properties": {}}
     description = str(function.get("description") or "")
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}

@@ -33,7 +33,9 @@ def read_csv(
     except InputError as error:
         if delimiter not in ("\t", _NO_DELIMITER):
             raise
-        notes.append(f"{str(error).split(': ')[0]}: the quotes do not pair up, so all quotes are read as text.")
+        notes.append(
+            f"{str(error).split(': ')[0]}: the quotes do not pair up, so they are kept as ordinary characters."
+        )
         lines = list(_lines(text, source, delimiter=delimiter, quoting=csv.QUOTE_NONE))
     if is_padded:
         lines = [GridLine(location, [cell.strip() for cell in cells]) for location, cells in lines]

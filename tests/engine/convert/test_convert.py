@@ -44,7 +44,7 @@ def test_quantised_weights_are_within_a_step(bits):
         ({"model_type": "gemma2"}, "gemma2 architecture.*models.builder -i"),
         ({"rope_scaling": {"rope_type": "yarn"}}, "yarn.*models.builder -i"),
         ({"model_type": "falcon"}, "falcon architecture.*Look for an ONNX release"),
-        ({"quantization_config": {"bits": 4}}, "quantised already. Name the original, unquantised model"),
+        ({"quantization_config": {"bits": 4}}, "quantised already. Give the original, unquantised model"),
         ({"rope_scaling": {"type": "su", "short_factor": [1], "long_factor": [1]}}, "original_max.* is missing"),
     ],
 )

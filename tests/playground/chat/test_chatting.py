@@ -148,7 +148,7 @@ def test_a_chat_that_is_opened_offers_its_own_system_prompt(visit):
     ask(visit.type("option-system_prompt", "A pirate"), "Ahoy")
     key = visit.chat.chat.key
     visit.press("new-chat").type("option-system_prompt", "A lawyer").press("open-chat", key)
-    assert "last reply had the system prompt “A pirate”" in visit.text("composer")
+    assert "last reply was made with the system prompt “A pirate”" in visit.text("composer")
     assert visit.press("restore-system-prompt").shows("option-system_prompt") == "A pirate"
     assert visit.press("undo-reset").shows("option-system_prompt") == "A lawyer"
 

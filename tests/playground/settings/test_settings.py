@@ -36,7 +36,9 @@ def test_a_preset_holds_what_is_in_force(visit):
 
 def test_overrides_on_a_chosen_preset_are_named_and_can_be_dropped(visit):
     visit.type("option-top_k", "7").type("preset", "creative")
-    assert visit.text("toast").startswith("You have 1 override on top of creative: top_k.Use the preset alone")
+    assert visit.text("toast").startswith(
+        "You still override 1 option of the preset creative: top_k.Use the preset alone"
+    )
     assert visit.press("reset-option").settings.params == GeneratorParams("creative")
 
 
