@@ -22,7 +22,7 @@ class ReplyKeyHasher:
         self._before: Sequence[int] = ()
 
     def key_after(self, before: Sequence[int]) -> int:
-        """Returns the cache key of the logits after the reply tokens `before`. Rehashes if earlier tokens changed."""
+        """Returns the cache key of the logits that follow `before`, which is the reply's tokens so far."""
         known = len(self._before) if before[: len(self._before)] == self._before else 0
         self._key, self._before = reduce(_next_key, before[known:], self._key if known else self._prompt_key), before
         return self._key

@@ -13,16 +13,16 @@ _TOKEN_COSTS = (0.28, 0.11)
 
 @dataclass(frozen=True)
 class SpeculationStats:
-    """How speculative decoding does on a reply from token `start` on. `drafted` has the accepted drafts' positions."""
+    """The gain from speculative decoding on one reply. `drafted` has the positions of the accepted draft tokens."""
 
-    start: int
+    start: int  # The position of the first generated token.
     drafted: frozenset[int]
     # A low and a high estimate of the speed-up on a CPU, or nothing if no step was speculative.
     speedups: tuple[float, ...]
 
 
 def speculation_stats(sequence: TokenSequence, tokens: Sequence[int], start: int = 0) -> SpeculationStats:
-    """Simulates speculative decoding of the reply `tokens`, and returns the accepted drafts and the speed-up.
+    """Simulates speculative decoding of a reply's `tokens`, and returns the accepted drafts and the speed-up.
 
     `sequence` must be new. `tokens` include any end token, and the first `start` of them were supplied, not generated.
     """

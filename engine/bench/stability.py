@@ -22,7 +22,7 @@ class StableRange:
 
 
 def stable_range(option: Option[Any], anchors: Iterable[float], is_same: Callable[[Any], bool]) -> StableRange | None:
-    """Returns the range of option values where `is_same` holds, around the first such value in `anchors`, or None."""
+    """Returns the range of slider values that keep the reply the same, around the first of `anchors` that does."""
     anchor = next(filter(is_same, dict.fromkeys(anchors)), None)
     if anchor is None:
         return None

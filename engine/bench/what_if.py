@@ -32,12 +32,12 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A possible next token, its probability before (`raw`) and after (`final`) sampling options, and which cut it."""
+    """A possible next token, with its probability before (`raw`) and after (`final`) sampling options are applied."""
 
     token_id: int
     raw: float
     final: float
-    cut_by: str | None
+    cut_by: str | None  # The option that ruled the token out, if one did.
 
 
 @dataclass(frozen=True)

@@ -96,7 +96,7 @@ class Baseline(NamedTuple):
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The held-out scores after a settings search: of the starting settings, the best ones and a majority baseline."""
+    """Three scores on a search's held-out cases: for the starting settings, the winner and the majority baseline."""
 
     start: VariantScore
     best: VariantScore

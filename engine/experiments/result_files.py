@@ -29,7 +29,7 @@ def as_csv(run: Run, results: Sequence[Result], is_appending: bool = False) -> s
 
 
 def _records(run: Run, results: Sequence[Result]) -> Iterator[dict[str, Any]]:
-    """Yields an output row for each reply. A search's settings share one column, as the header precedes its trials."""
+    """Yields a row for each reply. A search's settings go in one column, since they are not known in advance."""
     experiment, variants = run.experiment, {variant.key: variant for variant in run.variants}
     varied = dict.fromkeys(name for variant in experiment.variants for name in variant.definition)
     for result in results:

@@ -17,12 +17,12 @@ Group = tuple[str, ...]
 
 @dataclass(eq=False)
 class BatchClient:
-    """A sequence that competes for room in the batch. It needs `rows` rows and has generated `length` tokens."""
+    """A sequence that competes for room in the batch. It takes one row of the batch, or one for each of its beams."""
 
     # The path of the sequence's owner, such as a browser tab or an API address, followed by the id of its request.
     path: Group
     rows: int = 1
-    length: int = 0
+    length: int = 0  # How many tokens it has generated.
     is_running: bool = False
     turn_ends_at: int = 0
 

@@ -202,7 +202,7 @@ class Scheduler:
                 seq.tasks.append(by_target[identity])
 
     def _task_for(self, target: TargetPrefix, job: _ScheduledJob) -> ForwardTask:
-        """Returns a task for the logits after `target`: the request's finished prefill if equal, or a new task."""
+        """Returns a task that computes the logits after `target`, reusing the request's prefill if that did so."""
         done = job.prompt_task
         if done and len(done.target.keys) == len(target.keys) and done.target.identity() == target.identity():
             return done

@@ -57,7 +57,7 @@ class TargetPrefix:
 
     @classmethod
     def of(cls, keys: Ids, chunked: int, abilities: Abilities) -> "TargetPrefix":
-        """Builds a TargetPrefix of the tokens `keys`, whose first `chunked` are prefilled if the model allows."""
+        """Builds a TargetPrefix from token ids (`keys`). The first `chunked` are prefilled, if the model allows."""
         switch = abilities.rope_switch
         chunked = chunked if abilities.takes_chunks else min(chunked, abilities.longest_step)
         is_long = switch is not None and len(keys) > switch.length
@@ -278,7 +278,7 @@ class SlotManager:
 
 
 def _thin_out(snapshots: set[int], target: TargetPrefix) -> tuple[int, ...]:
-    """Drops crowded snapshots of recurrent state, older first, to MAX_SNAPSHOTS. The two at the prompt's end stay."""
+    """Drops closely spaced snapshots, the older ones first, down to MAX_SNAPSHOTS. The prompt's last two are kept."""
     kept = sorted(snapshots)
     while len(kept) > MAX_SNAPSHOTS:
         worth = {at: (at - before) / (kept[-1] - before) ** 0.5 for before, at in itertools.pairwise([0, *kept])}

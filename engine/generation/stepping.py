@@ -33,7 +33,7 @@ _STEPS_PER_REPORT = 32
 
 @dataclass(eq=False)
 class ForwardTask:
-    """The forward passes that compute the logits after the tokens `target`. Sequences with equal tokens share one.
+    """The work of computing the logits that follow some tokens (`target`). Identical sequences share one task.
 
     When the task finishes, it sets `logits` and releases its KV cache slot, for the next token's task to take over.
     """

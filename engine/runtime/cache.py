@@ -75,7 +75,7 @@ class KVCache(ABC):
             self._unbind()
 
     def copy(self, source: SlotKey, target: SlotKey, length: int) -> None:
-        """Makes the cache slot `target`, which holds a prefix of `source`, hold `length` tokens of `source`."""
+        """Copies the first `length` tokens of one cache slot into another, which already holds a prefix of them."""
         self._locations[target] = replace(self._locations[source], length=length)
 
     def release_batches(self) -> None:
@@ -84,7 +84,7 @@ class KVCache(ABC):
             self._rebuild(batched)
 
     def arrange(self, slots: Sequence[SlotKey], length: int) -> list[SlotKey]:
-        """Puts the sequences `slots` in one batch with room for `length` tokens each. Returns them in batch order."""
+        """Puts these cache slots in one batch, with room for `length` tokens each. Returns them in batch order."""
         block = self._locations[slots[0]].block if slots[0] in self._locations else None
         in_block = self._slots_in(block)
         rows = [self._locations[slot].row for slot in in_block]
@@ -96,7 +96,7 @@ class KVCache(ABC):
 
     @abstractmethod
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
-        """Binds the cache of the sequences `slots` as the model's KV inputs and outputs. Call `arrange` first."""
+        """Binds the buffers of these cache slots as the model's KV inputs and outputs. Call `arrange` first."""
 
     def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
         """Records that a successful forward pass has added `new_tokens` tokens to the cache of each of `slots`."""
@@ -111,7 +111,7 @@ class KVCache(ABC):
         return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _regroup(self, slots: Sequence[SlotKey], length: int) -> None:
-        """Moves the sequences `slots` to a new batch, and the rest of their old batches out too, to free those."""
+        """Moves these cache slots to a new batch. Their old batches are emptied, so that they can be freed."""
         left_behind = []
         if len(slots) > 1:
             old_blocks = {self._locations[slot].block for slot in slots if slot in self._locations}
@@ -220,7 +220,7 @@ class HostCache(SharedCache):
         return sorted(slots, key=lambda slot: self._locations[slot].row)
 
     def _gather(self, slots: Sequence[SlotKey], block: CacheBlock) -> None:
-        """Moves the sequences `slots` into the first rows of the buffers `block`, and other sequences out of them."""
+        """Moves these cache slots into the first rows of `block`, and moves any other slots out of those rows."""
         by_row = {self._locations[slot].row: slot for slot in self._slots_in(block)}
         front = {row: by_row.get(row) for row in range(len(slots))}
         for slot in front.values():

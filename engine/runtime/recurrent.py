@@ -100,7 +100,7 @@ class HybridCache:
                     rows[at] = moved[row] = moved.get(row) or _StateRow(self._gather([row]), 0)
 
     def _gather(self, rows: Sequence[_StateRow | None]) -> _StateBatch:
-        """Stacks copies of the recurrent states `rows` into a new batch. A None row gets the initial, zero state."""
+        """Stacks copies of recurrent states into a new batch. A None in `rows` gets the initial state, all zeros."""
         batches, values = {row.batch for row in rows if row}, []
         for index, tensor in enumerate(self._tensors):
             arrays = {batch: batch.values[index].numpy() for batch in batches}

@@ -93,7 +93,7 @@ class StreamOptions(RequestObject):
 
 
 class Body(RequestObject):
-    model: str = Field("default", description="The word default, the loaded model's id, or a preset's name.")
+    model: str = Field("default", description="The loaded model's id, a preset's name, or the word default.")
     preset: str = Field("", description="A preset's name. The default is the server's starting preset.")
     stream: bool = Field(False, description="Stream the reply as server-sent events.")
     stream_options: StreamOptions = Field(default_factory=StreamOptions)
@@ -118,7 +118,7 @@ class ChatBody(Body):
 
 
 class CompletionBody(Body):
-    prompt: str | list[Any] = Field(description="A text, a list of token ids, or a list of either.")
+    prompt: str | list[Any] = Field(description="A text or a list of token ids, or several of these in a list.")
     response_format: dict[str, Any] | None = None
     logprobs: TopCount | None = Field(None, description="How many top tokens to list at each position.")
     echo: bool = Field(False, description="Return the prompt too. With logprobs and max_tokens 0, score the prompt.")

@@ -43,7 +43,7 @@ class Task:
         return job
 
     def status(self) -> Progress | None:
-        """Returns the task's progress. With none, returns why its replies await the model if all do, or else None."""
+        """Returns the task's progress, or else why all its replies are waiting for the model, or else None."""
         replies = [reply for job in list(self._jobs) for reply in job.replies]
         waits = [reply.progress for reply in replies if reply.running and not reply.finished]
         return self.progress or (waits[0] if waits and all(waits) else None)

@@ -95,7 +95,7 @@ class CurrentChat(ChatController):
         start()
 
     def copy_to_new_chat(self, shown: Turn, versions: Sequence[Turn]) -> Turn:
-        """Opens a new chat with copies of `versions`, the alternative replies to a prompt. Returns `shown`'s copy."""
+        """Copies a prompt's alternative replies (`versions`) into a new chat, and returns the copy of `shown`."""
         self.switch_to(self.backend.chats.new(Conversation(seed=shown.reply.seed)))
         copies = {}
         for turn in versions:

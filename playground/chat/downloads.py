@@ -49,7 +49,7 @@ def chat_json(conversation: Conversation, title: str) -> str:
 
 
 def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
-    """Returns a file's text from which `replay` can reproduce a reply. `ids_only` stores the prompt as token ids."""
+    """Returns the text of a replay file, which reproduces a reply. `ids_only` stores the prompt as token ids."""
     reply, finished = turn.reply, turn.reply.finished
     if reply.params is None:
         raise InputError("This reply never started, so there is nothing to replay. Retry it first.")

@@ -48,7 +48,7 @@ class WhatIf:
         return predict(self._sequence(params), reply.tokens, self._valid_logits(params), reply.forced)
 
     def speculation(self) -> SpeculationStats | None:
-        """Returns which tokens speculative decoding drafted when the reply was last generated, or would have if on."""
+        """Returns which of the reply's tokens speculative decoding drafted, or would have drafted had it been on."""
         reply = self.turn.reply
         if not reply.params or reply.params.num_beams > 1:
             return None

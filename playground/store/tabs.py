@@ -30,7 +30,7 @@ _GRACE_SECONDS = 3600
 
 @dataclass(frozen=True)
 class TabFile:
-    """A saved copy of a file attached in a browser tab, at tabs/files/`place`. Of a document, only the text is kept."""
+    """An unsent attachment, saved under tabs/files at the path `place`. A document is saved as its text."""
 
     kind: Literal["picture", "document", "file"]
     name: str

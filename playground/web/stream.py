@@ -196,7 +196,7 @@ class PageConnection:
 
 
 def _splice(before: list[str], after: list[str]) -> tuple[int, int, Sequence[str]]:
-    """Returns the difference of two lists as (common prefix length, common suffix length, `after`'s items between)."""
+    """Returns how many items two lists share at their start and at their end, and the items of `after` in between."""
     start = common_prefix_length(before, after)
     end = common_prefix_length(before[start:][::-1], after[start:][::-1])
     return start, end, after[start : len(after) - end]

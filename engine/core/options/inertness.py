@@ -28,7 +28,7 @@ def greedy_cause(options: Options) -> str | None:
 
 
 def when_greedy(options: Options, own_name: str = "") -> Inert | None:
-    """Returns why a sampling option has no effect if decoding is greedy, unless it (`own_name`) is the cause."""
+    """Returns why a sampling option has no effect under greedy decoding. `own_name` never counts as the cause."""
     cause = greedy_cause(options)
     if cause is None and options.min_p == 1 and own_name not in ("min_p", "do_sample"):
         return Inert("so only the likeliest token is left", "min_p", 0.05)

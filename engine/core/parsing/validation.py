@@ -41,7 +41,7 @@ class Section(BaseModel):
 
     @classmethod
     def checked(cls, raw: object, source: object) -> Self:
-        """Validates parsed JSON or YAML. InputError gives the first problem, the file `source` and any line."""
+        """Validates parsed JSON or YAML. Raises InputError with the first problem, its file and its line."""
         try:
             return cls.model_validate(raw)
         except ValidationError as failure:

@@ -1,4 +1,4 @@
-"""A running request's events that the Python API hides: details for the web UI, the HTTP API and experiments."""
+"""The events of a running request that only the web page, the HTTP API and experiments use. They are not public."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -46,7 +46,7 @@ def read_csv(
 
 
 def _table_score(head: Sequence[GridLine], known_columns: Collection[str]) -> tuple[bool, int, int]:
-    """Ranks how well a delimiter split the lines `head`: (has a known column, lines as wide as the header, columns)."""
+    """Scores a delimiter by the lines that it gives: a known header counts most, then even rows, then more columns."""
     header = find_header(head, known_columns)
     width = len(header.cells)
     regular = sum(len(line.cells) == width for line in head if line.filled) if width > 1 else 0

@@ -29,7 +29,7 @@ def present_gpus() -> list[Provider]:
 
 
 def choose_provider(wanted: str, folder: ModelFolder, decoder: GraphFacts, gpus: Sequence[Provider]) -> Provider:
-    """Returns the execution provider `wanted`. "auto" is a suitable GPU for a model exported for GPUs, else the CPU."""
+    """Returns the execution provider `wanted`. "auto" picks a GPU for a model built for one, and else the CPU."""
     if wanted == "auto":
         # A published GPU build may name no provider in its config, so float16 inputs also count as a GPU build.
         named = folder.decoder.settings.provider_options.keys()
