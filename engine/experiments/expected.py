@@ -17,7 +17,7 @@ class ScoredAnswer(NamedTuple):
 
 
 def score_expected_answer(model: ModelHandle, request: Generate, expected: str) -> ScoredAnswer:
-    """Scores `expected` as the reply to `request`, in its likeliest capitalisation, since grading ignores case."""
+    """Returns the log-probability that the reply is `expected`. Of several capitalisations, the likeliest counts."""
     params, answer, tokenizer = request.params, expected.strip(), model.tokenizer
     prompt = apply_prompt_template(request.messages[-1], "" if request.is_framed else params.prompt_template)
     before = params.reply_start or (prompt.text if params.raw else "")

@@ -191,7 +191,7 @@ class SharedCache(KVCache):
 
 
 class HostCache(SharedCache):
-    """The KV cache on the CPU. The model runs on a slice of its rows, so sequences join or leave a batch in place."""
+    """The KV cache on the CPU, where a sequence can join or leave a batch without the batch's buffers being rebuilt."""
 
     # The last one-row block that a slot left to join a batch. Reusing it is four times as fast as writing to new pages.
     _spare: CacheBlock | None = None

@@ -25,7 +25,7 @@ class _DraftToken(NamedTuple):
 
 
 class Drafter:
-    """Proposes speculative decoding drafts for replies to one prompt, fastest if successive calls share a prefix."""
+    """Proposes draft tokens for speculative decoding. It keeps its work, so asking about a growing reply is cheap."""
 
     def __init__(self, prompt: PromptInfo, constraint: Constraint | None) -> None:
         self._end_ids, self._constraint = prompt.end_ids, constraint

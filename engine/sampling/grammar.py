@@ -11,7 +11,7 @@ from engine.core.tokens import common_prefix_length
 
 
 class Constraint:
-    """Says which tokens a grammar allows after a partial reply. It is fastest if successive calls share a prefix."""
+    """Says which tokens a grammar allows next. It keeps its state, so asking about a growing reply is cheap."""
 
     def __init__(self, option_name: str, grammar: str, vocabulary: LLTokenizer) -> None:
         self._option, self._size = option_name, vocabulary.vocab_size

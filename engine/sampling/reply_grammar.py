@@ -61,7 +61,7 @@ class _ReplyGrammarBuilder:
         return f"{self._marker(opener)} {thought} | {no_thought}"
 
     def _free_text(self) -> str:
-        """Returns the rule for free text. It cannot start like reasoning, an unmarked tool call or a tool result."""
+        """Returns the rule for a plain answer, which must not open like a thought, a tool call or a tool result."""
         starts = [re.escape(marker) for marker in THOUGHT_STYLES[self._format.thought][1:]]
         if self._format.calls == "smollm2":
             starts.append("<tool_[^c]")

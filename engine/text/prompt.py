@@ -210,7 +210,7 @@ class PromptBuilder:
         for_chats = [name for name, option in OPTIONS.items() if option.shapes in ("chat", "templated chat")]
         chosen = [name for name in for_chats if params.values[name] and is_chosen(params, name)]
         if request.raw or request.input_ids is not None:
-            return [f"{name} has no effect, since this prompt is sent unchanged." for name in chosen]
+            return [f"{name} has no effect, since this prompt skips the chat template." for name in chosen]
         notes = []
         if "system_prompt" in chosen and request.messages[0].role == "system":
             notes.append("system_prompt has no effect, since the chat begins with a system message of its own.")

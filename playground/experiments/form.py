@@ -164,7 +164,7 @@ def _reuse_cases(session: Session, action: Action) -> None:
         raise InputError(f"The form already has a file of cases, {source.file.name}. Remove that file first.")
     typed = source.cases()
     if not (missing := [case for case in saved.run.experiment.cases if case not in typed]):
-        raise InputError("The form has all of these cases already, so none were added.")
+        raise InputError("These test cases are already under Cases, so none were added.")
     column, records = as_records(missing)
     stored = store_text("\n".join(map(json.dumps, records)), "saved cases.jsonl")
     with session.sessions.lock:

@@ -20,7 +20,7 @@ def open_document(path: Path, notes: list[str]) -> Document:
     """Returns a text file or PDF as a Document. Warnings, such as about blank pages, are appended to `notes`."""
     name, data = path.name, read_data(path, MAX_DOCUMENT_BYTES)
     if data.startswith(_OFFICE_SIGNATURES):
-        raise InputError(f"{name} is an Office file or an archive, which cannot be read. Save it as PDF, text or CSV.")
+        raise InputError(f"{name} is an Office file or an archive. Attach its content as PDF, text or CSV instead.")
     is_pdf = data.startswith(b"%PDF-") or path.suffix.lower() == ".pdf"
     text = normalise_line_ends(_pdf_text(data, name, notes) if is_pdf else decode_text(data, name, notes))
     if not is_pdf and _CONTROL_CHARACTER.search(text):
