@@ -52,9 +52,9 @@ class Check:
         return self.test_for(case or Case.of(""))(text)
 
     def passes(self, text: str, start_length: int, case: Case) -> bool:
-        """Returns whether the reply `text` passes, either whole or without its first `start_length` characters.
+        """Returns whether a reply passes this check. The user supplied its first `start_length` characters.
 
-        Those characters were written by the user (the reply_start option), so a match within them alone never counts.
+        The reply is tried with and without those characters, but finding the wanted text only in them does not count.
         """
         if not start_length or self.kind == "contains" or (self.kind == "regex" and self(text[:start_length], case)):
             return self(text[start_length:], case)

@@ -153,7 +153,7 @@ class Experiment:
         return for_one_reply(start.replace(**variant.options))
 
     def warnings(self) -> list[str]:
-        """Returns warnings about options that have no effect in any variant, and about a misleading check or score."""
+        """Returns warnings about likely mistakes, such as an option with no effect or a check that ignores answers."""
         notes = []
         if rows := [self.params(variant) for variant in self.variants]:
             varied = dict.fromkeys(name for variant in self.variants for name in variant.options)
@@ -164,7 +164,9 @@ class Experiment:
         if EXPECTED in map(column_key, self._template_columns()):
             notes.append("prompt_template contains {{expected}}, so the model is shown the answer.")
         if (check := self.check) and self.has_expected and not check.columns:
-            notes.append(f"The check {check.kind} ignores the expected answers. Put {{{{expected}}}} in its value.")
+            notes.append(
+                f"The check {check.kind} ignores the expected answers. To use them, check for {{{{expected}}}}."
+            )
         if not check and (answers := [name for name in self.other_columns if column_key(name) in _ANSWER_COLUMNS]):
             notes.append(
                 f"No column is called expected, so answers are not checked. If {answers[0]} has the right answers, "

@@ -143,7 +143,7 @@ class ChatFormat:
         notes = []
         for tool in tools:
             if tool.left_out:
-                notes.append(f"Calls to {tool.name} may break these parts of its schema: {listed(tool.left_out)}.")
+                notes.append(f"In the schema of the tool {tool.name}, {listed(tool.left_out)} cannot be enforced.")
             if tool.undeclared_arguments:
                 missing = listed(tool.undeclared_arguments)
                 notes.append(

@@ -138,7 +138,7 @@ def _as_text(run: Run) -> str:
 
 
 def _axis_cell(axis: Axis, variant: Variant) -> str:
-    """Returns a table cell with the variant's value of one swept setting: its name in the sweep file, or else JSON."""
+    """Returns a variant's value of one varied setting, as the label that the sweep file gives it, or else as JSON."""
     value = variant.settings[axis.setting]
     name = next(name for name, own in axis.values.items() if own == value)
     return json.dumps(value, ensure_ascii=False) if name == value_name(value) or name.startswith("#") else name

@@ -40,7 +40,7 @@ def describe_estimate(replies: int, seconds: float | None) -> str:
 
 def describe_scoring(experiment: Experiment) -> str:
     if not (check := experiment.check):
-        return "With no check, a reply is good if it ends by itself and does not loop."
+        return "No check is set, so a reply counts as good if it ends before the token limit and does not loop."
     if not experiment.own_check:
         return "A reply is right if it equals the expected answer, ignoring case, outer spaces and final punctuation."
     value = check.value if isinstance(check.value, str) else json.dumps(check.value, ensure_ascii=False)
