@@ -44,7 +44,7 @@ def build() -> None:
         with container(name="bench"):
             with container("pg-bench-head"):
                 html(_html.heading())
-                prompt_box(PROMPT, "Prompt", "Try a prompt here; paste or drop files", "run-or-stop", max_lines=6)
+                prompt_box(PROMPT, "Prompt", "Try a prompt here; paste or drop files", "run-or-stop")
                 checkbox(RAW, "Raw: send this text unchanged, with no chat template. Special tokens in it take effect")
             view(PLACE, *_BENCH_VIEWS)
 

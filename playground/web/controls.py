@@ -35,14 +35,11 @@ def binding_fields(page: gr.Blocks) -> Iterator[None]:
 def bind(field: str, component: gr.Textbox | gr.Checkbox | gr.Slider) -> None:
     """Makes a Gradio component show the server-side value named `field`, and send the user's edits to the server."""
     index = _register(field, component)
-    if isinstance(component, gr.Textbox):
+    if isinstance(component, gr.Checkbox):
+        component.input(None, component, js=f"(value) => playground.edited({index}, value)")
+    else:
         # fields.js finds it by this class, and listens to the browser's own events, which come with each key.
         component.elem_classes = [*(component.elem_classes or ()), f"field:{field}"]
-    else:
-        component.input(None, component, js=f"(value) => playground.edited({index}, value)")
-    if isinstance(component, gr.Slider):
-        # When its number box loses focus, Gradio clamps the value to the slider's range, but options may exceed it.
-        component.release(None, js=f"() => playground.rewrite({index})")
 
 
 def bind_tabs(field: str, tabs: gr.Tabs, children: list[gr.Tab]) -> None:
@@ -101,11 +98,11 @@ def upload_button(field: str, label: str, *classes: str) -> None:
     button.upload(None, button, js=f"(files) => playground.uploaded({json.dumps(field)}, files)")
 
 
-def prompt_box(field: str, label: str, hint: str, buttons_view: str, max_lines: int) -> None:
+def prompt_box(field: str, label: str, hint: str, buttons_view: str) -> None:
     """Adds a text box for a prompt to the page, with an Attach button, file previews, and a Send or Stop button."""
     with container("pg-prompt", f"files:{field}"):
         view(f"{field}-files", classes="pg-prompt-files")
         with container("pg-prompt-line"):
             upload_button(field, "Attach a picture or a document", "pg-attach")
-            textbox(field, label, hint, max_lines, show_label=False)
+            textbox(field, label, hint, max_lines=8, show_label=False)
             view(buttons_view, classes="pg-prompt-buttons")

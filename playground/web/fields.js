@@ -1,6 +1,6 @@
 // The browser's copy of the session's fields. A value from the server never replaces an edit that it has not yet received.
-// A control is bound here if it has the class `field:NAME`, or lies inside a Gradio text box that has. Gradio's own
-// events and updates arrive a moment late, so with them a key pressed in that moment would be lost.
+// A control is bound here if it has the class `field:NAME`, or lies inside a Gradio text box or slider that has.
+// Gradio's own events and updates arrive a moment late, so with them a key pressed in that moment would be lost.
 import { send, unreceived } from "./stream.js";
 
 const BOUND = "[class*='field:']";
@@ -49,4 +49,17 @@ export const fillControls = (element) => element.querySelectorAll(BOUND).forEach
 
 document.addEventListener("input", ({ target }) => {
   if (fieldOf(target)) edit(fieldOf(target), target[valueProperty(target)]);
+});
+
+// When a slider's number box loses focus, Gradio clamps its value to the slider's range, which options may exceed.
+document.addEventListener("focusout", ({ target }) => {
+  if (target.type === "number" && fieldOf(target)) setTimeout(fill, 0, target);
+});
+
+// An English browser drops a comma from a number box, so that 0,7 would become 7. In a whole number that is right.
+document.addEventListener("beforeinput", (event) => {
+  const { target, data } = event;
+  if (target.type !== "number" || !data?.includes(",") || Number.isInteger(Number(target.step))) return;
+  event.preventDefault();
+  document.execCommand("insertText", false, data.replaceAll(",", "."));
 });

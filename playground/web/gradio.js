@@ -8,8 +8,8 @@ let bindings = [];
 // Gradio's "no change" update, and the function that makes Gradio ask for updates.
 let noChange = null, trigger = null;
 
-// A text box gets its value from here only until it is mounted. After that fields.js fills it.
-const isFilledDirectly = ({ kind, id }) => kind === "Textbox" && document.getElementById(id);
+// A text box or slider gets its value from here only until it is mounted. After that fields.js fills it.
+const isFilledDirectly = ({ kind, id }) => ["Textbox", "Slider"].includes(kind) && document.getElementById(id);
 const isStale = (binding) => valueOf(binding.field) !== binding.shown && !isFilledDirectly(binding);
 const sync = () => bindings.some(isStale) && trigger();
 
@@ -20,14 +20,10 @@ function componentValue(kind, value) {
 }
 
 const playground = {
-  edited(index, given) {
-    const binding = bindings[index], value = typeof given === "boolean" ? given : String(given ?? "");
+  edited(index, value) {
+    const binding = bindings[index];
     if (!binding || binding.shown === undefined || binding.shown === value) return;
     edit(binding.field, (binding.shown = value));
-  },
-  rewrite(index) {
-    bindings[index].shown = null;
-    sync();
   },
   updates: () =>
     bindings.map((binding) => (isStale(binding) ? componentValue(binding.kind, (binding.shown = valueOf(binding.field))) : noChange)),

@@ -81,6 +81,40 @@ def test_the_message_box_fits_text_that_the_page_clears_or_puts_back(looping_app
     tab.page.wait_for_function(is_tall)
 
 
+def test_a_box_that_is_filled_on_a_hidden_tab_shows_all_its_lines(looping_app, open_tab):
+    tab = open_tab(looping_app).ready()
+    tab.set("system_prompt", "one")
+    tab.go("Chat")
+    tab.field("side-system_prompt").fill("one\ntwo\nthree\nfour\nfive")
+    tab.go("Config")
+    expect(tab.field("system_prompt")).to_have_value("one\ntwo\nthree\nfour\nfive")
+    assert tab.field("system_prompt").evaluate("(box) => box.scrollHeight - box.clientHeight") == 0
+
+
+def test_a_number_box_keeps_a_decimal_comma_a_last_fast_digit_and_a_value_beyond_its_slider(looping_app, open_tab):
+    tab = open_tab(looping_app).ready()
+    keys = tab.page.keyboard
+    tab.field("side-temperature").select_text()
+    keys.type("0,5")
+    tab.field("side-min_p").select_text()
+    keys.insert_text("0,25")
+    tab.field("side-max_new_tokens").select_text()
+    keys.type("100,000")
+    tab.field("side-top_p").evaluate("""(box) => {
+      box.select();
+      box.focus();
+      document.execCommand("insertText", false, "0.67");
+      box.blur();
+    }""")
+    for _ in ("before", "after the reload"):
+        expect(tab.view("preset")).to_contain_text("4 overrides")
+        for name, value in {"temperature": "0.5", "min_p": "0.25", "max_new_tokens": "100000", "top_p": "0.67"}.items():
+            expect(tab.field(f"side-{name}")).to_have_value(value)
+        expect(tab.page.locator("#side-top_p input[type=range]")).to_have_value("0.67")
+        tab.is_saved()
+        tab.reload()
+
+
 def test_a_message_waits_for_its_upload_and_stays_in_the_box_if_that_fails(looping_app, open_tab, tmp_path):
     tab, held = open_tab(looping_app).ready(), []
     tab.page.route("**/upload*", lambda route: held.append(route))
