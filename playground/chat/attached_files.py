@@ -41,7 +41,7 @@ def attachments_of(session: Session, field: str) -> list[Attachment]:
 
 def vision_offer() -> str:
     cost = "on this computer already" if is_on_disk(DEFAULT_VISION_MODEL) else "a 520 MB download"
-    return f"{VISION_MODEL_NAME} can see pictures, and it is {cost}. Switching keeps your message and chat."
+    return f"{VISION_MODEL_NAME} can see pictures, and it is {cost}. If you switch, it answers in this same chat."
 
 
 def has_vision_model(session: Session) -> bool:

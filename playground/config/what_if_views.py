@@ -102,7 +102,7 @@ def _chart(session: Session) -> str:
     try:
         choice, problem = bench.choice(turn), ""
     except InputError as error:
-        choice, problem = None, str(error)
+        choice, problem = None, f"The reply above was made with other settings. {error}"
     actual = reply.tokens[position] if choice else None
     return str(_html.chart(position, beams, problem, choice, actual, partial(token_name, tokenizer=tokenizer)))
 

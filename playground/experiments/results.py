@@ -95,7 +95,7 @@ def _variant_card(run: Run, variant: Variant) -> str:
 
 def _heat_map(viewer: ResultViewer, run: Run) -> str:
     experiment, scores, picked = run.experiment, variant_scores(run), viewer.variant(run)
-    labels = {"good": "Right" if experiment.check else "Good"}
+    labels = {"good": "Score"}
     labels |= {name: measure.label for name, measure in MEASURES.items() if name != "check"}
     name = viewer.picks["score"] if viewer.picks.get("score") in labels else "good"
     values = [scored.score if name == "good" else measure_value(name, scored.results) for scored in scores]

@@ -36,7 +36,7 @@ def add_control(name: str, views: Sequence[str] = (), *, in_side_panel: bool = F
         elif isinstance(option.default, int):
             bind(option_field(name), gr.Textbox(max_lines=1, **arguments))
         else:
-            hint = option.placeholder or option.example or ("The model's own" if in_side_panel else "")
+            hint = option.placeholder or option.example or ("Empty uses the model's own" if in_side_panel else "")
             if type(option.default) is tuple:
                 hint = r"One on each line; \n is a line break"
             bind(option_field(name), gr.Textbox(lines=2, max_lines=8, placeholder=hint, **arguments))

@@ -146,7 +146,7 @@ def test_a_failed_case_opens_on_the_bench_where_it_left_the_expected_answer(visi
     shown = wait_until(lambda: visit.text("expected"))
     assert ("“Billion”, has a raw probability of 1 in 10^" in shown, "from it at token 6" in shown) == (True, True)
     assert "Token 6" in visit.text("bench-chart")
-    assert (list(visit.settings.overrides), "Bring back my own" in visit.text("own-settings")) == (
+    assert (list(visit.settings.overrides), "Bring back my settings" in visit.text("own-settings")) == (
         ["prompt_template"],
         True,
     )
