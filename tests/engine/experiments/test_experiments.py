@@ -194,7 +194,7 @@ def test_lines_of_values_that_have_one_reading(name, typed, values):
     [
         ("temperature", "0.5 to 1.5", "Write it with its step"),
         ("temperature", "0.5-1.5", "Write it with its step"),
-        ("max_new_tokens", "1,000 to 3,000 by 1,000", "Write the range without commas"),
+        ("max_new_tokens", "1,000 to 3,000 by 1,000", "the comma in 1,000 is ambiguous"),
         *(("temperature", typed, "is ambiguous.*Put a space") for typed in ("0,7", "0,5, 1", "1,2, 3", "1,1, 1,3")),
         *(
             ("max_new_tokens", typed, "is ambiguous.*Put a space")

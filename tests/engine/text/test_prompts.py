@@ -159,7 +159,7 @@ def test_a_template_and_its_arguments_override_the_folders(tmp_path):
         reply(model)
     prompt, notes = built(model, "Hi", chat_template=path.read_text(), template_args='{"enable_thinking": false}')
     assert prompt.endswith("assistant\n<think></think>\n")
-    assert "writes <|im_start|> and <|im_end|>, which this model's tokenizer does not have" in notes[0]
+    assert "uses <|im_start|> and <|im_end|>, which this model's tokenizer has no token" in notes[0]
     (tmp_path / "mine.jinja").write_text(TEMPLATES["all"])
     assert cli("generate", "--model", folder, "--set", f"chat_template={tmp_path / 'mine.jinja'}", "Hi") == "Yes\n"
 

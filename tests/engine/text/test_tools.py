@@ -169,7 +169,7 @@ def test_a_schema_applies_to_the_answer_where_there_is_no_call(tmp_path):
 def test_a_required_name_that_is_no_property_is_noted(random_folder):
     slip = {"name": "f", "parameters": {"properties": {"city": {}}, "required": ["cty"]}}
     [reply] = submit(in_style(random_folder, "hermes"), tools=[slip], max_new_tokens=1).result()
-    assert "f requires cty" in reply.started.notes[0]
+    assert "f lists cty under required" in reply.started.notes[0]
 
 
 def test_tools_in_each_form_and_in_a_preset_read_the_same(tmp_path):
@@ -193,8 +193,8 @@ def test_tools_in_each_form_and_in_a_preset_read_the_same(tmp_path):
         ({"tools": [{"name": "get weather"}]}, "cannot be a tool's name"),
         ({"tools": [WEATHER, WEATHER]}, "Two tools are named get_weather"),
         ({"tools": [{"type": "web_search"}]}, "only functions"),
-        ({"tools": [{"name": "f", "params": {}}]}, "under parameters"),
-        ({"tools": [{"name": "f", "parameters": {"city": {"type": "string"}}}]}, "must be a schema"),
+        ({"tools": [{"name": "f", "params": {}}]}, "Rename that key to parameters"),
+        ({"tools": [{"name": "f", "parameters": {"city": {"type": "string"}}}]}, "must be a JSON schema"),
         (
             {"tools": [{"name": "f", "parameters": {"properties": {"a": {"type": "str"}}}}]},
             "schema of the tool f cannot",

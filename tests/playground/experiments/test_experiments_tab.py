@@ -188,7 +188,7 @@ def test_a_saved_experiments_cases_go_back_into_another_tabs_form(visit, session
     )
     assert run(other).run.experiment.cases == saved.run.experiment.cases
     assert "Remove that file first" in other.press("reuse-cases").text("toast")
-    assert "all of these cases already" in visit.press("reuse-cases").text("toast")
+    assert "cases are already under Cases" in visit.press("reuse-cases").text("toast")
 
 
 def test_a_removed_row_comes_back_with_its_text(visit):
