@@ -69,7 +69,8 @@ def test_a_runtime_has_its_own_environment_and_is_remembered_once_it_is_set_up(c
 
 
 @pytest.mark.parametrize("arguments", [["--runtime", "rocm"], ["--runtime"]])
-def test_an_unknown_runtime_is_refused_with_the_known_ones(checkout, arguments):
+def test_an_unknown_runtime_is_refused_with_the_known_ones(tmp_path, arguments):
+    checkout = Checkout(tmp_path)
     checkout.run(*arguments, status=2)
     assert "Use one of default, " in checkout.told
 

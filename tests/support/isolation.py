@@ -38,3 +38,5 @@ def pytest_load_initial_conftests(early_config):
     os.environ.update(user_variables(Path(folder.name)), ONNX_PLAYGROUND_HOME=str(Path(folder.name, "data")))
     # Software Vulkan would otherwise compile its shaders again for each new home folder.
     os.environ["MESA_SHADER_CACHE_DIR"] = str(TOOLS / "shaders")
+    # After each product of matrices, numpy's idle threads would spin on the cores that the other test processes need.
+    os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
