@@ -78,7 +78,7 @@ def _openai_definition(item: dict[str, Any]) -> dict[str, Any]:
     schema = function.get("parameters") or function.get("inputSchema") or function.get("input_schema") or {}
     for key in function:
         if key.lower().startswith(("param", "arg", "propert")) and key != "parameters":
-            raise InputError(f"The tool {name} has the unknown key {quote(key)}. Rename that key to parameters.")
+            raise InputError(f"The tool {name} has the unknown key {quote(key)}. Put its schema under parameters.")
     if not isinstance(schema, dict) or schema.get("type", "object") != "object" or _are_bare_properties(schema):
         raise InputError(f"The parameters of the tool {name} must be a JSON schema, such as {_PARAMETERS_FORM}.")
     parameters = schema or {"type": "object", "properties": {}}

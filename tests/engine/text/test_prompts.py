@@ -123,7 +123,7 @@ def test_turns_that_make_room_are_named(model):
 @pytest.mark.parametrize(
     ("messages", "raw", "options", "note"),
     [
-        ("Hi", True, {"system_prompt": "A"}, "system_prompt has no effect, since this prompt skips the chat"),
+        ("Hi", True, {"system_prompt": "A"}, "system_prompt has no effect, since this prompt skips the chat template"),
         ([5], False, {"chat_template": TEMPLATES["all"]}, "chat_template has no effect"),
         (chat("s:B", "u:C"), False, {"system_prompt": "A"}, "a system message of its own"),
         ("Hi", False, {"template_args": {"thinks": False}}, "thinks can have no effect"),

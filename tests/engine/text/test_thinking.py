@@ -152,7 +152,7 @@ def test_checks_judge_the_answer(thinker, tmp_path):
 
 def test_the_export_says_what_genai_does_otherwise(rambler):
     notes = " ".join(export("python", GeneratorParams(thinking=9, stop="x"), rambler.folder).notes)
-    assert ("omits the token limit" in notes, "apply to the thought too" in notes) == (True, True)
+    assert ("omits the token limit on thinking" in notes, "apply to the thought too" in notes) == (True, True)
     assert "</think>" in export("python", GeneratorParams(thinking="off"), rambler.folder).text
 
 

@@ -193,7 +193,7 @@ def test_tools_in_each_form_and_in_a_preset_read_the_same(tmp_path):
         ({"tools": [{"name": "get weather"}]}, "cannot be a tool's name"),
         ({"tools": [WEATHER, WEATHER]}, "Two tools are named get_weather"),
         ({"tools": [{"type": "web_search"}]}, "only functions"),
-        ({"tools": [{"name": "f", "params": {}}]}, "Rename that key to parameters"),
+        ({"tools": [{"name": "f", "params": {}}]}, "Put its schema under parameters"),
         ({"tools": [{"name": "f", "parameters": {"city": {"type": "string"}}}]}, "must be a JSON schema"),
         (
             {"tools": [{"name": "f", "parameters": {"properties": {"a": {"type": "str"}}}}]},

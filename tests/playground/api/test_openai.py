@@ -152,7 +152,7 @@ def test_whoever_waits_is_told_and_the_queue_is_bounded(locked):
             for _ in range(48)
         ]
         assert [int(response.headers["x-requests-ahead"]) for response in calls] == [0] * 16 + list(range(16, 48))
-        with pytest.raises(openai.RateLimitError, match="48 requests are already"):
+        with pytest.raises(openai.RateLimitError, match="48 requests are already running or waiting"):
             chat(locked)
         assert next(calls[17].iter_lines()) == ": Waiting for the model: 17 requests ahead"
 
