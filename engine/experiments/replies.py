@@ -177,30 +177,34 @@ class ReplyGenerator:
 
 def make_result(run: Run, key: ReplyKey, reply: Reply, seconds: float, earlier: tuple[str, ...]) -> Result:
     """Returns a finished reply as a Result, marked as passed or failed. Adds a notice to `run` about any problem."""
-    assert reply.finished and reply.params
-    start = reply.params.reply_start
-    logprobs = [score.logprob for score in reply.scores.values()] or [0.0]
     parts = reply.parts()
     if parts.is_thinking:
         text = "Some replies ended mid-thought. Raise max_new_tokens, or give the thought a smaller budget."
         run.add_notices(Notice(Code.CUT_MID_THOUGHT, text))
-    result = Result(
+    return judged(run, replace(as_result(key, reply), seconds=seconds, earlier=earlier), parts.calls, parts.is_cut)
+
+
+def as_result(key: ReplyKey, reply: Reply) -> Result:
+    """Returns a finished reply as a Result that is not yet judged."""
+    assert reply.finished and reply.params
+    start, text = reply.params.reply_start, reply.parts().outcome
+    logprobs = [score.logprob for score in reply.scores.values()] or [0.0]
+    return Result(
         key,
-        parts.outcome,
+        text,
         reply.token_ids,
         reply.finished.finish_reason,
         fmean(logprobs),
-        seconds=seconds,
-        start_length=len(start) if parts.outcome.startswith(start) else 0,
-        earlier=earlier,
+        start_length=len(start) if text.startswith(start) else 0,
         scores=reply.scores,
         probability=reply.finished.probability,
     )
-    return judged(run, result, parts.calls, parts.is_cut)
 
 
-def judged(run: Run, result: Result, calls: tuple[ToolCall, ...] = (), is_cut: bool = False) -> Result:
-    """Returns the result with the checks' verdict, if its case can be scored."""
+def judged(
+    run: Run, result: Result, calls: tuple[ToolCall, ...] = (), is_cut: bool = False, *, reports: bool = True
+) -> Result:
+    """Returns the result with the checks' verdict, if its case can be scored. With `reports`, `run` gets any notice."""
     experiment, number = run.experiment, result.place.case
     if number in experiment.unscorable:
         return result
@@ -208,7 +212,8 @@ def judged(run: Run, result: Result, calls: tuple[ToolCall, ...] = (), is_cut: b
     try:
         verdict = experiment.scoring.judge(experiment.cases[number], attempt, result.start_length)
     except InputError as error:
-        run.add_notices(Notice(Code.NOT_SCORED, str(error)))
+        if reports:
+            run.add_notices(Notice(Code.NOT_SCORED, str(error)))
         verdict = Verdict(False, str(error))
     return replace(result, passed=verdict.passed, reason=verdict.reason, parts=verdict.parts)
 

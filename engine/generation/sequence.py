@@ -39,7 +39,7 @@ class TokenSequence:
         self.token_ids: list[int] = []
         self.text = ""
         self.draw_times: list[float] = []
-        self._prompt = prompt
+        self.prompt = prompt
         self._max_length = uncounted + params.max_new_tokens
         self._saw_end = False
         # Tokenizers may drop the leading space of a text, unless it is decoded after some context. That space matters
@@ -68,7 +68,7 @@ class TokenSequence:
 
     def draft(self, reply: Sequence[int]) -> tuple[int, ...]:
         """Guesses the next tokens for speculative decoding, but never the last one allowed, as none follows it."""
-        last = min(self._max_length, self._prompt.limit(self.params) - len(self._prompt.ids))
+        last = min(self._max_length, self.prompt.limit(self.params) - len(self.prompt.ids))
         return self.sampler.drafter.draft(reply, last - len(reply) - 1)
 
     def append(self, token_ids: Sequence[int]) -> str:
@@ -77,7 +77,7 @@ class TokenSequence:
         for token_id in token_ids:
             labels = self.sampler.labels
             ends_label = labels and token_id == labels.terminator and (token_id,) in labels.rests(self.token_ids)
-            self._saw_end = token_id in self._prompt.end_ids or bool(ends_label)
+            self._saw_end = token_id in self.prompt.end_ids or bool(ends_label)
             if not self._saw_end:
                 self.token_ids.append(token_id)
                 self.text += self._text.push(token_id)
@@ -94,7 +94,7 @@ class TokenSequence:
         """Returns which limit ends a reply of `length` tokens, or None if the reply may continue."""
         if length >= self._max_length:
             return "length"
-        return "context" if len(self._prompt.ids) + length >= self._prompt.limit(self.params) else None
+        return "context" if len(self.prompt.ids) + length >= self.prompt.limit(self.params) else None
 
     def finish(self) -> str:
         """Appends and returns the text that was held back, such as the possible start of a stop string."""

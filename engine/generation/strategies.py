@@ -18,7 +18,7 @@ from engine.runtime.machine import peak_memory
 from engine.runtime.plan import CHUNK_SIZE, Abilities
 from engine.sampling.beams import BeamSearch
 from engine.sampling.distribution import penalised
-from engine.sampling.logprobs import score_token
+from engine.sampling.logprobs import score_token, shortlist_of
 from engine.text.tokenizer import Tokenizer
 
 Events = Iterator[AnyEvent]
@@ -135,7 +135,11 @@ class Sampling(Strategy):
         sequence = self._sequence
         token_id = sequence.draw(logits[0])
         if self._recording:
-            yield score_token(logits[0], token_id, len(sequence.token_ids), sequence.index, self._recording)
+            score = score_token(logits[0], token_id, len(sequence.token_ids), sequence.index, self._recording)
+            if size := self._recording.shortlist:
+                allowed = sequence.sampler.history(sequence.token_ids).allowed
+                score = replace(score, shortlist=shortlist_of(logits[0], allowed, size))
+            yield score
         sequence.append([token_id])
         sequence.append(sequence.settled_rest())
         # A label is sent whole, so that a new worker begins it again and gets all of its probability.

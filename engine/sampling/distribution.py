@@ -28,7 +28,7 @@ PENALTIES = (
 CUTOFFS_BY_RANK = (cutoffs.top_n_sigma, cutoffs.top_k)
 CUTOFFS_BY_PROBABILITY = (cutoffs.top_p, cutoffs.min_p, cutoffs.typical_p, cutoffs.xtc_probability)
 # A lower temperature than this is greedy in effect, and dividing by it would overflow.
-_MIN_TEMPERATURE = 1e-30
+MIN_TEMPERATURE = 1e-30
 
 Cuts = dict[str, Ids]
 
@@ -55,6 +55,14 @@ def make_distribution(
         if cuts is not None:
             cuts[cause] = np.setdiff1d(np.flatnonzero(logits > -np.inf), best, assume_unique=True)
         return Distribution(best, np.zeros(1))
+    ids = _all_ids(len(logits)) if logits.min() > -np.inf else np.flatnonzero(logits > -np.inf)
+    return cut_off(ids, logits if len(ids) == len(logits) else logits[ids], history, params, cuts)
+
+
+def cut_off(
+    ids: Ids, scores: Scores, history: History, params: GeneratorParams, cuts: Cuts | None = None
+) -> Distribution:
+    """Applies the cutoffs and temperature to the penalised, finite `scores` of the tokens `ids`, in rising order."""
 
     def narrow(stages: Sequence[Callable[..., Kept]], ids: Ids, scores: Scores) -> tuple[Ids, Scores]:
         for stage in stages:
@@ -64,9 +72,8 @@ def make_distribution(
                 ids, scores = ids[kept], scores[kept]
         return ids, scores
 
-    ids = _all_ids(len(logits)) if logits.min() > -np.inf else np.flatnonzero(logits > -np.inf)
-    ids, scores = narrow(CUTOFFS_BY_RANK, ids, logits if len(ids) == len(logits) else logits[ids])
-    temperature = max(params.temperature, _MIN_TEMPERATURE)
+    ids, scores = narrow(CUTOFFS_BY_RANK, ids, scores)
+    temperature = max(params.temperature, MIN_TEMPERATURE)
     scores = scores.astype(np.float64)
     scores -= scores.max()
     scores /= 1 if params.temperature_last else temperature

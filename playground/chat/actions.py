@@ -67,9 +67,9 @@ def _send(session: Session, action: Action) -> None:
         try:
             session[CurrentChat].send(action.text, attachments, check_memory)
         except PicturesUnsupportedError:
-            # The offer of a vision model is already shown above the message box.
+            # The offer of a vision model is already above the message box. It gets no focus, as the user may type on.
             session.restore_text(MESSAGE_FIELD, action.text)
-            return session.focus("[data-workaround=vision]")
+            return session.effects.append(("point-at", ".pg-prompt-files .offer"))
     session.record.files.pop(MESSAGE_FIELD, None)
     return _scroll_to_end(session)
 
@@ -127,13 +127,13 @@ def _show_version(session: Session, action: Action) -> None:
     current, turn = session[CurrentChat], _turn(session, action)
     versions, offset = current.conversation.versions(turn), 1 if action.name == "next" else -1
     shown = versions[(versions.index(turn) + offset) % len(versions)]
-    current.chat.show(shown)
+    current.chat.choose(shown)
     session.focus(f"#{action.name}-{shown.number}")
 
 
 @feature.action("show-turn", place=PLACE)
 def _show_turn(session: Session, action: Action) -> None:
-    session[CurrentChat].chat.show(_turn(session, action))
+    session[CurrentChat].chat.choose(_turn(session, action))
     _scroll_to_end(session)
 
 
@@ -199,6 +199,14 @@ def _send_results(session: Session, action: Action) -> None:
 @feature.action("edit-results", place=PLACE)
 def _edit_results(session: Session, action: Action) -> None:
     reopen_results(session, _turn(session, action))
+
+
+@feature.action("cancel-results", place=PLACE)
+def _cancel_results(session: Session, action: Action) -> None:
+    """Closes the boxes that "Edit results" opened under the tool calls of an earlier turn."""
+    for field in result_fields(_turn(session, action)):
+        session.fields.pop(field, None)
+    session.focus(_MESSAGE_BOX)
 
 
 @feature.action("set-thinking", place=PLACE)

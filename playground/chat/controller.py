@@ -27,14 +27,14 @@ class PicturesUnsupportedError(InputError):
 
 
 class ChatController(SessionState):
-    """Starts and stops replies in a chat, with a browser tab's settings. Only a subclass's chat is saved to disk."""
+    """Starts and stops replies in a chat, with a browser tab's settings."""
 
     task_label = "Chat"
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.settings = session[Settings]
-        self._chat = Chat(None)
+        self._chat = self.backend.chats.new()
 
     @property
     def chat(self) -> Chat:

@@ -23,7 +23,7 @@ class CurrentChat(ChatController):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._chat, record = self.backend.chats.new(), session.record
+        record = session.record
         self._prefill_job: Job | None = None
         # A damaged store or chat is reported by the chat list, so it is ignored here.
         with suppress(EngineError):
@@ -105,8 +105,7 @@ class CurrentChat(ChatController):
         for turn in versions:
             reply = replace(turn.reply, scores=dict(turn.reply.scores), beams=list(turn.reply.beams))
             copies[turn] = self._insert(None, turn.parent, reply)
-        self.chat.show(copies[shown])
-        self.chat.save()
+        self.chat.choose(copies[shown])
         return copies[shown]
 
     def undo(self, turn: Turn) -> None:

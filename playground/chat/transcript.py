@@ -123,7 +123,7 @@ def _announcement(session: Session) -> str:
 def _finished_reply(turn: Turn, state: TurnState) -> Markup:
     reply, parsed = turn.reply, turn.reply.parts()
     fields = result_fields(turn) if state.is_last or state.editing_results else []
-    body = _html.body(turn, parsed, render_markdown(parsed.answer), fields)
+    body = _html.body(turn, parsed, render_markdown(parsed.answer), fields, not state.is_last)
     main, extra, is_looping = main_stats(reply), extra_stats(reply), has_loop(reply.token_ids)
     if parsed.calls and not parsed.is_cut:  # Calls of one tool look alike, and repeat only if they are the same.
         is_looping = len({(call.name, call.arguments) for call in parsed.calls}) < len(parsed.calls)

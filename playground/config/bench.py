@@ -16,6 +16,8 @@ from engine.text.tokenizer import Tokenizer
 from playground.chat.controller import ChatController
 from playground.chat.current_chat import CurrentChat
 from playground.chat.reply_task import PAGE_RECORDING, ReplyTask, typed_token_count
+from playground.config.bench_chat import BenchChat
+from playground.config.panels import PANEL, REPLY
 from playground.config.what_if import WhatIf
 from playground.settings.settings import Settings
 from playground.store.attachments import Attachment
@@ -25,12 +27,6 @@ from playground.web.session import Session, SessionState
 
 # The default selection is the least certain of a reply's first tokens, where the sliders have the most visible effect.
 _AUTO_SELECT_TOKENS = 24
-
-
-class BenchChat(ChatController):
-    """Controls the unsaved chat that collects the prompts run on the Config tab."""
-
-    task_label = "Config tab"
 
 
 class Bench(SessionState):
@@ -47,6 +43,16 @@ class Bench(SessionState):
         self._last_attempt: object = None
         self._speculation: tuple[object, SpeculationStats | None] = None, None
         self.rescored: Reply | None = None
+        # Turns are numbered by the clock, so this restores the shown reply unless the chat has a later one.
+        stored, last = (
+            self._bench_chat.conversation.find(session.record.bench_turn),
+            self._current_chat.conversation.last,
+        )
+        if stored and not (last and last.number > stored.number):
+            self._last_chat_turn, self._shown = last, stored
+
+    def update_record(self) -> None:
+        self.session.record.bench_turn = self._shown.number if self._shown else 0
 
     @property
     def turn(self) -> Turn | None:
@@ -126,18 +132,24 @@ class Bench(SessionState):
 
     def show(self, turn: Turn | None, position: int | None = None) -> None:
         self._last_chat_turn, self._shown, self._selected = self._current_chat.conversation.last, turn, position
+        self.session.fields[PANEL] = REPLY
+
+    def show_version(self, turn: Turn) -> None:
+        """Shows a reply. A prompt that was run on the Config tab will be opened with this version again."""
+        if self._controller_of(turn) is self._bench_chat:
+            self._bench_chat.chat.choose(turn)
+        self.show(turn)
 
     def pick(self, position: int) -> None:
         self._selected = max(0, position)
 
     def run(self, text: str, attachments: Sequence[Attachment] = (), *, check_memory: bool = True) -> None:
-        message = UserMessage.from_text(text, attachments)
-        self.run_conversation(message, self._bench_chat.conversation.seed, check_memory)
+        self.run_conversation(UserMessage.from_text(text, attachments), None, check_memory)
 
-    def run_conversation(self, last: UserMessage, seed: int, check_memory: bool = True) -> Turn:
+    def run_conversation(self, last: UserMessage, seed: int | None, check_memory: bool = True) -> Turn:
         """Starts and shows a reply to the user message `last`. Its ancestors, via `parent`, are the chat history."""
         self._stop_rebuilding()
-        turn = self._bench_chat.start_reply(last.parent, last, self._bench_chat.new_reply(seed), check_memory)
+        turn = self._bench_chat.run(last, seed, check_memory)
         self.show(turn)
         return turn
 
@@ -162,7 +174,7 @@ class Bench(SessionState):
     def use_in_chat(self, turn: Turn) -> None:
         """Shows a turn on the Chat tab. A prompt that was run on the Config tab is copied into a new chat."""
         if self._controller_of(turn) is self._current_chat:
-            self._current_chat.chat.show(turn)
+            self._current_chat.chat.choose(turn)
         elif turn.parent.parent or turn.parent.is_framed:
             raise InputError("A prompt with earlier messages or case columns cannot be copied to a chat. Use Export.")
         else:
@@ -184,7 +196,6 @@ class Bench(SessionState):
 
     def leave(self) -> None:
         self._stop_rebuilding(wait=False)
-        self._bench_chat.stop(wait=False)
 
     def rebuild_logits(self) -> None:
         """Recomputes the shown reply's logits in the background, if those around the selected token are not cached."""
@@ -195,9 +206,11 @@ class Bench(SessionState):
         room = cache.capacity_in_tokens(reply.prompt) if reply.prompt else len(tokens)
         first = 0 if position < room else position - room // 2
         wanted = self._cached_logits(reply)[first : min(first + room, len(tokens))]
-        attempt = (reply, len(tokens), first, self._selected)
+        attempt, given = (reply, len(tokens), first, self._selected), typed_token_count(reply)
         # Do not repeat an attempt that failed or was stopped.
-        if not reply.params or all(row is not None for row in wanted) or self._last_attempt == attempt:
+        is_scored = all(at in reply.scores for at in range(first, min(first + room, len(tokens))) if at >= given)
+        is_complete = all(row is not None for row in wanted) and (is_scored or bool(reply.beams))
+        if not reply.params or is_complete or self._last_attempt == attempt:
             return
         self._last_attempt, start = attempt, reply.token_ids[: first + room]
         request = Rescore(
@@ -241,6 +254,8 @@ class Bench(SessionState):
             typed_length=min(source.typed_length, len(prefix_text)),
             sample=source.sample,
             origin=source.origin,
+            params=source.params,
+            prompt=source.prompt,
         )
         self._stop_rebuilding()
         self.show(self._controller_of(turn).branch(turn, prefix), position)

@@ -15,6 +15,13 @@ onFrame(({ views }) => {
   if (top < 0 || top > strip?.clientHeight - 20) strip.scrollTop += top - strip.clientHeight / 2;
 });
 
+// Scrolls the row of versions to the one that is shown.
+onFrame(({ views }) => {
+  const card = views?.["bench-versions"] && document.querySelector(".pg-version[aria-pressed=true]");
+  const row = card?.parentElement, left = card?.offsetLeft - row?.scrollLeft;
+  if (left < 0 || left + card?.offsetWidth > row?.clientWidth) row.scrollLeft = card.offsetLeft - (row.clientWidth - card.offsetWidth) / 2;
+});
+
 document.addEventListener("click", ({ target }) => {
   const token = target.closest(".pg-strip [data-at]");
   if (token) act({ action: "pick", subject: token.dataset.at });
@@ -22,7 +29,7 @@ document.addEventListener("click", ({ target }) => {
 
 document.addEventListener("keydown", (event) => {
   const step = { ArrowLeft: "-1", ArrowRight: "1" }[event.key];
-  const isFree = event.target === document.body || event.target.closest("[data-view^=bench-]");
+  const isFree = event.target === document.body || (event.target.closest(".pg-reply-columns") && !event.target.matches("input"));
   if (!step || event.altKey || !isFree || !document.querySelector(".pg-strip")?.offsetParent) return;
   event.preventDefault();
   act({ action: "pick-beside", subject: step });
@@ -32,7 +39,7 @@ function search(typed) {
   const plain = (text) => text.toLowerCase().replace(/[-_]/g, " ");
   const words = plain(typed).split(/\s+/).filter(Boolean), options = [...document.querySelectorAll("#options .pg-option")];
   for (const option of options) {
-    const about = plain(`${option.closest(".pg-group").querySelector(".pg-fold").textContent} ${option.querySelector(".pg-control").textContent}`);
+    const about = plain(`${option.closest(".pg-group").querySelector(".pg-fold").textContent} ${option.querySelector("[data-group]").dataset.group} ${option.querySelector(".pg-control").textContent}`);
     option.toggleAttribute("data-unmatched", !words.every((word) => about.includes(word)));
   }
   document.getElementById("options").toggleAttribute("data-searching", words.length > 0);

@@ -14,7 +14,7 @@ from playground.web.feature import Action, Feature
 from playground.web.session import Alert, Session
 from playground.web.templates import macros
 
-# The field that stores the browser tab's earlier preset and overrides, until the user restores or discards them.
+# The field that stores the browser tab's own settings, until the user restores or discards them.
 _OWN_SETTINGS = "own-settings"
 feature = Feature()
 _html = macros("config/tab.html")
@@ -29,23 +29,32 @@ def open_in_config(
     is_framed: bool = False,
 ) -> Turn:
     """Starts a reply to `messages` on the Config tab. `params` replace the user's settings, which can be restored."""
-    last, settings = None, session[Settings]
+    last = None
     for message in messages:
         thumbnails = {picture.digest: thumbnail_url(picture.decode()) for picture in message.pictures}
         last = UserMessage(0, last, message, thumbnails, is_framed)
-    if params != settings.params:
-        session.fields.setdefault(_OWN_SETTINGS, json.dumps([settings.preset.name, settings.overrides]))
-        settings.replace_with(params)
     assert last
+    lend_settings(session, params)
     turn = session[Bench].run_conversation(last, seed)
     session.effects.append(("tab", "Config"))
     return turn
 
 
+def lend_settings(session: Session, params: GeneratorParams) -> None:
+    """Puts exactly `params` in effect, and sets the user's own settings aside."""
+    settings = session[Settings]
+    if params != settings.params:
+        session.fields.setdefault(_OWN_SETTINGS, json.dumps(settings.snapshot()))
+        if settings.take_over(params):
+            session.alert = Alert("onnxruntime-genai cannot run some of these settings, so its switch is off for now.")
+
+
 def own_params(session: Session) -> GeneratorParams:
     """Returns the user's own settings, also while those of an opened case or call stand in for them."""
     settings = session[Settings]
-    return settings.in_effect(_set_aside(session)) if has_lent_settings(session) else settings.validated_params()
+    if has_lent_settings(session):
+        return settings.params_of(*json.loads(session.text(_OWN_SETTINGS)))
+    return settings.validated_params()
 
 
 def has_lent_settings(session: Session) -> bool:
@@ -54,13 +63,8 @@ def has_lent_settings(session: Session) -> bool:
 
 def restore_own_settings(session: Session) -> None:
     if has_lent_settings(session):
-        session[Settings].replace_with(_set_aside(session))
+        session[Settings].restore(*json.loads(session.text(_OWN_SETTINGS)))
         del session.fields[_OWN_SETTINGS]
-
-
-def _set_aside(session: Session) -> GeneratorParams:
-    preset, overrides = json.loads(session.text(_OWN_SETTINGS))
-    return GeneratorParams(session[Settings].preset_named(preset), **overrides)
 
 
 @feature.view("own-settings", "Chat", "Config")

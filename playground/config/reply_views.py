@@ -7,12 +7,16 @@ from engine.core.tokens import common_prefix_length
 from playground.chat.current_chat import CurrentChat
 from playground.chat.reply_stats import stats_line
 from playground.config.bench import Bench
+from playground.config.panels import IN_REPLY
 from playground.config.tokens import TINTS, TokenTextDecoder, prompt_tokens, token_strip
+from playground.settings.box_text import changes_between
+from playground.store.conversation import Turn
 from playground.web.feature import Action, Feature
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
 
-_VERSIONS_SHOWN = 16
+# A smaller estimated gain from speculation is within the noise, and is not offered.
+_LEAST_SPEEDUP = 1.1
 _PROMPT_TOKENS_SHOWN = 20_000
 EXAMPLES = (
     "Why is the sky blue?",
@@ -35,18 +39,26 @@ def _reply_key(session: Session) -> object:
     return bench.state, reply and (reply.progress, reply.notices), session[CurrentChat].chat.version, shows_prompt
 
 
-@feature.view("bench-reply", "Config", is_live=True, key=_reply_key)
-def _reply(session: Session) -> str:
+@feature.view("bench-question", IN_REPLY, key=_reply_key)
+def _question(session: Session) -> str:
     if not (turn := session[Bench].turn):
         hint = "Run a prompt, then drag a slider to see the new token probabilities and where the reply would change."
         return str(parts.welcome("See what each slider does", hint, "bench-example", EXAMPLES))
-    path, shows_prompt = session[CurrentChat].conversation.path(), session[ReplyViewState].shows_prompt
+    return str(_html.question(turn, session[CurrentChat].conversation.path()))
+
+
+@feature.view("bench-reply", IN_REPLY, is_live=True, key=_reply_key)
+def _reply(session: Session) -> str:
+    if not (turn := session[Bench].turn):
+        return ""
     stats = "" if turn.reply.running else stats_line(turn.reply)
-    legend = _tokens_html.legend(TINTS, turn.reply.speculated)
-    return str(_html.reply(turn, path, stats, legend, session[Bench].speculation(turn), shows_prompt))
+    legend, speculation = _tokens_html.legend(TINTS, turn.reply.speculated), session[Bench].speculation(turn)
+    if speculation and not turn.reply.speculated and max(speculation.speedups, default=0) < _LEAST_SPEEDUP:
+        speculation = None
+    return str(_html.reply(turn, stats, legend, speculation, session[ReplyViewState].shows_prompt))
 
 
-@feature.view("strip", "Config", is_live=True, key=lambda session: session[Bench].state)
+@feature.view("strip", IN_REPLY, is_live=True, key=lambda session: session[Bench].state)
 def _strip(session: Session) -> list[str]:
     bench, state = session[Bench], session[ReplyViewState]
     if not (turn := bench.turn):
@@ -64,7 +76,7 @@ def _prompt_key(session: Session) -> object:
     return session[ReplyViewState].shows_prompt and turn and (turn, turn.reply.prompt)
 
 
-@feature.view("exact-prompt", "Config", key=_prompt_key)
+@feature.view("exact-prompt", IN_REPLY, key=_prompt_key)
 def _exact_prompt(session: Session) -> str:
     turn = session[Bench].turn
     if not (session[ReplyViewState].shows_prompt and turn and (prompt := turn.reply.prompt)):
@@ -85,17 +97,25 @@ def _toggle_prompt(session: Session, action: Action) -> None:
     session[ReplyViewState].shows_prompt = not session[ReplyViewState].shows_prompt
 
 
-@feature.view("bench-versions", "Config", key=lambda session: (_reply_key(session), session[Bench].is_busy))
+@feature.view("bench-versions", IN_REPLY, key=lambda session: (_reply_key(session), session[Bench].is_busy))
 def _versions(session: Session) -> str:
-    """Lists the versions of the shown reply, quoting each from just before it diverges from the other versions."""
+    """Lists the versions of the shown reply, quoting each from just before it diverges from the one before it."""
     shown, path = session[Bench].turn, session[CurrentChat].conversation.path()
     versions = session[Bench].versions(shown) if shown else []
-    if len(versions) < 2 and (not shown or shown in path):
+    if len(versions) < 2:
         return ""
     rows = []
-    for number, turn in list(enumerate(versions, 1))[-_VERSIONS_SHOWN:]:
-        text, others = turn.reply.text, [other.reply.text for other in versions if other is not turn]
-        common = max((common_prefix_length(text, other) for other in others), default=0)
+    for index, turn in enumerate(versions):
+        text, neighbour = turn.reply.text, versions[index - 1 if index else 1]
+        common = common_prefix_length(text, neighbour.reply.text)
+        common = 0 if text == neighbour.reply.text else common
         before = f"…{text[common - 30 : common]}" if common > 30 else text[:common]
-        rows.append((number, turn, before, text[common : common + 200]))
+        rows.append((turn, _what_changed(neighbour, turn) if index else "", before, text[common : common + 200]))
     return str(_html.versions(rows, shown, path))
+
+
+def _what_changed(earlier: Turn, turn: Turn) -> str:
+    """Names the settings in which a version differs from the one before it."""
+    before, after = earlier.reply.params, turn.reply.params
+    changes = changes_between(before, after) if before and after else []
+    return ", ".join(f"{name.removeprefix('random_')} {new}" for name, _, new in changes)

@@ -15,6 +15,7 @@ from engine.text.tokenizer import Tokenizer
 from playground.background.tasks import Task
 from playground.chat.reply_task import PAGE_RECORDING
 from playground.config.bench import Bench
+from playground.config.panels import IN_REPLY, REPLY, shown_panel
 from playground.config.tokens import token_name
 from playground.config.what_if import RANGED_OPTIONS
 from playground.settings.settings import Settings
@@ -68,7 +69,8 @@ class WhatIfState(SessionState):
             self._last_inputs = inputs
             self._range_keys = {name: (inputs[0], {**params.values, name: None}) for name in RANGED_OPTIONS}
         model = self.host.model
-        if turn and not bench.is_busy and bench.has_model_of(turn.reply) and model and model.is_idle:
+        is_wanted = shown_panel(self.session) == REPLY and not bench.is_busy
+        if turn and is_wanted and bench.has_model_of(turn.reply) and model and model.is_idle:
             self._range_work.get(inputs, partial(self._compute_ranges, turn, params, self._range_keys))
         else:
             self._range_work.cancel()
@@ -90,7 +92,7 @@ def _chart_key(session: Session) -> object:
     return bench.state, turn and (bench.position(turn.reply), len(turn.reply.beams)), session[Settings].params
 
 
-@feature.view("bench-chart", "Config", is_live=True, key=_chart_key)
+@feature.view("bench-chart", IN_REPLY, is_live=True, key=_chart_key)
 def _chart(session: Session) -> str:
     bench, turn = session[Bench], session[Bench].turn
     if not turn or not (tokenizer := bench.tokenizer(turn.reply)):
@@ -104,7 +106,8 @@ def _chart(session: Session) -> str:
     except InputError as error:
         choice, problem = None, f"The reply above was made with other settings. {error}"
     actual = reply.tokens[position] if choice else None
-    return str(_html.chart(position, beams, problem, choice, actual, partial(token_name, tokenizer=tokenizer)))
+    name, is_drawn = partial(token_name, tokenizer=tokenizer), session[Settings].params.num_beams == 1
+    return str(_html.chart(position, beams, problem, choice, actual, name, is_drawn))
 
 
 def _beams(reply: Reply, position: int, params: GeneratorParams, tokenizer: Tokenizer) -> str:
@@ -122,7 +125,7 @@ def _beams(reply: Reply, position: int, params: GeneratorParams, tokenizer: Toke
     return Markup(_html.beams(rows, length, params.length_penalty))
 
 
-@feature.view("bench-verdict", "Config", is_live=True)
+@feature.view("bench-verdict", IN_REPLY, is_live=True)
 def _verdict(session: Session) -> str:
     bench, state, turn = session[Bench], session[WhatIfState], session[Bench].turn
     if not turn or turn.reply.running:
@@ -149,7 +152,7 @@ def _verdict(session: Session) -> str:
     return str(_html.verdict(shown, not prediction, drafts_differ, partial(token_name, tokenizer=tokenizer)))
 
 
-@feature.view("force", "Config", key=lambda session: (_chart_key(session), session.text(FORCED_TEXT)))
+@feature.view("force", IN_REPLY, key=lambda session: (_chart_key(session), session.text(FORCED_TEXT)))
 def _force(session: Session) -> str:
     """Renders the box for inserting text into a reply, with the probability of its first token and earlier inserts."""
     bench, turn = session[Bench], session[Bench].turn
@@ -168,14 +171,15 @@ def _force(session: Session) -> str:
 
 @feature.watch("Config")
 def _start_background_work(session: Session) -> None:
-    session[Bench].rebuild_logits()
+    if shown_panel(session) == REPLY:
+        session[Bench].rebuild_logits()
     session[WhatIfState].find_ranges()
 
 
 def _range_band(name: str, session: Session) -> str:
     found, slider = session[WhatIfState].range_of(name), OPTIONS[name].slider
     assert slider
-    return str(_html.band(found, *slider[:2])) if found else ""
+    return str(_html.band(found, *slider[:2])) if found and shown_panel(session) == REPLY else ""
 
 
 for _name in RANGED_OPTIONS:

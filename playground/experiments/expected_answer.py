@@ -14,6 +14,7 @@ from engine.evaluation.tasks.number import Number
 from engine.experiments.expected import ScoredAnswer, score_correction, score_expected_answer
 from playground.background.tasks import Task
 from playground.config.bench import Bench
+from playground.config.panels import IN_REPLY
 from playground.store.conversation import Turn, UserMessage
 from playground.web.background_value import BackgroundValue
 from playground.web.feature import Feature
@@ -54,7 +55,7 @@ def _wanted(scoring: Scoring, case: Case, reply: str) -> Wanted:
     return Wanted(task.shown(case) if isinstance(task, Number) else task.ideal_reply(case))
 
 
-@feature.view("expected", "Config")
+@feature.view("expected", IN_REPLY)
 def _expected(session: Session) -> str:
     """Renders, for a test case on the Config tab, its expected answer's probability and where the reply leaves it."""
     bench, expected, model = session[Bench], session[ExpectedAnswers], session.backend.host.model

@@ -5,11 +5,10 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 
-from engine import GeneratorParams
+from engine import GeneratorParams, InputError
 from engine.core.options.framing import columns_in, fill_placeholders
 from engine.core.options.params import chosen_values
 from engine.core.options.presets import file_for_preset, preset_files
-from engine.core.options.table import OPTIONS
 from engine.core.requests.load_options import LoadOptions
 from engine.core.storage import short_name
 from engine.evaluation.cases.case import Case
@@ -18,12 +17,14 @@ from engine.experiments.design import Variant, params_for, request_for
 from engine.experiments.results import ReplyKey
 from engine.handle import ModelHandle
 from playground.backend.bundles import ScoredVariant
+from playground.board.board import Board
 from playground.config.export import ExportDialog, ExportSubject
-from playground.config.open_in_config import open_in_config, restore_own_settings
+from playground.config.open_in_config import lend_settings, open_in_config, restore_own_settings
 from playground.experiments.expected_answer import ExpectedAnswers
 from playground.experiments.viewer import ResultViewer
-from playground.settings.settings import SHIP_ONLY, Settings
+from playground.settings.settings import Settings
 from playground.store.experiments import SavedExperiment
+from playground.store.pins import store_case_pin
 from playground.store.presets import SavedPreset
 from playground.web.feature import Action, Feature
 from playground.web.session import ActionError, Alert, Button, Session, SessionState
@@ -32,6 +33,7 @@ from playground.web.templates import macros
 _RAN_ELSEWHERE = "ran on another model, precision or provider than the loaded one"
 # The field that keeps the user's earlier settings after "Use these settings", until they undo it or dismiss the offer.
 _BEFORE = "before-adopting"
+_CASES_PINNED = 4
 feature = Feature()
 _html = macros("experiments/viewer.html")
 
@@ -74,14 +76,13 @@ def _adopt(session: Session, action: Action) -> None:
     saved, variant, params = _selected_variant(session, action)
     settings, host, adoption = session[Settings], session.backend.host, session[Adoption]
     restore_own_settings(session)
-    session.fields[_BEFORE] = json.dumps([variant.name, settings.preset.name, settings.overrides, settings.ship_only])
+    session.fields[_BEFORE] = json.dumps([variant.name, *settings.snapshot()])
     adoption.earlier_model, params = None, _without_prompt_column(params, saved.run.experiment.cases)
-    settings.replace_with(params)
+    was_switched_off = settings.take_over(params)
     message = f"The chat and the Config tab now use “{variant.name}”, with all the settings that it ran with."
     if columns := columns_in(params.prompt_template):
         message += f" Its prompt_template has {{{{{columns[0]}}}}}, which only a case can fill. Change it to chat."
-    if any(settings.is_disabled(name) and params.values[name] != option.default for name, option in OPTIONS.items()):
-        session.fields[SHIP_ONLY] = False
+    if was_switched_off:
         message += " onnxruntime-genai cannot run some of those, so the switch that hid them is off."
     if _open_build_buttons(session, saved, variant, action.numbers()[0]):
         adoption.earlier_model = host.model.options if host.model else None
@@ -95,9 +96,8 @@ def _adopt(session: Session, action: Action) -> None:
 @feature.action("undo-adopt", "keep-adopted")
 def _undo_adopt(session: Session, action: Action) -> None:
     if action.name == "undo-adopt" and _BEFORE in session.fields:
-        _, preset, overrides, session.fields[SHIP_ONLY] = json.loads(session.text(_BEFORE))
         restore_own_settings(session)
-        session[Settings].replace_with(GeneratorParams(session[Settings].preset_named(preset), **overrides))
+        session[Settings].restore(*json.loads(session.text(_BEFORE))[1:])
         if earlier := session[Adoption].earlier_model:
             session.backend.host.open(earlier)
     session.fields.pop(_BEFORE, None)
@@ -159,6 +159,24 @@ def _open_case(session: Session, action: Action) -> None:
     request = request_for(params, case, case.chat(result.earlier if result else ()))
     params = model.folder.with_model_defaults(params.replace(random_seed=seed) if params.random_seed >= 0 else params)
     turn = open_in_config(session, params_for(params, case), request.messages, seed, is_framed=request.is_framed)
+    session[Board].opened_cases[turn.parent] = saved, number
     if (experiment := saved.run.experiment).aims_at_answers and example_reply(experiment.scoring, case):
         expected = session[ExpectedAnswers]
         expected.cases[turn.parent], expected.just_opened = (experiment.scoring, case), turn
+
+
+@feature.action("tune-variant")
+def _tune(session: Session, action: Action) -> None:
+    """Pins some cases to the board, with a variant's settings. Wrong ones come first, and held-out ones stay unseen."""
+    saved, variant, params = _selected_variant(session, action)
+    model, run, board = _require_variant_model(session, saved, variant, action), saved.run, session[Board]
+    held_out = set(run.split.held_out if run.split else ())
+    results = sorted(run.results_of(variant), key=lambda result: (result.is_right is not False, result.place.case))
+    numbers = dict.fromkeys([*(result.place.case for result in results), *range(len(run.experiment.cases))])
+    usable = [at for at in numbers if at not in held_out and not run.experiment.cases[at].follow_ups]
+    if not usable:
+        raise InputError("These cases have several turns, and the board writes one. Open a case under Cases instead.")
+    board.pin(*(store_case_pin(saved, at) for at in usable[: max(1, min(_CASES_PINNED, board.room))]))
+    lend_settings(session, model.folder.with_model_defaults(params))
+    board.keep()
+    session.effects.append(("tab", "Config"))

@@ -7,7 +7,7 @@ from functools import partial
 from playground.background.host import Opening
 from playground.background.tasks import Task
 from playground.chat.current_chat import CurrentChat
-from playground.config.bench import BenchChat
+from playground.config.bench_chat import BenchChat
 from playground.store.saver import describe_unsaved
 from playground.web.feature import Action, Feature
 from playground.web.session import Alert, Session

@@ -4,6 +4,8 @@ from typing import Any
 
 import gradio as gr
 
+from playground.board import value_strip
+from playground.board import views as board
 from playground.calls import tab as calls
 from playground.chat import tab as chat
 from playground.config import tab as config
@@ -13,9 +15,11 @@ from playground.page import alerts
 from playground.settings import controls as settings
 from playground.web.controls import bind_tabs, binding_fields, container, html
 from playground.web.feature import TABS_FIELD, Feature
-from playground.web.templates import PACKAGE, macros
+from playground.web.templates import PACKAGE, macros, parts
 
-PAGE = Feature.of(part.feature for part in (config, chat, settings, experiments, models, calls, alerts))
+PAGE = Feature.of(
+    part.feature for part in (config, board, value_strip, chat, settings, experiments, models, calls, alerts)
+)
 # The scripts and style sheets by URL path. The shared ones come first, so that a feature's own rules override them.
 ASSETS = {
     path.relative_to(PACKAGE).as_posix(): path
@@ -68,5 +72,6 @@ def build_page() -> gr.Blocks:
             for tab, build in zip(children, _TABS.values(), strict=True):
                 with tab:
                     build()
+        html(parts.slot("toast"), name="toast")
         bind_tabs(TABS_FIELD, tabs, children)
     return page

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from engine import GeneratorParams
 from engine.core.options.framing import Examples, examples_text
 from engine.core.options.option import Option
 from engine.core.options.values import Biases
 from playground.web.feature import Value
+from playground.wording.basics import shorten
 
 _ESCAPES = (("\\", "\\\\"), ("\n", "\\n"), ("\t", "\\t"), ("\r", "\\r"))
 
@@ -27,6 +29,20 @@ def to_box(value: Any) -> Value:
     if isinstance(value, float):
         return np.format_float_positional(value, trim="-")
     return value if isinstance(value, bool) else str(value)
+
+
+def short_value(value: Any) -> str:
+    """Returns an option's value in a few characters, for a sentence or a label."""
+    text = to_box(value)
+    if isinstance(value, int | float):
+        return str(text).lower()
+    return f"“{shorten(str(text), 24)}”" if text else "empty"
+
+
+def changes_between(before: GeneratorParams, after: GeneratorParams) -> list[tuple[str, str, str]]:
+    """Returns the name, the old and the new short value of each option that differs."""
+    changed = (name for name, value in after.values.items() if value != before.values[name])
+    return [(name, short_value(before.values[name]), short_value(after.values[name])) for name in changed]
 
 
 def from_box(option: Option[Any], typed: Value) -> object:

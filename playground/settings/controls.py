@@ -1,7 +1,6 @@
 """Builds the slider, checkbox or text box for each generation option, and the note shown under it."""
 
 import json
-from collections.abc import Sequence
 from functools import partial
 
 import gradio as gr
@@ -11,9 +10,10 @@ from engine.core.options.params import fixes_for, schema_notices
 from engine.core.options.table import OPTIONS
 from engine.evaluation.example_pool import kept_pool, load_pool
 from engine.shipping.obstacles import can_ship
+from playground.settings.box_text import short_value
 from playground.settings.settings import SHIP_ONLY, TENSOR_LOG, Settings, option_field
 from playground.store.uploads import only_upload
-from playground.web.controls import bind, container, control_arguments, upload_button, view
+from playground.web.controls import bind, container, control_arguments, html, upload_button
 from playground.web.feature import Action, Feature, Value
 from playground.web.session import Alert, Button, Session
 from playground.web.templates import macros, parts
@@ -25,8 +25,8 @@ feature = Feature({SHIP_ONLY: False, TENSOR_LOG: False})
 _html = macros("settings/settings.html")
 
 
-def add_control(name: str, views: Sequence[str] = (), *, in_side_panel: bool = False) -> None:
-    """Adds a generation option's input, its note, and the HTML areas named in `views`. The side panel omits help."""
+def add_control(name: str, foot: str = "", *, in_side_panel: bool = False) -> None:
+    """Adds a generation option's input, and under it its note and the HTML `foot`. The side panel omits help."""
     option = OPTIONS[name]
     arguments = {"label": name, "elem_id": name, "info": option.help, **control_arguments()}
     if in_side_panel:
@@ -40,14 +40,15 @@ def add_control(name: str, views: Sequence[str] = (), *, in_side_panel: bool = F
         elif isinstance(option.default, int):
             bind(option_field(name), gr.Textbox(max_lines=1, **arguments))
         else:
-            hint = option.placeholder or option.example or ("Empty uses the model's own" if in_side_panel else "")
+            hint = option.placeholder or (f"For example: {option.example}" if option.example else "")
+            hint = hint or ("Empty uses the model's own" if in_side_panel else "")
             if type(option.default) is tuple:
                 hint = option.placeholder or r"One on each line; \n is a line break"
             bind(option_field(name), gr.Textbox(lines=2, max_lines=8, placeholder=hint, **arguments))
         if name == _POOL:
             with container(f"files:{_POOL}", name="pool-upload"):
                 upload_button(_POOL, "Choose a file")
-        view(f"{name}-note", *views, classes="pg-option-foot")
+        html(parts.slot(f"{name}-note") + foot, "pg-option-foot")
 
 
 @feature.show
@@ -122,7 +123,7 @@ def _preset(session: Session) -> str:
 
 
 def _note(name: str, session: Session) -> str:
-    """Renders the note under an option: where its value comes from, such as the preset, and any reason it is unused."""
+    """Renders the note under an option: what its value was changed from, and any reason why it is unused."""
     settings, model = session[Settings], session.backend.host.model
     params, error, fix = settings.params, settings.errors.get(name, ""), ""
     note = params.why_inert(name) or ""
@@ -140,9 +141,19 @@ def _note(name: str, session: Session) -> str:
         note = note or "DirectML cannot run a batch, so beams and samples run one by one, which is slower."
     note = " ".join(filter(None, [note, settings.export_obstacle(name)]))
     is_conflict = bool((inert := OPTIONS[name].inert(params)) and inert.is_conflict)
+    origin, mark = _origin_mark(settings, name)
     is_blank = name == "tools" and not (settings.box_value(name) or settings.is_disabled(name))
     example = str(parts.button("Fill in this example", "use-example", name)) if is_blank else ""
-    return str(_html.note(name, params.origin(name), can_ship(name), error, note, is_conflict, fix)) + example
+    return str(_html.note(name, origin, mark, can_ship(name), error, note, is_conflict, fix)) + example
+
+
+def _origin_mark(settings: Settings, name: str) -> tuple[str, str]:
+    """Returns the layer that an option's value comes from, and its label. The preset and the defaults need none."""
+    origin = settings.params.origin(name)
+    if origin != "override":
+        return origin, "from the model's config" if origin == "model" else ""
+    value, before = settings.params.values[name], settings.without_override(name)
+    return origin, "fixed at this value" if value == before else f"changed from {short_value(before)}"
 
 
 def _note_key(session: Session) -> object:

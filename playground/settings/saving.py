@@ -1,4 +1,4 @@
-"""The "Save as preset" button. It asks before it replaces a preset, and says what would change."""
+"""Saves and deletes presets. It asks before it replaces one, and says what would change."""
 
 import json
 import re
@@ -9,15 +9,25 @@ from typing import Any
 
 from engine import InputError
 from engine.core.options.params import chosen_values, conflict_in
-from engine.core.options.presets import MAX_PRESET_BYTES, Preset, file_for_preset, file_version, load_preset
+from engine.core.options.presets import (
+    DEFAULT_PRESET,
+    MAX_PRESET_BYTES,
+    Preset,
+    file_for_preset,
+    file_version,
+    load_preset,
+    preset_files,
+    write_preset,
+)
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.text_files import read_text
 from engine.core.parsing.typed_values import listed
-from engine.core.storage import home
+from engine.core.storage import explain_write_errors, home
 from playground.settings.settings import Settings
 from playground.store.presets import SavedPreset
 from playground.web.feature import Action, Feature
-from playground.web.session import Alert, Button, Session
+from playground.web.session import Alert, Button, Session, SessionState
+from playground.web.templates import parts
 from playground.wording.basics import shorten
 
 PRESET_NAME = "preset-name"
@@ -50,11 +60,52 @@ def _save(session: Session, action: Action) -> None:
         return  # A warning says so, and the tab keeps its overrides.
     left_out = [name for name in settings.preset.values if settings.is_disabled(name) and name not in shown | hidden]
     settings.adopt(load_preset(file))
+    session.fields.pop(PRESET_NAME, None)
     done = f'Saved the preset. To use it on the command line, pass --preset "{_flag_value(saved.file, session)}".'
     if left_out:
         done += f" It leaves out {listed(left_out)}, which onnxruntime-genai cannot run."
     conflict = conflict_in(settings.params)
     session.alert = Alert(f"{done} But the preset cannot run: {conflict}", "warning") if conflict else Alert(done)
+
+
+class DeletedPreset(SessionState):
+    """The file and the text of the preset that this browser tab last deleted, for Undo."""
+
+    last: tuple[Path, str] | None = None
+
+
+def _deletable_file(session: Session) -> Path | None:
+    """Returns the selected preset's file, if it is in the data folder and API calls do not depend on it by default."""
+    file = session[Settings].preset.file
+    is_own = file and file.parent == (home() / "presets").absolute() and file != session.backend.startup_preset.file
+    return file if is_own else None
+
+
+@feature.view("delete-preset", "Config")
+def _delete_button(session: Session) -> str:
+    file = _deletable_file(session)
+    return str(parts.button(f"Delete the preset {file.stem}", "delete-preset", file.stem, "danger")) if file else ""
+
+
+@feature.action("delete-preset")
+def _delete(session: Session, action: Action) -> None:
+    settings, file = session[Settings], _deletable_file(session)
+    if not file or file.stem != action.subject:
+        raise InputError(f"The preset {action.subject} is no longer selected. Select it to delete it.")
+    session[DeletedPreset].last = file, read_text(file, MAX_PRESET_BYTES) if file.is_file() else ""
+    with explain_write_errors(file):
+        file.unlink(missing_ok=True)
+    # A built-in preset of the same name is no longer hidden.
+    settings.preset = settings.preset_named(file.stem if file.stem in preset_files() else DEFAULT_PRESET)
+    text = f"Deleted the preset {file.stem}. This tab now uses {settings.preset.name}."
+    session.alert = Alert(text, buttons=(Button("Undo", "undo-delete-preset"),))
+
+
+@feature.action("undo-delete-preset")
+def _undo_delete(session: Session, action: Action) -> None:
+    if deleted := session[DeletedPreset].last:
+        write_preset(*deleted)
+        session[Settings].preset, session[DeletedPreset].last = load_preset(deleted[0]), None
 
 
 def _report_new_name(session: Session, wanted: str, file: Path) -> None:

@@ -96,14 +96,42 @@ class Settings(SessionState):
         model, overrides = self.host.model, dict(self.overrides)
         key = (self.preset, overrides, self.ship_only, model and model.folder)
         if (cached := self._cached) is None or cached[0] != key:
-            cached = self._cached = key, self.in_effect(GeneratorParams(self.preset, **overrides))
+            cached = self._cached = key, self._in_effect(GeneratorParams(self.preset, **overrides), self.ship_only)
         return cached[1]
 
-    def in_effect(self, chosen: GeneratorParams) -> GeneratorParams:
+    def _in_effect(self, chosen: GeneratorParams, ship_only: bool) -> GeneratorParams:
         """Returns these settings on top of the loaded model's defaults, without the options that are disabled."""
         params = model.folder.with_model_defaults(chosen) if (model := self.host.model) else chosen
-        off = [name for name in OPTIONS if self.is_disabled(name) and params.values[name] != OPTIONS[name].default]
-        return params.replace(**{name: OPTIONS[name].default for name in off})
+        changed = [name for name in OPTIONS if ship_only and params.values[name] != OPTIONS[name].default]
+        return params.replace(**{name: OPTIONS[name].default for name in changed if not self.is_in_genai(name)})
+
+    def snapshot(self) -> list[Any]:
+        """Returns the preset's name, the overrides and the switch for onnxruntime-genai, to be stored as JSON."""
+        return [self.preset.name, dict(self.overrides), self.ship_only]
+
+    def params_of(self, preset: str, overrides: dict[str, Any], ship_only: bool | None = None) -> GeneratorParams:
+        """Returns the settings that a snapshot stands for. One stored by release 2 lacks the switch."""
+        chosen = GeneratorParams(self.preset_named(preset), **overrides)
+        return self._in_effect(chosen, self.ship_only if ship_only is None else ship_only)
+
+    def restore(self, preset: str, overrides: dict[str, Any], ship_only: bool | None = None) -> None:
+        """Goes back to a snapshot."""
+        self.replace_with(GeneratorParams(self.preset_named(preset), **overrides))
+        if ship_only is not None:
+            self.session.fields[SHIP_ONLY] = ship_only
+
+    def take_over(self, params: GeneratorParams) -> bool:
+        """Puts exactly these settings in effect. Returns whether the switch for onnxruntime-genai had to go off."""
+        self.replace_with(params)
+        if is_hidden := any(
+            self.is_disabled(name) and params.values[name] != OPTIONS[name].default for name in OPTIONS
+        ):
+            self.session.fields[SHIP_ONLY] = False
+        return is_hidden
+
+    def without_override(self, name: str) -> Any:
+        """Returns the value that an option would have after a reset."""
+        return self._in_effect(GeneratorParams(self.preset), ship_only=False).values[name]
 
     @property
     def version(self) -> object:
@@ -126,7 +154,10 @@ class Settings(SessionState):
 
     def is_disabled(self, name: str) -> bool:
         """Returns whether an option is disabled because the user allows only what onnxruntime-genai can run."""
-        return self.ship_only and (not can_ship(name) or bool(self.why_unsupported(name)))
+        return self.ship_only and not self.is_in_genai(name)
+
+    def is_in_genai(self, name: str) -> bool:
+        return can_ship(name) and not self.why_unsupported(name)
 
     def why_unsupported(self, name: str) -> str:
         """Returns why onnxruntime-genai, which has option `name`, cannot use it with the loaded model, or else ""."""

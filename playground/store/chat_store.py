@@ -21,6 +21,8 @@ from playground.store.migrations import backups_of, migrate_chats
 from playground.store.records import MessageRecord
 from playground.store.schema import CHATS_FORMAT, stored_format
 
+# Each prompt that was run on the Config tab is stored as a chat whose key begins with this, and is listed apart.
+BENCH_PREFIX = "bench-"
 _MAX_TITLE_LENGTH = 80
 _DELETED = "That chat has been deleted. Choose another."
 _SETTINGS = "PRAGMA journal_mode=DELETE; PRAGMA foreign_keys=ON; PRAGMA secure_delete=ON;"
@@ -66,7 +68,9 @@ class ChatStore:
                     node.number = conversation.free_number()
             last = conversation.last and conversation.last.number
             chat = {"key": conversation.key, "seed": conversation.seed, "last": last, "now": time.time()}
-            update = "UPDATE chats SET seed=:seed, last=:last, changed=:now WHERE key=:key"
+            # Looking at another version does not move a chat up the list.
+            when = ", changed=:now" if changed or removed else ""
+            update = f"UPDATE chats SET seed=:seed, last=:last{when} WHERE key=:key"
             if not database.execute(update, chat).rowcount:
                 if conversation.nodes and all(node.stored_hash is not None for node in conversation.nodes):
                     raise ChatDeletedError(_DELETED)
@@ -92,12 +96,13 @@ class ChatStore:
         for node, stored_hash in written.items():
             node.stored_hash = stored_hash
 
-    def listing(self, search: str = "", limit: int | None = None) -> list[ChatSummary]:
+    def listing(self, search: str = "", limit: int | None = None, *, of_bench: bool = False) -> list[ChatSummary]:
         """Returns up to `limit` chats with each word of `search` in their title or messages, last changed first."""
         words = _storable(search).casefold().split()[:20]
         # One pass over the index for each word is quicker than a look-up for each chat.
         in_messages = "key IN (SELECT chat FROM messages INDEXED BY search WHERE instr(searched, ?))"
         matches = " AND ".join(f"({in_messages} OR instr(folded({_TITLE_SQL}), ?))" for _ in words) or "1"
+        matches += f" AND key {'' if of_bench else 'NOT '}LIKE '{BENCH_PREFIX}%'"
         query = f"SELECT key, {_TITLE_SQL}, {_CHANGED_SQL} FROM chats WHERE {matches} ORDER BY changed DESC LIMIT ?"
         values = [*(word for word in words for _ in range(2)), -1 if limit is None else limit]
         with self._transaction() as database:
@@ -202,7 +207,8 @@ def _write_message(database: sqlite3.Connection, key: str, node: Node) -> int:
     reply = node.reply if isinstance(node, Turn) else None
     # A reply is stored as generated, with its thought and tool call markers, so that the text matches its tokens.
     message = Message.of("assistant", reply.text) if reply else node.message
-    content = json.dumps(MessageRecord.of(message, reply).model_dump())
+    is_framed = isinstance(node, UserMessage) and node.is_framed
+    content = json.dumps(MessageRecord.of(message, reply, is_framed).model_dump())
     row = (key, node.number, node.parent and node.parent.number, _storable(message.content).casefold(), content)
     database.execute("INSERT OR REPLACE INTO messages VALUES (?,?,?,?,?)", row)
     if isinstance(node, UserMessage):
@@ -220,7 +226,7 @@ def _read_messages(rows: Sequence[tuple[int, int, str]], stored: Mapping[str, Se
         if record.reply is None:
             message = record.restore(pictures)
             thumbnails = {picture.digest: stored[picture.digest][2] for picture in message.pictures}
-            user_messages[number] = UserMessage(number, None, message, thumbnails)
+            user_messages[number] = UserMessage(number, None, message, thumbnails, record.is_framed)
     nodes: dict[int, Node] = dict(user_messages)
     for number, parent, _ in rows:
         if reply := records[number].reply:

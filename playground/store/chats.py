@@ -2,13 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import count
 from weakref import WeakValueDictionary
 
 from engine import EngineError
 from playground.background.tasks import Task
-from playground.store.chat_store import ChatDeletedError, ChatStore, ChatSummary, DamagedChatError, as_title
+from playground.store.chat_store import (
+    BENCH_PREFIX,
+    ChatDeletedError,
+    ChatStore,
+    ChatSummary,
+    DamagedChatError,
+    as_title,
+)
 from playground.store.conversation import Conversation, Node, Turn
 from playground.store.saver import Saveable, Saver
 from playground.wording.basics import shorten
@@ -17,10 +24,10 @@ _versions = count(1)
 
 
 class Chat(Saveable):
-    """An open conversation, with its title and unsaved changes. A chat created with `chats=None` is never saved."""
+    """An open conversation, with its title and unsaved changes."""
 
-    def __init__(self, chats: "Chats | None", conversation: Conversation | None = None, title: str = "") -> None:
-        super().__init__(chats.saver if chats else Saver())
+    def __init__(self, chats: "Chats", conversation: Conversation | None = None, title: str = "") -> None:
+        super().__init__(chats.saver)
         self.conversation, self.stored_title = conversation or Conversation(), title
         self.version = next(_versions)  # Changes whenever the conversation does, or another branch is shown.
         self.reply_task: Task | None = None
@@ -40,7 +47,11 @@ class Chat(Saveable):
 
     @property
     def label(self) -> str:
-        return f"the chat “{shorten(self.title, 40)}”"
+        return f"the {'replies to' if self.is_of_bench else 'chat'} “{shorten(self.title, 40)}”"
+
+    @property
+    def is_of_bench(self) -> bool:
+        return self.key.startswith(BENCH_PREFIX)
 
     @property
     def is_replying(self) -> bool:
@@ -59,6 +70,11 @@ class Chat(Saveable):
         with self.changing() as conversation:
             conversation.visit(turn)
 
+    def choose(self, turn: Turn) -> None:
+        """Shows a turn, and saves that choice."""
+        self.show(turn)
+        self.save()
+
     def remove(self, turn: Turn) -> None:
         with self.changing() as conversation:
             self._removed += conversation.remove(turn)
@@ -67,13 +83,12 @@ class Chat(Saveable):
     def save(self, *turns: Turn) -> None:
         """Saves `turns` and any earlier unsaved changes. A failed save sets `save_error` and is retried later."""
         with self.changing():
-            if self._chats:
-                self._changed |= dict.fromkeys(turns)
-                super().save()
-                self._chats.version = next(_versions)
+            self._changed |= dict.fromkeys(turns)
+            super().save()
+            self._chats.version = next(_versions)
 
     def _write(self) -> None:
-        if self._chats and not self.is_deleted:
+        if not self.is_deleted:
             changed = [node for node in self._changed if node in self.conversation.nodes]
             try:
                 self._chats.store.save(self.conversation, changed, self._removed, self.title)
@@ -112,12 +127,13 @@ class Chats:
     def replying_chats(self) -> list[Chat]:
         return [chat for chat in list(self._open.values()) if chat.is_replying]
 
-    def listing(self, search: str = "", limit: int | None = None) -> list[ChatSummary]:
+    def listing(self, search: str = "", limit: int | None = None, *, of_bench: bool = False) -> list[ChatSummary]:
         """Lists the chats that failed to save, even if the database is unreadable, then up to `limit` that match."""
-        unsaved = [ChatSummary(chat.key, chat.title, time.time()) for chat in self.unsaved if chat.conversation.last]
+        failed = [chat for chat in self.unsaved if chat.conversation.last and chat.is_of_bench == of_bench]
+        unsaved = [ChatSummary(chat.key, chat.title, time.time()) for chat in failed]
         unsaved_keys = {item.key for item in unsaved}
         try:
-            stored = self.store.listing(search, None if limit is None else limit + len(unsaved))
+            stored = self.store.listing(search, None if limit is None else limit + len(unsaved), of_bench=of_bench)
             return unsaved + [item for item in stored if item.key not in unsaved_keys][:limit]
         except EngineError:
             if unsaved:
@@ -133,7 +149,7 @@ class Chats:
     def delete(self, key: str) -> None:
         """Deletes a chat. A reply that is being generated is stopped, and is not saved."""
         chat = self._open.get(key)
-        with (chat or Chat(None)).changing():
+        with chat.changing() if chat else nullcontext():
             self.store.delete(key)
             self.forget(key)
 

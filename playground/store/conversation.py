@@ -44,7 +44,6 @@ class UserMessage(Node):
 
     content: Message
     thumbnails: Mapping[str, str] = field(default_factory=dict)  # By picture digest.
-    # Only the Config tab sets these two flags, and they are not stored.
     is_framed: bool = False  # The prompt template has already been filled in from a case's columns.
 
     @classmethod
@@ -146,6 +145,14 @@ class Conversation:
         # The list is replaced and not changed in place, since other threads read it.
         self.nodes = [*self.nodes, new, turn] if parent is new else [*self.nodes, turn]
         return turn
+
+    def add_history(self, messages: Sequence[UserMessage]) -> UserMessage | None:
+        """Begins an empty chat with given messages, such as a case's earlier turns, and returns the last of them."""
+        last = None
+        for message in messages:
+            last = replace(message, number=self.free_number(), parent=last)
+            self.nodes = [*self.nodes, last]
+        return last
 
     def free_number(self) -> int:
         """Returns a number for a new message. It comes from the clock, so that two apps with one chat do not clash."""

@@ -200,11 +200,12 @@ class MessageRecord(_Record):
     role: str
     parts: list[Annotated[PartRecord, Field(discriminator="kind")]]
     reply: ReplyRecord | None = None
+    is_framed: bool = Field(default=False, exclude_if=lambda flag: not flag)
 
     @classmethod
-    def of(cls, message: Message, reply: Reply | None) -> Self:
+    def of(cls, message: Message, reply: Reply | None = None, is_framed: bool = False) -> Self:
         parts = [_RECORD_OF[type(part)].model_validate(part) for part in message.parts]
-        return cls(role=message.role, parts=parts, reply=ReplyRecord.of(reply) if reply else None)
+        return cls(role=message.role, parts=parts, reply=ReplyRecord.of(reply) if reply else None, is_framed=is_framed)
 
     def restore(self, pictures: Mapping[str, Picture]) -> Message:
         parts = [

@@ -29,6 +29,8 @@ TAB_ID = re.compile(r"[0-9a-z-]{1,64}")
 _UNSENT_FIELD = re.compile(r"draft|edit-.*|item-\d+-prompt")
 # Finds the folders of attachments in a tab's JSON, even if that is damaged or in a newer format.
 _FILE_FOLDER = re.compile(r'"([0-9a-f]{24})/')
+# The entry of `TabRecord.files` that has the prompts pinned to the board.
+PINS = "pins"
 _MAX_TABS = 100
 # A new file is not deleted, since another running app may not yet have saved the tab that refers to it.
 _GRACE_SECONDS = 60
@@ -62,6 +64,8 @@ class TabRecord:
     files: dict[str, list[TabFile]] = field(default_factory=dict)
     chat: str = ""  # The key of the open chat.
     turn: int = 0  # The number of that chat's last shown turn.
+    bench_chat: str = ""  # The key under which the Config tab's prompt is stored.
+    bench_turn: int = 0  # The number of the reply that the Config tab shows.
     preset: str = ""
     started_with: str = ""  # The preset that the app was started with.
     overrides: dict[str, Any] = field(default_factory=dict)
@@ -71,7 +75,7 @@ class TabRecord:
     @property
     def has_unsent_text(self) -> bool:
         is_typed = any(value for name, value in self.fields.items() if _UNSENT_FIELD.fullmatch(name))
-        return is_typed or bool(self.files.get("draft"))
+        return is_typed or bool(self.files.get("draft") or self.files.get(PINS))
 
     def as_json(self) -> str:
         return json.dumps(vars(self), default=asdict)

@@ -77,8 +77,18 @@ function closeMenus(except = null) {
   }
 }
 
-document.addEventListener("click", ({ target }) => {
+// A menu at the edge of a list that scrolls would open out of view.
+document.addEventListener("toggle", ({ target }) => {
+  if (!target.matches(".pg-menu[open]")) return;
+  target.lastElementChild.scrollIntoView({ block: "nearest" });
+  target.querySelector(".pg-editor input")?.focus();
+}, true);
+
+// The second click of a double click would act twice, or on the button that has taken the first one's place, such as
+// Stop. Only the arrows that step through versions, cases or pages may be clicked in quick succession.
+document.addEventListener("click", ({ target, detail: clicks }) => {
   const button = target.closest("button[data-action]");
+  if (button && clicks > 1 && !button.closest(".pg-versions")) return;
   closeMenus(button && !button.closest(".pg-task") ? null : target.closest(".pg-menu"));
   if (!button || (button.dataset.confirm && !confirm(button.dataset.confirm))) return;
   (localActions[button.dataset.action] ?? (() => act({ ...button.dataset })))(button);
@@ -100,7 +110,9 @@ document.addEventListener("keydown", (event) => {
     closeMenus();
     target.closest(FORMS)?.querySelector(".cancel")?.click();
   } else if (key === "Enter" && !event.shiftKey && fieldOf(target) && target.matches("textarea, input:not([type=checkbox])")) {
-    if (submitForm(target)) event.preventDefault();
+    if (event.repeat ? target.closest(FORMS) : submitForm(target)) event.preventDefault();
+  } else if (key === "Enter" && event.repeat && target.matches("button[data-action]:not(.pg-versions *)")) {
+    event.preventDefault(); // A key that is held down presses a button only once.
   }
 });
 document.addEventListener("close", ({ target }) => target.dataset.onClose && act({ action: target.dataset.onClose }), true);

@@ -13,6 +13,11 @@ Content = str | list[str]
 Value = str | bool
 
 
+def panel_field(tab: str) -> str:
+    """Returns the field that says which of its panels a tab shows. A view may name one as its tab: "Config/Board"."""
+    return f"{tab}-panel"
+
+
 @dataclass(frozen=True)
 class Action:
     """A button press in the browser. `name` selects the handler, and `subject` says what to act on, such as a chat.

@@ -19,7 +19,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from engine.core.errors import InputError, as_engine_error
 from engine.core.tokens import common_prefix_length
 from playground.backend.json_limit import MAX_JSON_VALUES, require_few_values
-from playground.web.feature import TABS_FIELD, Action, Content, Feature, Value, View
+from playground.web.feature import TABS_FIELD, Action, Content, Feature, Value, View, panel_field
 from playground.web.session import ActionError, Alert, Sessions
 from playground.web.templates import parts
 
@@ -124,7 +124,7 @@ class PageConnection:
             state = (self._changes.count, backend.chats.version)
             is_full = state != self._rendered_for or now > self._rendered_at + _IDLE_SECONDS
             frame: dict[str, Any] = {}
-            selected = session.text(TABS_FIELD) or _FIRST_TAB
+            shown = self._shown_places()
             if is_full:
                 self._rendered_for, self._rendered_at = state, now
                 backend.chats.reload_external_changes()
@@ -132,13 +132,13 @@ class PageConnection:
                     session.alert = None
                 self._model = backend.host.model
                 for tab, watch in self._page.watches:
-                    if tab == selected:
+                    if tab in shown:
                         watch(session)
                 frame["fields"] = self._changed_fields()
             frame["views"] = {
                 name: patch
                 for name, view in self._page.views.items()
-                if (is_full or view.is_live) and (not view.tabs or selected in view.tabs)
+                if (is_full or view.is_live) and (not view.tabs or not shown.isdisjoint(view.tabs))
                 if (patch := self._patch(name, view)) is not None
             }
             frame["effects"], session.effects = session.effects, []
@@ -162,6 +162,11 @@ class PageConnection:
         with self._sessions.lock:
             if self.is_current:
                 self._sessions.disconnect(self.session)
+
+    def _shown_places(self) -> set[str]:
+        """Returns the name of the selected tab, such as "Config", and that of its panel, such as "Config/Board"."""
+        tab = self.session.text(TABS_FIELD) or _FIRST_TAB
+        return {tab, f"{tab}/{self.session.text(panel_field(tab)) or self._page.defaults.get(panel_field(tab))}"}
 
     def _edit(self, incoming: BrowserMessage) -> None:
         session, name, value = self.session, incoming.field, incoming.value

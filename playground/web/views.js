@@ -9,6 +9,7 @@ const rendered = new WeakMap();
 export const effects = {
   focus: (selector) => focus(document.querySelector(selector)),
   select: (selector) => document.querySelector(selector)?.select(),
+  "point-at": (selector) => document.querySelector(selector)?.animate({ outline: ["3px solid var(--pg-accent)", "3px solid transparent"], outlineOffset: ["-3px", "-3px"] }, 1500),
   reveal: (selector) => document.querySelector(selector)?.scrollIntoView({ block: "nearest" }),
 };
 

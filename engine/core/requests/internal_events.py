@@ -8,7 +8,7 @@ from engine.core.errors import EngineError
 from engine.core.options.params import GeneratorParams
 from engine.core.requests.events import Event
 from engine.core.requests.origin import Origin
-from engine.core.tokens import Ids, Logits
+from engine.core.tokens import Ids, Logits, Shortlist
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +71,7 @@ class TokenScore:
     top_logprobs: tuple[tuple[int, float], ...] = ()
     row: int = 0
     logits: Logits | None = field(default=None, compare=False, repr=False)
+    shortlist: Shortlist | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

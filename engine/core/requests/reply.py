@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from engine.core.chat.reply_format import PLAIN, ReplyFormat, ReplyParts
 from engine.core.notices import Code, Notice
-from engine.core.options.params import GeneratorParams
+from engine.core.options.params import GeneratorParams, prompt_values
 from engine.core.requests.events import Delta, Finished, Progress, Started
 from engine.core.requests.internal_events import Accepted, AnyEvent, Beams, Ended, Moved, PromptInfo, TokenScore
 from engine.core.requests.origin import Origin
@@ -104,6 +104,8 @@ class Reply:
         if not self.origin.has_same_model(job.origin):
             # The model has changed, so the token ids recorded so far are meaningless.
             self.scores, self.forced = {}, ()
+        if self._had_other_prompt(job):
+            self.scores = {}
         self.params, self.seed = job.rows[self.row]
         if self.params.num_samples > 1:
             self.sample = self.row
@@ -111,3 +113,9 @@ class Reply:
         self.start_length, self.already_drawn = job.start_length, job.already_drawn
         self.running, self.finished, self.error, self.beams = True, None, "", []
         self.was_interrupted = False
+
+    def _had_other_prompt(self, job: Accepted) -> bool:
+        """Returns whether the tokens so far got their probabilities after another prompt than this request's."""
+        if self.prompt:
+            return list(self.prompt.ids) != list(job.prompt.ids)
+        return self.params is not None and prompt_values(self.params) != prompt_values(job.rows[self.row][0])

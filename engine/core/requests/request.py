@@ -12,10 +12,14 @@ TOP_LOGPROBS = 5
 
 @dataclass(frozen=True)
 class Recording:
-    """What to report per token besides its log-probability: the `top_logprobs` likeliest tokens, or all `logits`."""
+    """What to report per token besides its log-probability: the `top_logprobs` likeliest tokens, or all `logits`.
+
+    A sampled token can also come with a Shortlist of up to `shortlist` tokens, which is far smaller than the logits.
+    """
 
     top_logprobs: int = 0
     logits: bool = False
+    shortlist: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
