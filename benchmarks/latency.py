@@ -27,7 +27,6 @@ from engine.core.requests.request import Generate
 from engine.sources.catalogue import DEFAULT_VISION_MODEL
 from playground.chat.current_chat import CurrentChat
 from playground.chat.reply_task import PAGE_RECORDING
-from playground.store.chats import Chat
 
 _ONE_TOKEN = GeneratorParams("precise", max_new_tokens=1, min_length=10**6)
 
@@ -40,7 +39,7 @@ def run() -> Iterator[Row]:
 def _follow_up() -> Iterator[Row]:
     with our_worker(converted(TEXT_MODEL)) as backend:
         chat = new_tab(backend)[CurrentChat]
-        chat.switch_to(Chat(None, long_chat(4)))
+        chat.switch_to(backend.chats.new(long_chat(4)))
         last = chat.conversation.path()[-1]
         question = Generate(
             params=_ONE_TOKEN, messages=last.messages_followed_by(Message.of("user", "And what happened then?"))

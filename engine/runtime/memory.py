@@ -92,10 +92,12 @@ class MemoryModel:
 
     def refusal(self, subject: str, estimate: MemoryEstimate, remedy: str = "") -> NotEnoughMemoryError:
         """Returns the error that says that `subject`, such as "This request", does not fit in memory."""
-        other = "use the CPU (provider cpu)" if self._on_gpu else "close other programs"
+        room, where, other = self.available_bytes(), "free", "close other programs"
+        if room == self._limit:
+            where, other = "allowed by the memory limit", "raise the limit"
+        elif self._on_gpu:
+            where, other = "available on the GPU" if self._own_memory else where, "use the CPU (provider cpu)"
         remedy = remedy or f"Choose a smaller model or an int4 build, or {other}."
-        room, free = self.available_bytes(), "available on the GPU" if self._own_memory else "free"
-        where = "allowed by the memory limit" if room == self._limit else free
         error = NotEnoughMemoryError(f"{subject} needs about {estimate}, but {byte_size(room)} is {where}. {remedy}")
         error.on_gpu = self._on_gpu
         return error

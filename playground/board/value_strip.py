@@ -1,6 +1,5 @@
 """The strip: the replies at a few values of one slider, side by side. A click on a value takes it."""
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from playground.board.views import store_example, store_typed
 from playground.config.panels import BOARD, IN_STRIP, PANEL, STRIP, shown_panel
 from playground.config.reply_views import EXAMPLES
 from playground.config.tab import PLACE, PROMPT
+from playground.settings.box_text import describe_fixes
 from playground.settings.sections import sections
 from playground.settings.settings import Settings
 from playground.store.pins import Pin
@@ -130,7 +130,7 @@ def _frame(session: Session) -> str:
     is_whole = strip.values == spread(OPTIONS[strip.name], strip.current)
     head = str(_html.head(strip.names, bool(strip.finer_values()), is_whole, offers_board))
     if params := strip.ineffective():
-        fix = ", ".join(f"{name} to {json.dumps(value)}" for name, value in fixes_for(params, strip.name).items())
+        fix = describe_fixes(fixes) if (fixes := fixes_for(params, strip.name)) else ""
         return head + str(_html.ineffective(strip.name, params.why_inert(strip.name), fix))
     try:
         columns = strip.columns()

@@ -9,7 +9,7 @@ from playground.board.samples import Sample, seeded
 from playground.chat.attached_files import attachments_of
 from playground.config.bench import Bench
 from playground.config.open_in_config import open_in_config
-from playground.config.panels import IN_BOARD, IN_STRIP
+from playground.config.panels import BOARD, IN_BOARD, IN_STRIP, PANEL
 from playground.config.reply_views import EXAMPLES
 from playground.config.tab import PLACE, PROMPT
 from playground.settings.box_text import changes_between
@@ -163,3 +163,9 @@ def _open_sample(session: Session, action: Action) -> None:
     turn = open_in_config(session, request.params, request.messages, seed, is_framed=request.is_framed)
     if pin.saved:
         board.opened_cases[turn.parent] = pin.saved, pin.number
+
+
+@feature.action("show-board")
+def _show_board(session: Session, action: Action) -> None:
+    session.fields[PANEL] = BOARD
+    session.effects.append(("tab", "Config"))

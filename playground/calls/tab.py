@@ -9,12 +9,15 @@ from engine.core.chat.messages import Message
 from engine.core.notices import Code, Notice
 from engine.core.options.params import new_seed
 from engine.core.options.table import OPTIONS
+from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.core.requests.request import Generate
+from playground.api.samples import client_sample, curl_sample, powershell_sample, python_sample
 from playground.backend.call_log import MAX_LOGGED_BYTES, MAX_LOGGED_CALLS, LoggedCall
 from playground.chat.reply_stats import stats_line
 from playground.config.open_in_config import open_in_config
 from playground.config.reply_views import exact_prompt
 from playground.experiments.cases import add_case
+from playground.settings.settings import Settings
 from playground.web.controls import container, view
 from playground.web.feature import Action, Feature
 from playground.web.session import Session, SessionState
@@ -22,6 +25,7 @@ from playground.web.templates import macros
 from playground.wording.basics import count
 
 TAB = "API"
+_SAMPLE = "api-sample"
 feature = Feature()
 _html = macros("calls/tab.html")
 
@@ -32,13 +36,36 @@ class ExpandedCall(SessionState):
 
 def build() -> None:
     with container(name="calls"):
-        view("api-head", "api-calls")
+        view("api-head", "api-sample", "api-log", "api-calls")
 
 
 @feature.view("api-head", TAB)
 def _head(session: Session) -> str:
+    return str(_html.head(session.origin))
+
+
+@feature.view("api-sample", TAB)
+def _sample(session: Session) -> str:
+    params, model, origin = session[Settings].params, session.backend.host.model, session.origin
+    samples = {
+        "curl": curl_sample(params, origin),
+        "PowerShell": powershell_sample(params, origin),
+        "Python": python_sample(params, origin),
+        "OpenAI client": client_sample(params, origin, model.name if model else "default"),
+    }
+    shown = session.text(_SAMPLE) if session.text(_SAMPLE) in samples else "curl"
+    return str(_html.sample(list(samples), shown, samples[shown]))
+
+
+@feature.action("show-sample")
+def _show_sample(session: Session, action: Action) -> None:
+    session.fields[_SAMPLE] = action.subject
+
+
+@feature.view("api-log", TAB)
+def _log_switch(session: Session) -> str:
     log = session.backend.calls
-    return str(_html.head(session.origin, log.is_on, len(log.calls), MAX_LOGGED_CALLS, MAX_LOGGED_BYTES))
+    return str(_html.log(log.is_on, len(log.calls), MAX_LOGGED_CALLS, MAX_LOGGED_BYTES))
 
 
 def _list_key(session: Session) -> object:
@@ -101,8 +128,14 @@ def _open(session: Session, action: Action) -> None:
         framing = [name for name, option in OPTIONS.items() if option.shapes == "chat" and params.values[name]]
         params = params.replace(raw=True, **{name: OPTIONS[name].default for name in framing})
     turn = open_in_config(session, params, request.messages, seed)
+    answered, loaded = call.replies[0].origin if call.replies else model.origin, model.origin
     if request.model != model.name:
         text = f"The API call was answered by {request.model}, but this reply is from {model.name}."
+        turn.reply.notices += (Notice(Code.OTHER_MODEL, text),)
+    elif not answered.has_same_model(loaded) or answered.provider != loaded.provider:
+        then, now = (f"{one.precision} on {PROVIDER_TITLES[one.provider]}" for one in (answered, loaded))
+        change = f"was answered in {then}, and this reply in {now}" if then != now else "was answered by other weights"
+        text = f"The API call {change}, so the two may differ."
         turn.reply.notices += (Notice(Code.OTHER_MODEL, text),)
     elif _outcome(call) == "scored":
         text = "The API call only scored its prompt. This reply is a new continuation of that prompt."

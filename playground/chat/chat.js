@@ -1,5 +1,6 @@
 // The transcript scrolls with a streaming reply until the user scrolls away, and the two drawers open and close.
 import { localActions } from "../web/actions.js";
+import { onFrame } from "../web/stream.js";
 import { effects } from "../web/views.js";
 
 const NEAR_THE_END = 40, FOCUS_MS = 30_000;
@@ -58,6 +59,17 @@ for (const name in WIDE) {
   matchMedia(WIDE[name]).addEventListener("change", () => resetDrawer(name));
 }
 document.addEventListener("pointerdown", ({ target }) => target.closest("#chat-column") && closeDrawers());
+
+// A finished reply is rendered anew. Its thought stays unfolded if the user unfolded it while it streamed.
+let unfoldedThought = null;
+document.addEventListener("toggle", ({ target }) => {
+  if (target.matches("[data-view=growing] > .pg-thought")) unfoldedThought = target.open ? target : null;
+}, true);
+onFrame(() => {
+  if (!unfoldedThought || unfoldedThought.isConnected) return;
+  document.querySelector(".pg-turn.last :not([data-view=growing]) > .pg-thought")?.toggleAttribute("open", true);
+  unfoldedThought = null;
+});
 
 localActions.follow = effects.follow = () => follow();
 effects["close-drawers"] = closeDrawers;

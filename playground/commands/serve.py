@@ -14,6 +14,7 @@ from engine.evaluation.example_pool import FILES_NAMED_AT_START
 from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.locate import parse_source
 from engine.worker.spawn import paused_gc
+from playground.api.password import PASSWORD_VARIABLE
 from playground.background.host import Host
 from playground.background.interrupts import exit_on_ctrl_c
 from playground.commands import shared
@@ -22,7 +23,6 @@ from playground.store.recents import recent_models, remember_model, remembered
 DEFAULT_PORT = 7860
 _PORTS_TO_TRY = 100
 _HOST = r"(?P<name>[a-z0-9_.-]+|\[[0-9a-f:]+\])(?P<port>:\d{1,5})?"
-_PASSWORD_VARIABLE = "ONNX_PLAYGROUND_PASSWORD"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_preset_flag(parser)
     about = "the address to listen on; any but loopback needs a password; default: %(default)s"
     parser.add_argument("--host", metavar="H", default="127.0.0.1", help=about)
-    about = f"the password for the page and the API; safer in {_PASSWORD_VARIABLE}"
+    about = f"the password for the page and the API; safer in {PASSWORD_VARIABLE}"
     parser.add_argument("--password", metavar="TEXT", help=about)
     about = "also answer to this host name, such as host.docker.internal"
     parser.add_argument("--allow-host", metavar="NAME", action="append", default=[], help=about)
@@ -46,14 +46,14 @@ def run(arguments: argparse.Namespace) -> None:
 
     access = Access(
         arguments.host.strip("[]"),
-        arguments.password or os.environ.get(_PASSWORD_VARIABLE, ""),
+        arguments.password or os.environ.get(PASSWORD_VARIABLE, ""),
         tuple(_host_name(name) for names in arguments.allow_host for name in names.split(",")),
         tuple(_origin(url) for urls in arguments.allow_origin for url in urls.split(",")),
     )
     if not is_loopback(access.host) and not access.password.strip():
         raise InputError(
             f"--host {arguments.host} would let other computers use this computer's models and folders. "
-            f"Set a password with --password or in {_PASSWORD_VARIABLE}."
+            f"Set a password with --password or in {PASSWORD_VARIABLE}."
         )
     preset = load_preset(arguments.preset)
     if pool := preset.values.get("example_pool"):

@@ -21,6 +21,7 @@ _NOTE_PROMPTS = {
     "a list": "Rewrite the user's note as a short list of things to do.",
 }
 _NOTE_CHECK = {"check": "max_words", "check-against": "30"}
+_SWEEP_PROMPT, _SWEEP_SEEDS = "Write the first sentence of a story about a lighthouse.", "3"
 feature = Feature()
 
 
@@ -49,7 +50,9 @@ def _begin_with(session: Session, action: Action) -> None:
     """Adds variants to the form, and a prompt if it has no case. Whatever the user has entered is kept."""
     cases = session[CaseForm]
     if not (cases.source().file or cases.source().typed):
-        session.fields[field(cases.free_row(), "prompt")] = EXAMPLES[0]
+        session.fields[field(cases.free_row(), "prompt")] = _SWEEP_PROMPT if action.subject == "sweep" else EXAMPLES[0]
+        if action.subject == "sweep":  # Variety needs several replies to a prompt.
+            session.fields.setdefault("seeds", _SWEEP_SEEDS)
     if action.subject == "sides" and not items(session, LISTED):
         add_variant(session)
     while action.subject == "sweep" and len(items(session, AXES)) < 2:

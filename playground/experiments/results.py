@@ -10,6 +10,7 @@ from engine.experiments.axes import value_name
 from engine.experiments.design import Variant
 from engine.experiments.fidelity import fidelity_report
 from engine.experiments.ranking import (
+    VariantScore,
     bases_of,
     confusion,
     held_out,
@@ -139,22 +140,35 @@ def _heat_map(viewer: ResultViewer, run: Run) -> str:
     experiment, scores, picked = run.experiment, variant_scores(run, basis), viewer.variant(run)
     labels = {"good": "Score"} if any(scored.total for scored in scores) or experiment.scoring.checks else {}
     labels |= {name: measure.label for name, measure in MEASURES.items()}
-    name = viewer.picks["score"] if viewer.picks.get("score") in labels else next(iter(labels))
+    name = viewer.picks.get("score", "")
+    name = name if name in labels else "good" if "good" in labels else _telling_measure(scores)
     values = [scored.score if name == "good" else scored.table.measure(name, scored.cases) for scored in scores]
     known = [value for value in values if value is not None]
     format_spec = ".0%" if name == "good" else MEASURES[name].format_spec
     low, high = (0.0, 1.0) if format_spec.endswith("%") or not known else (min(known), max(known))
     total, cells = len(experiment.cases) * len(experiment.seeds), []
+    case, seed = viewer.picked_index("case", len(experiment.cases)), viewer.picked_index("seed", len(experiment.seeds))
     for index, (scored, value) in enumerate(zip(scores, values, strict=True)):
         detail = f"{scored.passed} of {scored.total}" if name == "good" and scored.total else ""
         detail = f"{done} of {total} done" if (done := scored.done) < total else detail
         heat = 0 if value is None else (value - low) / (high - low or 1)
         text = "–" if value is None else format(value, format_spec)
-        cells.append((index, scored.variant.name, text, detail, heat, scored.variant is picked))
+        result = run.results.get(ReplyKey(scored.variant.key, case, experiment.seeds[seed]))
+        cells.append((index, scored.variant.name, text, detail, heat, scored.variant is picked, result))
     axes = [("", [""]), *((axis.setting, list(axis.values)) for axis in experiment.axes)][-2:]
     lead = findings.describe_lead(ranked(run, basis))
     summary = f"{findings.describe_scoring(run, basis)} {lead}" if name == "good" or "good" not in labels else ""
-    return str(_html.heat_map(axes, cells, labels, name, summary) + _variant_card(run, picked))
+    return str(_html.heat_map(axes, cells, labels, name, summary, experiment, case, seed) + _variant_card(run, picked))
+
+
+def _telling_measure(scores: Sequence[VariantScore]) -> str:
+    """Returns the first measure in which the variants differ."""
+
+    def differs(name: str) -> bool:
+        values = (scored.table.measure(name, scored.cases) for scored in scores)
+        return len({format_measure(name, value) for value in values if value is not None}) > 1
+
+    return next(filter(differs, dict.fromkeys(["loop_rate", "variety", *MEASURES])), "loop_rate")
 
 
 def _cases(viewer: ResultViewer, run: Run) -> str:

@@ -47,8 +47,8 @@ class ReplyColumn:
 
     @property
     def candidates(self) -> list[tuple[str, float, bool]]:
-        """The top tokens where this reply first differs from the others, as (HTML label, probability, was sampled)."""
-        if self.divergence is None or not self.tokenizer or not (score := self.scores.get(self.divergence)):
+        """The top tokens where this reply parts from a shared beginning, as (HTML label, probability, was sampled)."""
+        if not self.divergence or not self.tokenizer or not (score := self.scores.get(self.divergence)):
             return []
         logprobs = dict(score.top_logprobs) | {score.token_id: score.logprob}
         return [(token_name(one, self.tokenizer), math.exp(logprobs[one]), one == score.token_id) for one in logprobs]

@@ -9,14 +9,17 @@ from engine.experiments.axes import find_setting, read_axes, read_variant
 from engine.experiments.design import BUILD_SETTINGS, SET_BY_SEEDS, Axis, Variant
 from playground.experiments.items import TAB, add_item, field, items
 from playground.settings.box_text import from_box
+from playground.settings.sections import sections
 from playground.settings.settings import Settings
 from playground.web.feature import Action, Feature
 from playground.web.session import Session
 from playground.web.templates import macros
 
 AXES, LISTED, MY_SETTINGS = "axes", "listed-variants", "my settings"
-_DEFAULT_AXES = {"temperature": "0.3, 0.7, 1.1", "repetition_penalty": "1, 1.1, 1.3", "top_p": "0.5, 0.9, 1"}
-_SETTINGS = (*(name for name in OPTIONS if name not in SET_BY_SEEDS), *BUILD_SETTINGS)
+_DEFAULT_AXES = {"temperature": "0.2, 0.8, 1.4", "repetition_penalty": "1, 1.1, 1.3", "top_p": "0.5, 0.9, 1"}
+_GROUPS = {"Model": list(BUILD_SETTINGS)}
+_GROUPS |= {title: [name for name in names if name not in SET_BY_SEEDS] for title, names in sections().items()}
+_SETTINGS = [name for name in OPTIONS if name not in SET_BY_SEEDS]
 _HINTS = {"precision": ", ".join(PRECISIONS), "provider": ", ".join(PROVIDERS[1:]), "model": "A folder or Hub id"}
 feature = Feature()
 _html = macros("experiments/variants.html")
@@ -121,4 +124,4 @@ def _form(session: Session) -> str:
     chosen = {item: session.text(field(item, "preset")) for item in listed}
     presets = [MY_SETTINGS, *session[Settings].preset_names(), *chosen.values()]
     from_preset = [item for item in listed if chosen[item] != MY_SETTINGS]
-    return str(_html.form(axes, _SETTINGS, listed, list(dict.fromkeys(presets)), from_preset, field))
+    return str(_html.form(axes, _GROUPS, listed, list(dict.fromkeys(presets)), from_preset, field))

@@ -11,7 +11,7 @@ from playground.backend.experiment_task import start_experiment
 from playground.experiments.items import TAB
 from playground.store.experiments import SavedExperiment
 from playground.web.feature import Action, Feature
-from playground.web.session import Session, SessionState
+from playground.web.session import Alert, Session, SessionState
 from playground.web.templates import macros
 from playground.wording.findings import describe_build, describe_settings, describe_task
 
@@ -130,3 +130,16 @@ def _follow_other_apps(session: Session) -> None:
     if saved := session[ResultViewer].saved:
         with suppress(OSError):
             saved.catch_up()
+
+
+@feature.action("show-experiments", "show-shipping")
+def _show_tab(session: Session, action: Action) -> None:
+    """Handles the steps Score and Ship of an empty chat."""
+    session.effects.append(("tab", TAB))
+    if action.name == "show-shipping":
+        saved = session[ResultViewer].saved
+        start = "Choose a variant" if saved else "Run your cases or a sample first. Then choose a variant"
+        result = "You get the model, with Python and C# that give the scored replies."
+        session.alert = Alert(f"{start}, and press Export. {result}")
+        if saved:
+            session[ResultViewer].picks["view"] = "Ranking"

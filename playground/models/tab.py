@@ -7,6 +7,7 @@ from engine.core.parsing.typed_values import byte_size
 from engine.sources.locate import parse_source
 from engine.sources.stored import delete_stored, free_checkpoint
 from engine.sources.trained import delete_adapter
+from playground.background.host import Host
 from playground.background.tasks import Task
 from playground.models import header, larger_model, load_form, rows
 from playground.models.costs import Room
@@ -28,6 +29,7 @@ _html = macros("models/tab.html")
 class Doctor(SessionState):
     report = ""
     task: Task | None = None
+    subject: object = None  # What `_doctors_subject` was when the report was asked for.
 
 
 def build() -> None:
@@ -39,15 +41,15 @@ def build() -> None:
             html(parts.button("Check", "check-typed", kind="plain", title=about))
             html(parts.button("Open", "open-typed", kind="primary submit", id="open-typed"))
         load_form.build()
-        with container(name="model-filters"):
-            textbox(rows.FILTER, "Filter the models", "Filter by name, ability or licence", show_label=False)
-            view("model-abilities")
-        view("shelf")
-        with container("pg-group"):
+        with container("pg-group", name="doctor"):
             html(parts.fold("Doctor"))
             view("doctor")
             info = "Written to logs/tensors.jsonl in the data folder. The file reveals the reply's token ids."
             checkbox(TENSOR_LOG, "Log each step's tensors", info=info)
+        with container(name="model-filters"):
+            textbox(rows.FILTER, "Filter the models", "Filter by name, ability or licence", show_label=False)
+            view("model-abilities")
+        view("shelf")
 
 
 @feature.action("open-typed", "open-model", "reload-model")
@@ -118,8 +120,16 @@ def _report(session: Session, action: Action) -> None:
 
     if not (doctor.task and doctor.task.running):
         doctor.report, doctor.task = "", host.runner.start(Task("Doctor's report", is_listed=False), examine)
+        doctor.subject = _doctors_subject(host)
+
+
+def _doctors_subject(host: Host) -> object:
+    """Returns a value that changes whenever a model is opened, unloaded or moved to another provider."""
+    return host.opening, host.is_opening, host.model and host.model.origin
 
 
 @feature.view("doctor", "Models")
 def _doctor(session: Session) -> str:
-    return str(_html.doctor(session[Doctor].report, session[Doctor].task, session.backend.host.model))
+    doctor, host = session[Doctor], session.backend.host
+    is_stale = bool(doctor.report) and doctor.subject != _doctors_subject(host)
+    return str(_html.doctor("" if is_stale else doctor.report, doctor.task, host.model, is_stale))

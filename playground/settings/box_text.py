@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,11 @@ def short_value(value: Any) -> str:
     if isinstance(value, int | float):
         return str(text).lower()
     return f"“{shorten(str(text), 24)}”" if text else "empty"
+
+
+def describe_fixes(fixes: Mapping[str, object]) -> str:
+    """Returns the label of the button that sets these options."""
+    return "Set " + ", ".join(f"{name} to {shorten(json.dumps(value), 90)}" for name, value in fixes.items())
 
 
 def changes_between(before: GeneratorParams, after: GeneratorParams) -> list[tuple[str, str, str]]:

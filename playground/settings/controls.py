@@ -10,7 +10,7 @@ from engine.core.options.params import fixes_for, schema_notices
 from engine.core.options.table import OPTIONS
 from engine.evaluation.example_pool import kept_pool, load_pool
 from engine.shipping.obstacles import can_ship
-from playground.settings.box_text import short_value
+from playground.settings.box_text import describe_fixes, short_value
 from playground.settings.settings import SHIP_ONLY, TENSOR_LOG, Settings, option_field
 from playground.store.uploads import only_upload
 from playground.web.controls import bind, container, control_arguments, html, upload_button
@@ -128,7 +128,7 @@ def _note(name: str, session: Session) -> str:
     params, error, fix = settings.params, settings.errors.get(name, ""), ""
     note = params.why_inert(name) or ""
     if note and (fixes := fixes_for(params, name)):
-        fix = "Set " + ", ".join(f"{key} to {json.dumps(value)}" for key, value in fixes.items())
+        fix = describe_fixes(fixes)
     elif name == "allow_partial_schema" and params.allow_partial_schema:
         note = " ".join(texts_of(schema_notices(params)))
     elif model and OPTIONS[name].group in ("Chat format", "Thinking and tools"):

@@ -5,10 +5,12 @@ Each `when_` rule returns an Inert that gives the reason, or None if the option 
 
 from __future__ import annotations
 
+import json
 from typing import TYPE_CHECKING
 
 from engine.core.options.grammar import enforceable_schema
 from engine.core.options.option import Inert
+from engine.core.options.sketches import is_sketch, schema_for
 from engine.core.options.tools import TOOL_CHOICE_MODES, tools_in
 from engine.core.parsing.typed_values import listed
 
@@ -39,6 +41,12 @@ def when_greedy(options: Options, own_name: str = "") -> Inert | None:
     if options.num_beams > 1:
         return Inert("and beam search draws nothing at random", "num_beams", 1)
     return Inert("so nothing is drawn at random", cause, _VALUE_THAT_SAMPLES[cause])
+
+
+def when_top_p_is_off(options: Options) -> Inert | None:
+    is_off = options.top_p == 0 and greedy_cause(options) is None
+    off = Inert("and onnxruntime-genai takes 0 to mean that every token is kept", "top_p", 0.01) if is_off else None
+    return when_greedy(options, "top_p") or off
 
 
 def when_no_xtc(options: Options) -> Inert | None:
@@ -155,6 +163,13 @@ def unenforced_rules(options: Options) -> dict[str, str]:
 
 
 def when_schema_is_unenforceable(options: Options) -> Inert | None:
+    if (
+        options.json_schema
+        and not options.allow_partial_schema
+        and is_sketch(schema := json.loads(options.json_schema))
+    ):
+        reason = "and has no keyword of JSON Schema, such as type or properties, so any answer would fit"
+        return Inert(reason, "json_schema", schema_for(schema), is_conflict=True)
     return _when_unenforced(options, [rules for name, rules in unenforced_rules(options).items() if not name])
 
 

@@ -83,7 +83,8 @@ class GeneratorParams(Options):
             "override": "by your choice",
         }[self.origin(inert.cause)]
         value = self.values[inert.cause]
-        shown = "set" if isinstance(value, str | tuple) and inert.cause != name else json.dumps(value)
+        is_quoted = inert.cause == name and name != "json_schema"
+        shown = "set" if isinstance(value, str | tuple) and not is_quoted else json.dumps(value)
         return f"{inert.cause} is {shown} {source}, {inert.reason}."
 
 

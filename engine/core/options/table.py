@@ -71,7 +71,7 @@ class Options:
         slider=(0.01, 1, 0.01),
         in_genai=True,
         searchable=Searchable(rank=8, range=(0.5, 1, 0.05), default_for="endings"),
-        inert=partial(inertness.when_greedy, own_name="top_p"),
+        inert=inertness.when_top_p_is_off,
         in_side_panel=True,
     )
     min_p = Option(

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import jsonschema_rs
 
 from engine.core.errors import InputError
+from engine.core.options.sketches import is_sketch, schema_for
 from engine.core.options.values import as_schema
 from engine.core.parsing.text_files import parse_json
 from engine.core.parsing.typed_values import listed, quote
@@ -78,6 +79,9 @@ def fits_schema(value: object) -> Test:
         raise InputError(f"The check's schema is invalid: {str(error).splitlines()[0]}. Correct it.") from None
 
     def test(reply: Attempt) -> Verdict:
+        if is_sketch(schema):  # It is refused only here, so that an experiment that was saved with it still opens.
+            remedy = f"Write it as {json.dumps(schema_for(schema), ensure_ascii=False)}."
+            raise InputError(f"The check's schema has no keyword such as type, so any JSON would fit. {remedy}")
         try:
             problem = next(validator.iter_errors(json.loads(reply.text)), None)
         except (ValueError, RecursionError):

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from engine.core.options.table import OPTIONS
+from playground.settings.sections import section_of
 
 # Generous, since a real model and other test processes may share the cores with the browser.
 TIMEOUT_MS = 240_000
@@ -96,9 +96,9 @@ class Tab:
 
     def set(self, option, value, *, slider=False):
         self.go("Config")
-        self.unfold(OPTIONS[option].group)
+        self.unfold(section_of(option))
         (self.page.locator(f"#{option} input[type=range]") if slider else self.field(option)).fill(str(value))
-        expect(self.note(option)).to_contain_text("set by you")
+        expect(self.note(option).locator(".pg-origin.override")).to_be_visible()
 
     def download(self, name):
         with self.page.expect_download() as download:
