@@ -163,11 +163,8 @@ def unenforced_rules(options: Options) -> dict[str, str]:
 
 
 def when_schema_is_unenforceable(options: Options) -> Inert | None:
-    if (
-        options.json_schema
-        and not options.allow_partial_schema
-        and is_sketch(schema := json.loads(options.json_schema))
-    ):
+    schema = json.loads(options.json_schema or "{}")
+    if is_sketch(schema) and not options.allow_partial_schema:
         reason = "and has no keyword of JSON Schema, such as type or properties, so any answer would fit"
         return Inert(reason, "json_schema", schema_for(schema), is_conflict=True)
     return _when_unenforced(options, [rules for name, rules in unenforced_rules(options).items() if not name])
