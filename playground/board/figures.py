@@ -42,6 +42,8 @@ def split_at_difference(text: str, other: str) -> tuple[str, str, str]:
     """Splits `text` into the words that it shares with the start of `other`, those that differ, and the shared end."""
     start = common_prefix_length(text, other)
     end = len(text) - common_prefix_length(text[start:][::-1], other[start:][::-1])
+    if start < end and not any(map(str.isalnum, text[end:])):  # A shared full stop is not worth a mark of its own.
+        end = len(text)
     if start < end:
         before, after = _WORD_END.search(text[:start]), _WORD_START.match(text, end)
         start = before.start() if before and text[start].isalnum() else start
