@@ -54,6 +54,11 @@ class GraphFacts:
     operators: Operators
     weight_files: tuple[Path, ...] = ()
     max_parameters: int = 0  # An upper bound, which also counts scales and rotary tables.
+    quantised_bits: int = 0  # The fewest bits that a MatMulNBits node has for a weight, or 0 if there is no such node.
+
+    @property
+    def precision(self) -> str:
+        return f"int{self.quantised_bits}" if self.quantised_bits else "fp16" if self.is_half else "fp32"
 
     @property
     def is_half(self) -> bool:

@@ -38,6 +38,11 @@ class Plan:
         return DecoderGraph(self.graphs[folder.decoder.path], folder.decoder.names, folder.kv_heads, folder.head_size)
 
     @property
+    def precision(self) -> str:
+        """The precision that the model was converted to, or else that of its decoder's weights, such as "int4"."""
+        return self.options.precision if self.folder.is_converted else self.graphs[self.folder.decoder.path].precision
+
+    @property
     def mode(self) -> str:
         """The provider and its settings as shown to the user, such as "DirectML, graph capture"."""
         parts = [PROVIDER_TITLES[self.provider]]

@@ -65,6 +65,7 @@ def inspect_graph(path: Path, *, has_weights: bool = True) -> GraphFacts:
         operators=_operators(model),
         weight_files=weight_files,
         max_parameters=_max_parameters(path, graph),
+        quantised_bits=min((_attributes(node).get("bits", 4) for node in quantised), default=0),
     )
 
 

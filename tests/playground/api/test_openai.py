@@ -14,7 +14,7 @@ import pydantic
 import pytest
 
 from engine import GeneratorParams
-from playground.api.samples import client_sample, curl_sample
+from playground.api.samples import client_sample, curl_sample, python_sample
 from tests.support.needs import need
 from tests.support.running import INPUTS, InspectableModel, all_replies, reply
 from tests.support.scenes import disc
@@ -157,11 +157,11 @@ def test_whoever_waits_is_told_and_the_queue_is_bounded(locked):
         assert next(calls[17].iter_lines()) == ": Waiting for the model: 17 requests ahead"
 
 
-def test_the_export_dialogs_samples_run(seeing):
+def test_the_samples_run_as_they_stand(seeing):
     params = GeneratorParams("creative", random_seed=2, max_new_tokens=8, regex="[a-z]+", system_prompt='It\'s "$(x)"')
     expected = list(InspectableModel(seeing.folder).generate("Why is the sky blue?", params))[-1].text
-    program = client_sample(params, seeing.url, "seeing").text
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == f"{expected}\n"
+    for sample in (client_sample(params, seeing.url, "seeing"), python_sample(params, seeing.url)):
+        assert subprocess.check_output([sys.executable, "-c", sample.text], text=True) == f"{expected}\n"
     need(shutil.which("sh") and shutil.which("curl"), "needs sh and curl")
     answer = subprocess.check_output(["sh", "-c", curl_sample(params, seeing.url).text], stderr=subprocess.DEVNULL)
     assert json.loads(answer)["choices"][0]["message"]["content"] == expected
@@ -179,3 +179,13 @@ def test_what_a_call_sends_reaches_the_model_or_is_noted(seeing):
     assert (tokens - bare, "no system role" in notes) == (len("Be brief.\n\nAlways mention plums.\n\n"), True)
     tokens, notes = call("no-thinking.json", "template-thinks-unless-told.jinja", temperature=0, top_p=0.5)
     assert (tokens - bare, "top_p has no effect" in notes) == (len("<think></think>\n"), True)
+
+
+def test_the_samples_take_the_password_from_the_environment(locked, monkeypatch):
+    monkeypatch.setenv("ONNX_PLAYGROUND_PASSWORD", "open sesame")
+    params = GeneratorParams("precise", max_new_tokens=3)
+    for sample in (client_sample(params, locked.url, "default"), python_sample(params, locked.url)):
+        assert subprocess.check_output([sys.executable, "-c", sample.text], text=True) == "one\n"
+    need(shutil.which("sh") and shutil.which("curl"), "needs sh and curl")
+    answer = subprocess.check_output(["sh", "-c", curl_sample(params, locked.url).text], stderr=subprocess.DEVNULL)
+    assert json.loads(answer)["choices"][0]["message"]["content"] == "one"

@@ -38,6 +38,7 @@ def test_picking_another_model_pauses_the_download_and_says_so(tab, host, hub, s
     assert "paused" not in tab.text("banner")
     host.open(LoadOptions(str(tiny_text))).ended.wait()
     assert f"The download of {REPO} is paused at" in tab.text("banner")
+    stalled.ended.wait()
     hub.flowing.set()
     tab.press("resume-download", REPO)
     assert "paused" not in tab.text("banner")

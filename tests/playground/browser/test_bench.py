@@ -50,7 +50,7 @@ def test_job_c_from_an_inert_slider_to_a_branch(start_app, open_tab, converted, 
     expect(page.locator(".pg-strip .forced")).to_have_attribute("data-at", str(position))
     page.get_by_text("Exact prompt").click()
     expect(tab.view("exact-prompt")).to_contain_text("<|im_start|>user")
-    tab.press("Use in chat: version 2")
+    tab.press("Use in chat")
     expect(page.locator(".pg-version").last).to_contain_text("in the chat")
     tab.go("Chat")
     expect(page.locator("#chat")).to_contain_text("2 / 2")

@@ -23,6 +23,10 @@ def test_from_an_api_call_to_its_token_chart_and_a_case(start_app, open_tab, con
     # The seed is left to chance, so that the bench must take the call's. Two lines, whatever it is.
     fields = {"temperature": 1.2, "max_tokens": 8, "extra_body": {"regex": r"[A-Z][a-z]{2,4}\n[a-z]{3,40}"}}
     said = client.chat.completions.create(model="default", messages=chat, **fields)
+    tab.press("Python")
+    expect(tab.view("api-sample")).to_contain_text("urllib")
+    tab.press("Copy the sample")
+    assert f"{app.url}/v1/chat/completions" in tab.page.evaluate("navigator.clipboard.readText()")
     tab.page.get_by_role("button", name="Name a colour.").click()
     expect(tab.view("api-call")).to_contain_text(re.compile(r"temperature\s*1.2 from the call.*system.*Be brief", re.S))
     assert serious_faults(tab) == []
@@ -46,7 +50,7 @@ def test_a_thought_is_folded_and_a_tools_result_is_typed(start_app, open_tab, tm
     tab.go("Config")
     tab.unfold("Thinking and tools")
     tab.press("Fill in this example")
-    expect(tab.note("tools")).to_contain_text("set by you")
+    expect(tab.note("tools")).to_contain_text("changed from empty")
     tab.ask("Weather?")
     thought, result = tab.page.locator("#chat .pg-thought > div"), tab.page.get_by_label("Result of get_weather")
     expect(thought).to_be_hidden()
@@ -64,3 +68,15 @@ def test_a_thought_is_folded_and_a_tools_result_is_typed(start_app, open_tab, tm
     tab.go("Config")
     tab.unfold("Thinking and tools")
     expect(tab.field("thinking")).to_have_value("off")
+
+
+def test_a_thought_that_is_unfolded_while_it_streams_stays_so(start_app, open_tab, tmp_path):
+    folder = scripted_model(tmp_path, "<think>Hm.", loops=True, slowness=60, template=TEMPLATES["hermes"], more=MARKERS)
+    tab = open_tab(start_app("--model", folder, "--threads", 1)).ready()
+    tab.set("max_new_tokens", 4000)
+    tab.send("Think")
+    tab.view("growing").locator("summary").click()
+    expect(thought := tab.page.locator("#chat .pg-thought > div")).to_be_visible()
+    tab.press("Stop")
+    tab.finished(1)
+    expect(thought).to_be_visible()

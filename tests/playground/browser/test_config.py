@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from engine.core.options.presets import load_preset, preset_files
 from engine.core.options.table import OPTIONS
+from playground.settings.sections import section_of
 
 TYPED = {
     "temperature": [0.3, 1.25, 3],
@@ -16,27 +17,34 @@ TYPED = {
 }
 
 
-def shows(tab, option, value, origin):
+def shows(tab, option, value, *mark):
     expect(tab.field(option)).to_have_value(str(value))
-    expect(tab.note(option).locator(".pg-origin")).to_have_text(origin)
+    expect(tab.note(option).locator(".pg-origin")).to_have_text(list(mark))
+
+
+def save_as(tab, name):
+    if not tab.field("preset-name").is_visible():
+        tab.page.locator(".pg-save summary").click()
+    tab.field("preset-name").fill(name)
+    tab.field("preset-name").press("Enter")
 
 
 def test_each_value_shows_with_its_layer_also_after_a_reload(looping_app, open_tab):
     tab = open_tab(looping_app).ready()
     tab.go("Config")
-    for name, option in OPTIONS.items():
-        tab.unfold(option.group)
+    for name in OPTIONS:
+        tab.unfold(section_of(name))
         expect(tab.field(name)).to_be_visible()
-    shows(tab, "temperature", 0.7, "preset")
+    shows(tab, "temperature", 0.7)
     tab.choose("Preset", "model-default")
-    shows(tab, "temperature", 0.6, "model's config")
+    shows(tab, "temperature", 0.6, "from the model's config")
     expect(tab.note("temperature")).to_contain_text("top_k is 1 from the model's config")
 
     tab.set("temperature", 0.9, slider=True)
     tab.set("stop", "zzz\n thr")
     tab.reload().unfold("Length")
-    shows(tab, "temperature", 0.9, "set by you")
-    shows(tab, "stop", "zzz\n thr", "set by you")
+    shows(tab, "temperature", 0.9, "changed from 0.6")
+    shows(tab, "stop", "zzz\n thr", "changed from empty")
     assert tab.ask("Count") == "one two"
     expect(tab.field("side-temperature")).to_have_value("0.9")
 
@@ -47,9 +55,9 @@ def test_each_value_shows_with_its_layer_also_after_a_reload(looping_app, open_t
     copy.field("side-temperature").fill("1.5")
     tab.go("Config")
     tab.press("Reset temperature")
-    shows(tab, "temperature", 0.6, "model's config")
+    shows(tab, "temperature", 0.6, "from the model's config")
     tab.press("Reset all options to the preset")
-    shows(tab, "stop", "", "default")
+    shows(tab, "stop", "")
     expect(copy.field("side-temperature")).to_have_value("1.5")
 
 
@@ -69,7 +77,7 @@ def test_what_each_box_shows_is_what_the_next_request_carries(start_app, open_ta
             tab.field(side + name).blur()
 
     tab.go("Config")
-    tab.unfold("Repetition")
+    tab.unfold(section_of("min_p"))
     for step in range(70):
         side = chance.choice(["", "side-"])
         tab.go("Chat" if side else "Config")
@@ -84,11 +92,10 @@ def test_what_each_box_shows_is_what_the_next_request_carries(start_app, open_ta
             case "ship" if not side:
                 page.locator("#ship-only input").click()
             case "save" if not side:
-                tab.field("preset-name").fill(f"mine {step}")
-                tab.press("Save as preset")
+                save_as(tab, f"mine {step}")
         if step == 35:
             tab.reload().go("Config")
-            tab.unfold("Repetition")
+            tab.unfold(section_of("min_p"))
         if step % 7 == 6:
             tab.go("Chat")
             tab.field("side-max_new_tokens").fill("2")
@@ -106,29 +113,27 @@ def test_a_box_keeps_what_was_typed_and_messages_stay_in_view(start_app, open_ta
     (tmp_path / "odd.yaml").write_text("temperature: 2.345\nmin_p: 1e-5\ntop_k: 250\n")
     tab = open_tab(start_app("--model", tiny_text, "--preset", tmp_path / "odd.yaml")).ready()
     tab.set("top_p", 0.5, slider=True)
-    shows(tab, "temperature", 2.345, "preset")
-    shows(tab, "min_p", "0.00001", "preset")
+    shows(tab, "temperature", 2.345)
+    shows(tab, "min_p", "0.00001")
     tab.field("top_k").fill("500")
     tab.field("top_k").blur()
-    shows(tab, "top_k", 500, "set by you")
+    shows(tab, "top_k", 500, "changed from 250")
 
     tab.unfold("More sampling")
     tab.field("random_seed").fill("seven")
     expect(tab.note("random_seed")).to_contain_text("must be a whole number, not 'seven'")
-    tab.field("preset-name").fill("creative")
-    tab.press("Save as preset")
+    save_as(tab, "creative")
     expect(tab.field("random_seed")).to_have_value("seven")
     tab.toast.get_by_role("button", name="Reset random_seed").click()
-    tab.press("Save as preset")
+    save_as(tab, "creative")
     expect(tab.toast.get_by_text("creative is a built-in preset")).to_be_in_viewport(ratio=1)
-    tab.field("preset-name").fill("mine")
-    tab.field("preset-name").press("Enter")
-    shows(tab, "top_p", 0.5, "preset")
+    save_as(tab, "mine")
+    shows(tab, "top_p", 0.5)
     assert load_preset("mine").values == {"temperature": 2.345, "min_p": 1e-5, "top_k": 500, "top_p": 0.5}
 
     (home / "presets" / "mine.yaml").write_text("top_k: many")
     tab.choose("Preset", "creative")
-    shows(tab, "top_k", 100, "preset")
+    shows(tab, "top_k", 100)
     tab.choose("Preset", "mine")
     expect(tab.toast).to_contain_text("line 1: top_k must be a whole number")
     expect(tab.page.get_by_role("combobox", name="Preset")).to_have_value("creative")

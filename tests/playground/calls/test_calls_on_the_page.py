@@ -16,6 +16,7 @@ from playground.chat.downloads import chat_json, chat_markdown, replay_file
 from playground.chat.tool_results import result_fields
 from playground.experiments.cases import CaseForm
 from playground.web.session import Sessions
+from tests.support import tiny
 from tests.support.running import load
 from tests.support.scripted import scripted_model
 from tests.support.tab import Visit
@@ -169,3 +170,21 @@ def test_a_call_to_a_model_that_is_gone_says_who_answers_now(visit, post, tiny_t
     post(messages=HI, max_tokens=3)
     load(visit.session.backend.host, tiny_text)
     assert "answered by caller" in visit.press("open-call", 1).settled().reply.notices[0].text
+
+
+def test_a_call_opens_with_all_its_settings_although_only_genais_may_run(visit_with, tiny_text, post):
+    visit = visit_with(tiny_text).type("ship-only", True)
+    said = post(messages=HI, max_tokens=12, seed=1, min_p=0.9)["choices"][0]["message"]["content"]
+    [call] = visit.session.backend.calls.calls
+    assert visit.press("open-call", call.number).settled().reply.text == said
+    assert "its switch is off for now" in visit.text("toast")
+    assert visit.press("restore-own-settings").shows("ship-only") is True
+
+
+def test_a_call_says_that_another_precision_answers_now(visit, post, backend, tmp_path):
+    checkpoint = tiny.write_checkpoint(tmp_path / "checkpoint")
+    load(backend.host, checkpoint, precision="fp32")
+    post(messages=HI, max_tokens=2)
+    load(backend.host, checkpoint, precision="int4")
+    visit.type("option-tools", "").press("open-call", backend.calls.calls[0].number).settled()
+    assert "answered in fp32 on CPU, and this reply in int4 on CPU" in visit.type("tabs", "Config").text("bench-reply")

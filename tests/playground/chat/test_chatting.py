@@ -97,9 +97,10 @@ def test_looking_never_writes_and_tabs_on_one_chat_agree(visit, backend, home):
     first, other = ask(visit, "one"), beside(visit)
     visit.press("continue", first.number).settled()
     second = other.press("retry", first.number).settled()
+    other.press("previous", second.number)
     with closing(sqlite3.connect(home / "chats.sqlite3")) as database:
         before = database.execute("PRAGMA data_version").fetchone()
-        other.press("previous", second.number).press("tune", first.number).type("chat-search", "on").look()
+        other.press("tune", first.number).type("chat-search", "on").look()
         assert database.execute("PRAGMA data_version").fetchone() == before
     key = visit.chat.chat.key
     assert shown(visit) == shown(other) == [("one", "one two three ")]
@@ -263,3 +264,13 @@ def test_work_follows_what_changed(visit, backend, monkeypatch):
     assert ("".join(visit.views["transcript"]).count("<article"), len(json.dumps(frame)) < 15_000) == (521, True)
     assert (len(rendered), len(hashed)) == (2, 399)
     assert "transcript" not in visit.type("draft", "typing").look().last_frame.get("views", {})
+
+
+def test_the_picked_version_is_the_one_that_is_stored_and_picking_does_not_reorder_the_chats(visit, backend, home):
+    first = ask(visit, "one")
+    second, key = visit.type("option-max_new_tokens", "3").press("retry", first.number).settled(), visit.chat.chat.key
+    ask(visit.press("new-chat"), "later")
+    order = [chat.key for chat in backend.chats.listing()]
+    visit.press("open-chat", key).press("previous", second.number).press("new-chat")
+    assert ChatStore(home / "chats.sqlite3").load(key).last.number == first.number
+    assert [chat.key for chat in backend.chats.listing()] == order

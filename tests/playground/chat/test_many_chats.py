@@ -62,7 +62,8 @@ def test_the_frame_after_a_save_takes_no_more_calls_with_more_chats(backend, ses
     def calls(count):
         backend.chats = Chats(store_of(tmp_path / str(count), count), backend.saver)
         visit = Visit(sessions, uuid4().hex).look()
-        backend.chats.open(backend.chats.listing()[-1].key).save()
+        oldest = backend.chats.open(backend.chats.listing()[-1].key)
+        oldest.save(oldest.conversation.last)
         work = calls_in(visit.look)
         assert titles(visit) == [count - 1, *range(99)]
         return work

@@ -1,5 +1,6 @@
 """The bench's logic over a real worker, without a browser."""
 
+import math
 import random
 import re
 from collections import Counter
@@ -20,6 +21,7 @@ from tests.support import tiny
 from tests.support.real import SMOL_135M
 from tests.support.running import InspectableModel, cli, wait_until
 from tests.support.scripted import scripted_model
+from tests.support.tab import Visit, restarted
 from tests.support.tools import WEATHER
 
 CHANGES = {
@@ -310,3 +312,50 @@ def test_running_again_with_several_beams_gives_them_all_once(visit_with, tiny_t
     assert len({turn.reply.token_ids for turn in visit.bench.versions(first)[1:]}) == 3
     wait_until(lambda: visit.text("bench-verdict") == "These settings give the same reply.")
     assert len(visit.bench.versions(first)) == 4
+
+
+def test_every_version_of_every_prompt_survives_another_prompt_and_a_restart(visit_with, tiny_text, sessions, backend):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    turns = [run(visit, "First", max_new_tokens=length) for length in range(1, 18)]
+    second = run(visit, "Second")
+    assert backend.chats.listing() == []
+    visit.session.save()
+    again = Visit(restarted(sessions), visit.session.id)
+    assert (again.bench.turn.number, again.bench.turn.reply.text) == (second.number, second.reply.text)
+    key = next(one.key for one in again.session.backend.chats.listing(of_bench=True) if one.title == "First")
+    versions = again.press("open-prompt", key).bench.versions(again.bench.turn)
+    assert [turn.reply.token_ids for turn in versions] == [turn.reply.token_ids for turn in turns]
+    assert again.text("bench-versions").count("Version") == 17
+    wait_until(lambda: "tokens survive" in again.press("bench-show", turns[0].number).text("bench-chart"))
+
+
+def test_a_branch_after_another_system_prompt_has_the_new_prompts_probabilities(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    old = run(visit, max_new_tokens=6)
+    visit.settings.set("system_prompt", "Be brief.")
+    branch = visit.press("force", "3 65").settled()
+    wait_until(lambda: visit.look() and not visit.bench.is_busy and len(branch.reply.scores) == 6)
+    for position in range(4):
+        visit.bench.pick(position)
+        chart = {one.token_id: one.raw for one in visit.bench.choice(branch).candidates}
+        score = branch.reply.scores[position]
+        assert math.exp(score.logprob) == pytest.approx(chart[score.token_id], rel=1e-4)
+    assert branch.reply.scores[0].logprob != old.reply.scores[0].logprob
+
+
+def test_leaving_raw_mode_is_not_said_to_give_the_same_reply(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config").type("option-raw", True)
+    run(visit, max_new_tokens=4)
+    wait_until(lambda: "the same reply" in visit.text("bench-verdict"))
+    wait_until(lambda: "cannot be predicted" in visit.type("option-raw", False).text("bench-verdict"))
+
+
+def test_a_branch_under_beams_keeps_its_token_and_no_token_is_called_cut(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Config")
+    run(visit, do_sample=False, num_beams=3, num_return_sequences=2, max_new_tokens=6)
+    for position in (2, 0):
+        reply = visit.press("force", f"{position} 65").settled().reply
+        assert (reply.token_ids[position], position in reply.forced) == (65, True)
+        wait_until(lambda: "in the reply" in visit.text("bench-chart"))
+        assert f"Token {position + 1}" in visit.text("bench-chart") and "cut by" not in visit.text("bench-chart")
+        assert re.search(f'forced[^>]*data-at="{position}"|data-at="{position}"[^>]*forced', visit.html("strip"))

@@ -164,3 +164,14 @@ def test_the_examples_tool_can_be_removed_and_never_replaces_the_users_own(visit
     own = visit.settings.params.tools
     assert TOOL_EXAMPLE not in visit.text("transcript")
     assert visit.press("tool-example", TOOL_EXAMPLE).settings.params.tools == own
+
+
+def test_the_header_names_the_precision_and_a_report_goes_when_the_model_does(visit_with, tmp_path):
+    visit = visit_with(tiny.tiny_model(tmp_path / "packed", "int4")).type("tabs", "Models")
+    assert visit.text("facts").startswith("int4 CPU")
+    visit.press("report")
+    wait_until(lambda: "Copy the report" in visit.text("doctor"))
+    assert "changed since the last report" in visit.press("unload").text("doctor") and "packed" not in visit.text(
+        "doctor"
+    )
+    assert "Open packed" in visit.text("banner") and "Try again" not in visit.text("banner")

@@ -1,5 +1,7 @@
 """The controls through the stream: what each box shows is what is saved, exported and run."""
 
+import json
+
 import pytest
 
 from engine import GeneratorParams
@@ -63,3 +65,32 @@ def test_conflicts_are_named_when_they_are_saved_or_exported(visit):
 def test_a_min_p_of_1_leaves_temperature_with_no_effect(visit):
     assert "No effect: min_p is 1.0" in visit.type("option-min_p", "1").text("temperature-note")
     assert "No effect" not in visit.press("fix-option", "temperature").text("temperature-note")
+
+
+def test_a_top_p_of_0_is_said_to_keep_every_token(visit):
+    note = visit.type("tabs", "Config").type("option-top_p", "0").text("top_p-note")
+    assert "takes 0 to mean that every token is kept" in note and "Set top_p to 0.01" in note
+
+
+@pytest.mark.parametrize(
+    ("sketch", "properties"),
+    [
+        ({"name": "string", "age": 34}, {"name": {"type": "string"}, "age": {"type": "number"}}),
+        ({"tags": ["str"]}, {"tags": {"type": "array", "items": {"type": "string"}}}),
+        ({"ok": {"type": "boolean"}}, {"ok": {"type": "boolean"}}),
+        ({"name": "answer", "schema": {"type": "object", "properties": {"a": {}}}}, {"a": {}}),
+    ],
+)
+def test_a_sketch_in_place_of_a_schema_is_refused_and_one_press_makes_it_a_schema(visit, sketch, properties):
+    visit.type("tabs", "Config").type("option-json_schema", json.dumps(sketch)).type("bench-prompt", "Hi")
+    assert "any answer would fit" in visit.press("bench-run").text("bench-alert")
+    params = visit.press("fix-option", "json_schema").settings.params
+    assert (json.loads(params.json_schema)["properties"], params.why_inert("json_schema")) == (properties, None)
+
+
+def test_a_preset_can_be_deleted_and_brought_back(visit, home):
+    visit.type("tabs", "Config").type("option-top_k", "7").type("preset-name", "mine").press("save-preset")
+    text = (file := home / "presets" / "mine.yaml").read_text()
+    assert (visit.press("delete-preset", "mine").shows("preset"), file.exists()) == ("balanced", False)
+    visit.press("undo-delete-preset")
+    assert (file.read_text(), visit.shows("preset")) == (text, "mine")

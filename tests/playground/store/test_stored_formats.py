@@ -247,7 +247,8 @@ def test_tabs_of_format_1_keep_all_that_they_have(data, tab, renamed):
     stored = read_json(file)
     for attachment in itertools.chain(*stored["files"].values()):
         attachment["notices"] = [{"code": "uncoded", "text": text} for text in attachment.pop("notes")]
-    assert json.loads(read_tab(tab).as_json()) == stored | {"format": 3, "fields": stored["fields"] | renamed}
+    added = {"format": 3, "bench_chat": "", "bench_turn": 0}
+    assert json.loads(read_tab(tab).as_json()) == stored | added | {"fields": stored["fields"] | renamed}
 
 
 @pytest.mark.parametrize(
