@@ -163,7 +163,7 @@ class ShortlistedReply:
         if not changed - {"random_seed"} and (seed == self._reply.seed or greedy_cause(params)):
             return Prediction("same", len(self._reply.tokens))
         # A thought's budget may be a share of max_new_tokens.
-        moves_budget = self._prompt.reply_format.thought and "max_new_tokens" in changed
+        moves_budget = "max_new_tokens" in changed and self._reply.parts().answer_start != 0
         if changed - _PREDICTABLE or moves_budget or params.num_beams > 1:
             return Prediction("unknown", 0)
         make_sequence = self._sequence_maker(params, seed)

@@ -158,6 +158,8 @@ class Bench(SessionState):
         prediction, reply = self.prediction(turn), turn.reply
         if prediction and prediction.position:
             return self._branch(turn, prediction.position, ())
+        if self._settings.params.num_beams > 1 and len(reply.forced) > typed_token_count(reply):
+            return self._branch(turn, max(reply.forced) + 1, ())  # The search starts again after the picked tokens.
         self._stop_rebuilding()
         typed, start = reply.text[: reply.typed_length], self._settings.params.reply_start
         # Keep text that the user edited into the reply, but replace an old reply_start with the current one.

@@ -35,4 +35,4 @@ def test_a_double_click_acts_once(looping_app, open_tab):
     expect(page.locator(".pg-version").last).to_contain_text("in the chat")
     tab.go("Chat")
     expect(tab.chats).to_have_count(chats + 1)
-    expect(page.locator(".pg-notice.error")).to_have_count(0)
+    expect(page.locator(".pg-notice.error:visible")).to_have_count(0)

@@ -359,3 +359,5 @@ def test_a_branch_under_beams_keeps_its_token_and_no_token_is_called_cut(visit_w
         wait_until(lambda: "in the reply" in visit.text("bench-chart"))
         assert f"Token {position + 1}" in visit.text("bench-chart") and "cut by" not in visit.text("bench-chart")
         assert re.search(f'forced[^>]*data-at="{position}"|data-at="{position}"[^>]*forced', visit.html("strip"))
+        visit.settings.set("length_penalty", position + 2)
+        assert visit.press("regenerate").settled().reply.token_ids[: position + 1] == reply.token_ids[: position + 1]

@@ -1,6 +1,7 @@
 """The Experiments tab through its stream: its form, its saved experiments, and taking a variant out."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -245,3 +246,12 @@ def test_format_1_opens_and_a_cut_line_or_a_damaged_design_costs_no_other(home):
     with pytest.raises(Exception, match="damaged, or from a newer version"):
         ExperimentStore(Saver()).open(fidelity.name)
     assert len(ExperimentStore(Saver()).listing()) == 2
+
+
+def test_the_card_for_two_settings_ends_in_a_heat_map_that_differs_and_shows_its_replies(visit_with, tiny_text):
+    visit = visit_with(tiny_text).type("tabs", "Experiments").type("option-max_new_tokens", "3")
+    visit.type("option-logit_bias", "a = 14\nb = 12\nc = 12").press("begin-with", "sweep")
+    assert re.search(r'<optgroup label="Model">\s*<option value="model">', visit.html("variants"))
+    replies = {result.answer for result in run(visit).run.results.values() if result.place.seed == 0}
+    assert len(set(re.findall(r'class="pg-cell.*?>(\d+%)', page := visit.html("results")))) > 1
+    assert set(re.findall(r'class="pg-excerpt" title="(.*?)"', page)) == replies
