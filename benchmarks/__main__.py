@@ -24,6 +24,7 @@ NAMES = (
     "backend",
     "experiments",
     "page",
+    "board",
     "scaling",
     "files",
     "memory",

@@ -1,17 +1,15 @@
 """Benchmarks the page in a real browser, which shares the cores with the model."""
 
 import json
-import os
 import re
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Page, expect
 
+from benchmarks.browser import chromium, open_page, set_options
 from benchmarks.common import PROMPT, TEXT_MODEL, converted, passage_ids
 from benchmarks.serving import served
 from benchmarks.table import Row, comparison, interleaved, median_and_range
@@ -52,13 +50,6 @@ _WATCH = """() => new Promise((resolve) => {
 })"""
 
 
-@contextmanager
-def chromium() -> Iterator[Browser]:
-    expect.set_options(timeout=120_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"))
-
-
 def run() -> Iterator[Row]:
     with chromium() as browser:
         yield _slider(browser)
@@ -67,17 +58,9 @@ def run() -> Iterator[Row]:
         yield _streaming(browser, "from token 4,000 of a reply", turns=2, given_tokens=4000)
 
 
-def _open(browser: Browser, url: str) -> Page:
-    page = browser.new_page(viewport={"width": 1366, "height": 768})
-    page.goto(url)
-    expect(page.locator("[data-view=facts]")).to_contain_text("context")
-    expect(page.locator("#draft textarea")).to_be_editable()
-    return page
-
-
 def _slider(browser: Browser) -> Row:
-    with served(converted(TEXT_MODEL)) as app, _open(browser, app.url) as page:
-        _set(page, _OPTIONS)
+    with served(converted(TEXT_MODEL)) as app, open_page(browser, app.url) as page:
+        set_options(page, _OPTIONS)
         page.locator("#bench-prompt textarea").fill(PROMPT)
         page.keyboard.press("Enter")
         expect(page.locator("button.pg-candidate")).to_have_count(8)
@@ -91,8 +74,8 @@ def _slider(browser: Browser) -> Row:
 def _streaming(browser: Browser, title: str, turns: int, given_tokens: int = 0) -> Row:
     with served(converted(TEXT_MODEL)) as app:
         _store_chat(ChatStore(app.home / "chats.sqlite3"), turns - 1)
-        with _open(browser, app.url) as page:
-            _set(page, _OPTIONS | {"max_length": 1024 + given_tokens})
+        with open_page(browser, app.url) as page:
+            set_options(page, _OPTIONS | {"max_length": 1024 + given_tokens})
             page.get_by_role("tab", name="Chat").click()
             page.locator(".pg-chat").click()
             box, last, prompt_lengths = page.locator("#draft textarea"), page.locator(".pg-turn.last"), [0]
@@ -129,14 +112,6 @@ def _on_the_command_line(page: Page, prompt: str) -> float:
     result = json.loads(subprocess.check_output([*command, "--json", "--raw", prompt]))
     session.detach()
     return float(result["tokens_per_second"])
-
-
-def _set(page: Page, options: dict[str, int]) -> None:
-    page.get_by_role("tab", name="Config").click()
-    page.get_by_role("button", name="Length", exact=True).click()
-    for name, value in options.items():
-        page.locator(f"#{name} :is(input:not([type=range]), textarea)").fill(str(value))
-        expect(page.locator(f"[data-view={name}-note]").last).to_contain_text("set by you")
 
 
 def _store_chat(library: ChatStore, turns: int) -> None:

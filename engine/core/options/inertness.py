@@ -12,7 +12,7 @@ from engine.core.options.grammar import enforceable_schema
 from engine.core.options.option import Inert
 from engine.core.options.sketches import is_sketch, schema_for
 from engine.core.options.tools import TOOL_CHOICE_MODES, tools_in
-from engine.core.parsing.typed_values import listed
+from engine.core.parsing.typed_values import listed, quote
 
 if TYPE_CHECKING:
     from engine.core.options.table import Options
@@ -155,6 +155,8 @@ def unenforced_rules(options: Options) -> dict[str, str]:
     """Lists the schema rules that generation cannot enforce, by tool name. The key "" is for the option json_schema."""
     rules = {tool.name: tool.left_out for tool in tools_in(options.tools) if tool.may_be_called(options.tool_choice)}
     rules[""] = enforceable_schema(options.json_schema).left_out if options.json_schema else ()
+    if is_sketch(schema := json.loads(options.json_schema or "{}")):
+        rules[""] = tuple(f"the unknown key {quote(key)}" for key in schema)
     return {
         name: f"{listed(left_out)} in {f'the schema of the tool {name}' if name else 'json_schema'}"
         for name, left_out in rules.items()

@@ -45,7 +45,7 @@ def test_job_a_from_a_loop_to_a_config_for_the_users_app(start_app, open_tab, tm
     expect(page.locator(".pg-heat .pg-excerpt")).to_have_count(6)
     assert len(tab.download("Save JSON Lines").read_text().splitlines()) == 150
     page.locator(".pg-cell").nth(3).click()
-    expect(page.locator(".pg-variant")).to_contain_text("temperature 0.7, repetition_penalty 100")
+    expect(page.locator(".pg-variant")).to_contain_text("temperature 0.8, repetition_penalty 100")
     tab.press("Use these settings")
     expect(tab.toast).to_contain_text("now use")
 
@@ -57,7 +57,7 @@ def test_job_a_from_a_loop_to_a_config_for_the_users_app(start_app, open_tab, tm
     expect(dialog.locator(".added", has_text="repetition_penalty")).to_be_visible()
     expect(dialog).to_contain_text("max_length is 1,084")
     search = json.loads(tab.download("Save genai_config.json").read_text())["search"]
-    assert (search["repetition_penalty"], search["temperature"], "min_p" in search) == (100, 0.7, False)
+    assert (search["repetition_penalty"], search["temperature"], "min_p" in search) == (100, 0.8, False)
     dialog.get_by_text("C#", exact=True).click()
     expect(dialog.locator("pre:visible")).to_contain_text('"repetition_penalty": 100.0')
     page.keyboard.press("Escape")
