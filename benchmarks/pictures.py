@@ -50,7 +50,8 @@ def _record_the_board(page: Page) -> None:
         expect(page.locator(".pg-pin")).to_have_count(count)
     wait_for_samples(page)
     page.evaluate(_POINTER)
-    assert (track := page.locator("#temperature [type=range]").bounding_box())
+    track = page.locator("#temperature [type=range]").bounding_box()
+    assert track
     left, middle = track["x"] + 8 + 0.35 * (track["width"] - 16), track["y"] + track["height"] / 2
     page.mouse.move(left, middle)
     record(1200)
