@@ -5,6 +5,9 @@ Usage: python -m benchmarks.pictures
 
 import io
 import os
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from PIL import Image
 from playwright.sync_api import Page, expect
@@ -29,9 +32,11 @@ _POINTER = """() => {
 
 def main() -> None:
     os.environ["ONNX_PLAYGROUND_HOME"] = str(TOOLS / "benchmarks")
-    with chromium() as browser:
+    with chromium() as browser, TemporaryDirectory() as scratch:
+        # The page names a model by its folder.
+        model = shutil.copytree(converted(DEFAULT_MODEL), Path(scratch, Path(DEFAULT_MODEL).name))
         for make in (_record_the_board, _show_a_reply_and_its_strip, _show_a_search):
-            with served(converted(DEFAULT_MODEL)) as app, open_page(browser, app.url) as page:
+            with served(model) as app, open_page(browser, app.url) as page:
                 make(page)
 
 
@@ -57,7 +62,7 @@ def _record_the_board(page: Page) -> None:
     record(1200)
     page.mouse.down()
     for step in range(1, 13):
-        page.mouse.move(left + step * step * 0.6, middle)
+        page.mouse.move(left + step * step * 0.3, middle)
         page.wait_for_timeout(60)
         record(250)
     page.mouse.up()
@@ -92,6 +97,7 @@ def _show_a_search(page: Page) -> None:
     expect(page.locator("[data-view=estimate]")).to_contain_text("search")
     press(page, "Find the best settings")
     expect(page.locator("[data-view=experiment]")).to_contain_text("Done after")
+    expect(page.locator("[data-view=estimate]")).to_contain_text("search")
     _screenshot(page).save(_DOCS / "experiments-tab.png", optimize=True)
 
 

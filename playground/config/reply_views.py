@@ -109,7 +109,7 @@ def _versions(session: Session) -> str:
         text, neighbour = turn.reply.text, versions[index - 1 if index else 1]
         common = common_prefix_length(text, neighbour.reply.text)
         common = 0 if text == neighbour.reply.text else common
-        before = f"…{text[common - 30 : common]}" if common > 30 else text[:common]
+        before = "…" + text[common - 30 : common].split(" ", 1)[-1] if common > 30 else text[:common]
         rows.append((turn, _what_changed(neighbour, turn) if index else "", before, text[common : common + 200]))
     return str(_html.versions(rows, shown, path))
 

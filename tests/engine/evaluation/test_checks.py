@@ -79,6 +79,11 @@ def test_each_check(kind, given, right, wrong):
     assert [judge(check, text, ROW) for text in (*right, *wrong)] == [True] * len(right) + [False] * len(wrong)
 
 
+def test_a_sketch_in_place_of_a_schema_passes_no_reply():
+    with pytest.raises(InputError, match=r'any JSON would fit. Write it as .*"name": {"type": "string"}'):
+        judge(make_check("json_schema", '{"name": "string"}'), "[1]", ROW)
+
+
 def test_a_given_start_is_forgiven_and_earns_nothing():
     for kind, given, start, rest, passes in [
         ("equals", "{{expected}}", "Team:", " billing", True),

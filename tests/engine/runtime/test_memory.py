@@ -38,7 +38,9 @@ def test_report_c_a_picture_that_will_not_fit_is_refused_and_fewer_tiles_succeed
 
 def test_a_model_that_will_not_fit_is_refused_unless_forced(tiny_text):
     arguments = ("generate", "--model", tiny_text, "--memory-limit", "1MB", "--set", "max_new_tokens=2", "Hi")
-    assert re.search(r"needs about \d+ MB .* but 1 MB is allowed.* --force to try anyway", cli(*arguments, status=2))
+    told = cli(*arguments, status=2)
+    assert re.search(r"needs about \d+ MB .* but 1 MB is allowed.* raise the limit.* --force to try anyway", told)
+    assert "other programs" not in told
     assert len(json.loads(cli(*arguments, "--force", "--json"))["token_ids"]) == 2
 
 
