@@ -11,6 +11,7 @@ from playground.board.board import Board
 from playground.board.figures import MEANINGS, figures
 from playground.board.samples import Sample, SampleKey, is_random, seeded
 from playground.board.views import store_example, store_typed
+from playground.config.bench import Bench
 from playground.config.panels import BOARD, IN_STRIP, PANEL, STRIP, shown_panel
 from playground.config.reply_views import EXAMPLES
 from playground.config.tab import PLACE, PROMPT
@@ -186,7 +187,21 @@ def _show_strip(session: Session, action: Action) -> None:
         files[_PINS] = [shown]
     elif panel != STRIP and session.text(PROMPT).strip():
         files[_PINS] = [store_typed(session, session.text(PROMPT))]
-    session[ValueStrip].show(action.subject)
+    _open_strip(session, action.subject)
+
+
+@feature.action("compare-penalties")
+def _compare_penalties(session: Session, action: Action) -> None:
+    """Shows the strip of repetition_penalty for the prompt of a chat reply that loops."""
+    bench = session[Bench]
+    bench.show_version(bench.find(action.numbers()[0]))
+    session.record.files[_PINS] = list(filter(None, [session[Board].store_shown()]))
+    session.effects.append(("tab", "Config"))
+    _open_strip(session, "repetition_penalty")
+
+
+def _open_strip(session: Session, name: str) -> None:
+    session[ValueStrip].show(name)
     session.fields[PANEL] = STRIP
     session.effects.append(("reveal", ".pg-values-head"))
 

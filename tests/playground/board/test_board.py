@@ -208,6 +208,15 @@ def test_the_strip_shows_real_replies_and_a_click_takes_a_value(visit, folder):
     assert strip.values == [1, 1.25, 1.5, 1.75, 2]
 
 
+def test_a_chat_reply_that_loops_offers_the_strip_of_a_penalty(visit_with, tmp_path):
+    visit = visit_with(scripted_model(tmp_path / "model", "abc" * 30)).send("Sing")
+    wait_until(lambda: "This reply repeats itself" in visit.text("transcript"))
+    [number] = re.findall(r'data-action="compare-penalties" data-subject="(\d+)"', visit.html("transcript"))
+    written(visit.press("compare-penalties", number).type("tabs", "Config"))
+    assert visit.shows("strip-option") == "repetition_penalty" and "Sing" in visit.text("value-replies")
+    assert "At 1: Loop rate100%" in visit.text("value-plot")
+
+
 def test_a_strip_of_an_option_without_effect_offers_the_remedy(visit):
     visit.type("preset", "precise").type("bench-prompt", "One")
     assert "do_sample is false from the preset precise" in visit.press("show-strip", "top_p").text("value-strip")
