@@ -14,7 +14,7 @@ _KEY = f'os.environ.get("{PASSWORD_VARIABLE}", "none")'
 _MESSAGES = ({"role": "user", "content": "Why is the sky blue?"},)
 _PASSWORD = Notice(Code.EXPORT_SETUP, f"If the server has a password, put it in the variable {PASSWORD_VARIABLE}.")
 _QUOTING = Notice(Code.EXPORT_SETUP, "This command is quoted for sh. On Windows, run it in Git Bash or WSL.")
-_PACKAGE = Notice(Code.EXPORT_SETUP, "This program needs the package openai: pip install openai")
+_PACKAGE = Notice(Code.EXPORT_SETUP, "This program needs the package openai (pip install openai).")
 
 
 def curl_sample(params: GeneratorParams, url: str) -> Export:

@@ -19,7 +19,7 @@ from engine.evaluation.cases.reading import CaseSet, RowFileError, listed_cases,
 from engine.evaluation.cases.writing import as_chat
 from playground.background.tasks import Task
 from playground.chat.current_chat import CurrentChat
-from playground.experiments.items import TAB, add_item, field, items
+from playground.experiments.items import TAB, add_item, field, items, remove_example
 from playground.store.attachments import Attachment, attach
 from playground.store.tabs import TabFile, store_attachment, store_file, store_text
 from playground.store.uploads import only_upload, take_uploads
@@ -216,6 +216,9 @@ def _attach_file(session: Session, action: Action) -> None:
         files, form = session.record.files, session[CaseForm]
         if stored:
             form.use_file(stored[0])
+            if remove_example(session):
+                form.free_row()
+                session.alert = Alert("Your file has replaced the example and its variants.")
         if files.get(FILE) or side_files:
             files[PICTURES] = list(dict.fromkeys([*files.get(PICTURES, ()), *pictures, *side_files]))
             if not files.get(FILE):

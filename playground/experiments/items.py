@@ -3,14 +3,15 @@
 A list is stored as one field of space-separated item ids, and each item's own fields are named after its id.
 """
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 
 from playground.web.feature import Action, Feature
 from playground.web.session import Alert, Button, Session
 
 TAB = "Experiments"
 feature = Feature()
-_LAST_ID, _REMOVED = "last-item", "removed-items"
+_LAST_ID, _REMOVED, _EXAMPLE = "last-item", "removed-items", "example-content"
 _MAX_UNDO = 20
 
 
@@ -29,6 +30,33 @@ def add_item(session: Session, name: str, parts: Mapping[str, str] | None = None
     session.fields[name] = " ".join([*items(session, name), item])
     session.fields.update({field(item, part): text for part, text in (parts or {}).items()})
     return item
+
+
+def mark_as_example(session: Session, added: Iterable[tuple[str, str]], inputs: Iterable[str]) -> None:
+    """Records what an example card has filled in: items, each as its list's name and its id, and single inputs."""
+    listed, single = json.loads(session.text(_EXAMPLE) or "[[], {}]")
+    listed += [(name, item, _content(session, item)) for name, item in added]
+    session.fields[_EXAMPLE] = json.dumps([listed, single | {name: session.text(name) for name in inputs}])
+
+
+def remove_example(session: Session) -> bool:
+    """Removes what example cards have filled in, except what the user has edited. Returns whether there was any."""
+    listed, single = json.loads(session.text(_EXAMPLE) or "[[], {}]")
+    session.fields.pop(_EXAMPLE, None)
+    unedited = [(name, item) for name, item, content in listed if content == _content(session, item)]
+    unedited = [(name, item) for name, item in unedited if item in items(session, name)]
+    for name, item in unedited:
+        session.fields[name] = " ".join(one for one in items(session, name) if one != item)
+        _forget(session, item)
+    if all(session.text(name) == text for name, text in single.items()):
+        for name in single:
+            del session.fields[name]
+    return bool(unedited)
+
+
+def _content(session: Session, item: str) -> dict[str, str]:
+    everything = (*session.fields.items(), *session.record.files.items())
+    return {name: str(content) for name, content in everything if content and name.startswith(field(item, ""))}
 
 
 @feature.action("remove-item")

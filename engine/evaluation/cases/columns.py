@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from engine.evaluation.checks.calls import ARGUMENT_KEYS, FUNCTION_KEYS
 from engine.evaluation.checks.numbers import cell_number, numbers_in
 
 _SAMPLE_ROWS = 300
+_ROWS_TO_COUNT = 8  # The answers of fewer rows may count up by chance.
 _DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}|(\d\d?[ .-]+[^\W\d]+|[^\W\d]+\.? \d\d?)[ ,.-]+\d{2,4}")
 # Headings that say what a column is, as patterns for lower-case words with single spaces between them.
 _ROW_NUMBER = re.compile(r"id|nr|no|idx|index|#?|row|(case|row) (id|number)|unnamed: 0|column 1")
@@ -89,7 +91,7 @@ def propose_answers(cases: Sequence[Case], taken: Collection[str]) -> AnswerProp
     call = [name for keys in (FUNCTION_KEYS, ARGUMENT_KEYS) for name in names if column_key(name) in keys]
     if len(call) == 2 and column_key(call[0]) in FUNCTION_KEYS and column_key(call[1]) in ARGUMENT_KEYS:
         return AnswerProposal(tuple(call))
-    names = [name for name in names if not _says(name, _ROW_NUMBER)]
+    names = [name for name in names if not (_says(name, _ROW_NUMBER) or _counts_rows(name, cases))]
     fields = [name for name in names if _is_quoted_from_prompts(name, cases)]
     names = [
         name for name in names if not _says(name, _BOOKKEEPING, _REPLY_WORDS) or (name in fields and len(fields) > 1)
@@ -117,6 +119,13 @@ def _is_prose(texts: Sequence[str]) -> bool:
     """Returns whether cells are mostly different texts of several words. Some scripts have no spaces."""
     wordy = sum(bool(re.search(r"[^\W\d_]\S* \S|[\u0e00-\u0eff\u3040-\u9fff]{4}", text)) for text in texts)
     return wordy > len(texts) / 2 and len(set(texts)) > len(texts) / 2
+
+
+def _counts_rows(name: str, cases: Sequence[Case]) -> bool:
+    """Returns whether a column counts up by one from row to row, unless its heading calls it the answer."""
+    numbers = [cell_number(case.text_in(name)) for case in cases]
+    is_count = all(one is not None and following == one + 1 for one, following in pairwise(numbers))
+    return is_count and len(numbers) >= _ROWS_TO_COUNT and not _says(name, *_ANSWER_WORDS)
 
 
 def _recurs(texts: Sequence[str]) -> bool:
