@@ -1,4 +1,4 @@
-description: Breaks repeats with DRY, which leaves ordinary words alone, and bans any long one.
+description: Discourages repeated phrases with the DRY penalty, and bans any repeat of 16 tokens.
 do_sample: true
 temperature: 0.7
 top_k: 40

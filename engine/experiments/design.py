@@ -16,7 +16,7 @@ from engine.core.chat.messages import Message
 from engine.core.errors import InputError
 from engine.core.notices import Code, Notice
 from engine.core.options.framing import column_template, columns_in
-from engine.core.options.params import GeneratorParams, option_notices, refuse_conflicts
+from engine.core.options.params import GeneratorParams, option_notices, refuse_conflicts, with_changes
 from engine.core.options.presets import Preset
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.typed_values import listed, quote, suggest
@@ -227,7 +227,7 @@ class Experiment:
     def params(self, variant: Variant) -> GeneratorParams:
         """Returns a variant's complete settings: its options on top of its preset or of the starting settings."""
         start = GeneratorParams(variant.preset) if variant.preset else self.base
-        return for_one_reply(start.replace(**variant.options))
+        return for_one_reply(with_changes(start, variant.options))
 
     def with_pools(self, rename: Callable[[str], str]) -> "Experiment":
         """Returns the experiment with every value of the option example_pool passed through `rename`."""

@@ -13,7 +13,7 @@ from playground.background.tasks import Task
 from playground.board.samples import Forecast, Sample, SampleKey, SampleWriter, is_random, seeded
 from playground.config.bench import Bench
 from playground.config.panels import BOARD, PANEL
-from playground.settings.settings import Settings
+from playground.settings.settings import KEPT, Settings
 from playground.store.conversation import UserMessage
 from playground.store.experiments import SavedExperiment
 from playground.store.pins import Pin, read_pin, store_case_pin, store_pin, store_prompt_pin
@@ -24,7 +24,6 @@ from playground.web.session import Session, SessionState
 MAX_PINS = 8
 SAMPLES, SAMPLE_COUNTS = "board-samples", ("4", "2", "8")
 # The field with a snapshot of the settings that were last kept.
-_KEPT = "board-kept"
 # How long a frame waits for the forecasts, so that they usually arrive in one piece with the slider's other effects.
 _FORECAST_SECONDS = 0.1
 
@@ -87,7 +86,7 @@ class Board(SessionState):
         if len(pinned) > MAX_PINS:
             raise InputError(f"The board holds at most {MAX_PINS} prompts. Unpin one, and try again.")
         if not self.files:
-            self.keep()
+            self._settings.keep()
         self.session.record.files[PINS], self.session.fields[PANEL] = pinned, BOARD
 
     def unpin(self, place: str) -> None:
@@ -113,30 +112,27 @@ class Board(SessionState):
 
     def remember(self) -> None:
         """Notes the kept and the current settings, so that `undo` can bring both back."""
-        self._remembered = self.session.text(_KEPT), self._settings.snapshot()
+        self._remembered = self.session.text(KEPT), self._settings.snapshot()
 
     def undo(self) -> None:
         if self._remembered:
-            self.session.fields[_KEPT], snapshot = self._remembered
+            self.session.fields[KEPT], snapshot = self._remembered
             self._settings.restore(*snapshot)
 
-    def keep(self) -> None:
-        self.session.fields[_KEPT] = json.dumps(self._settings.snapshot())
-
     def revert(self) -> None:
-        if _KEPT in self.session.fields:
-            self._settings.restore(*json.loads(self.session.text(_KEPT)))
+        if KEPT in self.session.fields:
+            self._settings.restore(*json.loads(self.session.text(KEPT)))
 
     @property
     def kept(self) -> GeneratorParams:
         """The settings that were last kept. If their preset is gone, the current ones take their place."""
-        key = self.session.text(_KEPT), self._settings.preset, self.host.model
+        key = self.session.text(KEPT), self._settings.preset, self.host.model
         if self._kept is None or self._kept[0] != key:
             params = None
             with suppress(EngineError, ValueError):
                 params = self._settings.params_of(*json.loads(key[0]))
             if params is None:
-                self.keep()
+                self._settings.keep()
             self._kept = key, params or self._settings.params
         return self._kept[1]
 

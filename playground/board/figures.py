@@ -28,7 +28,9 @@ def figures(samples: Sequence[Sample | None]) -> dict[str, float]:
     pins = list(dict.fromkeys(sample.pin for sample, _ in done))
     results = [replace(result, place=ReplyKey("", pins.index(sample.pin), 0)) for sample, result in done]
     verdicts = [verdict for sample, _ in done if (verdict := sample.is_right) is not None]
-    logprobs = [result.mean_logprob for sample, result in done if sample.reply.scores]
+    # A label has its own probability, among the labels. That of its tokens would only contradict it.
+    free = [(sample, result) for sample, result in done if not (sample.reply.params and sample.reply.params.labels)]
+    logprobs = [result.mean_logprob for sample, result in free if sample.reply.scores]
     values = {
         RIGHT: fmean(verdicts) if verdicts else None,
         LOOPS: measure_value("loop_rate", [result for _, result in done]),

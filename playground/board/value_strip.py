@@ -152,7 +152,7 @@ def _sample_rows(session: Session) -> dict[Pin, list[list[Sample | None]]]:
 def _replies(session: Session) -> list[str]:
     strip, entries = session[ValueStrip], []
     for pin, rows in _sample_rows(session).items():
-        entries.append(_html.pin(pin))
+        entries.append(_html.pin(pin, len(rows)))
         columns, current = strip.columns(), strip.current
         for row in rows:
             entries += [_html.cell(one, sample, one.value == current) for one, sample in zip(columns, row, strict=True)]

@@ -134,7 +134,7 @@ def _keep_or_revert(session: Session, action: Action) -> None:
     board.remember()
     if action.name == "keep-change":
         board.current()
-        board.keep()
+        session[Settings].keep()
         words = "Kept " + ", ".join(f"{name} {new}" for name, _, new in changes)
     else:
         board.revert()

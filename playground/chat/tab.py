@@ -27,7 +27,7 @@ def build() -> None:
             html(_html.transcript(), "pg-fills")
             with container(name="composer"):
                 view("own-settings", "adopted", PLACE)
-                prompt_box(MESSAGE_FIELD, "Message", "Type a message; paste or drop files", "send-or-stop")
+                prompt_box(MESSAGE_FIELD, "Message", "Type a message, or drop files", "send-or-stop")
         with container("pg-drawer", name="side-panel"):
             html(_html.panel_head())
             view("preset")

@@ -2,6 +2,7 @@
 
 from markupsafe import Markup
 
+from engine.core.options.inertness import greedy_cause
 from engine.core.requests.reply import Reply
 from engine.core.tokens import common_prefix_length
 from playground.chat.current_chat import CurrentChat
@@ -117,5 +118,9 @@ def _versions(session: Session) -> str:
 def _what_changed(earlier: Turn, turn: Turn) -> str:
     """Names the settings in which a version differs from the one before it."""
     before, after = earlier.reply.params, turn.reply.params
-    changes = changes_between(before, after) if before and after else []
-    return ", ".join(f"{name.removeprefix('random_')} {new}" for name, _, new in changes)
+    if not (before and after):
+        return ""
+    changes = {name: new for name, _, new in changes_between(before, after)}
+    if (seed := changes.pop("random_seed", "")) and not greedy_cause(after):
+        changes["seed"] = seed
+    return ", ".join(f"{name} {new}" for name, new in changes.items())

@@ -45,7 +45,7 @@ def build() -> None:
         with container(name="bench"):
             with container("pg-bench-head"):
                 view("bench-panels")
-                prompt_box(PROMPT, "Prompt", "Try a prompt here; paste or drop files", "run-or-stop")
+                prompt_box(PROMPT, "Prompt", "Try a prompt, or drop files", "run-or-stop")
                 view("bench-prompts")
                 checkbox(option_field("raw"), "raw: use no chat template. Special tokens in the text take effect")
             view(PLACE, "own-settings", "adopted", "bench-panel")

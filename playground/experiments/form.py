@@ -56,7 +56,7 @@ _html = macros("experiments/form.html")
 class ExperimentForm(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.estimate = BackgroundValue[str](self.host.runner)
+        self.estimate = BackgroundValue[tuple[str, str]](self.host.runner)
         self._throughput: tuple[Origin, Throughput] | None = None
 
     def snapshot(self, kind: str) -> Callable[[], Experiment]:
@@ -129,34 +129,38 @@ def _search_options(session: Session) -> str:
     return str(_html.search_options([(name, can_ship(name)) for name in SEARCHABLE]))
 
 
-@feature.view("estimate", TAB)
-def _estimate(session: Session) -> str:
+feature.view("estimate", TAB)(lambda session: _estimate(session)[0])
+feature.view("run-cost", TAB)(lambda session: str(_html.cost(_estimate(session)[1])))
+
+
+def _estimate(session: Session) -> tuple[str, str]:
+    """Returns the HTML that describes the experiment, and a line on how long Run takes, which stays beside Run."""
     form, model, against = session[ExperimentForm], session.backend.host.model, session.text("check-against")
     has_pipe = session.text("check") == "contains" and "|" in against and not against.startswith('["')
 
-    def estimate(task: Task) -> str:
+    def estimate(task: Task) -> tuple[str, str]:
         task.pause(_TYPING_SECONDS)
         source.cases()
         task.pause(0)  # The form may have changed while its file was read.
-        experiment, start = build_experiment(), ""
+        experiment, start, cost = build_experiment(), "", ""
         if experiment.replies:
             summary = f"{count(experiment.size, 'given text')} to score, for which no model is needed."
         else:
-            summary = (
-                f"{describe_design(experiment)} {describe_estimate(experiment, form.estimated_seconds(experiment))}"
-            )
+            summary = describe_design(experiment)
+            cost = describe_estimate(experiment, form.estimated_seconds(experiment))
             with suppress(InputError):  # The search's own button says why there can be none.
                 if search := build_search and build_search():
                     summary += f" {describe_estimate(search, form.estimated_seconds(search))}"
             start = f"It starts from {describe_settings(experiment.base)}.{_NOT_LENT if is_lent else ''}"
-        return str(_html.estimate(summary.strip(), experiment.notices() + ([_PIPE_NOTICE] if has_pipe else []), start))
+        notices = experiment.notices() + ([_PIPE_NOTICE] if has_pipe else [])
+        return str(_html.estimate(summary.strip(), notices, start)), cost
 
     try:
         source, build_experiment = session[CaseForm].source(), form.snapshot("run")
         if not (source.file or source.typed):
-            return str(_html.estimate("There are no cases yet.", ()))
+            return str(_html.estimate("There are no cases yet.", ())), ""
         if isinstance(session[SheetForm].error, UnclearAnswerError):
-            return ""
+            return "", ""
         build_search, is_lent = None, has_lent_settings(session)
         with suppress(InputError):
             build_search = form.snapshot("search")
@@ -165,10 +169,10 @@ def _estimate(session: Session) -> str:
         is_busy = bool(session.backend.host.runner.listed())
         test_file = session[CaseForm].reading(TEST_FILE)
         key = (session[SheetForm].choices(), test_file, typed, lists, own_params(session), is_lent, id(model), is_busy)
-        return form.estimate.get(key, estimate) or str(_html.estimate("Estimating…", ()))
+        return form.estimate.get(key, estimate) or (str(_html.estimate("Estimating…", ())), "")
     except EngineError as error:
         is_shown = error is session[CaseForm].file_error or (session.alert and session.alert.text == str(error))
-        return "" if is_shown else str(parts.notice(str(error), "error"))
+        return "" if is_shown else str(parts.notice(str(error), "error")), ""
 
 
 @feature.view(TEST_FILE, TAB)

@@ -35,6 +35,7 @@ def build() -> None:
             html(_html.heading("Variants"))
             view("variants", "estimate", cases.ALERT_VIEW)
             with container(name="experiment-starts"):
+                view("run-cost")
                 html(_html.buttons())
             with container("pg-group"):
                 html(parts.fold("What the search may do"))

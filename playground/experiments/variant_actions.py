@@ -20,13 +20,14 @@ from playground.backend.bundles import ScoredVariant
 from playground.board.board import Board
 from playground.config.export import ExportDialog, ExportSubject
 from playground.config.open_in_config import lend_settings, open_in_config, restore_own_settings
+from playground.config.panels import BOARD, shown_panel
 from playground.experiments.expected_answer import ExpectedAnswers
 from playground.experiments.viewer import ResultViewer
 from playground.settings.settings import Settings
 from playground.store.experiments import SavedExperiment
 from playground.store.pins import store_case_pin
 from playground.store.presets import SavedPreset
-from playground.web.feature import Action, Feature
+from playground.web.feature import TABS_FIELD, Action, Feature
 from playground.web.session import ActionError, Alert, Button, Session, SessionState
 from playground.web.templates import macros
 
@@ -105,6 +106,8 @@ def _undo_adopt(session: Session, action: Action) -> None:
 
 @feature.view("adopted", "Chat", "Config")
 def _undo_offer(session: Session) -> str:
+    if session.text(TABS_FIELD) == "Config" and shown_panel(session) == BOARD:
+        return ""  # The board has its own Keep and Revert.
     return str(_html.adopted(json.loads(session.text(_BEFORE))[0])) if _BEFORE in session.fields else ""
 
 
@@ -178,5 +181,5 @@ def _tune(session: Session, action: Action) -> None:
         raise InputError("These cases have several turns, and the board writes one. Open a case under Cases instead.")
     board.pin(*(store_case_pin(saved, at) for at in usable[: max(1, min(_CASES_PINNED, board.room))]))
     lend_settings(session, model.folder.with_model_defaults(params))
-    board.keep()
+    session[Settings].keep()
     session.effects.append(("tab", "Config"))

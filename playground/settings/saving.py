@@ -60,6 +60,7 @@ def _save(session: Session, action: Action) -> None:
         return  # A warning says so, and the tab keeps its overrides.
     left_out = [name for name in settings.preset.values if settings.is_disabled(name) and name not in shown | hidden]
     settings.adopt(load_preset(file))
+    settings.keep()
     session.fields.pop(PRESET_NAME, None)
     done = f'Saved the preset. To use it on the command line, pass --preset "{_flag_value(saved.file, session)}".'
     if left_out:

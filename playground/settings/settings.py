@@ -1,5 +1,6 @@
 """The generation settings of one browser tab: its preset, its overrides, and the text typed in each option's box."""
 
+import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ from playground.settings.box_text import from_box, to_box
 from playground.web.feature import Value
 from playground.web.session import ActionError, Alert, Button, Session, SessionState
 
-SHIP_ONLY, TENSOR_LOG = "ship-only", "tensor-log"
+SHIP_ONLY, TENSOR_LOG, KEPT = "ship-only", "tensor-log", "board-kept"
 
 
 def option_field(name: str) -> str:
@@ -108,6 +109,10 @@ class Settings(SessionState):
     def snapshot(self) -> list[Any]:
         """Returns the preset's name, the overrides and the switch for onnxruntime-genai, to be stored as JSON."""
         return [self.preset.name, dict(self.overrides), self.ship_only]
+
+    def keep(self) -> None:
+        """Makes these the settings that the board compares later changes with."""
+        self.session.fields[KEPT] = json.dumps(self.snapshot())
 
     def params_of(self, preset: str, overrides: dict[str, Any], ship_only: bool | None = None) -> GeneratorParams:
         """Returns the settings that a snapshot stands for. One stored by release 2 lacks the switch."""

@@ -87,6 +87,13 @@ def describe_scoring(run: Run, basis: Basis | None = None) -> str:
         sentences = ["Only the replies that you marked are rated."]
     elif overruled:
         sentences.append(f"You overruled {count(overruled, 'verdict')}.")
+    settings = [experiment.params(variant) for variant in run.variants]
+    if experiment.scoring.checks and any(params.reply_start for params in settings):
+        sentences.append("A start that reply_start gives is allowed before the answer.")
+    if any(params.example_pool for params in settings):
+        sentences.append("A case that is in the pool of examples is never shown as its own example.")
+    if run.split and run.split.examples and not experiment.replies:
+        sentences.append(f"Not scored, but kept to learn from: {count(len(run.split.examples), 'case')}.")
     if copies := int(experiment.is_copy.sum()):
         sentences.append(f"Copies of a case count once, which leaves {count(len(experiment.cases) - copies, 'case')}.")
     return " ".join(sentences)

@@ -80,7 +80,7 @@ class GeneratorParams(Options):
             "default": "by default",
             "model": "from the model's config",
             "preset": f"from the preset {self.preset.name}",
-            "override": "by your choice",
+            "override": "in your settings",
         }[self.origin(inert.cause)]
         value = self.values[inert.cause]
         is_quoted = inert.cause == name and name != "json_schema"
@@ -134,7 +134,8 @@ def option_notices(params: GeneratorParams, exclude: Container[str] = ()) -> lis
             continue
         # Choosing an option's default asks for no effect, except that any temperature asks for sampling.
         expects_effect = params.values[name] != option.default or name == "temperature"
-        if expects_effect and (inert := option.inert(params)) and not inert.is_conflict:
+        inert = option.inert(params) if expects_effect else None
+        if inert and not (inert.is_conflict or _is_switched_off(params, name, inert)):
             names_by_reason.setdefault(params._explain(name, inert), []).append(name)
     notices = list(params.preset.notices)
     for why, names in names_by_reason.items():
@@ -143,6 +144,23 @@ def option_notices(params: GeneratorParams, exclude: Container[str] = ()) -> lis
             Notice(Code.NO_EFFECT, f"{listed(names)} {'have' if len(names) > 1 else 'has'} no effect: {why}{remedy}")
         )
     return notices + (schema_notices(params) if params.allow_partial_schema else [])
+
+
+def _is_switched_off(params: GeneratorParams, name: str, inert: Inert) -> bool:
+    """Returns whether `name` is one of a preset's sampling options, and sampling was turned off on purpose."""
+    return inert.cause == "do_sample" and is_chosen(params, "do_sample") and params.origin(name) == "preset"
+
+
+def with_changes(params: GeneratorParams, changes: Mapping[str, Any]) -> GeneratorParams:
+    """Returns `params` with more overrides. Where these turn sampling off, its earlier overrides for sampling go."""
+    changed = params.replace(**changes)
+    if changed.do_sample or not params.do_sample:
+        return changed
+    preset, overrides, model_values, sees_images = changed.__getstate__()
+    earlier = {name: OPTIONS[name].inert(changed) for name in overrides if name not in (*changes, "random_seed")}
+    unused = [name for name, inert in earlier.items() if inert and inert.cause == "do_sample"]
+    kept = {name: value for name, value in overrides.items() if name not in unused}
+    return _from_state((preset, kept, model_values, sees_images))
 
 
 def schema_notices(params: GeneratorParams) -> list[Notice]:

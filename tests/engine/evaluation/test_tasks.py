@@ -176,6 +176,13 @@ def test_public_sets_open_as_they_stand_and_their_own_answers_pass(tmp_path, nam
         assert experiment.scoring.judge(case, Attempt(text, calls_in(text))).passed, case.prompt
 
 
+def test_a_column_that_counts_the_rows_is_no_answer_unless_its_heading_says_so(tmp_path):
+    cases = [{"Ref": 41 + n, "text": f"Ticket {n}", "Send to": "ab"[n % 2]} for n in range(8)]
+    assert outline(swept(tmp_path, cases=cases))[:2] == ("label", ("Send to",))
+    sums = [{"question": f"What is {n} + 1?", "solution": n + 1} for n in range(8)]
+    assert outline(swept(tmp_path, cases=sums))[:2] == ("number", ("solution",))
+
+
 def test_the_command_refuses_where_the_answers_are_unclear_and_never_runs_them_unscored(tmp_path):
     cases = [{"id": n, "text": f"Ticket {n}", "team": "ab"[n % 2], "priority": "xy"[n // 2]} for n in range(4)]
     with pytest.raises(InputError, match=r"unclear which of the columns 'team' and 'priority'.*`answer: \[\]`"):

@@ -208,6 +208,15 @@ def test_the_strip_shows_real_replies_and_a_click_takes_a_value(visit, folder):
     assert strip.values == [1, 1.25, 1.5, 1.75, 2]
 
 
+def test_saving_a_preset_keeps_the_change_and_labels_have_no_likelihood(visit):
+    written(pin(visit, "One").type("option-temperature", "1.1"))
+    assert "0.7 → 1.1" in visit.text("board-head") and "Likelihood" in visit.text("board-head")
+    assert "→" not in visit.type("preset-name", "story").press("save-preset").text("board-head")
+    written(visit.type("option-labels", "yes\nno").press("keep-change"))
+    head = visit.text("board-head")
+    assert "Loop rate" in head and "Likelihood" not in head
+
+
 def test_a_chat_reply_that_loops_offers_the_strip_of_a_penalty(visit_with, tmp_path):
     visit = visit_with(scripted_model(tmp_path / "model", "abc" * 30)).send("Sing")
     wait_until(lambda: "This reply repeats itself" in visit.text("transcript"))

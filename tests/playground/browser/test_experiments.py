@@ -36,7 +36,7 @@ def test_job_a_from_a_loop_to_a_config_for_the_users_app(start_app, open_tab, tm
     tab.upload_cases(tmp_path / "prompts.csv")
     page.get_by_label("Values of repetition_penalty", exact=True).fill("1, 100")
     page.get_by_label("Seeds").fill("5")
-    expect(tab.view("estimate")).to_contain_text(re.compile(r"150 replies: about \d+"))
+    expect(tab.view("run-cost")).to_contain_text(re.compile(r"150 replies: about \d+"))
     tab.press("Run")
     expect(tab.view("experiment")).to_contain_text("150 of 150 replies are done")
     expect(tab.view("results")).to_contain_text("The replies are not rated")

@@ -6,9 +6,12 @@ import shutil
 
 import pytest
 
+from engine import GeneratorParams
+from engine.core.options.params import option_notices
 from engine.experiments.ranking import ranked
 from engine.experiments.run import Vote
 from engine.experiments.voting import agreement, pairs_of
+from playground.experiments.variants import AXES
 from playground.store.experiments import ExperimentStore
 from playground.store.saver import Saver
 from tests.playground.experiments.test_experiments_tab import run
@@ -159,3 +162,34 @@ def test_saved_runs_show_their_score_can_be_renamed_and_compared(visit, drop, ba
 def test_the_runs_of_an_earlier_release_get_their_scores_in_the_list(home, sessions):
     shutil.copytree(FIXTURES / "release-2" / "data" / "experiments", home / "experiments")
     shows(Visit(sessions).type("tabs", "Experiments"), "saved-experiments", "Is it wet?, 4 variants 0% of 2")
+
+
+SHEET = "text,team\n" + "".join(f"Ticket {n} is here,{'ab'[n % 2]}\n" for n in range(30))
+
+
+@pytest.mark.parametrize("card", [("begin-with", "sweep"), ("begin-with", "sides"), ("begin-with-sample", "notes.csv")])
+def test_a_file_of_ones_own_replaces_an_example(visit, drop, host, tiny_text, card):
+    load(host, tiny_text)
+    assert "The form is filled in" in visit.press(*card).text("toast")
+    assert "replaced the example" in drop("own.csv", SHEET).text("toast")
+    shows(visit, "run-cost", "30 replies")
+    assert visit.shows("check") != "max_words"
+
+
+def test_what_was_edited_in_an_example_stays_beside_a_file(visit, drop, host, tiny_text):
+    load(host, tiny_text)
+    axis = visit.press("begin-with", "sweep").session.text(AXES).split()[0]
+    visit.type(f"item-{axis}-values", "0.1, 0.2").type("item-0-expected", "a").type("seeds", "2")
+    shows(drop("own.csv", SHEET), "run-cost", f"{31 * 2 * 2} replies")
+
+
+def test_a_search_accounts_for_every_case_and_its_winner_is_not_told_to_sample(visit, drop, host, tmp_path):
+    load(host, scripted_model(tmp_path / "model", "a"))
+    drop("own.csv", SHEET).type("option-temperature", "1.1").type("search-trials", "2")
+    found = run(visit, "search").run
+    assert [len(part) for part in (found.split.held_out, found.split.scored, found.split.examples)] == [10, 14, 6]
+    assert "kept to learn from: 6 cases" in visit.text("results") and "its own example" in visit.text("results")
+    settings = [found.experiment.params(trial.variant) for trial in found.trials]
+    greedy = [params for params in settings if not params.do_sample]
+    assert greedy and not any(map(option_notices, greedy))
+    assert "Set do_sample=true" in option_notices(GeneratorParams("precise", temperature=1.1))[0].text
