@@ -51,17 +51,15 @@ def dry(logits: Logits, history: History, params: GeneratorParams) -> None:
         return
     ids, longest = history.ids, dict[int, int]()
     # `positions` narrows to those whose preceding `length` tokens equal the last `length` tokens of the text.
-    positions = np.flatnonzero(ids >= 0)
-    for length in range(1, min(_LONGEST_DRY_MATCH, len(ids)) + 1):
-        token_id = int(ids[-length])
-        positions = positions[positions >= length]
-        positions = positions[ids[positions - length] == token_id]
-        if not len(positions) or token_id < 0 or history.breaks_repeat(token_id):
+    positions = (ids[:-1] == ids[-1:]).nonzero()[0] + 1
+    for length in range(1, _LONGEST_DRY_MATCH + 1):
+        if not len(positions) or (token_id := int(ids[-length])) < 0 or history.breaks_repeat(token_id):
             break
         if length >= params.dry_allowed_length:
             longest |= dict.fromkeys(ids[positions].tolist(), length)
+        positions = positions[(positions > length) & (ids[positions - length - 1] == ids[-length - 1])]
     for token_id, length in longest.items():
-        if not history.breaks_repeat(token_id):
+        if token_id >= 0 and not history.breaks_repeat(token_id):
             logits[token_id] -= params.dry_multiplier * params.dry_base ** (length - params.dry_allowed_length)
 
 

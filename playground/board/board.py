@@ -156,10 +156,10 @@ class Board(SessionState):
         if not (writer := self.writer):
             return
         pairs = [pair for pin_pairs in self._sample_keys().values() for pair in pin_pairs]
+        writer.want(key for pair in pairs for key in pair)  # First, as it frees the cores of work that is now unwanted.
         befores = [(writer.samples.get(before), after.params) for before, after in pairs if before != after]
         if asked := [(sample, params) for sample, params in befores if sample and sample.result]:
             self._forecasting.get(asked, partial(_forecast, asked), _FORECAST_SECONDS)
-        writer.want(key for pair in pairs for key in pair)
 
     def pairs(self) -> dict[Pin, list[SamplePair]]:
         samples = writer.samples if (writer := self.writer) else {}

@@ -127,6 +127,8 @@ class SampleWriter:
         """Says which samples should exist, the most urgent first. Work on any others is dropped."""
         if (wanted := list(dict.fromkeys(keys))) != self._wanted:
             self._wanted, self._wanted_at, self._is_paused = wanted, time.monotonic(), False
+            for job in self._unwanted_jobs():
+                job.cancel()
         if not (self.is_running or self._is_paused) and self._missing():
             self.task = self._runner.start(Task("Config tab: writing samples", self._owner), self._write)
 
@@ -155,12 +157,15 @@ class SampleWriter:
         finally:
             self._jobs, self.samples = {}, {key: sample for key, sample in self.samples.items() if sample.is_done}
 
+    def _unwanted_jobs(self) -> list[Job]:
+        wanted, jobs = {self.samples.get(key) for key in self._wanted}, self._jobs.copy()
+        return [job for job, own in jobs.items() if wanted.isdisjoint(sample for sample in own if not sample.is_done)]
+
     def _drop_unwanted(self) -> None:
+        for job in self._unwanted_jobs():
+            job.cancel()
+            del self._jobs[job]
         wanted = {self.samples.get(key) for key in self._wanted}
-        for job, samples in list(self._jobs.items()):
-            if wanted.isdisjoint(sample for sample in samples if not sample.is_done):
-                job.cancel()
-                del self._jobs[job]
         running = {sample for samples in self._jobs.values() for sample in samples}
         spares = [sample for sample in self.samples.values() if sample.result and sample not in wanted]
         kept = {*running, *spares[-_SPARES:], *(sample for sample in wanted if sample and sample.is_done)}

@@ -11,8 +11,8 @@ let isFollowing = true, lastTop = 0, transcript = null;
 function follow(isOn = true) {
   isFollowing = isOn;
   if (!transcript) return;
-  if (transcript.querySelector(".pg-welcome")) isOn = false;  // The first screen is read from its top.
-  if (isOn) lastTop = transcript.scrollTop = transcript.scrollHeight;
+  // The first screen is read from its top.
+  if (isOn && !transcript.querySelector(".pg-welcome")) lastTop = transcript.scrollTop = transcript.scrollHeight;
   const isAway = !isOn && transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight > NEAR_THE_END;
   document.getElementById("to-end").classList.toggle("shown", isAway);
 }

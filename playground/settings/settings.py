@@ -174,7 +174,9 @@ class Settings(SessionState):
         """Returns why the value of an option that onnxruntime-genai has cannot be exported as things are, or ""."""
         model, params = self.host.model, self.params
         runtime = runtime_for(model.provider) if model else None
-        found = [one.reason for one in option_obstacles(params, runtime) if one.option == name and can_ship(name)]
+        found = (
+            [one.reason for one in option_obstacles(params, runtime) if one.option == name] if can_ship(name) else []
+        )
         if model and name == "tools" and callable_tools(params):
             found += [why_calls_cannot_ship(self.chat_format(model).tool_use.format)]
         if model and name == "max_image_tiles":

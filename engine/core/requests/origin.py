@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import PureWindowsPath
 
@@ -44,8 +45,11 @@ def is_same_model(fingerprint: str, other: str) -> bool:
 
 
 def versions(*packages: str) -> dict[str, str]:
-    found = {}
-    for package in packages:
-        with suppress(PackageNotFoundError):
-            found[package] = version(package)
-    return found
+    return {package: found for package in packages if (found := _installed_version(package))}
+
+
+@cache  # Each look-up searches the disk, and the page asks whenever a slider moves.
+def _installed_version(package: str) -> str | None:
+    with suppress(PackageNotFoundError):
+        return version(package)
+    return None
