@@ -216,9 +216,9 @@ def _attach_file(session: Session, action: Action) -> None:
         files, form = session.record.files, session[CaseForm]
         if stored:
             form.use_file(stored[0])
-            if remove_example(session):
+            if remove_example(session, ROWS):
                 form.free_row()
-                session.alert = Alert("Your file has replaced the example and its variants.")
+                session.alert = Alert("Your file has replaced the example.")
         if files.get(FILE) or side_files:
             files[PICTURES] = list(dict.fromkeys([*files.get(PICTURES, ()), *pictures, *side_files]))
             if not files.get(FILE):

@@ -32,7 +32,7 @@ def _begin_with_sample(session: Session, action: Action) -> None:
     samples, current = {path.name: path for path in SAMPLES.iterdir()}, session.record.files.get(FILE)
     if current and not (current[0].name in samples and filecmp.cmp(current[0].path, samples[current[0].name], False)):
         raise InputError("The form already has a file of cases. Remove that file first.")
-    if remove_example(session):
+    if remove_example(session, ROWS):
         session[CaseForm].free_row()
     session[CaseForm].use_file(store_file(samples[action.subject]))
     if action.subject == _NOTES:

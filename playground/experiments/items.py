@@ -39,19 +39,23 @@ def mark_as_example(session: Session, added: Iterable[tuple[str, str]], inputs: 
     session.fields[_EXAMPLE] = json.dumps([listed, single | {name: session.text(name) for name in inputs}])
 
 
-def remove_example(session: Session) -> bool:
-    """Removes what example cards have filled in, except what the user has edited. Returns whether there was any."""
+def remove_example(session: Session, cases: str) -> bool:
+    """Removes what example cards have filled in, and returns whether anything went.
+
+    Once the user has edited or removed a part, the design is theirs: only an unedited item of the list `cases` goes.
+    """
     listed, single = json.loads(session.text(_EXAMPLE) or "[[], {}]")
     session.fields.pop(_EXAMPLE, None)
     unedited = [(name, item) for name, item, content in listed if content == _content(session, item)]
     unedited = [(name, item) for name, item in unedited if item in items(session, name)]
-    for name, item in unedited:
+    is_untouched = len(unedited) == len(listed) and all(session.text(name) == text for name, text in single.items())
+    removed = [(name, item) for name, item in unedited if is_untouched or name == cases]
+    for name, item in removed:
         session.fields[name] = " ".join(one for one in items(session, name) if one != item)
         _forget(session, item)
-    if all(session.text(name) == text for name, text in single.items()):
-        for name in single:
-            del session.fields[name]
-    return bool(unedited)
+    for name in single if is_untouched else ():
+        del session.fields[name]
+    return bool(removed)
 
 
 def _content(session: Session, item: str) -> dict[str, str]:

@@ -73,7 +73,7 @@ def test_no_tab_has_a_control_out_of_reach_or_a_serious_fault(start_app, open_ta
     examine("the board")
     tab.press("Revert")
     tab.press("Compare values of repetition_penalty")
-    expect(tab.page.locator(".loop-rate b")).to_have_text(["0%"] * 5)
+    expect(tab.page.locator("[data-measure='Loop rate'] b")).to_have_text(["0%"] * 5)
     examine("the strip, above a toast")
     tab.page.locator(".pg-save summary").click()
     examine("the Save menu")

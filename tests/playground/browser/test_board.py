@@ -32,7 +32,7 @@ def test_from_a_slider_to_the_marked_board_and_from_a_strip_to_a_value(start_app
 
     tab.press("Compare values of temperature")
     cells = page.locator(".pg-values [data-value]")
-    expect(page.locator(".variety b")).to_have_text([re.compile(r"\d+%")] * 5)
+    expect(page.locator("[data-measure=Variety] b")).to_have_text([re.compile(r"\d+%")] * 5)
     assert [cells.nth(at).locator(".pg-typed").inner_text() for at in range(1, 20, 5)] == before
     expect(page.locator(".pg-value-plot")).to_be_in_viewport(ratio=0.99)
     chosen = cells.nth(2).locator(".pg-typed").inner_text()

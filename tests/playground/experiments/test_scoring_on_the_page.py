@@ -176,11 +176,17 @@ def test_a_file_of_ones_own_replaces_an_example(visit, drop, host, tiny_text, ca
     assert visit.shows("check") != "max_words"
 
 
-def test_what_was_edited_in_an_example_stays_beside_a_file(visit, drop, host, tiny_text):
+def test_an_examples_variants_stay_beside_a_file_once_one_is_edited(visit, drop, host, tiny_text):
     load(host, tiny_text)
     axis = visit.press("begin-with", "sweep").session.text(AXES).split()[0]
-    visit.type(f"item-{axis}-values", "0.1, 0.2").type("item-0-expected", "a").type("seeds", "2")
-    shows(drop("own.csv", SHEET), "run-cost", f"{31 * 2 * 2} replies")
+    visit.type(f"item-{axis}-values", "0.1, 0.2")
+    shows(drop("own.csv", SHEET), "run-cost", f"{30 * 2 * 3 * 3} replies")
+
+
+def test_an_examples_prompt_that_was_given_an_answer_stays_beside_a_file(visit, drop, host, tiny_text):
+    load(host, tiny_text)
+    visit.press("begin-with", "sides").type("item-0-expected", "a")
+    shows(drop("own.csv", SHEET), "run-cost", f"{31 * 2} replies")
 
 
 def test_a_search_accounts_for_every_case_and_its_winner_is_not_told_to_sample(visit, drop, host, tmp_path):
