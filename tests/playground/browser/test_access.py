@@ -12,7 +12,7 @@ from tests.support.scenes import disc
 from tests.support.scripted import scripted_model
 
 # Returns each control that cannot be scrolled to a place where a click reaches it, and any tab that scrolls sideways.
-OUT_OF_REACH = """() => {
+OUT_OF_REACH = """async () => {
   const layer = document.querySelector("dialog[open]") ?? document.querySelector(".pg-menu[open]") ?? document.getElementById("pg");
   const isShown = (control) => control.checkVisibility({visibilityProperty: true}) && !control.closest("[aria-hidden=true]");
   const isReached = (control) => ["center", "start", "end"].some((block) => {
@@ -23,7 +23,13 @@ OUT_OF_REACH = """() => {
   });
   const controls = [...layer.querySelectorAll("button, a, summary, select, textarea, input:not([type=file])")];
   const scrolled = [...document.querySelectorAll("#pg *")].map((element) => [element, element.scrollLeft, element.scrollTop]);
-  const missed = controls.filter(isShown).filter((control) => !isReached(control));
+  const missed = [];
+  for (const control of controls.filter(isShown).filter((control) => !isReached(control))) {
+    // The page may react to the scrolling: "Go to the end" leaves when the end is in view.
+    control.scrollIntoView({block: "center"});
+    await new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
+    if (!isReached(control)) missed.push(control);
+  }
   scrolled.forEach(([element, left, top]) => element.scrollTo(left, top));
   const wide = [...document.querySelectorAll("html, .pg-tab, #bench, #options")].filter((tab) => tab.scrollWidth > tab.clientWidth + 1);
   return [...missed, ...wide].map((element) => element.outerHTML.slice(0, 140));
