@@ -183,6 +183,12 @@ class CaseForm(SessionState):
         for name in (COLUMN, ENCODING, ANSWERS, REPLIES, TASK):
             self.session.fields.pop(name, None)
 
+    def clear_example(self) -> bool:
+        """Makes room for a file in place of an example card's content, and returns whether anything went."""
+        if was_removed := remove_example(self.session, ROWS):
+            self.free_row()
+        return was_removed
+
     def free_row(self) -> str:
         """Returns the id of an empty last row in the table of test cases, adding such a row if there is none."""
         session, rows = self.session, self.rows
@@ -216,8 +222,7 @@ def _attach_file(session: Session, action: Action) -> None:
         files, form = session.record.files, session[CaseForm]
         if stored:
             form.use_file(stored[0])
-            if remove_example(session, ROWS):
-                form.free_row()
+            if form.clear_example():
                 session.alert = Alert("Your file has replaced the example.")
         if files.get(FILE) or side_files:
             files[PICTURES] = list(dict.fromkeys([*files.get(PICTURES, ()), *pictures, *side_files]))

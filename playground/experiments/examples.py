@@ -6,7 +6,7 @@ from pathlib import Path
 from engine import InputError
 from playground.config.reply_views import EXAMPLES
 from playground.experiments.cases import FILE, ROWS, CaseForm
-from playground.experiments.items import add_item, field, items, mark_as_example, remove_example
+from playground.experiments.items import add_item, field, items, mark_as_example
 from playground.experiments.variants import AXES, LISTED, MY_SETTINGS, add_axis, add_variant
 from playground.store.tabs import store_file
 from playground.web.feature import Action, Feature
@@ -32,8 +32,7 @@ def _begin_with_sample(session: Session, action: Action) -> None:
     samples, current = {path.name: path for path in SAMPLES.iterdir()}, session.record.files.get(FILE)
     if current and not (current[0].name in samples and filecmp.cmp(current[0].path, samples[current[0].name], False)):
         raise InputError("The form already has a file of cases. Remove that file first.")
-    if remove_example(session, ROWS):
-        session[CaseForm].free_row()
+    session[CaseForm].clear_example()
     session[CaseForm].use_file(store_file(samples[action.subject]))
     if action.subject == _NOTES:
         check = {} if session.text("check") else _NOTE_CHECK
