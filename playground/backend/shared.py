@@ -10,6 +10,7 @@ from playground.store.chat_store import ChatStore
 from playground.store.chats import Chats
 from playground.store.experiments import ExperimentStore
 from playground.store.saver import Saver
+from playground.store.schema import CHATS_FILE
 
 
 class Backend:
@@ -20,7 +21,7 @@ class Backend:
         self.logit_cache, self.calls, self.saver = LogitCache(), CallLog(), Saver()
         self.experiments = ExperimentStore(self.saver)
         self.bundles = BundleShelf(host.runner)
-        self.chats = Chats(ChatStore(home() / "chats.sqlite3"), self.saver)
+        self.chats = Chats(ChatStore(home() / CHATS_FILE), self.saver)
 
     @property
     def preset(self) -> Preset:

@@ -2,6 +2,7 @@
 
 import sqlite3
 
+CHATS_FILE = "chats.sqlite3"
 CHATS_FORMAT = 3
 CHATS_TABLE = """CREATE TABLE chats (
     key TEXT PRIMARY KEY, title TEXT, seed INTEGER, last INTEGER, changed REAL, tab TEXT
