@@ -125,6 +125,7 @@ def test_work_that_is_out_of_sight_is_listed_and_can_be_stopped_from_any_tab(sta
     one, two = open_tab(app).ready(), open_tab(app).ready()
     one.go("Experiments")
     one.press("Vary two settings")
+    expect(one.page.get_by_label("Seeds")).to_have_value("3")
     one.page.get_by_label("Seeds").fill("500")
     one.press("Run")
     expect(one.view("experiment")).to_contain_text("of 4,500 replies")
