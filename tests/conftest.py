@@ -27,7 +27,7 @@ _SLOW_FILES = ("test_under_wine.py", "test_oldest_runtime.py", "test_oldest_grad
 _LONG_FILES = (
     *("test_scheduler.py", "test_running_requests.py", "test_speculation.py", "test_chat_walk.py", "test_bench.py"),
     *("test_search.py", "test_docs.py", "test_webgpu.py", "test_host.py", "test_recovery.py", "test_extending.py"),
-    "test_training.py",
+    *("test_training.py", "test_calibrated_builds.py"),
 )
 _SLOW_FIXTURES = {"browser", "converted", "phi_builds", "family_builds", "environments"}
 

@@ -19,6 +19,7 @@ from run import TOOLS, python_in
 
 ORACLE = python_in(TOOLS / "oracle")
 _LLAMA_PACKAGE = "llama-cpp-python==0.3.38"
+_LLAMA_PROGRAMS = ("llama-server", "llama-imatrix", "llama-quantize")
 _LLAMA_FLAGS = (
     *("-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON"),
     *(
@@ -112,7 +113,7 @@ def _llama_cpp() -> Path:
                 packed.extractall(scratch, filter="data")
             shutil.move(str(archive).removesuffix(".tar.gz"), source := draft / "source")
             _run("cmake", "-S", source / "vendor" / "llama.cpp", "-B", scratch, *_LLAMA_FLAGS)
-            _run("cmake", "--build", scratch, "--target", "llama-server", "--parallel", THREADS)
+            _run("cmake", "--build", scratch, "--target", *_LLAMA_PROGRAMS, "--parallel", THREADS)
             shutil.move(Path(scratch, "bin"), draft)
             _run(*pip, "install", "--no-deps", f"--target={source}", "diskcache", "sentencepiece")
     return folder

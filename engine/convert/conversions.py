@@ -4,10 +4,16 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from engine.convert.folder import CONVERTER_VERSION, check_convertible, convert_folder, converted_size
+from engine.convert.folder import (
+    CONVERTER_VERSION,
+    WriteDecoder,
+    check_convertible,
+    convert_folder,
+    converted_size,
+    write_plain_decoder,
+)
 from engine.convert.target import Target
 from engine.core.notices import Code, Notice
-from engine.core.parsing.text_files import read_json_object
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.events import Report
 from engine.core.requests.load_options import PRECISIONS
@@ -18,7 +24,7 @@ from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.sizes import automatic_precision, converted_bytes, memory_needed
 from engine.sources.source import lock_visibly
 from engine.sources.stored import OLDEST_USABLE_CONVERTER, reading_download
-from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME, SIDE_FILES, checkpoint_files, join
+from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME, SIDE_FILES, join
 
 _VERSION_2_DIRECTML_NOTICE = Notice(
     Code.OLD_CONVERSION,
@@ -44,13 +50,10 @@ def choose_precision(found: FoundModel, provider: str, memory: int, report: Repo
     """Returns what the precision "auto" means for a checkpoint, given `memory` bytes, and why if that is not int8."""
     base = base_checkpoint(found, report)
     converted = [one for one in PRECISIONS if (_conversion_folder(found, base, one, provider) / CONFIG_NAME).is_file()]
-    weights = checkpoint_files(base.source.files, base.variant.folder)
-    has_checkpoint = all((base.source.root / name).is_file() for name in weights)
-    size = base.variant.size
+    has_checkpoint, size = not base.missing_bytes, base.variant.size
     if not converted or has_checkpoint:
         base.source.fetch(base.existing_files("config.json"), report)
-        config = read_json_object(base.folder / "config.json")
-        size //= 2 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 1
+        size = 2 * base.parameters
     precision = automatic_precision(size, memory, converted, has_checkpoint)
     if precision == "int8":
         return precision, []
@@ -76,26 +79,23 @@ def _conversion_folder(found: FoundModel, base: FoundModel, precision: str, prov
     return next((path for path in newest_first if (path / CONFIG_NAME).is_file()), newest_first[0])
 
 
-def fetch_and_convert(found: FoundModel, out: Path, target: Target, report: Report) -> None:
+def fetch_and_convert(
+    found: FoundModel, out: Path, target: Target, report: Report, write_decoder: WriteDecoder = write_plain_decoder
+) -> None:
     """Downloads the files of a checkpoint, or of an adapter and its base, and converts them into `out`."""
-    base = base_checkpoint(found, report)
+    base, adapter = base_checkpoint(found, report), found.folder if found.variant.is_adapter else None
     with reading_download(base.source), reading_download(found.source):
-        _fetch_and_convert(found, base, out, target, report)
-
-
-def _fetch_and_convert(found: FoundModel, base: FoundModel, out: Path, target: Target, report: Report) -> None:
-    adapter = found.folder if found.variant.is_adapter else None
-    base.source.fetch(base.existing_files("config.json", INDEX_NAME), report)
-    check_convertible(base.folder, join(base.source.name, base.variant.folder), target, adapter)
-    names = base.existing_files(*SIDE_FILES, *weight_files(base.folder))
-    # Most checkpoints take two bytes for a parameter.
-    base.source.fetch(names, report, spare_bytes=converted_size(base.variant.size // 2, target))
-    origin = {"source": found.name, "revision": base.source.revision(names)}
-    if adapter:
-        names = found.existing_files(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME)
-        found.source.fetch(names, report)
-        origin |= {"revision": found.source.revision(names), "base": base.name, "base_revision": origin["revision"]}
-    convert_folder(base.folder, out, target, origin, report, adapter)
+        base.source.fetch(base.existing_files("config.json", INDEX_NAME), report)
+        check_convertible(base.folder, join(base.source.name, base.variant.folder), target, adapter)
+        names = base.existing_files(*SIDE_FILES, *weight_files(base.folder))
+        # Most checkpoints take two bytes for a parameter.
+        base.source.fetch(names, report, spare_bytes=converted_size(base.variant.size // 2, target))
+        origin = {"source": found.name, "revision": base.source.revision(names)}
+        if adapter:
+            names = found.existing_files(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME)
+            found.source.fetch(names, report)
+            origin |= {"base": base.name, "base_revision": origin["revision"], "revision": found.source.revision(names)}
+        convert_folder(base.folder, out, target, origin, report, adapter, write_decoder)
 
 
 def _revision(found: FoundModel) -> str:

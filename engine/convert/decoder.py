@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from engine.convert.architectures.base import Architecture, AttentionLayer, ConvolutionLayer, RopeConfig
 from engine.convert.checkpoint import Checkpoint
 from engine.convert.layer import FloatArray, Layer, Projection, can_rotate, hadamard, norm_scale, rotated, rotation_size
-from engine.convert.quantize import Rounding
+from engine.convert.quantize import Rounding, quantize
 from engine.convert.rotary import offset_positions, read_rotary, slice_tables, write_tables
 from engine.convert.tensors import HEAD
 from engine.convert.writer import GraphWriter, Quantised, onnx_type
@@ -20,7 +20,7 @@ _BATCH, _NEW = "batch_size", "sequence_length"
 _HEAD_ROWS_AT_ONCE = 4096
 _TO_THE_END = 2**31 - 1
 _TIED_TABLE_ROUNDING = Rounding(8, 64)
-# In an int4 build, this last fraction of the layers keeps 8 bits. The extra bytes gain the most quality there.
+# In a plain int4 build, this last fraction of the layers keeps 8 bits. The extra bytes gain the most there.
 _SENSITIVE_SHARE = 1 / 16
 _ACTIVATIONS: Mapping[str, Callable[[GraphWriter, str], str]] = {
     "silu": lambda graph, value: graph.op("Mul", value, graph.op("Sigmoid", value)),
@@ -37,6 +37,10 @@ class _RopeInputs(NamedTuple):
     positions: str
 
 
+def is_sensitive_layer(index: int, count: int) -> bool:
+    return index >= count - round(count * _SENSITIVE_SHARE)
+
+
 def embed_tokens(graph: GraphWriter, weights: Checkpoint, prefix: str) -> str:
     """Adds the `input_ids` input and the embedding lookup to a graph, and returns the name of the embeddings."""
     table = weights[f"{prefix}.embed_tokens.weight"]
@@ -50,6 +54,8 @@ def embed_tokens(graph: GraphWriter, weights: Checkpoint, prefix: str) -> str:
 
 class DecoderBuilder:
     """Adds a decoder's nodes and weights to a graph. Methods take and return tensor names."""
+
+    _stacks_query_key_value = True
 
     def __init__(self, graph: GraphWriter, weights: Checkpoint, model: Architecture, prefix: str) -> None:
         self._graph, self._weights, self._model, self._prefix = graph, weights, model, prefix
@@ -78,7 +84,7 @@ class DecoderBuilder:
         may_share = target.bits == 4 or (target.bits == 8 and self._model.shares_int8_table)
         if HEAD in self._weights or not (may_share and fits_blocks and target.provider == "cpu"):
             return embed_tokens(graph, self._weights, self._prefix)
-        self._tied_head = graph.quantised("lm_head", self._head_weight(rotate=True), _TIED_TABLE_ROUNDING)
+        self._tied_head = graph.quantised("lm_head", quantize(self._head_weight(rotate=True), _TIED_TABLE_ROUNDING))
         rows = graph.quantised_lookup(graph.input("input_ids", np.int64, [_BATCH, _NEW]), self._tied_head)
         # The shared table is stored rotated, so its rows already suit a rotated residual stream.
         return rows if self._rotates else self._rotate(rows)
@@ -91,13 +97,13 @@ class DecoderBuilder:
         update, count = None, model.num_hidden_layers
         for index, kind in enumerate(model.layers):
             layer = Layer(self._weights, f"{self._prefix}.layers.{index}", model, kind, self._headroom)
-            is_sensitive = index >= count - round(count * _SENSITIVE_SHARE)
-            self._rounding = target.rounding(sensitive=is_sensitive, rotated=self._rotates)
+            self._rounding = target.rounding(sensitive=is_sensitive_layer(index, count), rotated=self._rotates)
             # In float16, a scaled channel could overflow.
             if target.bits and target.dtype == np.float32:
                 layer.balance()
             if self._rotates:
                 layer.rotate()
+            self._begin_layer(index, layer)
             normed, residual = self._add_and_norm(layer.norm_before_mixer, residual, update)
             if isinstance(kind, ConvolutionLayer):
                 mixed = self._convolution(index, kind, layer, normed)
@@ -112,6 +118,9 @@ class DecoderBuilder:
         assert update
         rows = "logit_rows" if self._logit_offsets else _BATCH
         graph.output("logits", [rows, 1, model.vocab_size], self._head(residual, update))
+
+    def _begin_layer(self, index: int, layer: Layer) -> None:
+        """Is called once a layer's weights are final, and before its nodes are added."""
 
     def _write_rope(self, config: RopeConfig, positions: str, mask_width: str) -> _RopeInputs:
         graph, rotary = self._graph, read_rotary(self._model, config)
@@ -237,7 +246,7 @@ class DecoderBuilder:
 
     def _query_key_value(self, layer: Layer, rope: _RopeInputs | None, value: str) -> list[str]:
         graph, model, norms = self._graph, self._model, layer.query_key_norms
-        if graph.target.fuses_rotary and not norms:
+        if self._stacks_query_key_value and graph.target.fuses_rotary and not norms:
             return [self._linear(value, *layer.inputs), "", ""]
         parts = [self._linear(value, projection) for projection in layer.inputs]
         for index, heads in enumerate((model.num_attention_heads, model.kv_heads)):

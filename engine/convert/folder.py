@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from engine.convert.lora import MergedCheckpoint
 from engine.convert.target import Target
 from engine.convert.tensors import check_tensors
 from engine.convert.vision_tower import VisionBuilder
-from engine.convert.writer import write_graph
+from engine.convert.writer import GraphWriter, write_graph
 from engine.core.errors import InputError
 from engine.core.options.table import OPTIONS
 from engine.core.requests.events import Report
@@ -32,6 +32,14 @@ from engine.sources.variants import ADAPTER_CONFIG_NAME, SIDE_FILES
 
 # Increase this when the converted graphs change.
 CONVERTER_VERSION = 3
+# Writes the graph of a model for text, and returns what to add to the conversion's record.
+WriteDecoder = Callable[[GraphWriter, Checkpoint, CheckpointConfig], Mapping[str, Any]]
+
+
+def write_plain_decoder(graph: GraphWriter, weights: Checkpoint, config: CheckpointConfig) -> Mapping[str, Any]:
+    decoder = DecoderBuilder(graph, weights, config.decoder, config.prefix)
+    decoder.build(decoder.embed())
+    return {}
 
 
 def converted_size(parameters: int, target: Target) -> int:
@@ -73,7 +81,13 @@ def require_empty_folder(out: Path) -> None:
 
 
 def convert_folder(
-    source: Path, out: Path, target: Target, origin: Mapping[str, str], report: Report, adapter: Path | None = None
+    source: Path,
+    out: Path,
+    target: Target,
+    origin: Mapping[str, str],
+    report: Report,
+    adapter: Path | None = None,
+    write_decoder: WriteDecoder = write_plain_decoder,
 ) -> None:
     """Converts the checkpoint in `source`, merged with any `adapter`. `out` appears only once it is complete."""
     require_empty_folder(out)
@@ -90,7 +104,11 @@ def convert_folder(
     genai_json = genai_config(config.decoder, generation_folder, target, sees_images=bool(config.vision))
     require_space(out, converted_size(weights.parameters, target), "The converted model")
     with explain_write_errors(out), atomic_folder(out) as staging:
-        _write_graphs(staging, config, weights, target)
+        if config.vision:
+            _write_vision_graphs(staging, config, weights, target)
+        else:
+            with write_graph(staging / "model.onnx", target) as graph:
+                manifest |= write_decoder(graph, weights, config)
         written = checksums(sorted(staging.iterdir()))
         manifest["checksums"] = {path.name: checksum for path, checksum in written.items()}
         for name, path in side_files.items():
@@ -113,12 +131,8 @@ def _side_files(source: Path, adapter: Path | None) -> dict[str, Path]:
     return base | from_adapter
 
 
-def _write_graphs(out: Path, config: CheckpointConfig, weights: Checkpoint, target: Target) -> None:
-    if not config.vision:
-        with write_graph(out / "model.onnx", target) as graph:
-            decoder = DecoderBuilder(graph, weights, config.decoder, config.prefix)
-            decoder.build(decoder.embed())
-        return
+def _write_vision_graphs(out: Path, config: CheckpointConfig, weights: Checkpoint, target: Target) -> None:
+    assert config.vision
     dims: list[int | str] = ["batch_size", "sequence_length", config.decoder.hidden_size]
     with write_graph(out / "embedding.onnx", target) as graph:
         graph.output("inputs_embeds", dims, embed_tokens(graph, weights, config.prefix))

@@ -14,7 +14,7 @@ FloatArray = NDArray[np.float32]
 _MAX_ROTATION_SIZE = 64
 
 
-@dataclass
+@dataclass(eq=False)
 class Projection:
     weight: FloatArray  # Of shape [out, in], as in torch.
     bias: FloatArray | None
@@ -67,6 +67,14 @@ class Layer:
         self.norm_before_mixer, self.norm_after_mixer = norm(names.norm_before_mixer), norm(names.norm_after_mixer)
         self.norm_before_mlp, self.norm_after_mlp = norm(names.norm_before_mlp), norm(names.norm_after_mlp)
         self._scale_block_outputs(model.scales.block_output, headroom)
+
+    @property
+    def projections(self) -> dict[str, Projection]:
+        """The matrices that are quantised, by their role."""
+        is_attention = isinstance(self.kind, AttentionLayer)
+        roles = ("query", "key", "value") if is_attention else ("input gate", "output gate", "signal")
+        others = {"output": self.output, "gate": self.gate, "up": self.up, "down": self.down}
+        return dict(zip(roles, self.inputs, strict=True)) | others
 
     def _scale_block_outputs(self, factor: float, headroom: int) -> None:
         """Folds in the model's `factor` on each block's output, and divides that output by `headroom`.

@@ -18,11 +18,28 @@ class Rounding(NamedTuple):
     block_size: int
 
 
-def quantize(weight: NDArray[Any], rounding: Rounding) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
-    """Quantises an [outputs, inputs] weight in blocks, with the zero point in the middle of the integer range.
+class PackedWeight(NamedTuple):
+    """A quantised weight of the `shape` [outputs, inputs]. Each value is (code - zero point) * scale."""
 
-    Returns the packed integers as [outputs, blocks, bytes per block], and the scales as [outputs, blocks].
-    """
+    codes: NDArray[np.uint8]  # [outputs, blocks, bytes per block]
+    scales: NDArray[np.float32]  # [outputs, blocks]
+    shape: tuple[int, ...]
+    rounding: Rounding
+    zero_points: NDArray[np.uint8] | None = None  # Packed like codes. None means the middle of the integer range.
+
+
+def pack(codes: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    """Packs whole numbers along the last axis. With 4 bits, the first of each pair takes a byte's low half."""
+    whole = codes.astype(np.uint8)
+    if bits == 8:
+        return whole
+    packed = whole[..., 0::2].copy()
+    packed[..., : whole.shape[-1] // 2] |= whole[..., 1::2] << 4
+    return packed
+
+
+def quantize(weight: NDArray[Any], rounding: Rounding) -> PackedWeight:
+    """Rounds each value of an [outputs, inputs] weight to the nearest code of its block."""
     blocks = -(-weight.shape[1] // rounding.block_size)
     codes = np.empty((len(weight), blocks, rounding.block_size * rounding.bits // 8), np.uint8)
     scales, step = np.empty((len(weight), blocks), np.float32), max(1, _VALUES_AT_ONCE // weight.shape[1])
@@ -33,7 +50,7 @@ def quantize(weight: NDArray[Any], rounding: Rounding) -> tuple[NDArray[np.uint8
 
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(fill, range(0, len(weight), step)))
-    return codes, scales
+    return PackedWeight(codes, scales, weight.shape, rounding)
 
 
 def _quantize_rows(rows: NDArray[Any], bits: int, block_size: int) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
@@ -45,7 +62,4 @@ def _quantize_rows(rows: NDArray[Any], bits: int, block_size: int) -> tuple[NDAr
     blocks /= np.where(scales == 0, 1, scales)
     np.rint(blocks, out=blocks)
     blocks += middle
-    codes = np.minimum(blocks, 2 * middle - 1, out=blocks).astype(np.uint8)
-    if bits == 4:
-        codes = codes[..., 0::2] | (codes[..., 1::2] << 4)
-    return codes, scales[..., 0]
+    return pack(np.minimum(blocks, 2 * middle - 1, out=blocks), bits), scales[..., 0]

@@ -1,5 +1,6 @@
 """Builds an ONNX graph, writing its weights straight to disk."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 import onnx
 from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo
 
-from engine.convert.quantize import Rounding, quantize
+from engine.convert.quantize import PackedWeight, Rounding, quantize
 from engine.convert.target import Target
 
 PRODUCER = "onnx-playground"
@@ -26,26 +28,27 @@ _MICROSOFT_OPERATORS = (
     "RotaryEmbedding",
     "SkipSimplifiedLayerNormalization",
 )
-_ALIGNMENT = 4096
+ALIGNMENT = 4096
 _INT8_ARITHMETIC = 4  # The accuracy_level at which MatMulNBits quantises activations to 8 bits.
 
 Shape = Sequence[int | str]
 
 
 class Quantised(NamedTuple):
-    """A quantised weight in a graph: the names of its integer and scale tensors, and its shape as [outputs, inputs]."""
+    """A quantised weight in a graph: the names of its tensors, and its shape as [outputs, inputs]."""
 
     codes: str
     scales: str
     shape: tuple[int, ...]
     rounding: Rounding
+    zero_points: str = ""
 
 
 class GraphWriter:
     """Adds inputs, nodes and weights to an ONNX graph. Methods take and return tensor names."""
 
     def __init__(self, data: BinaryIO, target: Target) -> None:
-        self.target = target
+        self.target, self.folder = target, Path(data.name).parent
         self.graph = onnx.GraphProto(name="main")
         self._data = data
 
@@ -89,7 +92,7 @@ class GraphWriter:
 
     def weight(self, name: str, array: NDArray[Any], dtype: DTypeLike | None = None) -> str:
         array = np.ascontiguousarray(array, dtype=dtype or self.target.dtype)
-        self._data.write(bytes(-self._data.tell() % _ALIGNMENT))
+        self._data.write(bytes(-self._data.tell() % ALIGNMENT))
         tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=onnx_type(array.dtype))
         tensor.data_location = onnx.TensorProto.EXTERNAL
         stored_at = {"location": Path(self._data.name).name, "offset": self._data.tell(), "length": array.nbytes}
@@ -99,12 +102,20 @@ class GraphWriter:
         self.graph.initializer.append(tensor)
         return name
 
+    def read_back(self, tensor: onnx.TensorProto) -> NDArray[Any]:
+        """Returns the values of one of the graph's initializers."""
+        if not tensor.external_data:
+            return numpy_helper.to_array(tensor)
+        self._data.flush()
+        dtype, offset = helper.tensor_dtype_to_np_dtype(tensor.data_type), ExternalDataInfo(tensor).offset
+        return np.fromfile(self._data.name, dtype, math.prod(tensor.dims), offset=offset or 0).reshape(tensor.dims)
+
     def linear(
         self, name: str, value: str, weight: NDArray[Any], bias: NDArray[Any] | None, rounding: Rounding | None
     ) -> str:
         """Adds a linear layer whose `weight` is [out, in]. The bias is a separate node, as DirectML requires."""
         if rounding:
-            product = self.quantised_matmul(value, self.quantised(name, weight, rounding))
+            product = self.quantised_matmul(value, self.quantised(name, quantize(weight, rounding)))
         else:
             product = self.op("MatMul", value, self.weight(f"{name}.weight", weight.T))
         return self.add_bias(name, product, bias)
@@ -112,15 +123,16 @@ class GraphWriter:
     def add_bias(self, name: str, value: str, bias: NDArray[Any] | None) -> str:
         return value if bias is None else self.op("Add", value, self.weight(f"{name}.bias", bias))
 
-    def quantised(self, name: str, weight: NDArray[Any], rounding: Rounding) -> Quantised:
-        codes, scales = quantize(weight, rounding)
-        stored = self.weight(f"{name}.codes", codes, np.uint8), self.weight(f"{name}.scales", scales)
-        return Quantised(*stored, weight.shape, rounding)
+    def quantised(self, name: str, weight: PackedWeight) -> Quantised:
+        stored = self.weight(f"{name}.codes", weight.codes, np.uint8), self.weight(f"{name}.scales", weight.scales)
+        zeros = "" if weight.zero_points is None else self.weight(f"{name}.zero_points", weight.zero_points, np.uint8)
+        return Quantised(*stored, weight.shape, weight.rounding, zeros)
 
     def quantised_matmul(self, value: str, weight: Quantised) -> str:
         layout = {"N": weight.shape[0], "K": weight.shape[1], **weight.rounding._asdict()}
         accuracy = _INT8_ARITHMETIC if self.target.provider == "cpu" else 0
-        return self.op("MatMulNBits", value, weight.codes, weight.scales, accuracy_level=accuracy, **layout)
+        stored = filter(None, (weight.codes, weight.scales, weight.zero_points))
+        return self.op("MatMulNBits", value, *stored, accuracy_level=accuracy, **layout)
 
     def quantised_lookup(self, ids: str, table: Quantised) -> str:
         """Looks up `ids` in an 8-bit table and dequantises the rows, whose width must be a whole number of blocks."""
@@ -140,6 +152,10 @@ def write_graph(path: Path, target: Target) -> Iterator[GraphWriter]:
     with path.with_name(f"{path.name}.data").open("wb") as data:
         writer = GraphWriter(data, target)
         yield writer
-    model = onnx.ModelProto(graph=writer.graph, ir_version=_IR_VERSION, producer_name=PRODUCER)
+    path.write_bytes(serialised(writer.graph))
+
+
+def serialised(graph: onnx.GraphProto) -> bytes:
+    model = onnx.ModelProto(graph=graph, ir_version=_IR_VERSION, producer_name=PRODUCER)
     model.opset_import.extend([helper.make_opsetid("", _OPSET), helper.make_opsetid(_MICROSOFT, 1)])
-    path.write_bytes(model.SerializeToString())
+    return bytes(model.SerializeToString())

@@ -48,6 +48,7 @@ class Code(StrEnum):
     CUT_MID_THOUGHT = auto()
     ROUGH_TIMING = auto()
     FORGOT_CHAT = auto()
+    CALIBRATED = auto()
     # An export
     EXPORT_OMITS = auto()
     EXPORT_DIFFERS = auto()
@@ -60,7 +61,7 @@ _ONLY_INFORMS = frozenset(
     {
         *(Code.SLOW_PATH, Code.SYSTEM_MESSAGE_MOVED, Code.TOOLS_BY_INSTRUCTION, Code.END_TOKEN_ADDED),
         *(Code.PART_UNSUPPORTED, Code.LENIENT_JSON, Code.FILE_READ_AS, Code.ROUGH_TIMING, Code.EXPORT_SETUP),
-        Code.UNCODED,
+        *(Code.CALIBRATED, Code.UNCODED),
     }
 )
 

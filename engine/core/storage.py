@@ -168,8 +168,7 @@ class Claim:
 @contextmanager
 def atomic_folder(folder: Path) -> Iterator[Path]:
     """Yields a temporary folder, which is renamed to `folder` if the block succeeds and is deleted otherwise."""
-    temporary = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(long_path(temporary), ignore_errors=True)
+    temporary = remove_unfinished(folder)
     temporary.mkdir(parents=True)
     try:
         yield temporary
@@ -177,7 +176,14 @@ def atomic_folder(folder: Path) -> Iterator[Path]:
             folder.rmdir()
         temporary.rename(folder)
     finally:
-        shutil.rmtree(long_path(temporary), ignore_errors=True)
+        remove_unfinished(folder)
+
+
+def remove_unfinished(folder: Path) -> Path:
+    """Deletes what a killed process left of `atomic_folder(folder)`, and returns the temporary folder's path."""
+    temporary = folder.with_name(f".{folder.name}.partial")
+    shutil.rmtree(long_path(temporary), ignore_errors=True)
+    return temporary
 
 
 def require_space(folder: Path, needed: int, purpose: str) -> None:

@@ -3,6 +3,7 @@
 import math
 import platform
 import sys
+import timeit
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,6 +32,14 @@ def processor_name() -> str:
     with suppress(OSError, IndexError):
         return Path("/proc/cpuinfo").read_text().split("model name")[1].split("\n")[0].strip("\t :")
     return platform.processor() or platform.machine()
+
+
+def operations_per_second() -> float:
+    """Measures how fast NumPy multiplies large float32 matrices."""
+    import numpy as np
+
+    matrix = np.ones((1024, 1024), np.float32)
+    return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=4))
 
 
 def free_memory(cgroups: Path = _CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int:

@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 import onnx
-import onnxruntime as ort
+
+from engine.runtime.small_graphs import cpu_session
 
 _MIN_PROBE_WIDTH = 64  # With this many outputs, two kinds of rounding do not agree by chance.
 
@@ -17,9 +18,7 @@ def query_block_size(head_size: int) -> int | None:
     token changes when more tokens follow it. A block has at most twice as many tokens as a head has channels.
     """
     heads, longest = max(1, _MIN_PROBE_WIDTH // head_size), 2 * head_size + 2
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = ort.InferenceSession(_attention_graph(heads), options, providers=["CPUExecutionProvider"])
+    session = cpu_session(_attention_graph(heads))
     tokens = np.random.default_rng(0).standard_normal((1, longest, 3 * heads * head_size), np.float32)
     empty = np.zeros((1, heads, 0, head_size), np.float32)
 

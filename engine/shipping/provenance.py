@@ -1,13 +1,15 @@
 """Finds out where a model came from and under which licence, in terms that reveal no path of this computer."""
 
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from engine.core.errors import EngineError, InputError
-from engine.core.requests.events import Report
+from engine.core.requests.events import Report, ignore_progress
 from engine.core.requests.origin import Origin
+from engine.core.storage import explain_write_errors, write_atomically
 from engine.sources.description import ModelFolder
 from engine.sources.locate import open_source, parse_source
 from engine.sources.source import MANIFEST_NAME, Manifest
@@ -39,7 +41,8 @@ def provenance_of(folder: ModelFolder, origin: Origin, report: Report) -> Proven
     repo = revision = problem = converted_to = base = ""
     with suppress(InputError):
         manifest = Manifest.from_file(folder.path / MANIFEST_NAME)
-        converted_to, base = manifest.precision, str(manifest.others.get("base", ""))
+        converted_to = manifest.precision + (" with calibrated rounding" if manifest.calibration else "")
+        base = str(manifest.others.get("base", ""))
     if isinstance(place, Path):
         root = place.resolve() / inner
         # Only a parent with a model's card belongs to the model. Any other may be the user's own project.
@@ -62,6 +65,16 @@ def provenance_of(folder: ModelFolder, origin: Origin, report: Report) -> Proven
     licence = next(filter(None, map(_licence_in, cards)), "")
     licence_files = {path.name: path for path in files if path not in cards and path.is_file()}
     return Provenance(folder.name, repo, revision, converted_to, base, licence, licence_files, problem)
+
+
+def copy_licence(folder: ModelFolder, origin: Origin, out: Path, about: str) -> None:
+    """Gives a model that was derived from `folder` that model's licence, and a card with the text `about`."""
+    provenance = provenance_of(folder, origin, ignore_progress)
+    with explain_write_errors(out):
+        for name, path in provenance.licence_files.items():
+            shutil.copyfile(path, out / name)
+    front = f"---\nlicense: {provenance.licence}\n---\n" if provenance.licence else ""
+    write_atomically(out / _CARD_NAME, f"{front}{about}\n")
 
 
 def _is_wanted(name: str) -> bool:

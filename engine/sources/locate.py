@@ -13,6 +13,7 @@ from urllib.parse import unquote
 from engine.core.errors import InputError
 from engine.core.notices import Notice
 from engine.core.options.params import GeneratorParams, with_model_layer
+from engine.core.parsing.text_files import read_json_object
 from engine.core.requests.events import Report, ignore_progress
 from engine.core.storage import user_path
 from engine.sources.adapter import MERGE_IT_YOURSELF, AdapterConfig
@@ -28,6 +29,7 @@ from engine.sources.variants import (
     ADAPTER_CONFIG_NAME,
     SIDE_FILES,
     ModelVariant,
+    checkpoint_files,
     choose_variant,
     find_variants,
     graph_and_weights,
@@ -58,6 +60,18 @@ class FoundModel:
     def name(self) -> str:
         base = folder_name(self.source.root) if self.source.name == str(self.source.root) else self.source.name
         return join(base, self.variant.folder if self.variant.layout == "safetensors" else self.variant.path)
+
+    @property
+    def parameters(self) -> int:
+        """About how many weights a checkpoint has. Its config.json must have been fetched."""
+        config = read_json_object(self.folder / "config.json")
+        return self.variant.size // (4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2)
+
+    @property
+    def missing_bytes(self) -> int:
+        """The size of a checkpoint's weight files that are not on this computer."""
+        names = checkpoint_files(self.source.files, self.variant.folder)
+        return sum(self.source.files[name] for name in names if not (self.source.root / name).is_file())
 
     def existing_files(self, *names: str) -> list[str]:
         """Returns the paths, from the root of the repo or local folder, of the named files that this model has."""

@@ -35,6 +35,15 @@ class Listing(Section):
     files: dict[str, int]
 
 
+class Calibration(Section):
+    """What a conversion's rounding was fitted to: general text, and `cases` cases of `source`."""
+
+    source: str
+    cases: int
+    tokens: int
+    eight_bit: tuple[str, ...]  # The matrices that were given 8 bits.
+
+
 class Manifest(Section):
     """A conversion's record of itself. `checksums` has the SHA-256 of its ONNX files, by name, unless it is older."""
 
@@ -42,6 +51,7 @@ class Manifest(Section):
     precision: str
     provider: str
     checksums: dict[str, str] = Field(default_factory=dict)
+    calibration: Calibration | None = None
 
 
 class RepoChangedError(EngineError):

@@ -1,4 +1,4 @@
-"""Lists and deletes the downloads and conversions in the data folder. No other model files are ever deleted."""
+"""Lists and deletes the models in the data folder. No other model files are ever deleted."""
 
 import re
 import shutil
@@ -93,6 +93,15 @@ def delete_stored(key: str, in_use: Path | None) -> None:
         # The listing pins the revision, so it is deleted only with the last download or conversion.
         if not any(path.is_dir() for path in item.path.parent.iterdir()):
             shutil.rmtree(item.path.parent)
+
+
+def delete_own_model(folder: Path) -> None:
+    """Deletes a trained or calibrated model in the data folder. Raises InputError while it is being trained."""
+    if not (claim := Claim(folder)).take():
+        raise InputError(f"{folder.name} is being trained. Stop that first.")
+    with _explain_delete_errors(folder):
+        shutil.rmtree(long_path(folder))
+    claim.release(for_good=True)
 
 
 def free_checkpoint(key: str) -> int:

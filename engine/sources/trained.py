@@ -1,13 +1,12 @@
 """What an adapter that this app trained says about itself, and the adapters in the data folder."""
 
 import json
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from engine.core.errors import InputError
 from engine.core.parsing.validation import Section
-from engine.core.storage import Claim, explain_write_errors, home, long_path, write_atomically
+from engine.core.storage import home, write_atomically
 
 RECORD_NAME = "training.json"
 
@@ -57,12 +56,3 @@ def training_record(folder: Path) -> TrainingRecord | None:
 def trained_adapters() -> list[Path]:
     """Returns the folders of the adapters that were trained on the page or by a search, finished or not."""
     return sorted(path.parent for path in trained_folder().glob(f"*/{RECORD_NAME}"))
-
-
-def delete_adapter(folder: Path) -> None:
-    """Deletes one of `trained_adapters`. Raises InputError while it is being trained."""
-    if not (claim := Claim(folder)).take():
-        raise InputError(f"{folder.name} is being trained. Stop that first.")
-    with explain_write_errors(folder):
-        shutil.rmtree(long_path(folder))
-    claim.release(for_good=True)

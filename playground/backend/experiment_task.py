@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from engine import Progress
@@ -13,6 +14,8 @@ from engine.handle import ModelHandle
 from playground.background.host import Host
 from playground.background.tasks import Task
 from playground.store.experiments import SavedExperiment
+
+_LEASE_REASON = "an experiment is using other models"
 
 
 def load_options_of(model: ModelHandle) -> LoadOptions:
@@ -25,6 +28,17 @@ def _options_for(saved: SavedExperiment, build: Mapping[str, Any]) -> LoadOption
     wanted = replace(saved.load, **build)
     # A variant that fell back to the CPU would prove nothing about its provider.
     return wanted if wanted == saved.load else replace(wanted, fallback=False)
+
+
+@contextmanager
+def borrowed_model(host: Host, saved: SavedExperiment, build: Mapping[str, Any], task: Task) -> Iterator[ModelHandle]:
+    """Yields one build of an experiment's model. Only if that is not the user's model does the chat have to wait."""
+    options, chosen = _options_for(saved, build), host.model
+    if chosen and options == load_options_of(chosen):
+        yield chosen
+        return
+    with host.lease(task, _LEASE_REASON) as borrow, borrow(options) as model:
+        yield model
 
 
 def start_experiment(
@@ -56,20 +70,13 @@ def start_experiment(
 
         @contextmanager
         def leasing() -> Iterator[OpenModel]:
-            with host.lease(task, "an experiment is using other models", is_afresh=is_afresh) as borrow:
+            with host.lease(task, _LEASE_REASON, is_afresh=is_afresh) as borrow:
                 yield lambda build: borrow(
                     chosen.options if chosen and is_chosen(build) else _options_for(saved, build)
                 )
 
-        @contextmanager
-        def open_model(build: Mapping[str, Any]) -> Iterator[ModelHandle]:
-            """Only the model that a search has trained needs a lease, so the chat goes on during the training."""
-            if chosen and is_chosen(build):
-                yield chosen
-                return
-            with leasing() as lease, lease(build) as model:
-                yield model
-
+        # Only the model that a search has trained needs a lease, so the chat goes on during the training.
+        open_model = partial(borrowed_model, host, saved, task=task)
         with leasing() if is_afresh or not all(map(is_chosen, builds)) else nullcontext(open_model) as opener:
             run_experiment(saved.run, opener, context)
 

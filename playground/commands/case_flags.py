@@ -12,11 +12,11 @@ from playground.commands.shared import print_notes
 from playground.wording.findings import describe_cases
 
 
-def add_column_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--column", metavar="NAME", default="", help="the column of --cases that contains the prompt")
-    about = "a column of --cases with the right answers; repeat it for several, or leave the name empty for none"
+def add_column_flags(parser: argparse.ArgumentParser, file: str = "--cases") -> None:
+    parser.add_argument("--column", metavar="NAME", default="", help=f"the column of {file} that contains the prompt")
+    about = f"a column of {file} with the right answers; repeat it for several, or leave the name empty for none"
     parser.add_argument("--answer", metavar="NAME", action="append", help=about)
-    parser.add_argument("--encoding", metavar="NAME", default="", help="the encoding of --cases, such as cp1251")
+    parser.add_argument("--encoding", metavar="NAME", default="", help=f"the encoding of {file}, such as cp1251")
 
 
 def read_flagged_cases(arguments: argparse.Namespace) -> tuple[Case, ...]:

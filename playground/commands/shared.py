@@ -33,7 +33,7 @@ _OFF_SWITCHES = (
 )
 _SLOW_PHASES = (
     *("downloading", "retrying", "blocked", "converting", "compiling", "sweeping", "searching", "judging"),
-    *("installing", "rerunning", "testing", "training"),
+    *("installing", "rerunning", "testing", "training", "calibrating"),
 )
 
 

@@ -21,6 +21,7 @@ from engine.experiments.ranking import (
 )
 from engine.experiments.results import MEASURES, ReplyKey, Result, format_measure
 from engine.experiments.run import Run
+from playground.experiments.calibration import calibration_offer
 from playground.experiments.confidence import confidence_view
 from playground.experiments.history import changes
 from playground.experiments.items import TAB
@@ -51,7 +52,8 @@ def _results_key(session: Session) -> object:
     is_live = viewer.view(saved.run) == "Side by side"
     streamed = [(len(reply.token_ids), reply.progress) for reply in saved.run.streaming.values()] if is_live else ()
     compared = viewer.compared and (viewer.compared.key, viewer.compared.title, viewer.compared.run.version)
-    return saved.key, saved.run.version, saved.is_running, dict(viewer.picks), streamed, compared
+    offer = calibration_offer(session, saved.run)
+    return saved.key, saved.run.version, saved.is_running, dict(viewer.picks), streamed, compared, offer
 
 
 @feature.view("results", TAB, is_live=True, key=_results_key)
@@ -221,7 +223,8 @@ def _fidelity(viewer: ResultViewer, run: Run) -> str:
         report.pairs, key=lambda pair: (pair[0].text == pair[1].text, -max(drift.kl for drift in pair[1].drifts))
     )
     pairs, pager = _paginate(viewer, "texts", worst_first, _TEXTS_ON_A_PAGE)
-    return str(_html.fidelity(findings.describe_fidelity(report, run), builds, pairs, run, _tint, _KL_LEVELS, pager))
+    summary, offer = findings.describe_fidelity(report, run), calibration_offer(viewer.session, run)
+    return str(_html.fidelity(summary, builds, offer, pairs, run, _tint, _KL_LEVELS, pager))
 
 
 def _paginate(viewer: ResultViewer, name: str, rows: Sequence[T], per_page: int) -> tuple[Sequence[T], str]:

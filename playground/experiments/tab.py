@@ -1,6 +1,7 @@
 """The Experiments tab: an experiment's form beside its results."""
 
 from playground.experiments import (
+    calibration,
     cases,
     confidence,
     examples,
@@ -20,7 +21,7 @@ from playground.web.feature import Feature
 from playground.web.templates import macros, parts
 
 _FORM = (items, cases, variants, sheet, form, examples)
-_RESULTS = (viewer, history, rating, results, confidence, variant_actions, expected_answer)
+_RESULTS = (viewer, history, rating, results, confidence, calibration, variant_actions, expected_answer)
 feature = Feature.of(part.feature for part in (*_FORM, *_RESULTS))
 _html = macros("experiments/form.html")
 

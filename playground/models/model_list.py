@@ -11,9 +11,10 @@ from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions
 from engine.discovery import DiscoveredModel
 from engine.handle import ModelHandle
 from engine.sources.caches import all_snapshots, folder_name, snapshot_repo
+from engine.sources.calibrated import calibrated_folder, calibrated_models, calibration_of
 from engine.sources.catalogue import CATALOGUE, CatalogueModel
 from engine.sources.locate import parse_source
-from engine.sources.source import store_name
+from engine.sources.source import Calibration, store_name
 from engine.sources.stored import StoredModel, stored_models
 from engine.sources.trained import TrainingRecord, trained_adapters, trained_folder, training_record
 from playground.store.recents import recent_models
@@ -53,10 +54,17 @@ class ModelEntry:
         """What the model learned from, if this app trained it."""
         return training_record(self.folder) if self.folder else None
 
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        return calibration_of(self.folder) if self.folder else None
+
     @property
-    def is_own_adapter(self) -> bool:
-        """Whether the model is an adapter in the data folder, which this app may delete."""
-        return bool(self.folder and self.folder.resolve().parent == trained_folder().resolve() and self.training)
+    def made_here(self) -> str:
+        """Is "trained" or "calibrated" for a model that this app made in the data folder, and so may delete."""
+        parent = self.folder.resolve().parent if self.folder else None
+        if self.training and parent == trained_folder().resolve():
+            return "trained"
+        return "calibrated" if self.calibration and parent == calibrated_folder().resolve() else ""
 
     @property
     def own_files(self) -> list[StoredModel]:
@@ -106,8 +114,8 @@ def list_models(
         _entry_for(options.model, entries).recents.append(options)
     if loaded:
         _entry_for(loaded.origin.source, entries).is_loaded = True
-    for adapter in trained_adapters():
-        _entry_for(str(adapter), entries)
+    for folder in (*trained_adapters(), *calibrated_models()):
+        _entry_for(str(folder), entries)
     _add_stored(entries)
     for model in discovered:
         path = str(model.folder / next(iter(model.builds)))

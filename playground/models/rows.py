@@ -16,6 +16,7 @@ from playground.models.previews import Previews
 from playground.web.feature import Action, Feature
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros
+from playground.wording.calibration import describe_calibration
 from playground.wording.teaching import describe_training
 
 FILTER = "model-filter"
@@ -69,8 +70,8 @@ class Row:
         on_disk = byte_size(sum(item.size for item in entry.stored))
         if cached and entry.folder:
             return f"{byte_size(sum(cached.builds.values()))} in the cache of {cached.program}"
-        if entry.is_own_adapter:
-            return "Trained here"
+        if entry.made_here:
+            return f"{entry.made_here.capitalize()} here"
         if entry.folder:
             return "Your folder" if entry.is_ready else "Folder not found"
         if entry.is_ready or (entry.stored and not entry.source):
@@ -80,8 +81,10 @@ class Row:
         return f"{download}; partly downloaded, {on_disk}" if is_interrupted else download
 
     @property
-    def training(self) -> list[tuple[str, str]]:
-        """What a model that this app trained has learned from and has forgotten, as notices with their kinds."""
+    def history(self) -> list[tuple[str, str]]:
+        """What this app calibrated or trained the model on, and what it has forgotten, as notices with their kinds."""
+        if self.entry.calibration:
+            return [(describe_calibration(self.entry.calibration), "note")]
         if not (record := self.entry.training):
             return []
         chat = [(describe_chat_check(record.chat), "warning")] if record.chat and record.chat.has_forgotten else []

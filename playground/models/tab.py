@@ -5,8 +5,7 @@ from dataclasses import replace
 from engine import InputError
 from engine.core.parsing.typed_values import byte_size
 from engine.sources.locate import parse_source
-from engine.sources.stored import delete_stored, free_checkpoint
-from engine.sources.trained import delete_adapter
+from engine.sources.stored import delete_own_model, delete_stored, free_checkpoint
 from playground.background.host import Host
 from playground.background.tasks import Task
 from playground.models import header, larger_model, load_form, rows
@@ -105,8 +104,8 @@ def _delete(session: Session, action: Action) -> None:
             raise InputError(f"{entry.name} is loaded. Unload it or open another model first.")
         for item in entry.stored:
             delete_stored(item.key, in_use)
-        if entry.is_own_adapter and entry.folder:
-            delete_adapter(entry.folder)
+        if entry.made_here and entry.folder:
+            delete_own_model(entry.folder)
         forget_models(entry.recents)
         session[Previews].typed = ""
 

@@ -10,6 +10,7 @@ from engine.core.requests.events import FinishReason
 
 def describe_progress(progress: Progress) -> str:
     done, total = progress.done, progress.total
+    left = f", about {duration(progress.seconds_left)} left" if progress.seconds_left >= 1 else ""
     match progress.phase:
         case "finding":
             return "Finding the model"
@@ -25,6 +26,8 @@ def describe_progress(progress: Progress) -> str:
             return f"Waiting for another app or task, which is {progress.detail}"
         case "converting":
             return f"Converting to ONNX: {done / max(total, 1):.0%}"
+        case "calibrating":
+            return f"Calibrating, step {progress.detail}: {done / total:.0%}{left}"
         case "loading":
             return "Loading the model"
         case "compiling":
@@ -37,7 +40,6 @@ def describe_progress(progress: Progress) -> str:
         case "looking":
             return f"Looking at {progress.detail}" + (f": part {done + 1} of {total}" if total > 1 else "")
         case "sweeping":
-            left = f", about {duration(progress.seconds_left)} left" if progress.seconds_left >= 1 else ""
             return f"{done:,} of {total:,} replies{left}"
         case "searching":
             trials = f"{done:,} of {total:,} trials" if total else count(done, "trial")
@@ -47,7 +49,6 @@ def describe_progress(progress: Progress) -> str:
         case "timing":
             return "Timing single replies"
         case "training":
-            left = f", about {duration(progress.seconds_left)} left" if progress.seconds_left >= 1 else ""
             return (
                 f"Training: step {done:,} of {total:,}, {progress.detail}{left}" if total else "Starting the training"
             )

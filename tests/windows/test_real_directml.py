@@ -24,6 +24,7 @@ from engine.loading import prepare_model
 from engine.runtime.providers import present_gpus
 from engine.sampling.divergence import mean_kl
 from tests.support import architectures, phi, tiny
+from tests.support.calibration import TEXTS, calibrated
 from tests.support.running import InspectableModel, first, in_process, logits_of
 from tests.support.scenes import disc
 
@@ -134,6 +135,14 @@ def checkpoints():
 )
 def test_our_conversions_of_other_architectures_are_captured(checkpoints, tmp_path, name, precision):
     folder = tiny.convert(checkpoints / name, tmp_path / "model", precision, "dml")
+    gpu = in_process(plan_for(folder, 256))
+    held_to_the_cpu(start(gpu, architectures.IDS[:16], count=3), InspectableModel(folder, provider="cpu"))
+    assert gpu.plan.mode == "DirectML, graph capture"
+
+
+@pytest.mark.parametrize("name", ["granite-4", "smollm3"])
+def test_a_calibrated_build_with_zero_points_and_mixed_bits_is_captured(checkpoints, tmp_path, name):
+    folder = calibrated(checkpoints / name, tmp_path / "model", "dml", texts=TEXTS[:8])
     gpu = in_process(plan_for(folder, 256))
     held_to_the_cpu(start(gpu, architectures.IDS[:16], count=3), InspectableModel(folder, provider="cpu"))
     assert gpu.plan.mode == "DirectML, graph capture"

@@ -2,13 +2,10 @@
 
 import math
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from engine.core.environments import ToolEnvironment
 from engine.core.errors import InputError, NotEnoughMemoryError
@@ -21,9 +18,8 @@ from engine.evaluation.scoring import Scoring
 from engine.experiments.training import child
 from engine.experiments.training.samples import SampleMaker, can_teach
 from engine.handle import ModelHandle
-from engine.runtime.machine import free_memory
+from engine.runtime.machine import free_memory, operations_per_second
 from engine.sources.locate import FoundModel, find_model
-from engine.sources.variants import checkpoint_files
 
 ENVIRONMENT = ToolEnvironment("training", ("torch==2.13.0", "transformers==5.27.*", "peft==0.22.*"))
 # On Linux, pip's torch comes with CUDA.
@@ -53,10 +49,8 @@ class TrainingPlan:
     @property
     def downloads(self) -> dict[str, int]:
         """What must be downloaded first, with about how many bytes."""
-        source, names = self.base.source, checkpoint_files(self.base.source.files, self.base.variant.folder)
-        checkpoint = sum(source.files[name] for name in names if not (source.root / name).is_file())
         tools = 0 if ENVIRONMENT.is_installed else _ENVIRONMENT_BYTES
-        sizes = {"torch, transformers and PEFT": tools, f"the checkpoint of {self.base.name}": checkpoint}
+        sizes = {"torch, transformers and PEFT": tools, f"the checkpoint of {self.base.name}": self.base.missing_bytes}
         return {name: size for name, size in sizes.items() if size}
 
     @property
@@ -73,7 +67,7 @@ class TrainingPlan:
         """About how long the training takes on this CPU. A frozen weight costs four operations for each token."""
         body, head = self._weights
         operations = sum(4 * (body * tokens + head * replied) for tokens, replied in self._passes)
-        return _START_SECONDS + self.epochs * operations / (_EFFICIENCY * _operations_per_second())
+        return _START_SECONDS + self.epochs * operations / (_EFFICIENCY * operations_per_second())
 
     @cached_property
     def memory_bytes(self) -> int:
@@ -98,10 +92,8 @@ class TrainingPlan:
     @cached_property
     def _weights(self) -> tuple[int, int]:
         """The number of weights in the layers, and in the head."""
-        config = self._config
-        total = self.base.variant.size // (4 if "float32" in (config.get("dtype"), config.get("torch_dtype")) else 2)
-        head = config["vocab_size"] * config["hidden_size"]
-        return max(total - head, 0), head
+        head = self._config["vocab_size"] * self._config["hidden_size"]
+        return max(self.base.parameters - head, 0), head
 
     @cached_property
     def _rough_samples(self) -> list[child.Sample]:
@@ -158,12 +150,3 @@ def trainable_checkpoint(model: ModelHandle) -> FoundModel:
 def _usual_epochs(cases: int) -> int:
     epochs = 5 if cases <= 1000 else 3 if cases <= 3000 else 2
     return min(_MAX_EPOCHS, max(epochs, math.ceil(_MIN_STEPS / math.ceil(max(cases, 1) / BATCH_SIZE))))
-
-
-def _operations_per_second() -> float:
-    matrix, times = np.ones((1024, 1024), np.float32), []
-    for _ in range(4):
-        began = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - began)
-    return float(2 * len(matrix) ** 3 / min(times))

@@ -23,7 +23,7 @@ from engine.experiments.training import child
 from engine.experiments.training.plan import BATCH_SIZE, ENVIRONMENT, RANK, RATE, TrainingPlan
 from engine.experiments.training.samples import SampleMaker
 from engine.runtime.machine import default_threads
-from engine.shipping.provenance import provenance_of
+from engine.shipping.provenance import copy_licence
 from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.source import LocalSource
 from engine.sources.stored import reading_download
@@ -123,13 +123,10 @@ class Training:
         plan, base, made = self.plan, self.plan.base, out / _WORK_FOLDER / child.ADAPTER_FOLDER
         place = str(base.folder) if isinstance(base.source, LocalSource) else base.name
         config = read_json_object(made / ADAPTER_CONFIG_NAME) | {"base_model_name_or_path": place}
-        provenance = provenance_of(plan.model.folder, plan.model.origin, lambda progress: None)
-        card = f"---\nlicense: {provenance.licence}\n---\n" if provenance.licence else ""
-        card += f"A LoRA adapter for {base.name}. {RECORD_NAME} says what it learned from.\n"
         with explain_write_errors(out):
-            for name, path in {ADAPTER_NAME: made / ADAPTER_NAME, **provenance.licence_files}.items():
-                shutil.copyfile(path, out / name)
-        write_atomically(out / "README.md", card)
+            shutil.copyfile(made / ADAPTER_NAME, out / ADAPTER_NAME)
+        about = f"A LoRA adapter for {base.name}. {RECORD_NAME} says what it learned from."
+        copy_licence(plan.model.folder, plan.model.origin, out, about)
         if pool := plan.params.example_pool:
             write_atomically(out / pool, load_pool(pool).as_text())
         write_atomically(out / "preset.yaml", preset_text(chosen_values(plan.params), "The settings of the training."))

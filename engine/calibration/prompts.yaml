@@ -1,0 +1,51 @@
+# What a model is asked, so that it writes general text to be calibrated on. Each list goes from the commonest use to the rarest.
+requests:
+  - Explain how vaccines train the immune system.
+  - Write a short story about a girl who finds a map in a library book.
+  - Write a Python function that merges two sorted lists, and explain it.
+  - A tank holds 240 litres. One tap fills it at 8 litres a minute while a drain empties 3. How long does it take to fill? Show each step.
+  - Draft a polite email to a landlord about a broken heater.
+  - What were the main causes of the fall of the Western Roman Empire?
+  - 'Return JSON with the keys name, city, date and total for this text: "On 4 May the Harbour Cafe in Lisbon billed us 86.50 euros." Then invent two more records.'
+  - Compare renting and buying a home, in a table.
+  - My laptop will not connect to Wi-Fi since yesterday. What should I try?
+  - Erkläre mir bitte, warum es Jahreszeiten gibt.
+  - Give me a recipe for a vegetable soup, with amounts.
+  - Write a C# class for a shopping cart, with methods to add and remove items.
+  - 'Is this review positive, negative or mixed, and why? "The room was spotless, but the street noise kept us up all night."'
+  - Plan three days in Kyoto for a family with two children.
+  - Escribe una carta corta para invitar a un amigo a cenar.
+  - Write a SQL query for each customer's total spending last year, and say how it works.
+  - I feel nervous about a job interview tomorrow. Can you help me prepare?
+  - What is the difference between inflation and interest rates?
+  - Write a poem about a city in the rain.
+  - Solve 3x + 7 = 5x - 11, then check the answer.
+  - 'Translate into French, then explain the grammar: "We would have come earlier if the train had been on time."'
+  - 请简单介绍一下长城的历史。
+  - Summarise the plot of a well-known novel in two paragraphs.
+  - Write a shell script that copies the files changed today into a backup folder.
+openings:
+  - The river that runs through the old town was
+  - '"You cannot be serious," she said, and'
+  - In this paper, we study
+  - The city council voted on Tuesday to
+  - "import os\nimport sys\n\n"
+  - I have been meaning to write about this for a while. Last summer,
+  - Photosynthesis is
+  - "Question: A shop sells"
+  - By the middle of the nineteenth century,
+  - "## Installation\n\n"
+  - It was nearly dark when the old man
+  - Shares of the company fell after
+  - "Customer: Hello, I have a problem with"
+  - This agreement is made between
+  - Patients with a history of
+  - The home side took the lead in
+  - "function render(items) {\n"
+  - Most people who try to learn an instrument
+  - Let f be a continuous function on
+  - La ville est connue pour
+  - The first thing you notice about this camera is
+  - Philosophers have long disagreed about whether
+  - To replace a worn tyre, first
+  - The species is found in

@@ -1,0 +1,135 @@
+"""The precision report's offer to calibrate int4, which ends in a new report on cases that it has not seen."""
+
+import itertools
+from dataclasses import replace
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from markupsafe import Markup
+
+from engine import InputError
+from engine.core.notices import Code, Notice
+from engine.core.requests.events import ignore_progress
+from engine.experiments.design import Variant
+from engine.experiments.replies import RunContext
+from engine.experiments.run import Run
+from engine.experiments.split import stratified
+from engine.loading import conversion_provider
+from engine.sources.calibrated import calibration_of, new_calibrated_folder
+from playground.backend.experiment_task import borrowed_model, start_experiment
+from playground.background.tasks import Task
+from playground.experiments.viewer import ResultViewer
+from playground.store.experiments import SavedExperiment
+from playground.web.feature import Action, Feature
+from playground.web.session import Alert, Button, Session, SessionState
+from playground.web.templates import macros
+from playground.wording.basics import count
+from playground.wording.calibration import describe_calibration, describe_calibration_plan
+
+if TYPE_CHECKING:
+    from engine.calibration.plan import CalibrationPlan
+
+_MIN_CASES = 4
+_ON_CASES = "cases"
+feature = Feature()
+_html = macros("experiments/results.html")
+
+
+class Calibrating(Task):
+    """A calibration that was started from the report `saved`."""
+
+    def __init__(self, saved: SavedExperiment, owner: tuple[str, ...]) -> None:
+        super().__init__(f"Calibrating int4 for {saved.cases_name}", owner)
+        self.saved = saved
+
+
+class LastCalibration(SessionState):
+    task: Calibrating | None = None
+
+
+def calibration_offer(session: Session, run: Run) -> Markup:
+    """Renders the button, or the progress of the calibration that it started."""
+    if not (run.experiment.is_fidelity and run.ending and _reference(run)):
+        return Markup()
+    tasks = [*_running(session), session[LastCalibration].task]
+    return Markup(_html.calibration(next((task for task in tasks if task and task.saved.run is run), None)))
+
+
+def _running(session: Session) -> list[Calibrating]:
+    return [task for task in session.backend.host.runner.running() if isinstance(task, Calibrating)]
+
+
+def _reference(run: Run) -> Variant | None:
+    """Returns the build that the report compares with our plain int4 conversion of the same checkpoint, if it does."""
+    builds = [run.builds[variant.key] for variant in run.variants]
+    others = [variant for variant, build in zip(run.variants, builds, strict=True) if build.precision != "int4"]
+    is_one_checkpoint = all(build.precision and build.model == builds[0].model for build in builds)
+    return others[0] if is_one_checkpoint and len(others) == 1 else None
+
+
+def _halves(run: Run) -> tuple[list[int], list[int]]:
+    """Returns the cases to calibrate on and those to compare on. Equal prompts stay together."""
+    groups = stratified(run.experiment, range(len(run.experiment.cases)))
+    seen, unseen = (groups[1::2], groups[::2]) if len(groups) >= _MIN_CASES else ([], groups)
+    return sorted(itertools.chain(*seen)), sorted(itertools.chain(*unseen))
+
+
+def _plan(saved: SavedExperiment) -> "CalibrationPlan":
+    from engine.calibration.plan import CalibrationPlan  # The converter is slow to import.
+
+    return CalibrationPlan.of(saved.load.model, conversion_provider(saved.load.provider), ignore_progress)
+
+
+@feature.action("offer-calibration", is_slow=True)
+def _offer(session: Session, action: Action) -> None:
+    with session.sessions.lock:
+        saved = session[ResultViewer].current()
+    text, (seen, unseen) = describe_calibration_plan(_plan(saved)), _halves(saved.run)
+    buttons = [Button("Calibrate on general text", "calibrate")]
+    if seen:
+        text += f" It can learn from {count(len(seen), 'case')}, and is then compared on the other {len(unseen):,}."
+        buttons.insert(0, Button("Calibrate on my cases", "calibrate", _ON_CASES))
+    with session.sessions.lock:
+        session.alert = Alert(text, "offer", tuple(buttons))
+
+
+@feature.action("calibrate")
+def _start(session: Session, action: Action) -> None:
+    saved, host = session[ResultViewer].current(), session.backend.host
+    run, experiment = saved.run, saved.run.experiment
+    if not (experiment.is_fidelity and run.ending and (reference := _reference(run))):
+        raise InputError("This is not a finished report on int4. Show that report, and press Calibrate int4 again.")
+    if _running(session):
+        raise InputError("Another calibration is running. Wait for it, or stop it first.")
+    seen, unseen = _halves(run) if action.subject == _ON_CASES else ([], list(range(len(experiment.cases))))
+
+    def work(task: Calibrating) -> None:
+        plan = _plan(saved)
+        out = new_calibrated_folder(plan.name, saved.cases_name if seen else "")
+        context = RunContext(task.report, task.cancelled.is_set, task.owner, saved.load.check_memory, saved.cases_name)
+        cases = [experiment.cases[number] for number in seen]
+        plan.run(out, lambda: borrowed_model(host, saved, reference.build, task), cases, experiment.base, context)
+        builds = reference, Variant("calibrated int4", {"model": str(out)})
+        design = replace(experiment, cases=tuple(experiment.cases[number] for number in unseen), listed=builds)
+        report = session.backend.experiments.new(design, saved.load, f"{saved.cases_name}, against calibrated int4")
+        record = calibration_of(out)
+        assert record
+        text = f"{describe_calibration(record)} It saw none of the cases below. {_plain_result(run, unseen)}"
+        report.run.add_notices(Notice(Code.CALIBRATED, text.strip()))
+        with session.sessions.lock:
+            start_experiment(host, report, task.owner)
+            if session[ResultViewer].saved is saved:
+                session[ResultViewer].show(report)
+
+    session[LastCalibration].task = host.runner.start(Calibrating(saved, session.owner), work)
+
+
+def _plain_result(run: Run, cases: list[int]) -> str:
+    """Says how the plain int4 build did on these cases, if the earlier report measured it against the same build."""
+    results = [result for result in run.results_of(run.variants[1], cases) if result.drifts]
+    if _reference(run) is not run.variants[0] or not results:
+        return ""
+    verdicts = [result.is_right for result in results if result.is_right is not None]
+    score = f" and {sum(verdicts):,} of {len(verdicts):,} right" if verdicts else ""
+    kl = fmean(drift.kl for result in results for drift in result.drifts)
+    return f"On them, plain int4 had a mean KL of {kl:.4f}{score}."

@@ -1,0 +1,72 @@
+from statistics import fmean
+
+import pytest
+
+from engine.calibration import plan, texts
+from engine.experiments.fidelity import fidelity_report
+from engine.sources.source import store_name
+from playground.experiments.calibration import LastCalibration
+from tests.playground.experiments.test_experiments_tab import run
+from tests.support import tiny
+from tests.support.running import wait_until
+
+PROMPTS = [f"Question number {number}" for number in range(7)]
+
+
+@pytest.fixture
+def visit(visit_with, tmp_path, upload, monkeypatch):
+    """A tab that shows a report of int8 against int4."""
+    monkeypatch.setattr(texts, "MAX_TOKENS", 1000)
+    (sheet := tmp_path / "asks.csv").write_text("\n".join(["prompt", *PROMPTS, PROMPTS[0]]))
+    visit = visit_with(tiny.write_checkpoint(tmp_path / "source")).type("tabs", "Experiments").look()
+    run(visit.type("option-max_new_tokens", "6").type("cases-file", upload(sheet)), "fidelity")
+    return visit
+
+
+def finished(visit):
+    task = visit.session[LastCalibration].task
+    wait_until(lambda: not task.running, seconds=120)
+    return task
+
+
+def test_half_of_the_cases_calibrate_and_the_other_half_judge(visit, backend, home, monkeypatch):
+    plain, chosen, seen = visit.viewing.saved, backend.host.model, []
+    monkeypatch.setattr(plan, "write_texts", lambda *given: seen.extend(given[1]) or texts.write_texts(*given))
+    assert "Calibrate int4" in visit.text("results")
+    assert "Calibrating source takes about" in visit.press("offer-calibration").text("toast")
+    assert finished(visit.press("calibrate", "cases")).error is None
+    saved = visit.viewing.saved
+    wait_until(lambda: not saved.is_running)
+    judged, learned = ({case.prompt for case in cases} for cases in (saved.run.experiment.cases, seen))
+    assert (len(judged), len(learned), judged | learned) == (4, 3, set(PROMPTS))
+    assert len(fidelity_report(saved.run).pairs) == len(saved.run.experiment.cases)
+
+    same = [second for _, second in fidelity_report(plain.run).pairs]
+    same = [one for one in same if plain.run.experiment.cases[one.place.case].prompt in judged]
+    before = fmean(drift.kl for result in same for drift in result.drifts)
+    assert f"On them, plain int4 had a mean KL of {before:.4f}." in visit.text("experiment")
+    assert "source-int4-asks" in visit.text("results") and "Calibrate int4" not in visit.text("results")
+    assert backend.host.model is chosen
+
+    shelf = visit.type("tabs", "Models").text("shelf")
+    assert "Calibrated here" in shelf and f"Calibrated on {len(seen)} cases of asks and general text" in shelf
+    [folder] = (home / "calibrated").iterdir()
+    visit.press("delete-model", store_name(folder))
+    assert not folder.exists()
+
+
+def test_a_stopped_calibration_leaves_nothing_and_can_begin_again(visit, home):
+    plain, task = visit.viewing.saved, visit.press("calibrate").session[LastCalibration].task
+    assert "Another calibration is running" in visit.press("calibrate").text("toast")
+    wait_until(lambda: task.progress and task.progress.detail.startswith("2 of 3"), seconds=120)
+    assert finished(visit.press("stop-task", task.id)).error is None
+    assert (list((home / "calibrated").iterdir()), visit.viewing.saved) == ([], plain)
+    assert "Calibrate int4" in visit.text("results")
+    assert finished(visit.press("calibrate")).error is None
+    assert visit.viewing.saved.run.experiment.cases == plain.run.experiment.cases
+
+
+def test_a_failure_is_shown_beside_the_button(visit, monkeypatch):
+    monkeypatch.setattr(plan, "free_memory", lambda: 10**6)
+    finished(visit.press("calibrate"))
+    assert "1 MB is available" in visit.text("results")
