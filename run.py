@@ -4,7 +4,7 @@ python run.py [--runtime NAME] [ARGUMENTS]      the app; any argument of app.py 
 python run.py test [--full] [PYTEST ARGUMENTS]  the linters and the quick tests; --full runs all
 python run.py bench [NAME...]                   the benchmarks
 
---runtime is default, cuda, webgpu or windowsml. Each has an environment of its own, and the choice is remembered.
+--runtime is default, cuda, webgpu, windowsml or openvino. Each has its own environment. The choice is remembered.
 """
 
 from __future__ import annotations
@@ -33,7 +33,8 @@ THIS_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 RUNTIMES = {
     "cuda": (["onnxruntime-gpu[cuda,cudnn]"], ("win32", "linux")),
     "webgpu": (["onnxruntime>=1.24.4", "onnxruntime-ep-webgpu>=0.4"], ("win32", "linux", "darwin")),
-    "windowsml": (["onnxruntime-windowsml>=1.30"], ("win32",)),
+    "windowsml": (["onnxruntime-windowsml>=1.30", "windowsml>=2.5"], ("win32",)),
+    "openvino": (["onnxruntime-openvino>=1.24.1"], ("linux",)),
 }
 RUNTIME_CHOICE = ROOT / ".venv-choice"
 
@@ -116,6 +117,7 @@ def set_up_overlay(python: Path, name: str) -> None:
     if not stamp.exists():
         shutil.rmtree(folder, ignore_errors=True)
         install(python, "--no-deps", f"--target={folder}", f"--requirement={requirements}")
+        folder.mkdir(exist_ok=True)  # pip makes none if no package is for this system.
         stamp.touch()
 
 
@@ -144,8 +146,8 @@ def test(arguments: list[str]) -> int:
     if "--full" in arguments:
         arguments.remove("--full")
         set_up_oracles()
-        set_up_overlay(python, "onnxruntime-1.24")
-        set_up_overlay(python, "oldest-gradio")
+        for overlay in ("onnxruntime-1.24", "oldest-gradio", "openvino", "qnn"):
+            set_up_overlay(python, overlay)
     elif not arguments:
         arguments = ["-m", "not slow"]
     for check in (["check"], ["format", "--check"]):

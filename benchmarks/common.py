@@ -19,6 +19,7 @@ from engine.generation.slots import MAX_IDLE_SLOTS
 from engine.loading import model_on_disk
 from engine.runtime.machine import default_threads
 from engine.sources.locate import find_model
+from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.variants import SIDE_FILES
 from engine.text.tokenizer import Tokenizer
 from playground.backend.shared import Backend
@@ -38,7 +39,8 @@ PROMPT = "Write a long story about a lighthouse keeper."
 def original(repo: str) -> Path:
     """Downloads a model's safetensors files if needed, and returns their folder."""
     found = find_model(repo, "cpu")
-    found.source.fetch(found.existing_files(*SIDE_FILES, "model.safetensors"), ignore_progress)
+    found.source.fetch(found.existing_files(*SIDE_FILES, INDEX_NAME), ignore_progress)
+    found.source.fetch(found.existing_files(*weight_files(found.folder)), ignore_progress)
     return found.folder
 
 

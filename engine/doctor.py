@@ -4,7 +4,6 @@ import platform
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import psutil
@@ -14,21 +13,21 @@ from engine.core.logs import log_file
 from engine.core.notices import texts_of
 from engine.core.options.params import GeneratorParams
 from engine.core.parsing.typed_values import byte_size, listed
-from engine.core.requests.events import Report, ignore_progress
+from engine.core.requests.events import Report
 from engine.core.requests.internal_events import TokenScore
+from engine.core.requests.load_options import VENDOR_TITLES
 from engine.core.requests.origin import versions
 from engine.core.requests.request import Recording, Rescore
 from engine.core.tokens import Logits
 from engine.handle import LoadHooks, ModelHandle
-from engine.runtime.installation import require_runtime
+from engine.runtime.installation import is_installed, require_runtime
 from engine.runtime.machine import default_threads, free_memory, processor_name
 from engine.runtime.probes import PROBE_TEXT, PROBE_TOKENS
 from engine.sampling.divergence import mean_kl
-from engine.worker.process import Timeouts, Worker
+from engine.worker.process import run_in_worker
 from engine.worker.protocol import WorkerCall
 
-T = TypeVar("T")
-_PACKAGES = ("onnx-playground", "onnxruntime-ep-webgpu", "gradio", "numpy", "tokenizers", "pillow")
+_PACKAGES = ("onnx-playground", "onnxruntime-ep-webgpu", "windowsml", "gradio", "numpy", "tokenizers", "pillow")
 # Above this mean KL divergence from the CPU, a GPU is faulty. A different precision gives up to about a tenth of it.
 _MAX_HEALTHY_KL = 0.5
 
@@ -37,7 +36,7 @@ def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, co
     """Returns a bug report's text, including the model-loading `failures`. `compare` tests the GPU against the CPU."""
     sections = {"Computer": _computer_section()}
     try:
-        sections["Runtime"] = dict(_in_a_worker(_runtime_facts))
+        sections["Runtime"] = dict(run_in_worker(WorkerCall(_runtime_facts)))
     except EngineError as error:
         sections["Runtime"] = {"PROBLEM": str(error)}
     if model:
@@ -54,7 +53,18 @@ def doctor_report(model: ModelHandle | None, failures: Sequence[str] = (), *, co
 
 def gpu_memories() -> dict[str, int | None]:
     """Maps each available GPU execution provider, best first, to its usable bytes of dedicated memory, or to None."""
-    return _in_a_worker(_gpu_memories)
+    return dict(run_in_worker(WorkerCall(_gpu_memories)))
+
+
+def vendor_providers() -> dict[str, bool]:
+    """Maps each vendor's provider that can run here to True, and each that Windows ML could download to False."""
+    has_packages = versions("windowsml") or any(map(is_installed, VENDOR_TITLES))
+    return dict(run_in_worker(WorkerCall(_vendor_providers))) if has_packages else {}
+
+
+def download_provider(name: str, report: Report, is_cancelled: Callable[[], bool] = lambda: False) -> None:
+    """Has Windows ML download and install a vendor's provider."""
+    run_in_worker(WorkerCall(_download_provider, (name,), is_watched=False), report, is_cancelled)
 
 
 def _computer_section() -> dict[str, str]:
@@ -66,16 +76,6 @@ def _computer_section() -> dict[str, str]:
         "Log": str(log_file()),
         "Packages": ", ".join(f"{name} {number}" for name, number in versions(*_PACKAGES).items()),
     }
-
-
-def _in_a_worker(function: Callable[[Report], T]) -> T:
-    """Calls `function` in a temporary worker, since a broken onnxruntime can crash the process that loads it."""
-    worker = Worker(Timeouts())
-    try:
-        answer: T = worker.call(WorkerCall(function), ignore_progress)
-    finally:
-        worker.kill()
-    return answer
 
 
 def _model_section(model: ModelHandle) -> dict[str, str]:
@@ -111,7 +111,7 @@ def _compare_with_cpu(model: ModelHandle) -> str:
     except EngineError as error:
         return f"the comparison failed. {error}"
     divergence = mean_kl(on_cpu, on_gpu)
-    verdict = "no more than rounding explains" if divergence < _MAX_HEALTHY_KL else "the GPU computes wrong numbers"
+    verdict = "no more than rounding explains" if divergence < _MAX_HEALTHY_KL else "it computes wrong numbers"
     return f"mean KL {divergence:.1e} over {len(on_cpu)} tokens: {verdict}"
 
 
@@ -137,3 +137,17 @@ def _gpu_memories(report: Report) -> dict[str, int | None]:
     from engine.runtime.providers import present_gpus
 
     return {gpu.name: gpu.own_memory() for gpu in present_gpus()}
+
+
+def _vendor_providers(report: Report) -> dict[str, bool]:
+    require_runtime()
+    from engine.runtime.providers import offered_vendors
+
+    return offered_vendors()
+
+
+def _download_provider(name: str, report: Report) -> None:
+    require_runtime()
+    from engine.runtime.providers import windows_ml
+
+    windows_ml.download(name, report)

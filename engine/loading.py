@@ -12,7 +12,7 @@ from engine.core.errors import InputError, NotEnoughMemoryError
 from engine.core.notices import Code, Notice
 from engine.core.parsing.typed_values import byte_size, listed
 from engine.core.requests.events import Report
-from engine.core.requests.load_options import LoadOptions
+from engine.core.requests.load_options import LoadOptions, build_provider
 from engine.families.graph import GraphFacts
 from engine.runtime.installation import require_runtime
 from engine.runtime.machine import free_memory
@@ -127,7 +127,7 @@ def can_run_on(provider: str) -> bool:
 
 def conversion_provider(asked: str) -> str:
     """Returns the provider that a checkpoint is converted for. That is a GPU only if one is `asked` for by name."""
-    return "cpu" if asked == "auto" else asked
+    return "cpu" if asked == "auto" else build_provider(asked)
 
 
 def plan_without_weights(options: LoadOptions, folder: ModelFolder, paths: Collection[Path]) -> Plan | None:

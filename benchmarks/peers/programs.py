@@ -74,15 +74,27 @@ def built_by_genai(repo: str, precision: str) -> Path:
     return out
 
 
-def gguf(repo: str) -> Path:
-    """Returns the model as a Q8_0 GGUF file, made by llama.cpp's own converter."""
-    out = home() / f"gguf-{Path(repo).name}"
+def gguf(repo: str, kind: str = "q8_0") -> Path:
+    """Returns the model as a GGUF file, made by llama.cpp's own converter and quantiser."""
+    out = home() / f"gguf-{Path(repo).name}-{kind}"
     if not out.exists():
         with atomic_folder(out) as draft:
-            script = _llama_cpp() / "source" / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py"
-            command = [ORACLE, script, original(repo), "--outtype", "q8_0", "--outfile", draft / "model.gguf"]
-            subprocess.run(list(map(str, command)), check=True, capture_output=True, env=_llama_environment())
+            if kind in ("bf16", "q8_0"):
+                script = _llama_cpp() / "source" / "vendor" / "llama.cpp" / "convert_hf_to_gguf.py"
+                _run_llama(ORACLE, script, original(repo), "--outtype", kind, "--outfile", draft / "model.gguf")
+            else:
+                _run_llama(_llama_cpp() / "bin" / "llama-quantize", gguf(repo, "bf16"), draft / "model.gguf", kind)
     return out / "model.gguf"
+
+
+def gguf_with_importance_matrix(repo: str, text: str) -> Path:
+    """Returns the model in Q4_K_M, with an importance matrix from `text`."""
+    exact, programs = gguf(repo, "bf16"), _llama_cpp() / "bin"
+    sample, matrix, out = (exact.with_name(name) for name in ("sample.txt", "importance.gguf", "q4_k_m.gguf"))
+    sample.write_text(text, encoding="utf-8")
+    _run_llama(programs / "llama-imatrix", "-m", exact, "-f", sample, "-o", matrix, "--parse-special", "--no-ppl")
+    _run_llama(programs / "llama-quantize", "--imatrix", matrix, exact, out, "Q4_K_M")
+    return out
 
 
 @contextmanager
@@ -122,6 +134,10 @@ def _llama_cpp() -> Path:
 def _llama_environment() -> dict[str, str]:
     """Returns the environment in which llama.cpp's Python bindings use the libraries built for its server."""
     return {**os.environ, "PYTHONPATH": str(_llama_cpp() / "source"), "LLAMA_CPP_LIB_PATH": str(_llama_cpp() / "bin")}
+
+
+def _run_llama(*command: object) -> None:
+    subprocess.run(list(map(str, command)), check=True, capture_output=True, env=_llama_environment())
 
 
 def _run(*command: object) -> None:

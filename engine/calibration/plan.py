@@ -23,7 +23,7 @@ from engine.runtime.machine import free_memory, operations_per_second
 from engine.shipping.provenance import copy_licence
 from engine.sources.locate import FoundModel, base_checkpoint, find_model
 from engine.sources.shards import INDEX_NAME
-from engine.worker.process import Timeouts, Worker
+from engine.worker.process import run_in_worker
 from engine.worker.protocol import WorkerCall
 
 # For each weight, a whole calibration takes as long as this many operations of a large matrix multiplication.
@@ -86,12 +86,9 @@ class CalibrationPlan:
         self.require_room(out, check_memory=context.check_memory)
         with open_model() as model:
             texts = write_texts(model, cases, params, context)
-        # A process of its own can be stopped at any moment, and gives all its memory back.
-        worker = Worker(Timeouts())
+        call = WorkerCall(convert_calibrated, (self.source, out, self.target.provider, texts), is_watched=False)
         try:
-            call = WorkerCall(convert_calibrated, (self.source, out, self.target.provider, texts), is_watched=False)
-            worker.call(call, context.report_or_stop, context.is_cancelled)
+            run_in_worker(call, context.report_or_stop, context.is_cancelled)
         finally:
-            worker.kill()
             remove_unfinished(out)
         copy_licence(model.folder, model.origin, out, f"{model.name} in int4, with calibrated rounding.")

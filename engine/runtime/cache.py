@@ -59,7 +59,7 @@ class KVCache(ABC):
     def __init__(self, state: Sequence[KVTensor], provider: Provider, abilities: Abilities) -> None:
         self._state, self._provider, self._abilities = state, provider, abilities
         self._locations: dict[SlotKey, CacheLocation] = {}
-        self._mover = RowMover(provider) if provider.is_gpu else None
+        self._mover = None if provider.device == "cpu" else RowMover(provider)
 
     def length(self, slot: SlotKey) -> int:
         return self._locations[slot].length if slot in self._locations else 0
@@ -291,7 +291,7 @@ class GrowingCache(KVCache):
     def bind(self, binding: Any, slots: Sequence[SlotKey]) -> None:
         for tensor, value in zip(self._state, self._locations[slots[0]].block.buffers, strict=True):
             binding.bind_ortvalue_input(tensor.past, value)
-            binding.bind_output(tensor.present, self._provider.name)
+            binding.bind_output(tensor.present, self._provider.device)
 
     def commit(self, binding: Any, slots: Sequence[SlotKey], new_tokens: int) -> None:
         block = self._locations[slots[0]].block

@@ -46,7 +46,7 @@ def diagnose(error: BaseException, on_gpu: bool, activity: str) -> EngineError:
         detail = " ".join(text.split())[:_MAX_DETAIL_CHARACTERS]
         if not on_gpu:
             return EngineError(f"onnxruntime failed while {activity}: {detail} Try another build of the model.")
-        return DeviceError(f"The GPU failed while {activity}: {detail}")
+        return DeviceError(f"The provider failed while {activity}: {detail}")
     code = f" (error {cause})" if cause in _HRESULTS else ""
     failure = DeviceError(f"{meaning}{code} while {activity}.")
     failure.worth_retrying = cause not in _NOT_WORTH_RETRYING

@@ -5,7 +5,8 @@ from importlib.metadata import packages_distributions, version
 import onnxruntime as ort
 
 from engine.core.requests.load_options import PROVIDER_TITLES
-from engine.runtime.providers import GPUS
+from engine.runtime.installation import is_installed
+from engine.runtime.providers import GPUS, VENDORS, offered_vendors
 
 
 def runtime_facts() -> dict[str, str]:
@@ -13,7 +14,8 @@ def runtime_facts() -> dict[str, str]:
     facts = {"onnxruntime": f"{ort.__version__}, from {', '.join(f'{name} {version(name)}' for name in packages)}"}
     if len(packages) > 1:
         facts["PROBLEM"] = f"{' and '.join(packages)} overwrite each other's files. Uninstall all, then install one."
-    for gpu in GPUS:
+    offered = offered_vendors()
+    for gpu in (*GPUS, *(vendor for vendor in VENDORS if vendor.name in offered or is_installed(vendor.name))):
         if reason := gpu.why_unavailable():
             facts[PROVIDER_TITLES[gpu.name]] = f"not available. {reason}"
         else:

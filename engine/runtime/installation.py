@@ -4,6 +4,7 @@ import importlib
 import sys
 
 from engine.core.errors import EngineError
+from engine.core.requests.origin import versions
 
 
 def repair_advice() -> str:
@@ -14,6 +15,11 @@ def repair_advice() -> str:
         "onnxruntime needs the latest Microsoft Visual C++ Redistributable: install it from "
         f"https://aka.ms/vs/17/release/vc_redist.x64.exe. If that does not help, {reinstall}"
     )
+
+
+def is_installed(vendor: str) -> bool:
+    """Returns whether a package of this vendor's provider is installed, without loading onnxruntime."""
+    return bool(versions(f"onnxruntime-{vendor}", f"onnxruntime-ep-{vendor}"))
 
 
 def require_runtime() -> None:

@@ -13,7 +13,7 @@ import numpy as np
 from engine.core.requests.origin import versions
 from engine.families.graph import GraphFacts
 
-RUNTIME_PACKAGES = ("onnxruntime", "onnxruntime-directml", "onnxruntime-windowsml", "onnxruntime-gpu")
+RUNTIME_PACKAGES = ("onnxruntime", *(f"onnxruntime-{name}" for name in ("directml", "windowsml", "gpu", "openvino")))
 NO_FLASH_VARIABLE = "ORT_GQA_DISABLE_FLASH_ATTENTION"
 _FIRST_VERSION_WITH_FLASH = (1, 28)
 

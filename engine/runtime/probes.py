@@ -57,8 +57,8 @@ def self_check(runner: Runner, ids: Ids, report: Report) -> None:
     if divergence > _max_kl(runner):
         error_class = CaptureError if runner.plan.captures else DeviceError
         raise error_class(
-            "The GPU failed the self-check: it predicts differently when it reads a text token by token and all at "
-            f"once (KL divergence {divergence:.2g})."
+            "The provider failed the self-check: it predicts differently when it reads a text token by token and "
+            f"all at once (KL divergence {divergence:.2g})."
         )
     runner.facts["Self-check"] = f"passed (KL {divergence:.1e})"
 

@@ -87,14 +87,14 @@ class Runner:
         if is_fixed:
             kv: KVCache = FixedCache(state.kv, provider, self.abilities)
         elif is_shared:
-            kv = (SharedCache if provider.is_gpu else HostCache)(state.kv, provider, self.abilities)
+            kv = (HostCache if provider.device == "cpu" else SharedCache)(state.kv, provider, self.abilities)
         else:
             kv = GrowingCache(state.kv, provider, self.abilities)
         self.cache = HybridCache(kv, state.recurrent, provider) if state.recurrent else kv
         with diagnosed(provider.is_gpu, "preparing the graph capture"):
             vocab_size = self.abilities.vocab_size
             self._captured = CapturedStep(decoder, provider, kv, vocab_size) if plan.captures else None
-        self.facts = {"Threads": str(decoder.threads), **provider.facts(), **self._mode_facts()}
+        self.facts = {"Threads": str(decoder.threads), **provider.facts(), **decoder.placement, **self._mode_facts()}
 
     def notices(self) -> list[Notice]:
         """Returns the warnings about how the model was loaded."""
@@ -212,7 +212,7 @@ class Runner:
                 output = self._captured.run(slots, by_role, cached=int(past_lengths.max()))
             else:
                 # The output is bound again each time, or a step of another length would fail on the previous shape.
-                binding.bind_output(self._logits_name, "cpu" if logit_count else self.provider.name)
+                binding.bind_output(self._logits_name, "cpu" if logit_count else self.provider.device)
                 cache.bind(binding, slots)
                 self._decoder.run_bound(binding, by_role, shrink=shrink, cached=int(past_lengths.max()))
                 output = self._decoder.first_output(binding, self._logits_name) if logit_count else _NO_LOGITS

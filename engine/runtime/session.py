@@ -1,6 +1,7 @@
 """Creates and runs the onnxruntime session for one ONNX graph."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import onnxruntime as ort
 from numpy.typing import ArrayLike, NDArray
 
 from engine.core.errors import DeviceError, Interrupted
-from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions
+from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions, provider_name
 from engine.core.storage import home
 from engine.families.graph import TensorSpec
 from engine.runtime.diagnosis import diagnosed
@@ -53,6 +54,8 @@ class GraphSession:
             self._shrinking_run.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         if provider.capture_config_key:
             options.add_session_config_entry(provider.capture_config_key, str(int(captures)))
+        if provider.uses_host_memory:
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
         ort.disable_telemetry_events()
         with diagnosed(provider.is_gpu, f"loading {file.path.name}"):
             providers = provider.configure(options, file.settings, plan.options.metacommands and not plan.safe_mode)
@@ -62,10 +65,22 @@ class GraphSession:
                 options.add_session_config_entry(_WEIGHTS_FOLDER, weights)
             self._session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=False)
         # If a provider lacks a library or a device, onnxruntime silently creates a CPU session instead.
-        if self._session.get_providers()[0] != provider.runtime_name:
-            error = DeviceError(f"{PROVIDER_TITLES[provider.name]} did not start: a driver or a library is missing.")
-            error.worth_retrying = False
-            raise error
+        if provider_name(self._session.get_providers()[0]) != provider_name(provider.runtime_name):
+            raise _unusable(provider, "did not start: a driver or a library is missing")
+        self.placement = self._placement(provider) if provider.uses_host_memory else {}
+
+    def _placement(self, provider: Provider) -> dict[str, str]:
+        """Says which nodes the provider took. Raises DeviceError if it left all the real work to the CPU."""
+        taken, left = Counter[str](), Counter[str]()
+        for part in self._session.get_provider_graph_assignment_info():
+            (left if provider_name(part.ep_name) == "cpu" else taken).update(node.op_type for node in part.get_nodes())
+        if not any(operator.startswith(("MatMul", "Gemm")) for operator in taken):
+            raise _unusable(provider, f"takes none of the matrix multiplications of {self.file.path.name}")
+        places = {f"Nodes on {PROVIDER_TITLES[provider.name]}": taken, "Nodes left to the CPU": left}
+        return {
+            title: ", ".join(f"{count} {operator}" for operator, count in nodes.most_common()) or "none"
+            for title, nodes in places.items()
+        }
 
     def has_input(self, role: str) -> bool:
         return self.file.name(role) in self._inputs
@@ -125,6 +140,12 @@ class GraphSession:
             if "terminate flag" in str(error):
                 raise Interrupted from None
             raise
+
+
+def _unusable(provider: Provider, reason: str) -> DeviceError:
+    error = DeviceError(f"{PROVIDER_TITLES[provider.name]} {reason}.")
+    error.worth_retrying = False
+    return error
 
 
 def _run_options(interrupt: Interrupt, graph_id: str) -> Any:

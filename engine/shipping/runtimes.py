@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from engine.core.errors import InputError
-from engine.core.requests.load_options import PROVIDER_TITLES
+from engine.core.requests.load_options import PROVIDER_TITLES, VENDOR_TITLES
 from engine.core.requests.origin import versions
 from engine.runtime.parity import RUNTIME_PACKAGES
 
@@ -56,6 +56,11 @@ class GenaiRuntime:
 
 def runtime_for(provider: str, *, windows_ml: bool = False) -> GenaiRuntime:
     """Returns the packages for `provider`. For the CPU they run our own version of onnxruntime, and so its kernels."""
+    if provider in VENDOR_TITLES:
+        raise InputError(
+            f"A program cannot be exported for {PROVIDER_TITLES[provider]}, since onnxruntime-genai runs that provider "
+            "with builds of its own. Open the model on the CPU or a GPU, and score it there."
+        )
     if windows_ml:
         if provider not in ("cpu", "dml"):
             raise InputError(f"Windows ML runs on the CPU or DirectML, not on {PROVIDER_TITLES[provider]}. Choose one.")

@@ -15,6 +15,7 @@ from engine.core.notices import Notice
 from engine.core.options.params import GeneratorParams, with_model_layer
 from engine.core.parsing.text_files import read_json_object
 from engine.core.requests.events import Report, ignore_progress
+from engine.core.requests.load_options import build_provider
 from engine.core.storage import user_path
 from engine.sources.adapter import MERGE_IT_YOURSELF, AdapterConfig
 from engine.sources.caches import folder_name, hub_snapshot
@@ -94,7 +95,7 @@ def find_model(
     model: str, provider: str, report: Report = ignore_progress, *, only_safetensors: bool = False
 ) -> FoundModel:
     """Returns the model that a folder or Hub id names. If there are several builds, picks the best for `provider`."""
-    source, wanted = open_source(model, report)
+    (source, wanted), provider = open_source(model, report), build_provider(provider)
     variants = find_variants(source.files)
     if only_safetensors:
         variants = [variant for variant in variants if variant.layout == "safetensors"]

@@ -6,12 +6,13 @@ from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_va
 
 from engine.core.parsing.typed_values import normalise_name, read_int, suggest
 from engine.core.parsing.validation import Flag, Integer, Name, Section
+from engine.core.requests.load_options import VENDOR_TITLES, provider_name
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 # Configs published for early onnxruntime-genai versions have these keys. Each means the entry "session.KEY".
 _EARLY_KEYS = ("disable_cpu_ep_fallback", "disable_quant_qdq", "enable_quant_qdq_cleanup", "use_env_allocators")
 # A config may not make the runtime load code, or read and write files of its choosing.
-_UNSAFE_WORDS = ("library", "path", "file", "folder", "dir", "context", "save")
+_UNSAFE_WORDS = ("library", "path", "file", "folder", "dir", "context", "save", "load_config", "dump")
 
 
 def _read_level(value: object) -> str:
@@ -30,11 +31,7 @@ def _read_providers(value: Any) -> dict[str, dict[str, str]]:
     entries = value if isinstance(value, list) else [value]
     if not all(isinstance(entry, dict) and all(isinstance(v, dict) for v in entry.values()) for entry in entries):
         raise ValueError('a list such as [{"cuda": {}}]')
-    return {
-        name.lower().removesuffix("executionprovider"): _as_entries(options)
-        for entry in entries
-        for name, options in entry.items()
-    }
+    return {provider_name(name): _as_entries(options) for entry in entries for name, options in entry.items()}
 
 
 def _as_entries(values: dict[str, Any]) -> dict[str, str]:
@@ -85,13 +82,17 @@ class SessionSettings(Section):
         entries = {key: value for key, value in self._entries().items() if "." in key and not _is_unsafe(key)}
         return _as_entries(early) | entries
 
+    def safe_provider_options(self, provider: str) -> dict[str, str]:
+        return {key: value for key, value in self.provider_options.get(provider, {}).items() if not _is_unsafe(key)}
+
     def mistakes(self) -> list[str]:
         """Describes each option that is in quotes, unsafe or unknown."""
         mistakes = [
             f"the value of {key} is in quotes. This app accepts that, but onnxruntime-genai would refuse it."
             for key in self._quoted_keys
         ]
-        for key in self._entries():
+        of_vendors = (key for name in VENDOR_TITLES for key in self.provider_options.get(name, ()))
+        for key in (*self._entries(), *filter(_is_unsafe, of_vendors)):
             if _is_unsafe(key):
                 mistakes.append(f"{key} is ignored, since a model's config may not load code or access other files.")
             elif "." not in key:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from engine.core.errors import DeviceError, Interrupted
-from engine.core.requests.events import Delta, Progress, Report
+from engine.core.requests.events import Delta, Progress, Report, ignore_progress
 from engine.core.requests.internal_events import Beams, TokenScore
 from engine.runtime.installation import repair_advice
 from engine.runtime.plan import Plan
@@ -148,3 +148,14 @@ class Worker:
                     self._inbox.put(messages)
         finally:
             self._inbox.put(None)
+
+
+def run_in_worker(
+    call: WorkerCall, report: Report = ignore_progress, is_cancelled: Callable[[], bool] = lambda: False
+) -> Any:
+    """Runs `call` in a temporary worker, which can be stopped at any moment and whose crash ends no other work."""
+    worker = Worker(Timeouts())
+    try:
+        return worker.call(call, report, is_cancelled)
+    finally:
+        worker.kill()

@@ -68,10 +68,10 @@ def _reference(run: Run) -> Variant | None:
 
 
 def _halves(run: Run) -> tuple[list[int], list[int]]:
-    """Returns the cases to calibrate on and those to compare on. Equal prompts stay together."""
+    """Returns the cases to calibrate on, without copies, and those to compare on, whose prompts are others."""
     groups = stratified(run.experiment, range(len(run.experiment.cases)))
     seen, unseen = (groups[1::2], groups[::2]) if len(groups) >= _MIN_CASES else ([], groups)
-    return sorted(itertools.chain(*seen)), sorted(itertools.chain(*unseen))
+    return sorted(group[0] for group in seen), sorted(itertools.chain(*unseen))
 
 
 def _plan(saved: SavedExperiment) -> "CalibrationPlan":

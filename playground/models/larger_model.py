@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from engine import InputError
-from engine.core.requests.load_options import LoadOptions
+from engine.core.requests.load_options import LoadOptions, build_provider
 from engine.discovery import discovered_models
 from engine.handle import ModelHandle
 from engine.preview import Preview, catalogue_preview
@@ -41,7 +41,7 @@ def _offers(session: Session, model: ModelHandle) -> list[Offer]:
         entry = entries[repo]
         if entry.catalogue and not entry.is_loaded:
             options = remembered(replace(model.options, model=entry.source, precision="auto", check_memory=True))
-            preview = catalogue_preview(entry.catalogue, provider, list(room.gpus))
+            preview = catalogue_preview(entry.catalogue, build_provider(provider), list(room.gpus))
             cost = cost_of(entry, preview, replace(options, provider=provider), room)
             offers.append(Offer(repo, replace(options, provider=provider, precision=cost.precision), preview, cost))
     return [offer for offer in offers if offer.cost.fits]

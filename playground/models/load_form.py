@@ -1,16 +1,18 @@
 """The Models tab's expert settings, such as provider and threads, which apply to the next model that is opened."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from engine import EngineError, InputError
 from engine.core.parsing.typed_values import read_byte_size, read_int
 from engine.core.requests.load_options import PRECISIONS, PROVIDER_TITLES, LoadOptions, read_optional
-from engine.doctor import gpu_memories
+from engine.doctor import download_provider, gpu_memories, vendor_providers
+from playground.background.tasks import Task
 from playground.store.recents import remembered
 from playground.web.background_value import BackgroundValue
 from playground.web.controls import checkbox, container, html, textbox, view
-from playground.web.feature import Feature, Value
+from playground.web.feature import Action, Feature, Value
 from playground.web.session import Session, SessionState
 from playground.web.templates import macros, parts
 
@@ -32,6 +34,16 @@ class LoadForm(SessionState):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._gpus = BackgroundValue[dict[str, int | None]](self.host.runner)
+        self._vendors = BackgroundValue[dict[str, bool]](self.host.runner)
+        self.download: Task | None = None
+
+    @property
+    def vendors(self) -> dict[str, bool]:
+        """Maps each vendor's provider that is offered here to whether it can run without a download."""
+        with suppress(EngineError):
+            ended = self.download if self.download and not self.download.running else None
+            return self._vendors.get(ended, lambda task: vendor_providers()) or {}
+        return {}
 
     @property
     def gpus(self) -> dict[str, int | None]:
@@ -90,6 +102,7 @@ def build() -> None:
             textbox("load-threads", "Threads", info="Empty: one for each core")
             textbox("load-memory_limit", "Memory limit", "Such as 8 GB", info="Empty: all free memory")
             html(parts.select("load-arena", "Memory arena", _ARENA, "Off frees memory sooner"))
+        view("provider-downloads")
         for name, (kind, label) in _SWITCHES.items():
             checkbox(f"load-{name}", label, kind)
         html(parts.button("Reload with these settings", "reload-model", kind="plain"))
@@ -102,6 +115,31 @@ def _fields(session: Session) -> dict[str, Value]:
 
 @feature.view("providers", "Models")
 def _providers(session: Session) -> str:
-    form = session[LoadForm]
-    names = dict.fromkeys(["auto", "cpu", *form.gpus, str(form.values()["provider"])])
+    form, vendors = session[LoadForm], session[LoadForm].vendors
+    names = dict.fromkeys(
+        [
+            "auto",
+            "cpu",
+            *form.gpus,
+            *(name for name, is_here in vendors.items() if is_here),
+            str(form.values()["provider"]),
+        ]
+    )
     return str(_html.providers([(name, PROVIDER_TITLES.get(name, name)) for name in names], form.gpus))
+
+
+@feature.view("provider-downloads", "Models", is_live=True)
+def _provider_downloads(session: Session) -> str:
+    form = session[LoadForm]
+    missing = {name: PROVIDER_TITLES[name] for name, is_here in form.vendors.items() if not is_here}
+    return str(_html.downloads(missing, form.download))
+
+
+@feature.action("download-provider")
+def _download_provider(session: Session, action: Action) -> None:
+    form, name = session[LoadForm], action.subject
+    if form.vendors.get(name) is False and not (form.download and form.download.running):
+        task = Task(f"Downloading {PROVIDER_TITLES[name]}", session.owner)
+        form.download = form.host.runner.start(
+            task, lambda _: download_provider(name, task.report, task.cancelled.is_set)
+        )

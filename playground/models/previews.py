@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from engine import EngineError
-from engine.core.requests.load_options import LoadOptions
+from engine.core.requests.load_options import VENDOR_TITLES, LoadOptions, build_provider
 from engine.preview import Fact, Preview, catalogue_preview, read_previews
 from playground.background.tasks import Task
 from playground.models.model_list import ModelEntry
@@ -24,7 +24,7 @@ class Previews(SessionState):
 
     def of(self, entry: ModelEntry, provider: str, gpus: Sequence[str]) -> Preview:
         """Returns what is known of a model, if it were opened with the `provider` that the user has chosen."""
-        listed = catalogue_preview(entry.catalogue, provider, gpus) if entry.catalogue else None
+        listed = catalogue_preview(entry.catalogue, build_provider(provider), gpus) if entry.catalogue else None
         preview = self._outcome(entry, provider)
         if not isinstance(preview, Preview):
             preview = listed or Preview(provider=next(iter(gpus), "cpu") if provider == "auto" else provider)
@@ -34,6 +34,9 @@ class Previews(SessionState):
             preview = listed if is_unread else replace(preview, thinks=listed.thinks, tools=listed.tools)
         if (model := self.host.model) and entry.is_loaded:
             return replace(preview, runs=Fact(True, "It is loaded."), provider=model.provider)
+        if provider in VENDOR_TITLES:
+            unknown = Fact(None, "Only opening the model shows which of its nodes this provider takes.")
+            return replace(preview, runs=preview.runs if preview.runs.holds is False else unknown, provider=provider)
         return preview
 
     def error(self, entry: ModelEntry, provider: str) -> EngineError | None:

@@ -9,6 +9,7 @@ from engine import EngineError, GeneratorParams, InputError
 from engine.core.options.params import callable_tools
 from engine.core.options.presets import Preset, known_preset, preset_files, reloaded
 from engine.core.options.table import OPTIONS
+from engine.core.requests.load_options import build_provider
 from engine.core.requests.reply import Reply
 from engine.core.storage import home
 from engine.handle import ModelHandle
@@ -168,12 +169,14 @@ class Settings(SessionState):
         """Returns why onnxruntime-genai, which has option `name`, cannot use it with the loaded model, or else ""."""
         if name != "speculate" or not (model := self.host.model):
             return ""
-        return why_genai_cannot_speculate(model.folder, model.plan.decoder.graph, runtime_for(model.provider))
+        return why_genai_cannot_speculate(
+            model.folder, model.plan.decoder.graph, runtime_for(build_provider(model.provider))
+        )
 
     def export_obstacle(self, name: str) -> str:
         """Returns why the value of an option that onnxruntime-genai has cannot be exported as things are, or ""."""
         model, params = self.host.model, self.params
-        runtime = runtime_for(model.provider) if model else None
+        runtime = runtime_for(build_provider(model.provider)) if model else None
         found = (
             [one.reason for one in option_obstacles(params, runtime) if one.option == name] if can_ship(name) else []
         )

@@ -31,9 +31,9 @@ def describe_progress(progress: Progress) -> str:
         case "loading":
             return "Loading the model"
         case "compiling":
-            return f"Compiling for the GPU, which can take minutes: {time.time() - progress.since:.0f} s so far"
+            return f"Compiling for the device, which can take minutes: {time.time() - progress.since:.0f} s so far"
         case "checking":
-            return "Checking that the GPU gives correct results"
+            return "Checking that the provider gives correct results"
         case "waiting":
             why = f"{count(total, 'request')} ahead" if total else progress.detail
             return f"Waiting for the model: {why}" if why else "Waiting for the model"

@@ -36,7 +36,7 @@ def chromium():
 
 
 def with_overlay(name, *arguments):
-    """Runs Python with the older packages of tests/overlays/NAME.txt in place of the installed ones."""
+    """Runs Python with the packages of tests/overlays/NAME.txt in place of the installed ones."""
     need((TOOLS / name).is_dir(), f"needs {name}: python run.py test --full")
     environment = {**os.environ, "PYTHONPATH": str(TOOLS / name)}
     return subprocess.run([sys.executable, *arguments], cwd=ROOT, env=environment, capture_output=True, text=True)

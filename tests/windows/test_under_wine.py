@@ -89,6 +89,7 @@ def test_windows_ml_in_place_of_the_directml_package(model):
     assert re.search(r"DirectML.dll: .*windowsml.*\(1\.15\.4\S*\)\n", report)
     assert "Provider: DirectML, graph capture\n" in report
     assert "no more than rounding explains" in report
+    assert re.search(r"Packages: .*windowsml 2\.5", report)  # Its catalogue is empty here, which must do no harm.
 
 
 CITY = {"type": "object", "properties": {"city": {"enum": ["Rome", "Oslo"]}, "hot": {"type": "boolean"}}}

@@ -7,7 +7,19 @@ from types import MappingProxyType
 from engine.core.errors import InputError
 from engine.core.parsing.typed_values import quote
 
-PROVIDER_TITLES = MappingProxyType({"cpu": "CPU", "dml": "DirectML", "cuda": "CUDA", "webgpu": "WebGPU"})
+# The hardware vendors' providers, which one class serves.
+VENDOR_TITLES = MappingProxyType(
+    {
+        "openvino": "OpenVINO",
+        "qnn": "QNN",
+        "vitisai": "Vitis AI",
+        "migraphx": "MIGraphX",
+        "nvtensorrtrtx": "TensorRT-RTX",
+    }
+)
+PROVIDER_TITLES = MappingProxyType(
+    {"cpu": "CPU", "dml": "DirectML", "cuda": "CUDA", "webgpu": "WebGPU"} | VENDOR_TITLES
+)
 PROVIDERS = ("auto", *PROVIDER_TITLES)
 PRECISIONS = ("int8", "int4", "fp32", "fp16")
 MAX_THREADS = 1024
@@ -36,6 +48,16 @@ class LoadOptions:
             raise InputError(f"There is no precision {quote(self.precision)}. Use one of {', '.join(PRECISIONS)}.")
         if self.threads is not None and not 1 <= self.threads <= MAX_THREADS:
             raise InputError(f"threads is {self.threads}. Use 1 to {MAX_THREADS}, or leave it out for one per core.")
+
+
+def provider_name(spelling: str) -> str:
+    """Returns our name for a provider as onnxruntime or a config spells it, such as "dml" for DmlExecutionProvider."""
+    return spelling.lower().removesuffix("executionprovider")
+
+
+def build_provider(provider: str) -> str:
+    """Returns whose build of a model `provider` runs. A vendor's gets the CPU's, which runs any node that it leaves."""
+    return "cpu" if provider in VENDOR_TITLES else provider
 
 
 def read_optional(label: str, value: object, read: Callable[[object], int]) -> int | None:

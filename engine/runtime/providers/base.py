@@ -13,11 +13,13 @@ from engine.sources.session_options import SessionSettings
 class Provider:
     """An onnxruntime execution provider. This class is the CPU provider, and each GPU provider is a subclass."""
 
-    # The value of --provider, which is also onnxruntime's name for the device type.
+    # The value of --provider.
     name = "cpu"
     runtime_name = "CPUExecutionProvider"
     how_to_install = ""
     fixed_cache = False
+    # Whether inputs and the KV cache stay in system memory, although the provider is not the CPU's.
+    uses_host_memory = False
     # The session config key that turns graph capture on, or "" if we do not use graph capture with this provider.
     capture_config_key = ""
     # How many bytes the provider's allocator may take for each byte of KV cache.
@@ -26,7 +28,13 @@ class Provider:
 
     @property
     def is_gpu(self) -> bool:
+        """Whether this is any provider but the CPU's, so that it gets the self-check and the fallback."""
         return self.name != "cpu"
+
+    @property
+    def device(self) -> str:
+        """onnxruntime's name for the type of device that has the KV cache."""
+        return "cpu" if self.uses_host_memory else self.name
 
     def why_unavailable(self) -> str | None:
         """Returns why this computer cannot use the provider (no package, or no device) and what to do, or None."""
@@ -42,10 +50,10 @@ class Provider:
 
     def place(self, array: NDArray[Any]) -> Any:
         """Returns the array as an OrtValue on the device. On the CPU, the OrtValue shares the array's memory."""
-        return ort.OrtValue.ortvalue_from_numpy(array, self.name, 0)
+        return ort.OrtValue.ortvalue_from_numpy(array, self.device, 0)
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, self.name, 0)
+        return ort.OrtValue.ortvalue_from_shape_and_type(shape, dtype.type, self.device, 0)
 
     def own_memory(self) -> int | None:
         """Returns how many bytes of dedicated memory a model may use, or None if the device uses system memory."""

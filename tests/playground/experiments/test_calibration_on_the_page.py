@@ -19,7 +19,7 @@ def visit(visit_with, tmp_path, upload, monkeypatch):
     monkeypatch.setattr(texts, "MAX_TOKENS", 1000)
     (sheet := tmp_path / "asks.csv").write_text("\n".join(["prompt", *PROMPTS, PROMPTS[0]]))
     visit = visit_with(tiny.write_checkpoint(tmp_path / "source")).type("tabs", "Experiments").look()
-    run(visit.type("option-max_new_tokens", "6").type("cases-file", upload(sheet)), "fidelity")
+    run(visit.type("option-max_new_tokens", "6").press("attach-cases-file", text=upload(sheet)), "fidelity")
     return visit
 
 

@@ -1,0 +1,85 @@
+"""Providers that are plugged into onnxruntime: those of hardware vendors, such as OpenVINO, and WebGPU."""
+
+import importlib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import onnxruntime as ort
+
+from engine.core.errors import DeviceError
+from engine.core.requests.load_options import PROVIDER_TITLES, provider_name
+from engine.runtime.providers import windows_ml
+from engine.runtime.providers.base import Provider
+from engine.sources.session_options import SessionSettings
+
+# The kinds of device, best first. An NPU comes last, since it seldom takes a graph whose shapes change.
+_DEVICE_TYPES = ("GPU", "CPU", "NPU")
+
+
+class Plugin(Provider):
+    """A provider that is built into onnxruntime, or whose library comes from a Python package or from Windows ML.
+
+    Inputs and the KV cache stay in system memory, and the nodes that the provider does not take run on the CPU.
+    """
+
+    uses_host_memory = True
+
+    def __init__(self, name: str) -> None:
+        self.name, self.runtime_name, self._adapter = name, f"{name}ExecutionProvider", ""
+
+    def why_unavailable(self) -> str | None:
+        if self._built_in() or self._devices():
+            return None
+        if windows_ml.catalogue().get(self.name) is False:
+            return f"Download it under Expert settings on the Models tab, or with doctor --download {self.name}."
+        on_linux = ", or --runtime openvino on Linux" if self.name == "openvino" else ""
+        return self.how_to_install or f"It needs its vendor's hardware, and run.py --runtime windowsml{on_linux}."
+
+    def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
+        configured = settings.safe_provider_options(self.name)
+        if built_in := self._built_in():
+            return [(built_in, configured)]
+        # onnxruntime-genai's configs choose a device by this option. A plug-in is given the device itself instead.
+        wanted = configured.pop("device_type", "").upper().partition(".")[0]
+        devices = [one for one in self._devices() if wanted not in _DEVICE_TYPES or one.device.type.name == wanted]
+        if not devices:
+            error = DeviceError(f"{PROVIDER_TITLES[self.name]} has found no {wanted}, which the config asks for.")
+            error.worth_retrying = False
+            raise error
+        options.add_provider_for_devices(devices[:1], configured)
+        self._adapter = _describe(devices[0])
+        return None  # A list of providers would override the device added above.
+
+    def adapters(self) -> list[str]:
+        return list(map(_describe, self._devices()))
+
+    def facts(self) -> Mapping[str, str]:
+        return {"Adapter": self._adapter} if self._adapter else {}
+
+    def _built_in(self) -> str:
+        """Returns onnxruntime's name for the provider if it is compiled in, as in onnxruntime-openvino."""
+        names = [] if any(self._libraries()) else ort.get_available_providers()
+        return next((name for name in names if provider_name(name) == self.name), "")
+
+    def _devices(self) -> list[Any]:
+        def registered() -> list[Any]:
+            found = [one for one in ort.get_ep_devices() if provider_name(one.ep_name) == self.name]
+            return sorted(found, key=lambda one: _DEVICE_TYPES.index(one.device.type.name))
+
+        for runtime_name, path in () if registered() else self._libraries():
+            with suppress(Exception):  # It does not suit this onnxruntime, or is registered but has found no device.
+                ort.register_execution_provider_library(runtime_name, path)
+        return registered()
+
+    def _libraries(self) -> Iterator[tuple[str, str]]:
+        """Yields the name and the path of each library of this provider that is installed."""
+        for module in (f"onnxruntime_ep_{self.name}", f"onnxruntime_{self.name}"):
+            with suppress(ImportError, OSError):
+                package = importlib.import_module(module)
+                yield package.get_ep_name(), package.get_library_path()
+        yield from windows_ml.installed_library(self.name)
+
+
+def _describe(found: Any) -> str:
+    return f"{found.device.metadata.get('Description') or found.device.vendor} ({found.device.type.name})"
