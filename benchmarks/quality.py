@@ -92,6 +92,6 @@ def _calibrated(repo: str, yardstick: Yardstick) -> Iterator[Row]:
     with our_worker(converted(repo)) as backend:
         model = backend.host.current()
         written = write_texts(model, (), GeneratorParams(), RunContext())
-        text = "\n\n".join(model.tokenizer.decode(ids) for ids in written.ids)
+        text = "\n\n".join(model.tokenizer.decode_with_markers(ids, None) for ids in written.ids)
     yield yardstick.compare("The same", ours, "llama.cpp Q4_K_M", gguf_with_importance_matrix(repo, text))
     yield Row("The same: the whole command", f"{seconds / 60:.1f} min and {byte_size(int(peak * 1e6))}")

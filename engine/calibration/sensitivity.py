@@ -16,7 +16,8 @@ from engine.convert.writer import ALIGNMENT, GraphWriter
 from engine.core.requests.events import Report
 from engine.sampling.divergence import mean_kl
 
-# The matrices of one role within one of this many stretches of layers are measured together.
+# The matrices of one role in one stretch of layers are measured together. The last layer is often far more sensitive
+# than those before it, so it is a stretch by itself.
 _STRETCHES = 4
 _PROJECTIONS_IN_A_LAYER = 7
 # The KL divergence is taken over this many of each position's likeliest tokens.
@@ -57,7 +58,7 @@ class SensitivityProbe(FittingBuilder):
 
     def _multiply(self, name: MatrixName, weight: FloatArray, fitted: FittedWeight, value: str, product: str) -> None:
         self._samples.values[product] = self._samples.values[value] @ weight.T
-        stretch = name.layer * self._stretches // self._model.num_hidden_layers
+        stretch = name.layer * (self._stretches - 1) // max(1, self._model.num_hidden_layers - 1)
         stream = 1 + stretch * _PROJECTIONS_IN_A_LAYER + list(self._names.values()).index(name)
         inputs = self._probes.values[value]
         outputs = self._probes.values[product] = inputs @ weight.T
@@ -70,7 +71,9 @@ class SensitivityProbe(FittingBuilder):
         """Measures each group's KL divergence, and shares it among the group's matrices by their own errors."""
         scale = norm_scale(self._weights, f"{self._prefix}.{self._model.tensors.final_norm}", self._model)
         normed, _ = self._add_and_norm(scale * np.float32(self._model.scales.logits), residual, update)
-        hidden, head = self._probes.values[normed], self._head_weight(rotate=False)
+        # A text's first token is left out. Rounding upsets it far more than any other, and no reply begins there.
+        later = sorted({place for text in self._probes.tokens.texts for place in text[1:]})
+        hidden, head = self._probes.values[normed][:, later], self._head_weight(rotate=False)
         rows = np.array_split(head, -(-len(head) // 4096))
         exact = np.concatenate([hidden[0] @ part.astype(np.float32).T for part in rows], axis=1)
         likeliest = np.argsort(exact, axis=1)[:, -_TOP_TOKENS:]

@@ -56,7 +56,9 @@ def write_texts(model: ModelHandle, cases: Sequence[Case], params: GeneratorPara
 def _general_requests() -> Iterator[Generate]:
     prompts = yaml.safe_load((files(__package__) / "prompts.yaml").read_bytes())
     params = GeneratorParams("model-default", do_sample=True, temperature=1, top_k=50, top_p=1, repetition_penalty=1)
-    for seed, (request, opening) in enumerate(zip(prompts["requests"], prompts["openings"], strict=True)):
+    pairs = list(zip(prompts["requests"], prompts["openings"], strict=True))
+    # A model that writes briefly is asked everything twice.
+    for seed, (request, opening) in enumerate(2 * pairs):
         seeded = params.replace(max_new_tokens=_REPLY_TOKENS, random_seed=seed)
         yield make_request(request, seeded)
         yield make_request(opening, seeded.replace(min_length=_REPLY_TOKENS // 2), raw=True)
