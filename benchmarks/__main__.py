@@ -13,6 +13,8 @@ from run import TOOLS
 NAMES = (
     "speculation",
     "decoding",
+    "large",
+    "start",
     "clients",
     "scoring",
     "quality",

@@ -11,12 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.common import original
+from benchmarks.common import TEXT_MODEL, original
+from benchmarks.large import LARGE_MODEL
 from benchmarks.peers.programs import builder_command
 from benchmarks.table import Row, comparison, interleaved
 from run import ROOT
-
-_SMALL, _LARGE = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM3-3B"
 
 
 def our_command(repo: str, precision: str, out: Path) -> list[str]:
@@ -42,7 +41,7 @@ def _convert(command: Callable[[str, str, Path], list[str]], repo: str, precisio
 
 def run() -> Iterator[Row]:
     for precision in ("int8", "int4"):
-        sides = (partial(_convert, command, _SMALL, precision) for command in (our_command, builder_command))
+        sides = (partial(_convert, command, TEXT_MODEL, precision) for command in (our_command, builder_command))
         ours, theirs = interleaved(3, *sides, warm_up=False)
         for index, unit in enumerate(("s", "peak MB")):
             mine, other = ([result[index] for result in side] for side in (ours, theirs))
@@ -50,5 +49,5 @@ def run() -> Iterator[Row]:
                 f"Converting SmolLM2-360M to {precision}, {unit}", mine, "genai's builder", other, less_is_better=True
             )
     for precision in ("int8", "int4"):
-        _, peak = _convert(our_command, _LARGE, precision)
+        _, peak = _convert(our_command, LARGE_MODEL, precision)
         yield Row(f"Converting SmolLM3-3B to {precision}, peak MB", f"{peak:,.0f}")

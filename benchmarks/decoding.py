@@ -27,16 +27,10 @@ from playground.backend.shared import Backend
 
 NEW_TOKENS = 128
 ROUNDS = 7
-_LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _GREEDY = {"do_sample": False}
 _NUCLEUS = {"do_sample": True, "top_k": 0, "top_p": 0.9, "temperature": 1.0}
 # Keys and values of 32 layers, 5 heads and 64 channels, in float32.
 _CACHE_BYTES_PER_TOKEN = 2 * 32 * 5 * 64 * 4
-
-
-def run() -> Iterator[Row]:
-    yield from _small()
-    yield from _large()
 
 
 def _ours(backend: Backend, ids: list[int], search: Mapping[str, object], recorded: bool = True) -> list[float]:
@@ -66,14 +60,7 @@ def _rows_on_one_folder(model: str, runs: Sequence[list[list[float]]]) -> Iterat
     )
 
 
-def _large() -> Iterator[Row]:
-    folder = converted(_LARGE_MODEL, "int4")
-    with our_worker(folder) as backend, peer("genai", folder) as genai:
-        runs = interleaved(5, *_on_one_folder(backend, genai, passage_ids(folder)), warm_up=False)
-    yield from _rows_on_one_folder("SmolLM2-1.7B int4", runs)
-
-
-def _small() -> Iterator[Row]:
+def run() -> Iterator[Row]:
     folder = converted(TEXT_MODEL)
     ids = passage_ids(folder)
     with (

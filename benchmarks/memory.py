@@ -11,7 +11,7 @@ from PIL import Image
 
 from benchmarks.common import TEXT_MODEL, converted, our_worker, passage_ids
 from benchmarks.peers.programs import peer
-from benchmarks.phi_shapes import MAX_LENGTH, long_prompt, phi_shaped_folder
+from benchmarks.phi_shapes import long_prompt, phi_shaped_folder
 from benchmarks.table import Row, comparison, interleaved
 from engine import Finished, GeneratorParams, Started
 from engine.core.parsing.typed_values import byte_size
@@ -53,7 +53,7 @@ def _estimate_row(title: str, run: Run) -> Row:
 
 def run() -> Iterator[Row]:
     importlib.import_module("playground.server.app")  # So that this process is as large as the real server.
-    params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS, max_length=MAX_LENGTH)
+    params = GeneratorParams("precise", max_new_tokens=NEW_TOKENS)
     text, vision = converted(TEXT_MODEL), converted(DEFAULT_VISION_MODEL)
     picture = Image.effect_mandelbrot((1600, 1200), (-2, -1.2, 1, 1.2), 50)
     for title, folder, request in (
@@ -67,7 +67,7 @@ def run() -> Iterator[Row]:
 
     def in_genai() -> Run:
         with peer("genai", folder) as genai:
-            result = genai(ids=ids, count=NEW_TOKENS, searches=[{"max_length": MAX_LENGTH}])
+            result = genai(ids=ids, count=NEW_TOKENS, searches=[{}])
         return Run(0, result["peak_memory_bytes"], result["peak_memory_bytes"], result["times"][0])
 
     ours, theirs = interleaved(2, lambda: measure(folder, make_request(ids, params)), in_genai, warm_up=False)

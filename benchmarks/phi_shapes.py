@@ -19,7 +19,7 @@ from engine.convert.target import Target
 from engine.convert.writer import write_graph
 from engine.core.storage import atomic_folder, home
 
-PROMPT_TOKENS, MAX_LENGTH = 2550, 7680
+PROMPT_TOKENS = 2550
 _WIDTH, _INNER, _VOCABULARY = 3072, 8192, 32064
 _CONFIG = Llama.checked(
     {

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 from benchmarks.common import THREADS, original
 from benchmarks.serving import wait_for
 from engine.core.storage import atomic_folder, home
-from run import TOOLS, python_in
+from run import ROOT, TOOLS, python_in
 
 ORACLE = python_in(TOOLS / "oracle")
 _LLAMA_PACKAGE = "llama-cpp-python==0.3.38"
@@ -41,9 +41,9 @@ class Peer(Protocol):
 @contextmanager
 def peer(name: str, model: Path) -> Iterator[Peer]:
     environment = _llama_environment() if name == "llama" else None
-    command = [str(ORACLE), str(Path(__file__).with_name(f"with_{name}.py")), str(model), str(THREADS)]
+    command = [str(ORACLE), "-m", f"benchmarks.peers.with_{name}", str(model.resolve()), str(THREADS)]
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment, cwd=ROOT
     ) as process:
 
         def ask(**job: object) -> Any:

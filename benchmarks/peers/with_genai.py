@@ -7,25 +7,21 @@ import json
 import os
 import sys
 import time
-from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime_genai as og
 
-
-def peak_memory() -> int | None:
-    status = Path("/proc/self/status")
-    return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 if status.exists() else None
+from benchmarks.peers.peak_memory import peak_memory
 
 
-def seconds_for(model: og.Model, prompts: list[list[int]], count: int, rewinds: bool) -> float:
-    """Times a greedy reply to each prompt in turn. With `rewinds`, one generator rewinds to their common prefix."""
+def seconds_for(model: og.Model, prompts: list[list[int]], counts: list[int], rewinds: bool) -> float:
+    """Times each prompt in turn, with its count of tokens. With `rewinds`, their common prefix is read once."""
     common = next(at for at, ids in enumerate(zip(*prompts, strict=False)) if len(set(ids)) > 1)
-    params, longest = og.GeneratorParams(model), max(map(len, prompts)) + count + 1
+    params, longest = og.GeneratorParams(model), max(map(len, prompts)) + max(counts) + 1
     params.set_search_options(do_sample=False, max_length=longest, min_length=longest)
     began, generator = time.perf_counter(), None
-    for ids in prompts:
+    for ids, count in zip(prompts, counts, strict=True):
         if generator and rewinds:
             generator.rewind_to(common)
             generator.append_tokens(ids[common:])

@@ -7,10 +7,18 @@ import time
 import llama_cpp
 import numpy as np
 
+from benchmarks.peers.peak_memory import peak_memory
+
 
 def main(path: str, threads: str) -> None:
     model = llama_cpp.Llama(
-        path, n_ctx=1024, n_threads=int(threads), n_threads_batch=int(threads), flash_attn=True, verbose=False
+        path,
+        n_ctx=1024,
+        use_mmap=False,
+        n_threads=int(threads),
+        n_threads_batch=int(threads),
+        flash_attn=True,
+        verbose=False,
     )
 
     def logits_after(ids: list[int]) -> "np.ndarray":
@@ -27,7 +35,7 @@ def main(path: str, threads: str) -> None:
             ids = [int(logits_after(ids).argmax())]
             model.detokenize(ids)
             times.append(time.perf_counter() - began)
-        print(json.dumps({"times": times}), flush=True)
+        print(json.dumps({"times": times, "peak_memory_bytes": peak_memory()}), flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from engine.core.tokens import common_prefix_length
-from engine.generation.sequence import TokenSequence, prefilled_length
+from engine.generation.sequence import TokenSequence
 
 # The cost of each extra token in a step, relative to a single-token step, on two cores with AVX2 and with AVX-512.
 # See docs/benchmarks.md.
@@ -28,7 +28,7 @@ def speculation_stats(sequence: TokenSequence, tokens: Sequence[int], start: int
     """
     is_speculative, drafted = sequence.sampler.drafter.speculative_mask(tokens), set[int]()
     # The token that prefill yields has no draft.
-    position = first = max(1 + prefilled_length(tokens, sequence.option_start), start)
+    position = first = max(1 + sequence.prefilled_length(tokens), start)
     steps = extra_tokens = 0
     while position < len(tokens):
         draft = sequence.draft(tokens[:position])

@@ -1,6 +1,7 @@
 """Validates requests and builds their prompts in the caller's thread, so that a bad request fails at once."""
 
 import hashlib
+from dataclasses import replace
 
 from engine.core.errors import InputError
 from engine.core.notices import Code, Notice
@@ -9,6 +10,7 @@ from engine.core.requests.events import Started
 from engine.core.requests.internal_events import PromptInfo
 from engine.core.requests.request import Generate, Request, Rescore, Score
 from engine.generation.budget import MemoryBudget
+from engine.generation.sequence import option_start_ids, prefilled_length
 from engine.generation.validated import ValidatedRequest
 from engine.runtime.loaded import LoadResult
 from engine.text.framing import encode_reply_start
@@ -38,6 +40,7 @@ class Intake:
         if request.check_memory:
             self._budget.check(request, prompt, params, uncounted)
         info = self._prompt_info(prompt, params, tuple(example["assistant"] for example in nearest))
+        info = replace(info, given_length=self._given_length(request, params, start))
         validated = ValidatedRequest(request, prompt, info, rows, start, uncounted)
         if isinstance(request, Generate):
             # This raises if the model cannot use a logit bias or a constraint, or the reply start breaks a constraint.
@@ -80,6 +83,11 @@ class Intake:
         ids = encode_reply_start(self._tokenizer, start, params) if isinstance(start, str) else start
         self.prompts.check_ids(ids)
         return ids, len(ids) - request.already_drawn
+
+    def _given_length(self, request: Request, params: GeneratorParams, start: tuple[int, ...]) -> int:
+        is_text = isinstance(request, Generate) and isinstance(request.reply_start, str)
+        given = len(start) if is_text else request.given_length
+        return given if given > prefilled_length(start, option_start_ids(params, self._tokenizer)) else 0
 
     def _speed_notices(self, request: Request, prompt: Prompt, width: int) -> list[Notice]:
         """Returns warnings if this model runs the request slowly. Raises InputError for a text too long to score."""

@@ -19,11 +19,14 @@ def option_start_ids(params: GeneratorParams, tokenizer: Tokenizer) -> tuple[int
     return encode_reply_start(tokenizer, params.reply_start, params)
 
 
-def prefilled_length(reply: Sequence[int], option_start: tuple[int, ...]) -> int:
+def prefilled_length(reply: Sequence[int], option_start: tuple[int, ...], given_length: int = 0) -> int:
     """Returns how many tokens of `reply` are prefilled with the prompt, as an exported program prefills them.
 
-    Those are the tokens of the option reply_start (`option_start`), if the reply begins with all of them.
+    Those are the tokens of the option reply_start (`option_start`), if the reply begins with all of them. If it was
+    given other text to continue, they are the `given_length` tokens of that.
     """
+    if 0 < given_length <= len(reply):
+        return given_length
     return len(option_start) if tuple(reply[: len(option_start)]) == option_start else 0
 
 
@@ -51,6 +54,9 @@ class TokenSequence:
         self.probability = 1.0 if self.sampler.labels and uncounted <= len(self.option_start) else None
         stops = () if params.labels else params.stop
         self._text = ReplyText(tokenizer, stops, context, prompt.reply_format, uncounted, params.reply_start)
+
+    def prefilled_length(self, reply: Sequence[int]) -> int:
+        return prefilled_length(reply, self.option_start, self.prompt.given_length)
 
     def draw(self, logits: Logits) -> int:
         """Samples the next token from `logits` and returns it, without appending it to the reply."""

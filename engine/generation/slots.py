@@ -4,7 +4,7 @@ A slot is the cache of one sequence. This module does the bookkeeping, and the r
 
 Multi-token steps give the same numbers however the text is divided, and so do single-token steps, but the two kinds
 differ slightly from each other. A request must always give the same tokens, so a prompt is always prefilled in chunks,
-with the option reply_start. The rest of a reply is always decoded one token at a time, except for speculative tokens.
+with any text given to its reply. The rest is always decoded one token at a time, except for speculative tokens.
 A cached token is reused only if it would be computed by the same kind of step again. The one exception is DirectML's
 "quick turns", which decode a prompt's new tokens one at a time when that is faster than prefilling the whole chat.
 

@@ -120,7 +120,7 @@ class Sampling(Strategy):
 
     def targets(self) -> list[TargetPrefix]:
         sequence, reply = self._sequence, self._sequence.token_ids
-        target = self._target_after(reply, max(self._prefilled, prefilled_length(reply, sequence.option_start)))
+        target = self._target_after(reply, max(self._prefilled, sequence.prefilled_length(reply)))
         if self.validated.info.speculates(sequence.params):
             speculative = sequence.sampler.drafter.speculative_mask(reply)
             target = target.with_draft(speculative, sequence.draft(reply), self._abilities)
@@ -128,7 +128,7 @@ class Sampling(Strategy):
 
     def accepts_draft(self, token_id: int) -> bool:
         reply = self._sequence.token_ids
-        is_prefilled = len(reply) == prefilled_length(reply, self._sequence.option_start)
+        is_prefilled = len(reply) == self._sequence.prefilled_length(reply)
         return not self.is_done and not is_prefilled and reply[-1] == token_id
 
     def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
@@ -183,8 +183,8 @@ class BeamSearching(Strategy):
             yield from self.stop(stats)
 
     def targets(self) -> list[TargetPrefix]:
-        start, replies = self._sequences[0].option_start, (beam.token_ids for beam in self._search.open)
-        return [self._target_after(reply, prefilled_length(reply, start)) for reply in replies]
+        replies = (beam.token_ids for beam in self._search.open)
+        return [self._target_after(reply, self._sequences[0].prefilled_length(reply)) for reply in replies]
 
     def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:
         search, first, step = self._search, self._sequences[0], len(self._times)
@@ -243,7 +243,9 @@ class Rescoring(Strategy):
 
     def targets(self) -> list[TargetPrefix]:
         before = self.validated.reply_start[: self.length]
-        target = self._target_after(before, prefilled_length(before, self._option_start))
+        target = self._target_after(
+            before, prefilled_length(before, self._option_start, self.validated.info.given_length)
+        )
         return [target.with_draft(self._speculative[: self.length], (), self._abilities)]
 
     def advance(self, logits: Sequence[Logits], stats: JobStats) -> Events:

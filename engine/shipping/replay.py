@@ -66,6 +66,7 @@ class _ReplayFile(Section):
     is_framed: bool = False
     start_length: int
     already_drawn: int
+    given_length: int = 0
     row: int
     text: str
     finish_reason: str
@@ -76,7 +77,7 @@ class _ReplayFile(Section):
         prompt: Any = [item if isinstance(item, int) else dict(item) for item in self.prompt]
         request = make_request(prompt, params_from_json(self.params), raw=self.raw)
         # Any turns that the chat dropped to fit the context are dropped again.
-        request = replace(request, is_framed=self.is_framed, may_drop_turns=True)
+        request = replace(request, is_framed=self.is_framed, may_drop_turns=True, given_length=self.given_length)
         request = replace(request, reply_start=self.token_ids[: self.start_length], already_drawn=self.already_drawn)
         ending = self.text, self.token_ids, self.finish_reason
         return Replay(self.origin, request, *ending, scores_from_json(self.scores), self.row)
@@ -98,6 +99,7 @@ def replay_text(replay: Replay) -> str:
         **({"is_framed": True} if request.is_framed else {}),
         "start_length": len(request.reply_start),
         "already_drawn": request.already_drawn,
+        **({"given_length": request.given_length} if request.given_length else {}),
         "row": replay.row,
         "text": replay.text,
         "finish_reason": replay.finish_reason,

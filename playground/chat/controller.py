@@ -127,6 +127,7 @@ class ChatController(SessionState):
             may_drop_turns=True,
             reply_start=reply.token_ids if same_model else reply.text,
             already_drawn=len(reply.token_ids) - typed_token_count(reply) if same_model and count_prefix else 0,
+            given_length=reply.given_length,
             recording=PAGE_RECORDING,
             owner=self.session.owner,
             check_memory=check_memory,

@@ -87,6 +87,7 @@ class CurrentChat(ChatController):
         ):
             prefix = Reply(reply.seed, reply.text, token_ids=reply.token_ids, origin=reply.origin)
             prefix.typed_length, prefix.forced, prefix.notices = reply.typed_length, reply.forced, reply.notices
+            prefix.given_length = reply.given_length
             self.start_reply(turn.parent.parent, turn.parent, prefix, check_memory)
             return
         self.settings.validated_params()

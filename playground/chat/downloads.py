@@ -80,6 +80,7 @@ def replay_file(turn: Turn, *, ids_only: bool = False) -> str:
         is_framed=turn.parent.is_framed,
         reply_start=start,
         already_drawn=reply.already_drawn,
+        given_length=reply.given_length,
     )
     if ids_only:
         if reply.prompt is None or reply.prompt.ids.min() < 0:

@@ -1,32 +1,34 @@
 """Parses the command line, and runs the command that it names."""
 
 import argparse
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from engine import EngineError, InputError, NotEnoughMemoryError
 from engine.core.logs import start_logging
 from engine.core.parsing.typed_values import suggest
 from engine.core.storage import make_home_private
-from playground.commands import (
-    convert,
-    doctor,
-    export,
-    fidelity,
-    generate,
-    params,
-    replay,
-    serve,
-    speed,
-    sweep,
-    train,
-    verify,
-)
+from engine.worker.spawn import paused_gc
+from playground.background.interrupts import exit_on_ctrl_c
 
-_MODULES = (generate, params, convert, export, verify, sweep, train, fidelity, speed, replay, doctor)
-_COMMANDS = {module.__name__.removeprefix("playground.commands."): module for module in _MODULES}
+# Each is a module of this package. Only the one that runs is imported, since together they take long.
+_COMMANDS = (
+    "generate",
+    "params",
+    "convert",
+    "export",
+    "verify",
+    "sweep",
+    "train",
+    "fidelity",
+    "speed",
+    "replay",
+    "doctor",
+)
 
 
 def dispatch(argv: Sequence[str]) -> int:
@@ -50,16 +52,22 @@ def dispatch(argv: Sequence[str]) -> int:
     return 0
 
 
+def _module(command: str) -> ModuleType:
+    with exit_on_ctrl_c(), paused_gc():
+        return importlib.import_module(f"playground.commands.{command}")
+
+
 def _parse(argv: list[str]) -> argparse.Namespace:
     if argv and not argv[0].startswith("-"):
         name = argv.pop(0)
         if name not in _COMMANDS:
             advice = f"Use one of {', '.join(_COMMANDS)}, or give no command to start the server."
             raise InputError(f"There is no command {name}.{suggest(name, _COMMANDS)} {advice}")
-        command, program, epilog = _COMMANDS[name], f"onnx-playground {name}", None
+        command, program, epilog = _module(name), f"onnx-playground {name}", None
     else:
-        command, program = serve, "onnx-playground"
-        epilog = "other commands:\n" + "\n".join(f"  {name:10}{module.__doc__}" for name, module in _COMMANDS.items())
+        command, program = _module("serve"), "onnx-playground"
+        others = (f"  {name:10}{_module(name).__doc__}" for name in _COMMANDS)
+        epilog = "other commands:\n" + "\n".join(others) if {"-h", "--help"} & {*argv} else None
     parser = argparse.ArgumentParser(
         program,
         description=command.__doc__,

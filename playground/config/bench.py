@@ -222,6 +222,7 @@ class Bench(SessionState):
             may_drop_turns=True,
             reply=start,
             already_drawn=len(start) - min(len(start), reply.start_length - reply.already_drawn),
+            given_length=reply.given_length,
             recording=PAGE_RECORDING,
             owner=self.session.owner,
         )
@@ -254,6 +255,7 @@ class Bench(SessionState):
             scores=scores,
             forced=(*(at for at in source.forced if at < position), *range(position, position + len(forced))),
             typed_length=min(source.typed_length, len(prefix_text)),
+            given_length=source.given_length if source.given_length <= position else 0,
             sample=source.sample,
             origin=source.origin,
             params=source.params,

@@ -159,6 +159,7 @@ class ReplyRecord(_Record):
     scores: list[tuple[int, int, float, list[tuple[int, float]]]]
     beams: BeamsRecord | None  # Only the last step of a beam search is stored.
     typed_length: int = Field(default=0, exclude_if=lambda length: not length)
+    given_length: int = Field(default=0, exclude_if=lambda length: not length)
     reply_format: FormatRecord = Field(default=FormatRecord(), exclude_if=lambda record: record == FormatRecord())
 
     @classmethod

@@ -26,14 +26,17 @@ class PromptInfo:
     can_speculate: bool = False
     closing_id: int = 0  # The one of `end_ids` that the chat template writes after a reply.
     nearest_answers: tuple[str, ...] = ()  # Those of the examples that example_pool gave, with the nearest last.
+    # How many first tokens of each reply are prefilled as given text. It is 0 if they are only the option reply_start.
+    given_length: int = 0
 
     def speculates(self, params: GeneratorParams) -> bool:
         return self.can_speculate and params.speculate and params.num_beams == 1 and not params.labels
 
     def logits_key(self, params: GeneratorParams) -> int:
         """Returns a key for caching logits: replies with the same key and tokens have the same logits."""
-        # The option reply_start is prefilled, which rounds differently from decoding the same tokens.
-        key = hash((self.key, params.reply_start)) if params.reply_start else self.key
+        # The option reply_start and given text are prefilled, which rounds differently from decoding the same tokens.
+        prefilled = params.reply_start, self.given_length
+        key = hash((self.key, *prefilled)) if any(prefilled) else self.key
         # With speculation the key includes the constraints, because they decide which tokens are drafted, and a step
         # with draft tokens rounds differently.
         grammar = params.json_schema, params.regex, params.tools, params.tool_choice, params.parallel_tool_calls

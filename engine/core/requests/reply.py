@@ -21,6 +21,7 @@ class Reply:
     beams: list[Beams] = field(default_factory=list)
     forced: tuple[int, ...] = ()  # The positions of the tokens that the user picked.
     typed_length: int = 0  # How many of the first characters of `text` the user typed.
+    given_length: int = 0  # How many of the first tokens were given as text, and so were read with the prompt.
     row: int = 0  # The reply's index in the latest request that generated or continued it.
     sample: int = 0  # The reply's number in the request that began it.
     start_length: int = 0  # How many of the reply's tokens the latest request was given to continue from.
@@ -111,6 +112,7 @@ class Reply:
             self.sample = self.row
         self.origin, self.prompt, self.reply_format = job.origin, job.prompt, job.prompt.reply_format
         self.start_length, self.already_drawn = job.start_length, job.already_drawn
+        self.given_length = job.prompt.given_length
         self.running, self.finished, self.error, self.beams = True, None, "", []
         self.was_interrupted = False
 

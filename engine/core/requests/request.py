@@ -38,6 +38,8 @@ class Request:
     check_memory: bool = True
     may_read_files: bool = False  # The option example_pool may name any file, as it may not for the page and the API.
     reuses_cache: bool = True  # When off, the whole prompt is read, as an exported program reads it.
+    # How many first tokens of the reply were once given as text. They are prefilled with the prompt, as they were then.
+    given_length: int = 0
     tensor_log: Path | None = None
     id: str = field(init=False, compare=False, default_factory=lambda: uuid4().hex)
 
@@ -51,6 +53,7 @@ class Generate(Request):
 
     variants: tuple[GeneratorParams, ...] = ()
     # The text or this model's token ids that each reply continues from. If empty, the option reply_start is used.
+    # Text is prefilled. Ids past `given_length` are decoded, so that a continued reply equals an unbroken one.
     reply_start: tuple[int, ...] | str = ()
     already_drawn: int = 0  # How many of the last tokens of `reply_start` count against max_new_tokens.
     recording: Recording | None = None

@@ -118,13 +118,36 @@ def test_beams_prefill_the_options_reply_start(tiny_text, monkeypatch):
     assert steps[0] == (1, len(ids) + len(model.tokenizer.encode_text(START)))
 
 
-def test_a_requests_own_start_is_decoded_and_its_logits_are_cached_apart(tiny_text, monkeypatch):
+def test_a_start_of_token_ids_is_decoded_and_its_logits_are_cached_apart(tiny_text, monkeypatch):
     model = in_process(tiny_text)
     ids, steps = model.tokenizer.encode_text("Hello"), watch_steps(model, monkeypatch)
-    logits_of(job := model.submit(replace(request := request_for(ids), reply_start=START)))
+    logits_of(
+        job := model.submit(replace(request := request_for(ids), reply_start=tuple(model.tokenizer.encode_text(START))))
+    )
     assert steps[0] == (1, len(ids)) and set(steps[1:]) == {(1, 1)}
     key = job.validated.info.logits_key
     assert key(request.params) != key(request.params.replace(reply_start=START))
+
+
+@pytest.mark.parametrize("speculate", [False, True])
+def test_given_text_is_read_in_one_step_and_continuing_or_rescoring_it_gives_the_same_logits(
+    tiny_text, monkeypatch, speculate
+):
+    model, text = in_process(tiny_text), "Typed, typed and typed again: "
+    ids, steps = model.tokenizer.encode_text("Hello"), watch_steps(model, monkeypatch)
+    params = GeneratorParams("precise", max_new_tokens=12, speculate=speculate)
+    request = Generate(params=params, input_ids=tuple(ids), reply_start=text, recording=Recording(logits=True))
+    whole = logits_of(job := model.submit(request))
+    [reply] = job.replies
+    assert (steps[0], reply.given_length) == ((1, len(ids) + len(text)), len(text))
+
+    again = {"given_length": reply.given_length, "recording": request.recording}
+    continued = replace(request, reply_start=reply.token_ids[:-5], already_drawn=7, **again)
+    np.testing.assert_array_equal(logits_of(in_process(tiny_text).submit(continued)), whole[-5:])
+    rescore = Rescore(params=params, input_ids=tuple(ids), reply=reply.token_ids, already_drawn=12, **again)
+    np.testing.assert_array_equal(logits_of(in_process(tiny_text).submit(rescore))[len(text) :][:12], whole)
+    decoded = model.submit(replace(continued, given_length=0))
+    assert decoded.validated.info.logits_key(params) != job.validated.info.logits_key(params)
 
 
 @needs_flash
