@@ -67,5 +67,11 @@ def estimate_seconds(experiment: Experiment, speed: Throughput) -> float:
         whole = (search_replies(experiment) or math.inf) * reply + experiment.size * longest * step
         return min(whole, 60 * (optimize.minutes or math.inf))
     turns = sum(1 + len(case.follow_ups) for case in cases) * len(experiment.seeds)
-    decoding = turns * sum(params.num_beams * params.max_new_tokens for params in rows) * step
+    decoding = turns * sum(params.num_beams * _longest_reply(params) for params in rows) * step
     return decoding + len(batches(rows)) * prompt_tokens * speed.prefill_seconds_per_token
+
+
+def _longest_reply(params: GeneratorParams) -> float:
+    """Returns the most tokens in a reply. One that is held to labels ends with its label."""
+    longest_label = max((len(label) / _CHARACTERS_PER_TOKEN + 1 for label in params.labels), default=math.inf)
+    return min(params.max_new_tokens, longest_label)

@@ -23,6 +23,7 @@ from engine.experiments.search import training_plan_for
 from engine.experiments.search_space import DEFAULT_FOR_ANSWERS, DEFAULT_FOR_ENDINGS, SEARCHABLE
 from engine.experiments.split import split_cases
 from engine.experiments.sweep_file import read_optimize
+from engine.experiments.untold_task import with_task_told
 from engine.shipping.obstacles import can_ship
 from playground.backend.experiment_task import load_options_of, start_experiment
 from playground.background.tasks import Task
@@ -88,7 +89,8 @@ class ExperimentForm(SessionState):
             return experiment.with_pools(lambda name: kept_pool(name, *reading, anywhere=False))
 
         if kind == "run":
-            return build
+            loaded_model = self.host.model
+            return (lambda: with_task_told(build(), loaded_model)) if loaded_model else build
         budget = {key: text for key in ("trials", "minutes", "examples") if (text := read(f"search-{key}").strip())}
         optimize, ticks = replace(read_optimize(budget, "The search"), train=kind == "train"), dict(session.fields)
 

@@ -29,6 +29,7 @@ from engine.experiments.ranking import (
 from engine.experiments.run import Run, VariantBuild
 from engine.experiments.search_space import searched_options
 from engine.experiments.split import split_cases
+from engine.experiments.untold_task import TOLD_THE_TASK
 from engine.experiments.voting import agreement
 from playground.wording.basics import count, duration, shorten
 from playground.wording.teaching import describe_missed_labels, describe_training_gain, describe_word_counts
@@ -39,6 +40,8 @@ _ONLY_ENDINGS = " The score says only that replies end without a loop, and not t
 
 
 def describe_design(experiment: Experiment) -> str:
+    if [variant.name for variant in experiment.listed[1:]] == [TOLD_THE_TASK]:
+        return "Your settings do not tell the model its task, so Run also tries a variant that does."
     parts = [f"{axis.setting} takes {listed(list(axis.values), 12)}" for axis in experiment.axes]
     if len(experiment.listed) > 1:
         parts.insert(0, f"{len(experiment.listed)} variants")
@@ -64,7 +67,7 @@ def describe_estimate(experiment: Experiment, seconds: float | None) -> str:
         training = " The training comes after that." if experiment.optimize.train else ""
         return f"A search takes at most {' or '.join(limits)}, and often far less.{training}" if limits else ""
     size = f"{experiment.size:,} {'reply' if experiment.size == 1 else 'replies'}"
-    return f"{size}." if seconds is None else f"{size}: about {duration(seconds)} if all run to max_new_tokens."
+    return f"{size}." if seconds is None else f"{size}: about {duration(seconds)} if all run to their limit."
 
 
 def describe_rule(scoring: Scoring) -> str:

@@ -12,6 +12,7 @@ from engine import Model
 from engine.bench import logit_cache
 from engine.core.requests.reply import Reply
 from playground.chat import transcript
+from playground.chat.downloads import replay_file
 from playground.store import saver
 from playground.store.chat_store import ChatStore
 from playground.store.conversation import Conversation, UserMessage
@@ -172,7 +173,11 @@ def test_a_reply_is_edited_continued_and_given_its_start(visit_with, tiny_text, 
     assert edited.reply.token_ids == begun.reply.token_ids == expected
     assert visit.bench.prediction(begun).outcome == "same"
     visit.session.save()
-    assert "begun by you" in Visit(restart()).text("transcript")
+    restarted = Visit(restart())
+    assert "begun by you" in restarted.text("transcript")
+    # The edit is read in one step. The option's own text needs no record of that.
+    assert [turn.reply.given_length for turn in restarted.chat.conversation.turns] == [0, len("Well then"), 0]
+    assert json.loads(replay_file(edited))["given_length"] == len("Well then")
 
 
 def test_a_reply_goes_on_in_a_chat_that_is_left_and_stops_when_its_tab_is_closed(visit, monkeypatch):

@@ -199,3 +199,31 @@ def test_a_search_accounts_for_every_case_and_its_winner_is_not_told_to_sample(v
     greedy = [params for params in settings if not params.do_sample]
     assert greedy and not any(map(option_notices, greedy))
     assert "Set do_sample=true" in option_notices(GeneratorParams("precise", temperature=1.1))[0].text
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "is_told"),
+    [
+        ("Ticket {}", {}, True),
+        ("Is ticket {} about billing or a bug?", {}, False),
+        ("Ticket {}", {"system_prompt": "Sort it."}, False),
+    ],
+)
+def test_a_plain_run_also_tells_the_model_its_labels_if_nothing_else_does(
+    visit_with, tiny_text, tmp_path, upload, prompt, settings, is_told
+):
+    rows = [f"{prompt.format(number)},{('billing', 'bug')[number % 2]}" for number in range(6)]
+    (sheet := tmp_path / "tickets.csv").write_text("\n".join(["text,team", *rows]))
+    visit = visit_with(tiny_text).type("tabs", "Experiments").type("option-max_new_tokens", "30")
+    for name, value in settings.items():
+        visit.type(f"option-{name}", value)
+    visit.press("attach-cases-file", text=upload(sheet))
+    wait_until(lambda: "replies" in visit.look().text("run-cost"))
+    assert ("Run also tries a variant that does" in visit.text("estimate")) == is_told
+    found = run(visit).run
+    assert [variant.name for variant in found.variants] == ["starting settings", "told the task"][: 1 + is_told]
+    if is_told:
+        own, told = map(found.experiment.params, found.variants)
+        assert (own.prompt_template, own.labels, own.max_new_tokens) == ("", (), 2 * len("billing") + 4)
+        assert "billing or bug" in told.prompt_template
+        assert {result.text for result in found.results_of(found.variants[1])} <= {"billing", "bug"}
