@@ -73,7 +73,7 @@ def test_changes_that_are_unclear_are_refused(typed):
 
 def test_always_billing_scores_a_quarter_of_the_tickets(visit, upload):
     saved = run(visit.press("attach-cases-file", text=upload(INPUTS / "tickets.csv")))
-    assert [(one.passed, one.total) for one in ranked(saved.run)] == [(5, 20)]
+    assert [(one.passed, one.total) for one in ranked(saved.run)] == [(5, 20), (5, 20)]  # Also when told the task.
     assert "25% 5 of 20 11 to 47%" in visit.text("results")
     assert "Always answering “billing” would score 25%" in visit.text("results")
     confusion = visit.press("pick-result", "view=Confusion").text("results").replace(" ", "")

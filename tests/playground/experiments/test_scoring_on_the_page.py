@@ -52,7 +52,7 @@ def test_own_headings_are_proposed_and_scored(visit, drop, backend, tmp_path):
     shows(visit, "check", "Label (proposed)")
     assert "Pressing the share button" in visit.text("cases-file")
     shows(visit, "estimate", "A search takes at most")
-    assert [(one.passed, one.total) for one in ranked(run(visit).run)] == [(12, 48)]
+    assert [(one.passed, one.total) for one in ranked(run(visit).run)] == [(12, 48), (12, 48)]
 
 
 def test_the_page_asks_where_the_answers_are_unclear_and_each_role_can_be_changed(visit, drop):
@@ -172,7 +172,7 @@ def test_a_file_of_ones_own_replaces_an_example(visit, drop, host, tiny_text, ca
     load(host, tiny_text)
     assert "The form is filled in" in visit.press(*card).text("toast")
     assert "replaced the example" in drop("own.csv", SHEET).text("toast")
-    shows(visit, "run-cost", "30 replies")
+    shows(visit, "run-cost", "60 replies")  # With the variant that tells the model its task.
     assert visit.shows("check") != "max_words"
 
 
