@@ -35,7 +35,7 @@ def test_other_stored_types_agree_with_bfloat16(tiny_text, tmp_path, dtype):
 def test_quantised_weights_are_within_a_step(bits):
     weight = np.random.default_rng(0).normal(size=(5, 40)).astype(np.float32)
     weight[2] = 0
-    codes, scales = quantize(weight, Rounding(bits, 32))
+    codes, scales, *_ = quantize(weight, Rounding(bits, 32))
     codes = np.stack([codes & 15, codes >> 4], axis=-1).reshape(5, 2, 32) if bits == 4 else codes
     restored = ((codes.astype(int) - 2 ** (bits - 1)) * scales.reshape(5, 2, 1)).reshape(5, 64)
     assert np.abs(restored[:, :40] - weight).max() <= np.abs(weight).max() / 2 ** (bits - 1)
