@@ -1,4 +1,4 @@
-# What a model is asked, so that it writes general text to be calibrated on. Each list goes from the commonest use to the rarest.
+# What a model is asked, so that it writes general text to be calibrated on.
 requests:
   - Explain how vaccines train the immune system.
   - Write a short story about a girl who finds a map in a library book.

@@ -72,6 +72,6 @@ def estimate_seconds(experiment: Experiment, speed: Throughput) -> float:
 
 
 def _longest_reply(params: GeneratorParams) -> float:
-    """Returns the most tokens in a reply. One that is held to labels ends with its label."""
+    """Estimates the most tokens in a reply. One that is held to labels ends with its label."""
     longest_label = max((len(label) / _CHARACTERS_PER_TOKEN + 1 for label in params.labels), default=math.inf)
     return min(params.max_new_tokens, longest_label)

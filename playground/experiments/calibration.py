@@ -49,7 +49,7 @@ class LastCalibration(SessionState):
 
 def calibration_offer(session: Session, run: Run) -> Markup:
     """Renders the button, or the progress of the calibration that it started."""
-    if not (run.experiment.is_fidelity and run.ending and _reference(run)):
+    if not _reference(run):
         return Markup()
     tasks = [*_running(session), session[LastCalibration].task]
     return Markup(_html.calibration(next((task for task in tasks if task and task.saved.run is run), None)))
@@ -60,7 +60,9 @@ def _running(session: Session) -> list[Calibrating]:
 
 
 def _reference(run: Run) -> Variant | None:
-    """Returns the build that the report compares with our plain int4 conversion of the same checkpoint, if it does."""
+    """Returns the build that a finished report compares with our plain int4 of the same checkpoint, if it does."""
+    if not (run.experiment.is_fidelity and run.ending):
+        return None
     builds = [run.builds[variant.key] for variant in run.variants]
     others = [variant for variant, build in zip(run.variants, builds, strict=True) if build.precision != "int4"]
     is_one_checkpoint = all(build.precision and build.model == builds[0].model for build in builds)
@@ -97,7 +99,7 @@ def _offer(session: Session, action: Action) -> None:
 def _start(session: Session, action: Action) -> None:
     saved, host = session[ResultViewer].current(), session.backend.host
     run, experiment = saved.run, saved.run.experiment
-    if not (experiment.is_fidelity and run.ending and (reference := _reference(run))):
+    if not (reference := _reference(run)):
         raise InputError("This is not a finished report on int4. Show that report, and press Calibrate int4 again.")
     if _running(session):
         raise InputError("Another calibration is running. Wait for it, or stop it first.")
