@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 _NOISE = 0.05
+# A program's threads spin for a moment after its work, and would take the cores from the next side.
+_SETTLING_SECONDS = 0.15
 
 
 class Row(NamedTuple):
@@ -34,6 +36,7 @@ def interleaved(rounds: int, *sides: Callable[[], T], warm_up: bool = True) -> l
     discarded, indices = 1 if warm_up else 0, range(len(sides))
     for number in range(discarded + rounds):
         for index in indices if number % 2 else reversed(indices):
+            time.sleep(_SETTLING_SECONDS)
             results[index].append(sides[index]())
     return [side_results[discarded:] for side_results in results]
 
