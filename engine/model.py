@@ -98,9 +98,8 @@ class Model:
         `images`. `images` go with the last message. `raw` skips the chat template. A chat that is too long is
         refused, unless `drop_old_turns` allows leaving out its oldest turns.
         """
-        request = make_request(prompt, params, images, raw)
-        request = replace(request, may_drop_turns=drop_old_turns, may_read_files=True)
-        return self._stream(replace(request, check_memory=self._handle.options.check_memory))
+        request, check = make_request(prompt, params, images, raw), self._handle.options.check_memory
+        return self._stream(replace(request, may_drop_turns=drop_old_turns, may_read_files=True, check_memory=check))
 
     def score(self, text: str | Sequence[int]) -> list[tuple[int, str, float | None]]:
         """Returns (id, text, log-probability) for each token of `text`. The first token's log-probability is None."""

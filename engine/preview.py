@@ -108,9 +108,10 @@ def read_previews(
 
 def _preview(options: LoadOptions, may_download: bool, report: Report) -> Preview:
     require_runtime()
-    found = find_model(options.model, preferred_provider(options.provider))
+    preferred = preferred_provider(options.provider)
+    found = find_model(options.model, preferred)
     is_checkpoint = found.variant.layout == "safetensors"
-    provider = conversion_provider(options.provider) if is_checkpoint else preferred_provider(options.provider)
+    provider = conversion_provider(options.provider) if is_checkpoint else preferred
     unknown = Preview(provider=provider, size=found.variant.size, is_checkpoint=is_checkpoint)
     small_files = found.existing_files(*SIDE_FILES, *_LAYOUT_FILES[found.variant.layout])
     if may_download:
@@ -178,8 +179,7 @@ def _readable_graphs(found: FoundModel, folder: ModelFolder) -> list[Path]:
 
 def _with_skills(preview: Preview, folder: ModelFolder) -> Preview:
     """Adds what the chat template tells of thinking and tools. A marker alone is no proof, since models share them."""
-    unreadable = Fact(None, "Its chat template or tokenizer cannot be read.")
-    thinks = tools = unreadable
+    thinks = tools = Fact(None, "Its chat template or tokenizer cannot be read.")
     with suppress(InputError):
         chat_format = ChatFormat(folder, Tokenizer(folder.tokenizer_file), folder.vocab_size or 2**31)
         if chat_format.template is None:

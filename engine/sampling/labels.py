@@ -33,17 +33,16 @@ class LabelTrie:
         self.ids_of = {label: tuple(encode(as_continuation(before, label))) for label in params.labels}
         beginnings = {ids[:length] for ids in self.ids_of.values() for length in range(len(ids))}
         self.paths = [(*ids, self.terminator) if ids in beginnings else ids for ids in self.ids_of.values()]
-        self._votes = [0.0] * len(self.paths)
+        self._votes = dict.fromkeys(self.ids_of, 0.0)
         if len(set(self.paths)) < len(self.paths):
             twin = next(label for label, ids in self.ids_of.items() if [*self.ids_of.values()].count(ids) > 1)
             raise InputError(f"The model's tokenizer cannot tell {quote(twin)} from another label. Rename one.")
 
     def count_votes(self, answers: Sequence[str], params: GeneratorParams) -> None:
         """Lets the nearest examples vote for their own labels. `answers` has theirs, with the nearest last."""
-        labels = list(self.ids_of)
         for rank, answer in enumerate(reversed(answers), 1):
             if (label := answer.removeprefix(params.reply_start).strip()) in self.ids_of:
-                self._votes[labels.index(label)] += params.example_votes / rank
+                self._votes[label] += params.example_votes / rank
 
     def require_room(self, room: int) -> None:
         if room <= (longest := max(map(len, self.paths))):
@@ -67,7 +66,7 @@ class LabelTrie:
     def bonuses(self, reply: Sequence[int]) -> dict[int, float]:
         """Returns, for each token that goes on with a label, the most votes of any label that it leads to."""
         bonuses: dict[int, float] = {}
-        for path, votes in zip(self.paths, self._votes, strict=True):
+        for path, votes in zip(self.paths, self._votes.values(), strict=True):
             if len(whole := self.start + path) > len(reply) and whole[: len(reply)] == tuple(reply):
                 bonuses[whole[len(reply)]] = max(votes, bonuses.get(whole[len(reply)], 0.0))
         return bonuses

@@ -54,15 +54,9 @@ def read_data(path: Path, max_bytes: int) -> bytes:
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-    require_size(len(data), max_bytes, path)
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is larger than the limit of {byte_size(max_bytes)}. Check that it is the right file.")
     return data
-
-
-def require_size(size: int, max_bytes: int, source: object) -> None:
-    if size > max_bytes:
-        raise InputError(
-            f"{source} is larger than the limit of {byte_size(max_bytes)}. Check that it is the right file."
-        )
 
 
 def strip_code_fence(text: str) -> str:
