@@ -51,11 +51,8 @@ class ShelvedBundle:
             with suppress(InputError):  # It is missing until the bundle has been verified.
                 self.verified = VerificationRecord.from_file(self.folder / VERIFICATION_NAME)
             self.size = sum(path.stat().st_size for path in self.folder.rglob("*") if path.is_file())
-            self.summary, self.has_cases, self.manifest = (
-                describe_bundle(cases, manifest.scoring),
-                bool(cases),
-                manifest,
-            )
+            self.summary, self.has_cases = describe_bundle(cases, manifest.scoring), bool(cases)
+            self.manifest = manifest
         except (InputError, OSError) as error:
             self.summary = str(error)
 

@@ -23,7 +23,6 @@ from playground.web.session import Session, SessionState
 
 MAX_PINS = 8
 SAMPLES, SAMPLE_COUNTS = "board-samples", ("4", "2", "8")
-# The field with a snapshot of the settings that were last kept.
 # How long a frame waits for the forecasts, so that they usually arrive in one piece with the slider's other effects.
 _FORECAST_SECONDS = 0.1
 

@@ -34,9 +34,6 @@ class ReplyTask(Task):
                 due_at[event.row] = now + _NOTIFY_INTERVAL_SECONDS
                 self._on_change(job.replies[event.row])
 
-    def _replies(self) -> list[Reply]:
-        return self.replies
-
     def end(self) -> None:
         try:
             for reply in self.replies:

@@ -44,10 +44,8 @@ class Bench(SessionState):
         self._speculation: tuple[object, SpeculationStats | None] = None, None
         self.rescored: Reply | None = None
         # Turns are numbered by the clock, so this restores the shown reply unless the chat has a later one.
-        stored, last = (
-            self._bench_chat.conversation.find(session.record.bench_turn),
-            self._current_chat.conversation.last,
-        )
+        stored = self._bench_chat.conversation.find(session.record.bench_turn)
+        last = self._current_chat.conversation.last
         if stored and not (last and last.number > stored.number):
             self._last_chat_turn, self._shown = last, stored
 

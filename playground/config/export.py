@@ -71,13 +71,13 @@ class ExportDialog(SessionState):
         assert self.subject
         params, model, origin = self.subject.params, self.model, self.session.origin
         pages: dict[str, BundleOrder | Export | Refusal] = {}
-        destination: list[Destination] = []  # All formats share one, since it reads the tokenizer.
+        destination: Destination | None = None  # All formats share one, since it reads the tokenizer.
         for kind, title in ({BUNDLE: BUNDLE} | _TITLES).items():
             try:
                 if model and kind != "preset" and not destination:
                     runtime = runtime_for(model.provider, windows_ml=self.windows_ml and self.offers_windows_ml)
-                    destination.append(Destination(model.folder, runtime, model.plan.captures is False))
-                pages[title] = self._export(kind, self.subject, next(iter(destination), None))
+                    destination = Destination(model.folder, runtime, model.plan.captures is False)
+                pages[title] = self._export(kind, self.subject, destination)
             except NotExportableError as error:
                 pages[title] = Refusal(error.cause, can_leave_out=True)
             except EngineError as error:
@@ -166,9 +166,6 @@ def describe_order(order: BundleOrder) -> str:
     run, variant = order.cases.run, order.cases.variant
     answered = len({one.place.case for one in run.results_of(variant)})
     which = f"the {count(answered, 'case')} that this trial ran on," if run.split else "the experiment's cases"
-    pool = (
-        f" Its pool of examples has {count(len(pool), 'case')}."
-        if (pool := order.programs.settings.get("pool"))
-        else ""
-    )
-    return f"It has {which} with their answers and scored replies.{pool}"
+    pool = order.programs.settings.get("pool")
+    about_pool = f" Its pool of examples has {count(len(pool), 'case')}." if pool else ""
+    return f"It has {which} with their answers and scored replies.{about_pool}"

@@ -21,7 +21,8 @@ from playground.settings.box_text import from_box, to_box
 from playground.web.feature import Value
 from playground.web.session import ActionError, Alert, Button, Session, SessionState
 
-SHIP_ONLY, TENSOR_LOG, KEPT = "ship-only", "tensor-log", "board-kept"
+SHIP_ONLY, TENSOR_LOG = "ship-only", "tensor-log"
+KEPT = "board-kept"  # The field with a snapshot of the settings that were last kept.
 
 
 def option_field(name: str) -> str:

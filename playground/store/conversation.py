@@ -98,8 +98,7 @@ class Turn(Node):
         return [node for node in self.parent.lineage() if isinstance(node, Turn) and node.reply.text]
 
     def adapt(self, params: GeneratorParams) -> GeneratorParams:
-        """Returns the options for this turn's reply. After tools' results no call is forced, so that it can answer."""
-        return params.replace(tool_choice="auto") if self.parent.message.results and must_call(params) else params
+        return params_to_answer(self.parent.message, params)
 
     def messages(self) -> tuple[Message, ...]:
         """Returns the chat that this reply answers, ending with the user message."""
@@ -108,6 +107,11 @@ class Turn(Node):
     def messages_followed_by(self, message: Message) -> tuple[Message, ...]:
         """Returns the chat up to and including this reply, with `message` appended."""
         return (*_answered_messages(self.lineage()), message)
+
+
+def params_to_answer(message: Message, params: GeneratorParams) -> GeneratorParams:
+    """Returns the options for a reply to `message`. After tools' results no call is forced, so that it can answer."""
+    return params.replace(tool_choice="auto") if message.results and must_call(params) else params
 
 
 def _answered_messages(nodes: Sequence[Node]) -> tuple[Message, ...]:

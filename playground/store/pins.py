@@ -10,13 +10,13 @@ from pydantic import BaseModel
 from engine import EngineError, GeneratorParams
 from engine.core.chat.messages import Document, Message
 from engine.core.chat.pictures import Picture
-from engine.core.options.params import must_call
 from engine.core.requests.reply import Reply
 from engine.core.requests.request import Generate
 from engine.evaluation.cases.case import Case
 from engine.experiments.design import params_for, request_for
 from engine.experiments.replies import as_result, judged
 from engine.experiments.results import ReplyKey, Result
+from playground.store.conversation import params_to_answer
 from playground.store.experiments import ExperimentStore, SavedExperiment
 from playground.store.records import MessageRecord
 from playground.store.tabs import TabFile, store_text
@@ -61,9 +61,7 @@ class Pin:
 
     def adapt(self, params: GeneratorParams) -> GeneratorParams:
         """Returns the options for this pin's reply, as an experiment or the chat would change them."""
-        if case := self.case:
-            return params_for(params, case)
-        return params.replace(tool_choice="auto") if self.messages[-1].results and must_call(params) else params
+        return params_for(params, case) if (case := self.case) else params_to_answer(self.messages[-1], params)
 
     def request(self, params: GeneratorParams) -> Generate:
         if case := self.case:

@@ -43,13 +43,13 @@ def upload_folder() -> Iterator[None]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def prune_uploads(folder: Path, max_bytes: int = MAX_UPLOADED_BYTES) -> None:
-    """Deletes expired uploads, and then the oldest remaining ones until the folder is within `max_bytes`."""
+def prune_uploads(folder: Path) -> None:
+    """Deletes expired uploads, and then the oldest remaining ones until the folder is within its limit."""
     with suppress(OSError):  # An upload may be in progress. The next pass will handle it.
         files = [(path.stat().st_mtime, path.stat().st_size, path) for path in folder.glob("*/*") if path.is_file()]
         total = sum(size for _, size, _ in files)
         for modified, size, path in sorted(files):
-            if total > max_bytes or modified < time.time() - UPLOAD_LIFETIME_SECONDS:
+            if total > MAX_UPLOADED_BYTES or modified < time.time() - UPLOAD_LIFETIME_SECONDS:
                 path.unlink()
                 total -= size
                 with suppress(OSError):

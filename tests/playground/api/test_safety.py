@@ -201,7 +201,8 @@ def test_uploads_are_cleaned_up(home, monkeypatch):
             os.utime(folder / name / "a.png", (time.time() - age,) * 2)
         uploads.prune_uploads(folder)
         assert sorted(path.name for path in folder.iterdir()) == ["earlier", "new"]
-        uploads.prune_uploads(folder, max_bytes=15)
+        monkeypatch.setattr(uploads, "MAX_UPLOADED_BYTES", 15)
+        uploads.prune_uploads(folder)
         assert [path.name for path in folder.iterdir()] == ["new"]
     assert list((home / "uploads").iterdir()) == []
 
