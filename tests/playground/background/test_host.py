@@ -15,9 +15,10 @@ from engine.core import logs
 from engine.core.options.presets import load_preset
 from engine.core.requests.arguments import make_request
 from engine.core.requests.load_options import LoadOptions
-from playground.backend.experiment_task import load_options_of, start_experiment
+from playground.backend.experiment_task import borrowed_model, load_options_of, start_experiment
 from playground.backend.shared import Backend
 from playground.background.host import Host
+from playground.background.tasks import Task
 from playground.chat.reply_stats import stats_line
 from playground.page.alerts import task_menu
 from playground.server.app import create_app
@@ -139,6 +140,17 @@ def test_an_experiment_under_a_swap_keeps_what_it_has_and_resumes_on_its_own_mod
     wait_until(lambda: len(saved.run.results) > done)
     saved.task.cancel(wait=True)
     assert ({result.text for result in saved.run.results.values()}, host.model.name) == ({"a " * 10}, "b")
+
+
+def test_a_task_borrows_its_own_model_also_after_a_swap(host, models):
+    load(host, models["a"])
+    saved = ExperimentStore(Saver()).new(grid(["1"], GeneratorParams()), load_options_of(host.model), "Test")
+    borrow = partial(borrowed_model, host, saved, {}, Task("Test"))
+    with borrow() as model:
+        assert model is host.model
+    load(host, models["b"])
+    with borrow() as model:
+        assert (model.name, host.model.name) == ("a", "b")
 
 
 def test_a_swap_that_is_cancelled_or_fails_leaves_the_old_model_serving(visit_with, host, models, tmp_path):
