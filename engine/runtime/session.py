@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import ArrayLike, NDArray
 
-from engine.core.errors import DeviceError, Interrupted
+from engine.core.errors import Interrupted
 from engine.core.requests.load_options import PROVIDER_TITLES, LoadOptions, provider_name
 from engine.core.storage import home
 from engine.families.graph import TensorSpec
@@ -66,7 +66,7 @@ class GraphSession:
             self._session = ort.InferenceSession(graph, options, providers=providers, enable_fallback=False)
         # If a provider lacks a library or a device, onnxruntime silently creates a CPU session instead.
         if provider_name(self._session.get_providers()[0]) != provider_name(provider.runtime_name):
-            raise _unusable(provider, "did not start: a driver or a library is missing")
+            raise provider.unusable("did not start: a driver or a library is missing")
         self.placement = self._placement(provider) if provider.uses_host_memory else {}
 
     def _placement(self, provider: Provider) -> dict[str, str]:
@@ -75,7 +75,7 @@ class GraphSession:
         for part in self._session.get_provider_graph_assignment_info():
             (left if provider_name(part.ep_name) == "cpu" else taken).update(node.op_type for node in part.get_nodes())
         if not any(operator.startswith(("MatMul", "Gemm")) for operator in taken):
-            raise _unusable(provider, f"takes none of the matrix multiplications of {self.file.path.name}")
+            raise provider.unusable(f"takes none of the matrix multiplications of {self.file.path.name}")
         places = {f"Nodes on {PROVIDER_TITLES[provider.name]}": taken, "Nodes left to the CPU": left}
         return {
             title: ", ".join(f"{count} {operator}" for operator, count in nodes.most_common()) or "none"
@@ -140,12 +140,6 @@ class GraphSession:
             if "terminate flag" in str(error):
                 raise Interrupted from None
             raise
-
-
-def _unusable(provider: Provider, reason: str) -> DeviceError:
-    error = DeviceError(f"{PROVIDER_TITLES[provider.name]} {reason}.")
-    error.worth_retrying = False
-    return error
 
 
 def _run_options(interrupt: Interrupt, graph_id: str) -> Any:

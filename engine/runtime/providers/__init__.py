@@ -9,7 +9,7 @@ from engine.runtime.providers import windows_ml
 from engine.runtime.providers.base import Provider
 from engine.runtime.providers.cuda import Cuda
 from engine.runtime.providers.directml import DirectMl
-from engine.runtime.providers.plugin import Plugin
+from engine.runtime.providers.vendor import VendorPlugin
 from engine.runtime.providers.webgpu import WebGpu
 from engine.sources.description import ModelFolder
 
@@ -17,7 +17,7 @@ CPU = Provider()
 # In order of preference.
 GPUS = (Cuda(), DirectMl(), WebGpu())
 # These run only when they are asked for by name.
-VENDORS = tuple(map(Plugin, VENDOR_TITLES))
+VENDORS = tuple(map(VendorPlugin, VENDOR_TITLES))
 
 
 def provider_named(name: str, *, allow_unavailable: bool = False) -> Provider:

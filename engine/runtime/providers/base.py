@@ -5,7 +5,9 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from engine.core.errors import DeviceError
 from engine.core.notices import Notice
+from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.families.graph import GraphFacts
 from engine.sources.session_options import SessionSettings
 
@@ -43,6 +45,12 @@ class Provider:
     def why_incompatible(self, decoder: GraphFacts) -> str | None:
         """Returns why the provider would run the decoder wrongly or not at all, or None if it runs correctly."""
         return None
+
+    def unusable(self, reason: str) -> DeviceError:
+        """Returns the error for a failure that no other settings can mend. `reason` follows the provider's title."""
+        error = DeviceError(f"{PROVIDER_TITLES[self.name]} {reason}.")
+        error.worth_retrying = False
+        return error
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         """Adjusts onnxruntime's SessionOptions, and returns the `providers` argument for its InferenceSession."""

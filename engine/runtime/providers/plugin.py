@@ -7,9 +7,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from engine.core.errors import DeviceError
-from engine.core.requests.load_options import PROVIDER_TITLES, provider_name
-from engine.runtime.providers import windows_ml
+from engine.core.requests.load_options import provider_name
 from engine.runtime.providers.base import Provider
 from engine.sources.session_options import SessionSettings
 
@@ -18,23 +16,13 @@ _DEVICE_TYPES = ("GPU", "CPU", "NPU")
 
 
 class Plugin(Provider):
-    """A provider that is built into onnxruntime, or whose library comes from a Python package or from Windows ML.
-
-    Inputs and the KV cache stay in system memory, and the nodes that the provider does not take run on the CPU.
-    """
-
-    uses_host_memory = True
+    """A provider that is built into onnxruntime, or whose library comes from a Python package."""
 
     def __init__(self, name: str) -> None:
         self.name, self.runtime_name, self._adapter = name, f"{name}ExecutionProvider", ""
 
     def why_unavailable(self) -> str | None:
-        if self._built_in() or self._devices():
-            return None
-        if windows_ml.catalogue().get(self.name) is False:
-            return f"Download it under Expert settings on the Models tab, or with doctor --download {self.name}."
-        on_linux = ", or --runtime openvino on Linux" if self.name == "openvino" else ""
-        return self.how_to_install or f"It needs its vendor's hardware, and run.py --runtime windowsml{on_linux}."
+        return None if self._built_in() or self._devices() else self.how_to_install
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         configured = settings.safe_provider_options(self.name)
@@ -44,9 +32,7 @@ class Plugin(Provider):
         wanted = configured.pop("device_type", "").upper().partition(".")[0]
         devices = [one for one in self._devices() if wanted not in _DEVICE_TYPES or one.device.type.name == wanted]
         if not devices:
-            error = DeviceError(f"{PROVIDER_TITLES[self.name]} has found no {wanted}, which the config asks for.")
-            error.worth_retrying = False
-            raise error
+            raise self.unusable(f"has found no {wanted}, which the config asks for")
         options.add_provider_for_devices(devices[:1], configured)
         self._adapter = _describe(devices[0])
         return None  # A list of providers would override the device added above.
@@ -78,7 +64,6 @@ class Plugin(Provider):
             with suppress(ImportError, OSError):
                 package = importlib.import_module(module)
                 yield package.get_ep_name(), package.get_library_path()
-        yield from windows_ml.installed_library(self.name)
 
 
 def _describe(found: Any) -> str:

@@ -7,10 +7,9 @@ from engine.sources.session_options import SessionSettings
 
 
 class WebGpu(Plugin):
-    """It keeps the KV cache on the GPU."""
+    """Unlike a vendor's provider, it keeps the KV cache on the GPU and never comes from Windows ML."""
 
     how_to_install = "WebGPU needs onnxruntime-ep-webgpu (run.py --runtime webgpu), and a GPU with its driver."
-    uses_host_memory = False
 
     def __init__(self) -> None:
         super().__init__("webgpu")
