@@ -9,7 +9,7 @@ from engine.calibration.conversion import MAX_TOKENS, convert_calibrated
 from engine.calibration.texts import write_texts
 from engine.convert.architectures.base import Architecture
 from engine.convert.config import read_config
-from engine.convert.folder import check_convertible, converted_size, require_empty_folder
+from engine.convert.folder import check_convertible, require_empty_folder
 from engine.convert.target import Target
 from engine.core.errors import InputError, NotEnoughMemoryError
 from engine.core.options.params import GeneratorParams
@@ -23,6 +23,7 @@ from engine.runtime.machine import free_memory, operations_per_second
 from engine.shipping.provenance import copy_licence
 from engine.sources.locate import FoundModel, base_checkpoint, find_model
 from engine.sources.shards import INDEX_NAME
+from engine.sources.sizes import disk_to_convert
 from engine.worker.process import run_in_worker
 from engine.worker.protocol import WorkerCall
 
@@ -67,7 +68,7 @@ class CalibrationPlan:
 
     def require_room(self, out: Path, *, check_memory: bool) -> None:
         require_empty_folder(out)
-        require_space(out, converted_size(self.base.parameters, self.target), "The calibrated model")
+        require_space(out, disk_to_convert(2 * self.base.parameters, self.target.precision), "The calibrated model")
         if check_memory and self.memory_bytes > (free := free_memory()):
             raise NotEnoughMemoryError(
                 f"Calibrating {self.name} needs about {byte_size(self.memory_bytes)} of memory, but "

@@ -11,7 +11,7 @@ from engine.calibration.trace import SampleTokens, Trace
 from engine.convert.checkpoint import Checkpoint
 from engine.convert.config import CheckpointConfig
 from engine.convert.decoder import is_sensitive_layer
-from engine.convert.layer import FloatArray, norm_scale
+from engine.convert.layer import FloatArray
 from engine.convert.writer import ALIGNMENT, GraphWriter
 from engine.core.requests.events import Report
 from engine.sampling.divergence import mean_kl
@@ -69,8 +69,7 @@ class SensitivityProbe(FittingBuilder):
 
     def _head(self, residual: str, update: str) -> str:
         """Measures each group's KL divergence, and shares it among the group's matrices by their own errors."""
-        scale = norm_scale(self._weights, f"{self._prefix}.{self._model.tensors.final_norm}", self._model)
-        normed, _ = self._add_and_norm(scale * np.float32(self._model.scales.logits), residual, update)
+        normed, _ = self._add_and_norm(self._final_scale(), residual, update)
         # A text's first token is left out. Rounding upsets it far more than any other, and no reply begins there.
         later = sorted({place for text in self._probes.tokens.texts for place in text[1:]})
         hidden, head = self._probes.values[normed][:, later], self._head_weight(rotate=False)

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from engine.core.errors import InputError
-from engine.core.parsing.text_files import read_json_object
 from engine.core.requests.events import Progress, Report
 from engine.sources.description import path_inside, require_file
 from engine.sources.shards import INDEX_NAME, weight_files
@@ -21,7 +20,6 @@ class Checkpoint:
     """A model's weights by name. Each tensor is read from disk on demand, and each read is reported as progress."""
 
     def __init__(self, folder: Path, report: Report, files: Sequence[str] = ()) -> None:
-        self._folder = folder
         self._report = report
         self._files: dict[str, Path] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
@@ -41,9 +39,7 @@ class Checkpoint:
         return self[name] if name in self.shapes else None
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """Reads a tensor in its stored dtype. Raises InputError if the checkpoint has no such tensor."""
-        if name not in self._files:
-            raise InputError(f"The weights in {self._folder} lack {name}. Check that they belong to its config.json.")
+        """Reads a tensor in its stored dtype."""
         self._unread_sizes.pop(name, None)
         done = self.parameters - sum(self._unread_sizes.values())
         self._report(Progress(phase="converting", done=done, total=self.parameters))
@@ -51,12 +47,6 @@ class Checkpoint:
         with _open_safetensors(self._files[name]) as file:
             tensor: NDArray[Any] = file.get_tensor(name)
         return tensor
-
-
-def indexed_tensors(folder: Path) -> list[str]:
-    """Returns the tensors' names from a sharded checkpoint's index, or an empty list if there is no index."""
-    weight_map = read_json_object(folder / INDEX_NAME, optional=True).get("weight_map")
-    return list(weight_map) if isinstance(weight_map, dict) else []
 
 
 @contextmanager

@@ -1,8 +1,7 @@
 """Reads a checkpoint's `config.json`, and says from that alone whether the checkpoint can be converted."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from engine.convert.architectures.base import Architecture
 from engine.convert.architectures.registry import ARCHITECTURES
@@ -46,24 +45,19 @@ class CheckpointConfig(NamedTuple):
         return TEXT_MODEL if self.vision else "model"
 
 
-def converts(config: Mapping[str, Any]) -> bool:
-    """Returns whether a model with this parsed `config.json` can be converted. `model_type` alone is enough to ask."""
-    try:
-        return not _features(config, "config.json").unsupported_feature()
-    except InputError:
-        return False
-
-
 def read_features(folder: Path) -> CheckpointFeatures:
     """Reads the features of a checkpoint's decoder. For SmolVLM they are in the config's `text_config`."""
-    return _features(read_json_object(folder / "config.json"), folder / "config.json")
+    path = folder / "config.json"
+    raw = read_json_object(path)
+    kind = ModelKind.checked(raw, path)
+    return CheckpointFeatures.checked(kind.text_config if kind.model_type in VISION_TYPES else raw, path)
 
 
 def read_config(folder: Path) -> CheckpointConfig:
     """Reads the config of a checkpoint whose model type can be converted."""
     path = folder / "config.json"
     raw = read_json_object(path)
-    kind, architecture = ModelKind.checked(raw, path), ARCHITECTURES[_features(raw, path).model_type]
+    kind, architecture = ModelKind.checked(raw, path), ARCHITECTURES[read_features(folder).model_type]
     vision = SmolVlm.checked(raw, path) if kind.model_type in VISION_TYPES else None
     decoder = architecture.checked(kind.text_config if vision else raw, path)
     if vision and vision.tie_word_embeddings:
@@ -74,8 +68,3 @@ def read_config(folder: Path) -> CheckpointConfig:
             f"{decoder.num_hidden_layers}. Restore it from the model's source."
         )
     return CheckpointConfig(decoder, vision)
-
-
-def _features(config: Mapping[str, Any], source: object) -> CheckpointFeatures:
-    kind = ModelKind.checked(config, source)
-    return CheckpointFeatures.checked(kind.text_config if kind.model_type in VISION_TYPES else config, source)

@@ -9,7 +9,6 @@ from engine.convert.folder import (
     WriteDecoder,
     check_convertible,
     convert_folder,
-    converted_size,
     write_plain_decoder,
 )
 from engine.convert.target import Target
@@ -21,7 +20,7 @@ from engine.sources.description import ModelFolder
 from engine.sources.genai import CONFIG_NAME, read_genai_folder
 from engine.sources.locate import FoundModel, base_checkpoint
 from engine.sources.shards import INDEX_NAME, weight_files
-from engine.sources.sizes import automatic_precision, converted_bytes, memory_needed
+from engine.sources.sizes import automatic_precision, converted_bytes, disk_to_convert, memory_needed
 from engine.sources.source import lock_visibly
 from engine.sources.stored import OLDEST_USABLE_CONVERTER, reading_download
 from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME, SIDE_FILES, join
@@ -88,8 +87,7 @@ def fetch_and_convert(
         base.source.fetch(base.existing_files("config.json", INDEX_NAME), report)
         check_convertible(base.folder, join(base.source.name, base.variant.folder), target, adapter)
         names = base.existing_files(*SIDE_FILES, *weight_files(base.folder))
-        # Most checkpoints take two bytes for a parameter.
-        base.source.fetch(names, report, spare_bytes=converted_size(base.variant.size // 2, target))
+        base.source.fetch(names, report, spare_bytes=disk_to_convert(base.variant.size, target.precision))
         origin = {"source": found.name, "revision": base.source.revision(names)}
         if adapter:
             names = found.existing_files(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME)

@@ -133,11 +133,13 @@ class DecoderBuilder:
     def _rope_of(self, kind: AttentionLayer) -> _RopeInputs | None:
         return next((rope for rope in self._ropes if rope.config == kind.rope), None)
 
+    def _final_scale(self) -> FloatArray:
+        """The factor on the logits goes into the last norm, so that a tied head still equals the embedding table."""
+        scale = norm_scale(self._weights, f"{self._prefix}.{self._model.tensors.final_norm}", self._model)
+        return scale * np.float32(self._model.scales.logits)
+
     def _head(self, residual: str, update: str) -> str:
-        graph, model = self._graph, self._model
-        # The factor on the logits goes into the last norm, so that a tied head still equals the embedding table.
-        scale = norm_scale(self._weights, f"{self._prefix}.{model.tensors.final_norm}", model)
-        scale *= np.float32(model.scales.logits)
+        graph, scale = self._graph, self._final_scale()
         if self._rotates:
             normed = self._rotate(self._norm(scale, self._rotate(graph.op("Add", residual, update))))
         else:

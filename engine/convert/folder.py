@@ -9,7 +9,7 @@ from typing import Any
 
 from engine.convert.architectures.base import Architecture, AttentionLayer, ConvolutionLayer
 from engine.convert.architectures.registry import ARCHITECTURES
-from engine.convert.checkpoint import Checkpoint, indexed_tensors
+from engine.convert.checkpoint import Checkpoint
 from engine.convert.config import CheckpointConfig, read_config, read_features
 from engine.convert.decoder import PAST_CONVOLUTION, PRESENT_CONVOLUTION, DecoderBuilder, embed_tokens
 from engine.convert.exporters import export_advice
@@ -27,6 +27,8 @@ from engine.sources.checksums import checksums
 from engine.sources.description import require_file
 from engine.sources.genai import CONFIG_NAME
 from engine.sources.generation_config import GENERATION_CONFIG_NAME, read_generation_config
+from engine.sources.shards import file_by_tensor
+from engine.sources.sizes import disk_to_convert
 from engine.sources.source import MANIFEST_NAME
 from engine.sources.variants import ADAPTER_CONFIG_NAME, SIDE_FILES
 
@@ -42,11 +44,6 @@ def write_plain_decoder(graph: GraphWriter, weights: Checkpoint, config: Checkpo
     return {}
 
 
-def converted_size(parameters: int, target: Target) -> int:
-    """Returns a generous estimate of a conversion's size in bytes."""
-    return int(parameters * {"int4": 1.3, "int8": 1.7, "fp16": 2.6, "fp32": 4.6}[target.precision])
-
-
 def check_convertible(source: Path, name: str, target: Target, adapter: Path | None = None) -> None:
     """Raises InputError if a checkpoint cannot be converted. Reads only its config and its shards' index, if any."""
     features = read_features(source)
@@ -54,7 +51,7 @@ def check_convertible(source: Path, name: str, target: Target, adapter: Path | N
         config = read_config(source)
         if target.provider == "dml":
             _check_for_directml(config.decoder, name, target)
-        if names := indexed_tensors(source):
+        if names := file_by_tensor(source):
             check_tensors(config, dict.fromkeys(names), name)
         return
     if features.is_quantised and features.model_type in ARCHITECTURES:
@@ -102,7 +99,7 @@ def convert_folder(
         config = config._replace(decoder=config.decoder.model_copy(update={"vocab_size": weights.vocab_size}))
     generation_folder = side_files[GENERATION_CONFIG_NAME].parent if GENERATION_CONFIG_NAME in side_files else source
     genai_json = genai_config(config.decoder, generation_folder, target, sees_images=bool(config.vision))
-    require_space(out, converted_size(weights.parameters, target), "The converted model")
+    require_space(out, disk_to_convert(2 * weights.parameters, target.precision), "The converted model")
     with explain_write_errors(out), atomic_folder(out) as staging:
         if config.vision:
             _write_vision_graphs(staging, config, weights, target)

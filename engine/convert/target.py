@@ -7,7 +7,6 @@ import numpy as np
 
 from engine.convert.quantize import Rounding
 from engine.core.errors import InputError
-from engine.core.requests.load_options import PRECISIONS
 
 
 @dataclass(frozen=True)
@@ -16,8 +15,6 @@ class Target:
     provider: str = "cpu"
 
     def __post_init__(self) -> None:
-        if self.precision not in PRECISIONS:
-            raise InputError(f"There is no precision {self.precision}. Use one of {', '.join(PRECISIONS)}.")
         if self.precision == "fp32" and self.provider == "cuda":
             raise InputError("CUDA has no float32 attention kernel. For CUDA, convert to fp16, int8 or int4.")
 
@@ -34,7 +31,7 @@ class Target:
         """
         return self.bits == 8 and self.provider == "cpu"
 
-    def rounding(self, *, sensitive: bool = False, rotated: bool = False) -> Rounding | None:
+    def rounding(self, *, sensitive: bool, rotated: bool = False) -> Rounding | None:
         """Returns how to quantise a weight, or None. A `sensitive` weight keeps 8 bits even in an int4 build."""
         # Rotated weights can take longer, faster blocks. Not 128: that kernel's results differ for an odd row count.
         return Rounding(8 if sensitive else self.bits, 64 if rotated else 32) if self.bits else None

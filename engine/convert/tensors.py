@@ -6,6 +6,7 @@ from typing import NamedTuple
 from engine.convert.architectures.base import Architecture, AttentionLayer, ConvolutionLayer
 from engine.convert.config import CheckpointConfig
 from engine.core.errors import InputError
+from engine.core.parsing.typed_values import listed
 
 HEAD = "lm_head.weight"
 # Older checkpoints store RoPE's frequencies, which follow from the config.
@@ -29,8 +30,8 @@ def check_tensors(config: CheckpointConfig, stored: Mapping[str, _Shape | None],
     known = {tensor.name for tensor in expected}
     unknown = [name for name in stored if name not in known and not name.endswith(_REDUNDANT_SUFFIX)]
     missing = [tensor.name for tensor in expected if tensor.is_required and tensor.name not in stored]
-    problems = [f"lack {_some_of(missing)}"] if missing else []
-    problems += [f"have {_some_of(unknown)}, for which its architecture has no place"] if unknown else []
+    problems = [f"lack {listed(missing, _MOST_NAMED)}"] if missing else []
+    problems += [f"have {listed(unknown, _MOST_NAMED)}, for which its architecture has no place"] if unknown else []
     if problems:
         raise InputError(
             f"The weights of {model_name} {', and '.join(problems)}. "
@@ -42,11 +43,6 @@ def check_tensors(config: CheckpointConfig, stored: Mapping[str, _Shape | None],
                 f"In the weights of {model_name}, {name} has the shape {list(actual)}, but {list(shape)} is needed. "
                 "Check that the weights belong to its config.json."
             )
-
-
-def _some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _decoder_tensors(model: Architecture, prefix: str, stored: Mapping[str, _Shape | None]) -> Iterator[_Expected]:

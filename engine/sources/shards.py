@@ -10,9 +10,13 @@ INDEX_NAME = "model.safetensors.index.json"
 
 
 class _ShardIndex(Section):
-    weight_map: dict[str, Name] = Field(default_factory=dict)  # The file that contains each tensor.
+    weight_map: dict[str, Name] = Field(default_factory=dict)
+
+
+def file_by_tensor(folder: Path) -> dict[str, str]:
+    """Returns the file that contains each tensor of a sharded checkpoint. It is empty if there is no index."""
+    return _ShardIndex.from_file(folder / INDEX_NAME, optional=True).weight_map
 
 
 def weight_files(folder: Path) -> list[str]:
-    shards = _ShardIndex.from_file(folder / INDEX_NAME, optional=True).weight_map.values()
-    return sorted(set(shards)) or ["model.safetensors"]
+    return sorted(set(file_by_tensor(folder).values())) or ["model.safetensors"]

@@ -8,7 +8,7 @@ from engine.core.requests.load_options import PRECISIONS
 _WEIGHTS_FACTOR, _OVERHEAD_BYTES = 1.15, 500_000_000
 # The weights that a converted model keeps in memory, relative to its 16-bit checkpoint. The CPU widens float16.
 _CONVERTED_RATIO = {"int4": 0.38, "int8": 0.56, "fp16": 2.0, "fp32": 2.0}
-# The disk space that the converter asks for, relative to the checkpoint.
+# The disk space that the converter asks for, relative to a 16-bit checkpoint.
 _DISK_RATIO = {"int4": 0.65, "int8": 0.85, "fp16": 1.3, "fp32": 2.3}
 # int4 saves a smaller checkpoint little memory, and costs it much of its quality.
 _MIN_BYTES_FOR_INT4 = 2_000_000_000
@@ -24,7 +24,7 @@ def memory_needed(weight_bytes: int) -> int:
 
 
 def disk_to_convert(checkpoint_bytes: int, precision: str) -> int:
-    """Returns how many bytes of disk must be free to convert a checkpoint that is already on disk."""
+    """Returns a generous estimate of a conversion's size. `checkpoint_bytes` counts two bytes for a parameter."""
     return round(checkpoint_bytes * _DISK_RATIO[precision])
 
 

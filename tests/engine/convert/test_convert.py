@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from engine import InputError
-from engine.convert.config import converts
+from engine.convert.config import read_features
 from engine.convert.folder import convert_folder
 from engine.convert.quantize import Rounding, quantize
 from engine.convert.target import Target
@@ -66,7 +66,14 @@ def test_other_architectures_are_refused_by_name_with_a_way_on(tmp_path, config,
     assert not (tmp_path / "out").exists()
 
 
-def test_a_config_alone_says_whether_a_model_converts():
+def test_a_config_alone_says_whether_a_model_converts(tmp_path):
+    def converts(config):
+        tiny.write_json(tmp_path / "config.json", config)
+        try:
+            return not read_features(tmp_path).unsupported_feature()
+        except InputError:
+            return False
+
     accepted = [{"model_type": "smollm3"}, {"model_type": "idefics3"}, GRANITE]
     refused = [
         {},

@@ -5,10 +5,8 @@ import shutil
 import pytest
 
 from engine import InputError
-from engine.convert.folder import converted_size
-from engine.convert.target import Target
 from engine.core.requests.events import ignore_progress
-from engine.core.requests.load_options import PRECISIONS, LoadOptions
+from engine.core.requests.load_options import LoadOptions
 from engine.loading import prepare_model
 from engine.sources import sizes
 from engine.sources.catalogue import LARGER_MODELS
@@ -48,11 +46,6 @@ def spare_bytes():
 )
 def test_what_auto_means(gigabytes, memory, converted, has_checkpoint, expected):
     assert sizes.automatic_precision(int(gigabytes * GB), int(memory * GB), converted, has_checkpoint) == expected
-
-
-@pytest.mark.parametrize("precision", PRECISIONS)
-def test_a_model_that_is_said_to_fit_the_disk_passes_the_converters_check(precision):
-    assert sizes.disk_to_convert(2 * GB, precision) >= converted_size(GB, Target(precision))
 
 
 def test_a_large_checkpoint_opens_by_its_id_in_int4_if_memory_is_short_unless_int8_is_asked_for(
