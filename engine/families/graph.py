@@ -52,9 +52,9 @@ class GraphFacts:
     table_bytes: int  # The part of weight_bytes in lookup tables, such as embeddings, in external files.
     widest_layer: int  # The most output channels of any linear layer except the LM head.
     operators: Operators
-    weight_files: tuple[Path, ...] = ()
-    max_parameters: int = 0  # An upper bound, which also counts scales and rotary tables.
-    quantised_bits: int = 0  # The fewest bits that a MatMulNBits node has for a weight, or 0 if there is no such node.
+    weight_files: tuple[Path, ...]
+    max_parameters: int  # An upper bound, which also counts scales and rotary tables.
+    quantised_bits: int  # The fewest bits that a MatMulNBits node has for a weight, or 0 if there is no such node.
 
     @property
     def precision(self) -> str:

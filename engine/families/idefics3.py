@@ -8,22 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from pydantic import Field
 
 from engine.core.parsing.validation import Count, Section
-from engine.families.processor import Colour, PictureSize
+from engine.families.processor import PictureSettings
 from engine.families.vision import Tiling, VisionFamily, cut_tiles, normalised
 
 _BOUNDARY = "<fake_token_around_image>"
 _PATCH_SIZE = 16
 _LANCZOS = Image.Resampling.LANCZOS
-
-
-class _Idefics3Preprocessor(Section):
-    max_image_size: PictureSize = Field(default_factory=PictureSize)
-    size: PictureSize = Field(default_factory=PictureSize)
-    image_mean: Colour = (0.5, 0.5, 0.5)
-    image_std: Colour = (0.5, 0.5, 0.5)
 
 
 class _Idefics3Processor(Section):
@@ -36,11 +28,11 @@ class Idefics3(VisionFamily):
     template_mark = "<image>"
 
     def __init__(self, folder: Path) -> None:
-        config = _Idefics3Preprocessor.from_file(folder / "preprocessor_config.json")
+        config = PictureSettings.from_file(folder / "preprocessor_config.json")
         self.tile_size = config.max_image_size.longest_edge or 512
         self.patches = (self.tile_size // _PATCH_SIZE) ** 2
         self._max_span = max(1, (config.size.longest_edge or 2048) // self.tile_size)
-        self._mean, self._std = config.image_mean, config.image_std
+        self._mean, self._std = config.image_mean or (0.5, 0.5, 0.5), config.image_std or (0.5, 0.5, 0.5)
         self._tile_tokens = _Idefics3Processor.from_file(folder / "processor_config.json", optional=True).image_seq_len
 
     def tiling_within(self, size: tuple[int, int], budget: int) -> Tiling:

@@ -29,6 +29,7 @@ class PictureSettings(Section):
     min_pixels: Count = 0
     max_pixels: Count = 0
     size: PictureSize = Field(default_factory=PictureSize)
+    max_image_size: PictureSize = Field(default_factory=PictureSize)  # Of a tile, in SmolVLM.
 
 
 # The next three classes mirror onnxruntime-genai's nesting: processor.transforms[].operation.attrs.

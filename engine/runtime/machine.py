@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 # For cgroup v2 and v1: the file with the limit, the file with the usage, and the reclaimable parts of that usage.
 _CGROUP_FILES = (
     ("memory.max", "memory.current", ("inactive_file", "active_file")),
@@ -42,14 +42,14 @@ def operations_per_second() -> float:
     return 2 * len(matrix) ** 3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=4))
 
 
-def free_memory(cgroups: Path = _CGROUP, membership: Path = Path("/proc/self/cgroup")) -> int:
+def free_memory() -> int:
     """Returns the free memory in bytes: the system's, or less if a container (cgroup) limits this process."""
     free = [int(psutil.virtual_memory().available)]
     with suppress(OSError):
-        for line in membership.read_text().splitlines():
+        for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if controllers in ("", "memory"):
-                root = cgroups / controllers
+                root = _CGROUP / controllers
                 own = root / path.lstrip("/")
                 free += [_free_in_cgroup(group) for group in (own, *own.parents) if group.is_relative_to(root)]
     return min(free)

@@ -105,14 +105,11 @@ _PHI_3_5_MINI = {
 }
 _PHI_4_MINI = {"cpu": CatalogueBuild(_CPU, 4.9), "gpu": CatalogueBuild(_GPU, 3.4)}
 _PHI_VISION = {"cpu": CatalogueBuild(_CPU, 3.2), "gpu": CatalogueBuild(_GPU, 2.6)}
-SMALL_MODELS = (
+CATALOGUE = (
     CatalogueModel(DEFAULT_MODEL, "granitemoehybrid", "350M, quick on any CPU", _checkpoint(0.7), Skill.TOOLS),
     CatalogueModel("HuggingFaceTB/SmolLM2-360M-Instruct", "llama", "360M, quick on any CPU", _checkpoint(0.7)),
     CatalogueModel("HuggingFaceTB/SmolLM2-135M-Instruct", "llama", "135M, the smallest", _checkpoint(0.3)),
     CatalogueModel(DEFAULT_VISION_MODEL, "idefics3", "256M, for pictures", _checkpoint(0.5)),
-)
-CATALOGUE = (
-    *SMALL_MODELS,
     CatalogueModel(LARGER_MODELS[0], "smollm3", "3B", _checkpoint(6.2, "model.safetensors.index.json"), _BOTH),
     CatalogueModel(LARGER_MODELS[1], "llama", "1.7B", _checkpoint(3.4), Skill.TOOLS),
     _phi("Phi-3-mini-4k-instruct-onnx", "phi3", "3.8B, 4k context", _PHI_3_MINI),

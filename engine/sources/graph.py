@@ -116,8 +116,7 @@ def _max_parameters(path: Path, graph: onnx.GraphProto) -> int:
     per_element: dict[str, int] = {}  # Quantised weights are packed into bytes.
     for node in graph.node:
         if node.op_type in ("MatMulNBits", "GatherBlockQuantized", "QMoE"):
-            attributes = _attributes(node)
-            per_element |= dict.fromkeys(node.input, 8 // attributes.get("bits", 4))
+            per_element |= dict.fromkeys(node.input, 8 // _attributes(node).get("bits", 4))
     packed = (tensor for tensor in graph.initializer if tensor.data_type == onnx.TensorProto.UINT8)
     extra = sum(math.prod(tensor.dims) * (per_element.get(tensor.name, 1) - 1) for tensor in packed)
     # The file's size covers weights that lie in nodes or subgraphs.

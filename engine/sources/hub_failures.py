@@ -7,7 +7,7 @@ from time import sleep
 from typing import TypeVar
 
 from engine.core.errors import EngineError, InputError
-from engine.sources.catalogue import catalogue_path
+from engine.sources.catalogue import catalogue_model
 
 T = TypeVar("T")
 _BACKOFF_SECONDS = (1, 2, 4, 8, 15)
@@ -112,7 +112,7 @@ def _explain_missing_repo(repo: str, facts: str, *, has_token: bool, is_listed: 
             f"The Hub no longer serves {repo} ({facts}). It may have been deleted or made private. "
             f"If it is private, {token}. If HF_ENDPOINT names a mirror, try without it."
         )
-    if catalogue_path(repo, "cpu"):
+    if catalogue_model(repo):
         return (
             f"{repo} is in the catalogue, but the server does not serve it ({facts}). Check HF_ENDPOINT, {_OR_A_FOLDER}"
         )

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_va
 
 from engine.core.parsing.typed_values import normalise_name, read_int, suggest
 from engine.core.parsing.validation import Flag, Integer, Name, Section
-from engine.core.requests.load_options import VENDOR_TITLES, provider_name
+from engine.core.requests.load_options import MAX_THREADS, VENDOR_TITLES, provider_name
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 # Configs published for early onnxruntime-genai versions have these keys. Each means the entry "session.KEY".
@@ -22,8 +22,8 @@ def _read_level(value: object) -> str:
 
 
 def _read_threads(value: object) -> int:
-    if not 0 <= read_int(value) <= 1024:
-        raise ValueError("a whole number from 0 to 1024")
+    if not 0 <= read_int(value) <= MAX_THREADS:
+        raise ValueError(f"a whole number from 0 to {MAX_THREADS}")
     return read_int(value)
 
 

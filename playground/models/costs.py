@@ -64,8 +64,8 @@ def cost_of(entry: ModelEntry, preview: Preview, options: LoadOptions, room: Roo
         available, place = options.memory_limit, "allowed"
     conversions = [item for item in entry.own_files if item.precision]
     has_source = bool(entry.folder) or any(item.is_complete and not item.precision for item in entry.own_files)
+    download = 0 if has_source else preview.size
     if not (preview.is_checkpoint or (conversions and not preview.size)):
-        download = 0 if has_source else preview.size
         return Cost("", download, download, _memory(preview.size), available, place, room.disk, False)
     sizes = {
         item.precision: item.size for item in conversions if item.provider == conversion_provider(options.provider)
@@ -75,7 +75,6 @@ def cost_of(entry: ModelEntry, preview: Preview, options: LoadOptions, room: Roo
         precision = automatic_precision(preview.size, available, sizes, has_source)
     if precision in sizes:
         return Cost(precision, 0, 0, _memory(sizes[precision]), available, place, room.disk, False)
-    download = 0 if has_source else preview.size
     disk, weights = download + disk_to_convert(preview.size, precision), converted_bytes(preview.size, precision)
     is_repeat = bool(conversions) and not has_source
     return Cost(precision, download, disk, _memory(weights), available, place, room.disk, is_repeat)

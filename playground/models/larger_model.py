@@ -64,7 +64,7 @@ def _larger_model(session: Session) -> str:
 @feature.action("open-larger")
 def _open_larger(session: Session, action: Action) -> None:
     host = session.backend.host
-    if host.opening and host.is_opening:
+    if host.is_opening:
         return
     offer = next((offer for offer in _offers(session, host.current()) if offer.repo == action.subject), None)
     if offer is None:

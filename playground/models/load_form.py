@@ -115,16 +115,9 @@ def _fields(session: Session) -> dict[str, Value]:
 
 @feature.view("providers", "Models")
 def _providers(session: Session) -> str:
-    form, vendors = session[LoadForm], session[LoadForm].vendors
-    names = dict.fromkeys(
-        [
-            "auto",
-            "cpu",
-            *form.gpus,
-            *(name for name, is_here in vendors.items() if is_here),
-            str(form.values()["provider"]),
-        ]
-    )
+    form = session[LoadForm]
+    vendors = (name for name, is_here in form.vendors.items() if is_here)
+    names = dict.fromkeys(["auto", "cpu", *form.gpus, *vendors, str(form.values()["provider"])])
     return str(_html.providers([(name, PROVIDER_TITLES.get(name, name)) for name in names], form.gpus))
 
 

@@ -72,12 +72,12 @@ class ModelEntry:
         store = store_name(self.folder) if self.folder else self.key
         return [item for item in self.stored if item.path.parent.name == store]
 
-    def matches(self, words: str) -> bool:
-        """Returns whether each of the `words` is in the model's name, description, licence or place."""
+    @property
+    def search_text(self) -> str:
+        """The model's name, description, licence and place, for the filter."""
         listed, cache = self.catalogue, self.discovered.program if self.discovered else ""
         about = (listed.about, listed.licence, listed.model_type) if listed else ()
-        text = " ".join([self.name, *about, cache, "" if listed else str(self.folder or "")]).casefold()
-        return all(word in text for word in words.casefold().split())
+        return " ".join([self.name, *about, cache, "" if listed else str(self.folder or "")])
 
     def published_builds(self, gpus: Sequence[str]) -> list[str]:
         """Returns a label for each download of this model that this computer can run, or [] once it has files here."""

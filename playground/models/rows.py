@@ -56,8 +56,8 @@ class Row:
 
     def matches(self, words: str) -> bool:
         """Returns whether each of the `words` is in the model's entry, or in the label of an ability that it has."""
-        abilities = " ".join(label for label, holds, _ in self.badges if holds).casefold()
-        return all(word in abilities or self.entry.matches(word) for word in words.casefold().split())
+        text = " ".join([self.entry.search_text, *(label for label, holds, _ in self.badges if holds)]).casefold()
+        return all(word in text for word in words.casefold().split())
 
     @property
     def download_size(self) -> str:

@@ -74,7 +74,7 @@ def test_under_a_memory_limit_fewer_run_at_once_and_no_prefix_is_kept(tiny_text,
         ("4:memory:/pod/app", "memory", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
     ],
 )
-def test_free_memory_keeps_to_the_tightest_control_group(tmp_path, line, root, files):
+def test_free_memory_keeps_to_the_tightest_control_group(tmp_path, monkeypatch, line, root, files):
     limit, usage, reclaimable = files
     for group, most in (("pod", 9000), ("pod/app", "max")):
         folder = tmp_path / root / group
@@ -82,7 +82,9 @@ def test_free_memory_keeps_to_the_tightest_control_group(tmp_path, line, root, f
         for name, content in ((limit, most), (usage, 5000), ("memory.stat", f"{reclaimable} 1000")):
             (folder / name).write_text(f"{content}\n")
     (tmp_path / "membership").write_text(f"{line}\n")
-    assert free_memory(tmp_path, tmp_path / "membership") == 5000
+    monkeypatch.setattr("engine.runtime.machine._CGROUP", tmp_path)
+    monkeypatch.setattr("engine.runtime.machine._OWN_CGROUPS", tmp_path / "membership")
+    assert free_memory() == 5000
 
 
 @pytest.mark.parametrize(
