@@ -1,5 +1,6 @@
 """Derives the types of an exported program's results from `json_schema` and from the tools' schemas."""
 
+import itertools
 import json
 import keyword
 import re
@@ -11,8 +12,6 @@ from engine.text.grammar.schemas import DEFINITION, Schema, choices
 _SCALARS = {"string": ("str", "string"), "integer": ("int", "long"), "number": ("float", "double")}
 _SCALARS |= {"boolean": ("bool", "bool")}
 _MAX_DEPTH = 6
-# The names that the programs use themselves.
-_RESERVED = ("Assistant", "Reply", "ReplyReader", "Turn", "ToolCall", "Settings", "Program", "Any", "Literal")
 # What every C# record has already.
 _RECORD_MEMBERS = {"Clone", "Deconstruct", "EqualityContract", "Equals", "Finalize", "GetHashCode", "GetType"}
 _RECORD_MEMBERS |= {"MemberwiseClone", "PrintMembers", "ReferenceEquals", "ToString"}
@@ -60,7 +59,7 @@ class AnswerTypes:
 
     def __init__(self, params: GeneratorParams) -> None:
         self.records: list[RecordType] = []
-        self._names = set(_RESERVED)
+        self._names = {"ToolCall"}  # The programs' own type, whose name a tool called `tool` would take.
         schema = json.loads(params.json_schema) if params.json_schema else None
         self.fields = None if schema is None else self._type_of(schema, schema, "Fields", 0)
         self.tools = {
@@ -125,6 +124,7 @@ def python_literal(text: str) -> str:
 
 
 def _unused(name: str, taken: set[str]) -> str:
-    name = next(one for number in range(1, len(taken) + 2) if (one := name + str(number) * (number > 1)) not in taken)
-    taken.add(name)
-    return name
+    numbered = (f"{name}{number}" for number in itertools.count(2))
+    free = next(one for one in itertools.chain([name], numbered) if one not in taken)
+    taken.add(free)
+    return free

@@ -78,7 +78,7 @@ def write_bundle(out: Path, title: str, programs: Programs, origin: Origin, case
         nonlocal done
         for piece in pieces_of(as_png(content) if isinstance(content, Picture) else content):
             yield piece
-            done += len(piece) * isinstance(content, Path)
+            done += len(piece) if isinstance(content, Path) else 0
             report(Progress(phase="copying", done=done, total=total))
 
     with explain_write_errors(out):

@@ -15,7 +15,8 @@ from engine.text.framing import example_messages
 from engine.text.prompt import Prompt, PromptBuilder
 
 _QUESTION, _EARLIER, _REPLY, _RESULT = (f"Probe{name}Probe" for name in ("Question", "Earlier", "Reply", "Result"))
-_DATE = "ProbeDate{}ProbeDate"
+_DATE_MARK = "ProbeDate"
+_MARKED_DATE = re.compile(f"{_DATE_MARK}(.*?){_DATE_MARK}")  # The group is a pattern for strftime.
 _NOT_REGULAR = (
     "The chat template does more with a chat than put fixed text around each message, so it cannot be exported. "
     "Set chat_template to one that does not."
@@ -45,12 +46,12 @@ class ChatProbe:
         """`prompts` must serve no other purpose, since its templates get a placeholder for today's date."""
         self._prompts, self._params = prompts, params.replace(examples=[], prompt_template="")
         self._framing = params
-        prompts.format_for(params).extra_variables["strftime_now"] = _DATE.format
+        prompts.format_for(params).extra_variables["strftime_now"] = f"{_DATE_MARK}{{}}{_DATE_MARK}".format
         self.prompt = self._build([_QUESTION])
 
     def with_question(self, question: str) -> str:
         """Returns the prompt for one question, as it would be today."""
-        text = re.sub(_DATE.format("(.*?)"), lambda found: datetime.now().strftime(found[1]), self.prompt.text)
+        text = _MARKED_DATE.sub(lambda found: datetime.now().strftime(found[1]), self.prompt.text)
         return text.replace(_QUESTION, question)
 
     def pieces(self) -> ChatPieces:
@@ -64,8 +65,8 @@ class ChatProbe:
         if counts != [1, 1, 1] or [two, three] != [one[:at] + turn * count + one[at:] for count in (1, 2)]:
             raise InputError(_NOT_REGULAR)
         self._refuse_hidden_markers(one)
-        chat, date_formats = f"{one[:at]}{{{{turns}}}}{one[at:]}", re.findall(_DATE.format("(.*?)"), one)
-        if len(set(date_formats)) > 1 or _DATE.format("")[:9] in turn:
+        chat, date_formats = f"{one[:at]}{{{{turns}}}}{one[at:]}", _MARKED_DATE.findall(one)
+        if len(set(date_formats)) > 1 or _DATE_MARK in turn:
             raise InputError(_NOT_REGULAR)
         start = "".join(map(tokenizer.piece, tokenizer.start_ids)) if self.prompt.completion else ""
         padded = self._text([_EARLIER, f" {_REPLY} ", f" {_QUESTION} "])
@@ -75,7 +76,7 @@ class ChatProbe:
         )
         results, between = self._results() if callable_tools(params) and not params.raw else ("", "")
         return ChatPieces(
-            chat=re.sub(_DATE.format(".*?"), "{{date}}", chat).replace(_QUESTION, "{{message}}").removeprefix(start),
+            chat=_MARKED_DATE.sub("{{date}}", chat).replace(_QUESTION, "{{message}}").removeprefix(start),
             turn=turn.replace(_EARLIER, "{{message}}").replace(_REPLY, "{{reply}}"),
             message=message or "{{prompt}}",
             examples=tuple({"message": a, "reply": b} for a, b in zip(examples[::2], examples[1::2], strict=True)),

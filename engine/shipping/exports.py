@@ -15,7 +15,7 @@ from engine.core.options.presets import preset_text
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.text_files import parse_json, read_model_text
 from engine.core.parsing.typed_values import normalise_name, read_bool
-from engine.shipping.pictures import config_changes, with_changes
+from engine.shipping.pictures import config_changes
 from engine.shipping.plan import ALL_LOGITS_GRAPH, N_GRAM_MODE, Destination, ExportPlan, plan_export
 from engine.shipping.programs import Programs
 from engine.sources.genai import CONFIG_NAME
@@ -93,7 +93,12 @@ def config_for(plan: ExportPlan, prompt_tokens: int) -> tuple[str, int]:
         text = _with_entry(text, ("model", "decoder"), "filename", ALL_LOGITS_GRAPH)
     for name, value in N_GRAM_MODE.items() if plan.speculates else ():
         text = _with_entry(text, ("speculative",), name, value)
-    return with_changes(text, config_changes(destination.folder, destination.prompts, plan.pictures)), length
+    changes = config_changes(destination.folder, destination.prompts, plan.pictures)
+    for name, value in changes.pop("vision", {}).items():
+        text = _with_entry(text, ("model", "vision"), name, value)
+    for name, value in changes.items():
+        text = _with_entry(text, ("model",), name, value)
+    return text, length
 
 
 def _with_entry(text: str, blocks: tuple[str, ...], name: str, value: object) -> str:

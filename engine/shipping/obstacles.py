@@ -22,6 +22,8 @@ from engine.text.formats.base import CallFormat
 from engine.text.formats.registry import CALL_FORMATS
 from engine.text.tokenizer import Tokenizer
 
+# The penalties that an export with labels cannot have, since they would change the logits of the labels' tokens.
+LABEL_PENALTIES = ("repetition_penalty", "min_length", "no_repeat_ngram_size")
 _BRACKETED = r"\[[^\]]*]|\((?:[^()]|(?R))*\)"
 
 
@@ -92,16 +94,16 @@ def why_calls_cannot_ship(calls: CallFormat) -> str:
 
 def option_obstacles(params: GeneratorParams, runtime: GenaiRuntime | None = None) -> Iterator[Obstacle]:
     """Yields the obstacles that do not depend on the model."""
-    for name in filter(lambda name: not can_ship(name), _in_effect(params)):
-        yield Obstacle(name, "onnxruntime-genai has no such option")
+    in_effect = _in_effect(params)
+    yield from (Obstacle(name, "onnxruntime-genai has no such option") for name in in_effect if not can_ship(name))
     constraint = (
         "tools" if callable_tools(params) else "json_schema" if params.json_schema else params.regex and "regex"
     )
     for name in ("num_beams", "min_length", "no_repeat_ngram_size"):
-        if constraint and name in _in_effect(params):
+        if constraint and name in in_effect:
             yield Obstacle(name, f"onnxruntime-genai fails if it is used together with {constraint}")
-    for name in ("do_sample", "repetition_penalty", "min_length", "no_repeat_ngram_size") if params.labels else ():
-        if name in _in_effect(params):
+    for name in ("do_sample", *LABEL_PENALTIES):
+        if params.labels and name in in_effect:
             yield Obstacle(name, "onnxruntime-genai would change the logits that a label's probability comes from")
     if params.stop and params.num_beams > 1:
         yield Obstacle("stop", "onnxruntime-genai cannot end a beam at a text")

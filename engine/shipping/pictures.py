@@ -154,16 +154,6 @@ def config_changes(folder: ModelFolder, prompts: PromptBuilder, pictures: Pictur
     return changes | ({"vision": {"config_filename": pictures.processor_file}} if pictures else {})
 
 
-def with_changes(config_text: str, changes: dict[str, Any]) -> str:
-    """Returns the text of a genai_config.json with `config_changes` made in it."""
-    if not changes:
-        return config_text
-    config = json.loads(config_text)
-    model = config["model"]
-    model |= changes | {"vision": model["vision"] | changes.get("vision", {})}
-    return json.dumps(config, indent=4, ensure_ascii=False) + "\n"
-
-
 def blank_input(folder: ModelFolder) -> str:
     """Returns the input that needs a blank picture beside a prompt without one, or "" if none does.
 

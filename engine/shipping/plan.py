@@ -90,7 +90,7 @@ class Destination:
                 f"{runtime.title} refuses the tokenizer_class TokenizersBackend. Put the original class in "
                 "tokenizer_config.json."
             )
-        yield from (Notice(Code.EXPORT_DIFFERS, text) for text in differences if text)
+        yield from (Notice(Code.EXPORT_DIFFERS, text) for text in differences)
 
 
 @dataclass(frozen=True)

@@ -113,4 +113,4 @@ def _laid_out(value: Any, indent: str, is_python: bool) -> str:
     opener, closer = "{}" if isinstance(value, Mapping) else "[]"
     if len(line := ", ".join(items)) < room - 20 and "\n" not in line:
         return opener + line + closer
-    return f"{opener}\n{inner}" + f",\n{inner}".join(items) + f"{',' * is_python}\n{indent}{closer}"
+    return f"{opener}\n{inner}" + f",\n{inner}".join(items) + f"{',' if is_python else ''}\n{indent}{closer}"

@@ -26,7 +26,7 @@ def main(bundle: Path) -> None:
     program, tests = map(importlib.import_module, ("assistant", "test_cases"))
     began = time.perf_counter()
     assistant = program.Assistant()
-    loaded = {"version": program.og.__version__, "load_seconds": time.perf_counter() - began}
+    loaded = {"load_seconds": time.perf_counter() - began}
     for case in tests.load_cases():
         try:
             reply = vars(tests.run_case(assistant, case))

@@ -51,7 +51,7 @@ class ChatFormat:
         self.tool_use = ToolUse.of(self._tool_template)
         extra_ids = map(tokenizer.token_id, (*folder.family().extra_end_tokens, self.tool_use.format.end_token))
         self.end_ids = (*folder.end_ids, *(one for one in extra_ids if one is not None and one not in folder.end_ids))
-        source = self.template.source if self.template else ""
+        source = self._source = self.template.source if self.template else ""
         self._variables = self.template.variables if self.template else set()
         self._thinking_switches = [name for name in _THINKING_SWITCHES if name in self._variables]
         in_template = [one for one in THOUGHT_FORMATS.values() if one.signature in source or one.closer in source]
@@ -102,8 +102,7 @@ class ChatFormat:
 
     def has_template_command(self, text: str) -> bool:
         """Returns whether `text` has a word that the template acts on and may remove, like /no_think or </think>."""
-        source = self.template.source if self.template else ""
-        return any(word in source for word in set(_COMMAND.findall(text)))
+        return any(word in self._source for word in set(_COMMAND.findall(text)))
 
     def end_ids_for(self, chosen: Sequence[str]) -> tuple[int, ...]:
         """Returns the ids of the tokens that end a reply: those `chosen` by the user, or else the model's own."""

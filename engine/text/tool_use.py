@@ -25,8 +25,7 @@ class ToolUse:
     def of(cls, template: ChatTemplate | None) -> "ToolUse":
         """Detects a model's tool call format from the source of its chat template."""
         for one in CALL_FORMATS.values():
-            takes_tools = template and (not one.tools_variable or one.tools_variable in template.variables)
-            if template and takes_tools and one.is_used_by(template.source):
+            if template and one.tools_variable in ("", *template.variables) and one.is_used_by(template.source):
                 return cls(one, "tool_calls" in template.source, one.result_role(template.source))
         return cls(InstructedCalls())
 
