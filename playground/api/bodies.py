@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from engine import InputError
+from engine.core.errors import require_at_most
 from engine.core.parsing.nesting import too_deep
-from playground.api.errors import FieldError
+from playground.api.errors import blaming_field
 from playground.api.invalid_fields import field_error
 
 MAX_TOP_LOGPROBS, MAX_MESSAGES = 20, 4000
@@ -42,10 +43,9 @@ class RequestObject(BaseModel):
         if not isinstance(raw, dict):
             raise InputError("The request is not a JSON object. Send an object with the fields in /docs.")
         for name in ("messages", "input"):
-            if isinstance(raw.get(name), list) and len(raw[name]) > MAX_MESSAGES:
-                raise FieldError(
-                    name, f"There are {len(raw[name]):,} messages, and the limit is {MAX_MESSAGES:,}. Send fewer."
-                )
+            if isinstance(raw.get(name), list):
+                with blaming_field(name):
+                    require_at_most(len(raw[name]), MAX_MESSAGES, "messages")
         try:
             return cls.model_validate(raw)
         except ValidationError as failure:

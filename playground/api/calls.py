@@ -14,8 +14,8 @@ from engine.core.requests.request import Generate, Recording, Score
 from engine.experiments.batching import for_one_reply
 from engine.handle import ModelHandle
 from playground.api.bodies import Body, ChatBody, ChatMessage, CompletionBody, Reasoning, ResponseBody, TokenizeBody
-from playground.api.errors import FieldError
-from playground.api.fields import OPTION_ALIASES, blaming_field, read_params
+from playground.api.errors import FieldError, blaming_field
+from playground.api.fields import OPTION_ALIASES, read_params
 from playground.api.messages import MAX_CHARACTERS, low_detail_flags, messages_of_response, read_messages
 from playground.api.unsupported import refuse_extra_fields
 

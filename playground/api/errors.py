@@ -1,6 +1,8 @@
 """The API's errors, and their conversion to the JSON and HTTP status that OpenAI's clients expect."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -32,6 +34,15 @@ class NoModelError(InputError):
 
 class StoppedError(EngineError):
     """A user stopped this API call from the web page. The HTTP status is 410, which clients do not retry."""
+
+
+@contextmanager
+def blaming_field(field: str) -> Iterator[None]:
+    """Turns an InputError raised in the block into a FieldError for `field`."""
+    try:
+        yield
+    except InputError as error:
+        raise FieldError(field, str(error)) from None
 
 
 _STATUS_AND_CODE = (

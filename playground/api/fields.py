@@ -1,7 +1,6 @@
 """Turns a request's model, preset and option fields into `GeneratorParams`. Errors use the client's field names."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -13,7 +12,7 @@ from engine.core.options.table import MAX_TOKENS, OPTIONS
 from engine.core.parsing.typed_values import quote
 from engine.handle import ModelHandle
 from playground.api.bodies import Body
-from playground.api.errors import FieldError, UnknownModelError
+from playground.api.errors import UnknownModelError, blaming_field
 from playground.api.tools import strict_flags, with_plain_tools
 from playground.api.unsupported import has_no_effect, refuse_extra_fields, unsupported_field
 
@@ -74,15 +73,6 @@ def _best_effort_schemas(fields: Mapping[str, Any]) -> set[str]:
         ):
             names.add("")
     return names
-
-
-@contextmanager
-def blaming_field(field: str) -> Iterator[None]:
-    """Turns an InputError raised in the block into a FieldError for `field`."""
-    try:
-        yield
-    except InputError as error:
-        raise FieldError(field, str(error)) from None
 
 
 def _choose_preset(body: Body, model: ModelHandle, default_preset: Preset) -> Preset:
