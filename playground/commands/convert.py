@@ -34,18 +34,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    out, progress = user_path(arguments.out).resolve(), shared.ProgressLine()
-    provider = conversion_provider(arguments.provider)
+    out, provider = user_path(arguments.out).resolve(), conversion_provider(arguments.provider)
     is_for_cases = arguments.column or arguments.answer or arguments.encoding or arguments.set
     if (is_for_cases or arguments.preset != DEFAULT_PRESET) and not isinstance(arguments.cases, Path):
         raise InputError("--preset, --set and the flags for columns apply only to cases. Add --calibrate FILE.")
-    try:
+    with shared.ProgressLine() as progress:
         if arguments.cases:
             _calibrate(arguments, out, provider, progress)
         else:
             convert_to(arguments.source, out, arguments.precision or "int8", provider, progress)
-    finally:
-        progress.clear()
     print(out)
 
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from engine import EngineError
 from engine.core.requests.load_options import VENDOR_TITLES
 from engine.doctor import download_provider
-from engine.sources.catalogue import DEFAULT_MODEL
 from playground.background.host import Host
 from playground.commands import shared
 
@@ -20,12 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     if arguments.download:
-        download_provider(arguments.download, line := shared.ProgressLine())
-        line.clear()
+        with shared.ProgressLine() as progress:
+            download_provider(arguments.download, progress)
     with Host() as host:
         if arguments.model is not None or arguments.compare or arguments.provider:
             with suppress(EngineError):  # The report includes a load error, which is raised afterwards.
-                shared.ProgressLine().follow(host.open(shared.read_load_options(arguments, DEFAULT_MODEL)))
+                shared.ProgressLine().follow(host.open(shared.read_load_options(arguments)))
         print(host.doctor_report(compare=arguments.compare))
         if host.opening and host.opening.error:
             raise host.opening.error

@@ -51,7 +51,8 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.to != "preset" and arguments.model is None:
         raise InputError(f"An export to {arguments.to} needs a model. Name one with --model.")
     if arguments.to == _BUNDLE:
-        return _export_bundle(arguments, params)
+        _export_bundle(arguments, params)
+        return
     if arguments.out or arguments.cases:
         raise InputError(f"--out and --cases are for --to bundle. An export to {arguments.to} is printed.")
     if arguments.to != "preset":
@@ -59,13 +60,12 @@ def run(arguments: argparse.Namespace) -> None:
         params = destination.folder.with_model_defaults(with_kept_pool(params))
     result = export(arguments.to, params, destination, arguments.prompt_tokens, leave_out=arguments.leave_out)
     shared.print_notes(result.notices)
-    return print(result.text, end="")
+    print(result.text, end="")
 
 
 def _destination(arguments: argparse.Namespace) -> Destination:
-    progress = shared.ProgressLine()
-    folder, provider = model_to_ship(arguments.model, arguments.provider, progress)
-    progress.clear()
+    with shared.ProgressLine() as progress:
+        folder, provider = model_to_ship(arguments.model, arguments.provider, progress)
     shared.print_notes(folder.notices)
     return Destination(folder, runtime_for(provider, windows_ml=arguments.windows_ml))
 
@@ -82,10 +82,10 @@ def _export_bundle(arguments: argparse.Namespace, params: GeneratorParams) -> No
     shared.print_notes(plan.notices)
     order = BundleOrder(arguments.out.resolve().stem, Programs(plan), experiment or ())
     provider = destination.runtime.provider if can_run_on(destination.runtime.provider) else "cpu"
-    with shared.open_model(LoadOptions(str(destination.folder.path), provider=provider)) as model:
-        progress, origin = shared.ProgressLine(), replace(model.origin, source=full_name(arguments.model))
+    options = LoadOptions(str(destination.folder.path), provider=provider)
+    with shared.open_model(options) as model, shared.ProgressLine() as progress:
+        origin = replace(model.origin, source=full_name(arguments.model))
         cases = order.write(arguments.out, model, origin, RunContext(progress))
-        progress.clear()
     shared.print_notes(cases.notices)
     print(f"{describe_bundle(cases.cases, cases.scoring)} It is in {arguments.out}.")
 

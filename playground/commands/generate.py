@@ -52,6 +52,7 @@ def run(arguments: argparse.Namespace) -> None:
         require_writable(arguments.save_replay)
     notices: list[Notice] = []
     request = make_request(_read_prompt(arguments), params, arguments.image, arguments.raw)
+    request = replace(request, may_read_files=True)
     if arguments.file:
         if arguments.input_ids is not None:
             raise InputError("A document cannot be added to token ids. Give the prompt as text.")
@@ -62,8 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
     options = shared.read_load_options(arguments, DEFAULT_VISION_MODEL if arguments.image else DEFAULT_MODEL)
     recording = Recording(TOP_LOGPROBS) if arguments.save_replay else None
     request = replace(request, check_memory=options.check_memory, tensor_log=arguments.log_tensors, recording=recording)
-    request, progress = replace(request, may_read_files=True), shared.ProgressLine()
-    with shared.open_model(options) as model:
+    with shared.open_model(options) as model, shared.ProgressLine() as progress:
         job, streamed, is_streaming = model.submit(request), ReplyParts(), not arguments.json
         for event in job:
             if isinstance(event, Progress) and not job.replies[0].text:

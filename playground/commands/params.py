@@ -17,9 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     params = shared.read_params(arguments)
     if arguments.model is not None:
-        progress = shared.ProgressLine()
-        params, notices = params_with_model_defaults(find_model(arguments.model, "cpu", progress), params, progress)
-        progress.clear()
+        with shared.ProgressLine() as progress:
+            params, notices = params_with_model_defaults(find_model(arguments.model, "cpu", progress), params, progress)
         shared.print_notes(notices)
     shared.print_notes(option_notices(params))
     if arguments.json:

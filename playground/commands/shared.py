@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from engine import EngineError, GeneratorParams, InputError, Progress
 from engine.core.notices import Notice, texts_of
@@ -17,6 +17,7 @@ from engine.core.parsing.typed_values import read_byte_size
 from engine.core.requests.load_options import PROVIDERS, LoadOptions
 from engine.core.storage import user_path
 from engine.handle import ModelHandle
+from engine.sources.catalogue import DEFAULT_MODEL
 from playground.backend.experiment_task import start_experiment
 from playground.background.host import Host, Opening
 from playground.background.interrupts import Terminated, sigterm_as_ctrl_c
@@ -56,7 +57,7 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quick-turns", action=argparse.BooleanOptionalAction, help=about)
 
 
-def read_load_options(arguments: argparse.Namespace, default: str) -> LoadOptions:
+def read_load_options(arguments: argparse.Namespace, default: str = DEFAULT_MODEL) -> LoadOptions:
     """Returns the options for loading `--model`, or else `default`, with flags such as --provider applied."""
     return with_load_flags(arguments, LoadOptions(default if arguments.model is None else arguments.model))
 
@@ -174,12 +175,21 @@ def print_notes(notes: Iterable[Notice | str]) -> None:
 
 
 class ProgressLine:
-    """Shows progress on stderr: one updating line on a terminal, or otherwise a new line every 10 s of slow work."""
+    """Shows progress on stderr: one updating line on a terminal, or otherwise a new line every 10 s of slow work.
+
+    As a context manager it clears the line at the end, so that a result or an error starts on an empty one.
+    """
 
     def __init__(self) -> None:
         self._width = 0
         self._phase = ""
         self._shown_at = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
 
     def __call__(self, progress: Progress) -> None:
         is_new, self._phase = progress.phase != self._phase, progress.phase

@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.experiments.speed import PROMPT_TOKENS, REPLY_TOKENS, Speed, measure_speed, suggested_threads, thread_counts
-from engine.sources.catalogue import DEFAULT_MODEL
 from playground.commands import shared
 
 
@@ -17,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    options, speeds = shared.read_load_options(arguments, DEFAULT_MODEL), list[Speed]()
+    options, speeds = shared.read_load_options(arguments), list[Speed]()
     for threads in [options.threads] if options.threads else thread_counts()[::-1]:
         # Each thread count gets a new worker process, so that its peak memory is measured separately.
         with shared.open_model(replace(options, threads=threads, fallback=False)) as model:

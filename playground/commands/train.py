@@ -4,7 +4,6 @@ import argparse
 import json
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 from engine import InputError
 from engine.core.notices import notices_as_json
@@ -22,7 +21,6 @@ from engine.experiments.training.plan import TrainingPlan, plan_training
 from engine.experiments.training.trainer import Training
 from engine.handle import ModelHandle
 from engine.shipping.bundle import require_unused
-from engine.sources.catalogue import DEFAULT_MODEL
 from engine.sources.trained import training_record
 from playground.background.interrupts import sigterm_as_ctrl_c
 from playground.commands import shared
@@ -45,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    out, params = Path(arguments.out).resolve(), shared.read_params(arguments)
+    out, params = arguments.out.resolve(), shared.read_params(arguments)
     if arguments.epochs is not None and not 1 <= arguments.epochs <= 1000:
         raise InputError(f"--epochs is {arguments.epochs}. Give a number from 1 to 1000, or leave it out.")
     if not training_record(out):
@@ -55,31 +53,29 @@ def run(arguments: argparse.Namespace) -> None:
     experiment = Experiment(params, scored.cases, checks=scored.checks, task_name=scored.task)
     experiment.require_fair()
     shared.print_notes([describe_task(experiment)])
-    options, line = shared.read_load_options(arguments, DEFAULT_MODEL), shared.ProgressLine()
+    options, line = shared.read_load_options(arguments), shared.ProgressLine()
     context = RunContext(line, check_memory=options.check_memory)
     with sigterm_as_ctrl_c(), shared.open_model(options) as model:
         plan = _plan(model, experiment, arguments.epochs)
         shared.print_notes([describe_plan(plan)])
         training, before, options = Training.of(plan), everyday_replies(model), model.options
         model.close()  # The training may need its memory.
-        try:
+        with line:
             training.run(out, arguments.cases.name, context, lambda step: None)
-        finally:
-            line.clear()
-    with shared.open_model(replace(options, model=str(out))) as model:
+    with shared.open_model(replace(options, model=str(out))) as model, line:
         notices = check_chat(out, before, everyday_replies(model))
         score, precision = _score(model, experiment, plan, context), model.options.precision
-    line.clear()
     record = training_record(out)
     assert record and record.chat
     shared.print_notes([describe_chat_check(record.chat)])
     if arguments.json:
         validation = {"passed": score.passed, "total": score.total, "score": score.score}
         report = {"adapter": str(out), "precision": precision, "validation": validation, **record.model_dump()}
-        return print(json.dumps(report | notices_as_json(notices)))
+        print(json.dumps(report | notices_as_json(notices)))
+        return
     if score.total:
         print(f"Merged and in {precision}, it gets {score.passed} of the {score.total} validation cases right.")
-    return print(f'The adapter is in {out}. Open it with --model "{out}" --preset "{out / "preset.yaml"}".')
+    print(f'The adapter is in {out}. Open it with --model "{out}" --preset "{out / "preset.yaml"}".')
 
 
 def _plan(model: ModelHandle, experiment: Experiment, epochs: int | None) -> TrainingPlan:

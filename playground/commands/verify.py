@@ -31,10 +31,8 @@ def run(arguments: argparse.Namespace) -> None:
         raise InputError("--fail-under needs a score, but the bundle's cases have no answers. Export it with --cases.")
     if not (environment := environment_for(manifest, arguments.genai_version)).is_installed:
         shared.print_notes([bundles.describe_download(environment)])
-    progress = shared.ProgressLine()
-    with sigterm_as_ctrl_c():
+    with sigterm_as_ctrl_c(), shared.ProgressLine() as progress:
         found = rerun_bundle(arguments.folder, arguments.genai_version, progress, lambda: False)
-    progress.clear()
     verified = VerifiedBundle(arguments.folder, found)
     print(json.dumps(_as_json(verified)) if arguments.json else _as_text(verified))
     if least is not None and (verified.score or 0) < least:

@@ -1,9 +1,12 @@
 import json
 import socket
+import sys
+from argparse import Namespace
 
 import pytest
 
-from engine import InputError, Model
+from engine import InputError, Model, Progress
+from playground.commands import params as params_command
 from playground.commands import serve
 from tests.support.running import cli, reply
 from tests.support.scenes import disc
@@ -81,3 +84,15 @@ def test_a_busy_default_port_moves_on_but_a_chosen_one_does_not(monkeypatch):
             assert port < listener.getsockname()[1] < port + 100
         with pytest.raises(InputError, match="Choose another with --port"):
             serve.listen("localhost", port)
+
+
+def test_a_failed_command_clears_its_progress_line(monkeypatch, capsys):
+    def fail(name, provider, report):
+        report(Progress(phase="finding"))
+        raise InputError("No such model.")
+
+    monkeypatch.setattr(params_command, "find_model", fail)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with pytest.raises(InputError):
+        params_command.run(Namespace(model="absent", preset="precise", set=[]))
+    assert capsys.readouterr().err == f"\rFinding the model\r{' ' * 17}\r"
