@@ -47,6 +47,10 @@ class Case:
         last = self.messages[-1]
         return last.content if last.results else last.text
 
+    @property
+    def has_pictures(self) -> bool:
+        return any(message.pictures for message in self.messages)
+
     @cached_property
     def answer_names(self) -> tuple[str, ...]:
         """The exact names of this row's answer columns."""

@@ -36,8 +36,7 @@ class _QuoteError(InputError):
 def read_csv(
     text: str, source: str, delimiters: str, known_columns: Collection[str], notices: list[Notice]
 ) -> list[TableRow]:
-    if max(text.count("\n"), text.count("\r")) > limits.MAX_CSV_LINES:
-        raise limits.over_limit(source, limits.MAX_CSV_LINES, "lines")
+    limits.require_at_most(max(text.count("\n"), text.count("\r")), limits.MAX_CSV_LINES, source, "lines")
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
         text, delimiters = text[declared.end() :], declared[1]
     head = [found[0] for found in itertools.islice(_LINE.finditer(text, 0, _HEAD_CHARACTERS), _HEAD_LINES)]

@@ -14,7 +14,7 @@ from engine.core.parsing import text_files
 from engine.core.parsing.decoding import decode_text
 from engine.evaluation.cases.csv_rows import read_csv
 from engine.evaluation.cases.json_rows import escape_emoji, read_json, yaml_as_json
-from engine.evaluation.cases.limits import MAX_CASES, MAX_FILE_BYTES, too_many_cases
+from engine.evaluation.cases.limits import MAX_CASES, MAX_FILE_BYTES, require_few_cases
 from engine.evaluation.cases.table import TableRow, column_key, note_rows
 from engine.evaluation.cases.unpacking import compression_of, unpack
 
@@ -116,6 +116,5 @@ def _read_lines(text: str, source: str, notices: list[Notice]) -> list[TableRow]
     elif len(first) < _MAX_HEADER_CHARACTERS and re.fullmatch(r'\[?\{\s*".*[}\]],?|.*\t.*', first):
         advice = "If it is a table, rename it to .csv, .tsv or .jsonl."
         notices.append(Notice(Code.LIKELY_MISTAKE, f"{source} is read as one prompt per line. {advice}"))
-    if len(rows) > MAX_CASES:
-        raise too_many_cases(source)
+    require_few_cases(len(rows), source)
     return rows

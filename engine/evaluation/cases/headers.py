@@ -14,7 +14,6 @@ from engine.evaluation.cases.table import TableRow, column_key, note_rows
 
 HEADER_SEARCH_LINES = 20
 TOTAL_SKIPPED = "the row is a total, and is skipped"
-_MAX_FILLED_LINES = limits.MAX_CASES + HEADER_SEARCH_LINES
 _DATE = re.compile(r"\b\d{1,4}[-./]\d\d?[-./]\d{1,4}\b|\b(Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec)[a-z]*[ -]\d")
 _TOTAL = re.compile(
     r"(?i)((grand |sub-?)?total(e?s?|t| g[eé]n[eé]ral)|totaal|sum|s[ou]mm?[ae]|gesamt(summe|ergebnis)?"
@@ -55,12 +54,9 @@ def filled_lines(lines: Iterable[GridLine], source: str) -> list[GridLine]:
         characters += sum(len(cell) for cell in line.cells if isinstance(cell, str))
         if len(line.cells) > limits.MAX_COLUMNS:
             raise limits.too_many_columns(f"{source}, {line.location},")
-        if len(kept) > _MAX_FILLED_LINES:
-            raise limits.too_many_cases(source)
-        if cell_count > limits.MAX_CELLS_WITH_PADDING:
-            raise limits.over_limit(source, limits.MAX_CELLS_WITH_PADDING, "cells, counting empty columns")
-        if characters > limits.MAX_CHARACTERS:
-            raise limits.over_limit(source, limits.MAX_CHARACTERS, "characters")
+        limits.require_few_cases(len(kept) - HEADER_SEARCH_LINES, source)
+        limits.require_at_most(cell_count, limits.MAX_CELLS_WITH_PADDING, source, "cells, counting empty columns")
+        limits.require_at_most(characters, limits.MAX_CHARACTERS, source, "characters")
     return kept
 
 
@@ -127,8 +123,7 @@ def rows_under_header(
     titles = [line.location for line in lines[: max(at, 0)]]
     note_rows(notices, Code.ROW_SKIPPED, source, titles, "text above the header is skipped as a title")
     width = _used_width(header, body)
-    if width * len(body) > limits.MAX_CELLS:
-        raise limits.over_limit(source, limits.MAX_CELLS, "cells")
+    limits.require_at_most(width * len(body), limits.MAX_CELLS, source, "cells")
     names = _column_names(header[:width], source, notices)
     rows, repeats = list[TableRow](), list[str]()
     # Under an unknown header uneven rows are no error, since the user must first be asked for the prompt column.
@@ -143,8 +138,7 @@ def rows_under_header(
         else:
             named = dict(zip(names, itertools.chain(cells, itertools.repeat("")), strict=False))
             rows.append(TableRow(location, named, may_be_header=at < 0 and not rows))
-    if len(rows) > limits.MAX_CASES:
-        raise limits.too_many_cases(source)
+    limits.require_few_cases(len(rows), source)
     if is_known:
         _refuse_broken_row(body, width, source)
     note_rows(notices, Code.ROW_SKIPPED, source, repeats, "the row repeats the header, and is skipped")

@@ -36,14 +36,13 @@ def read_json(text: str, source: str, known_columns: Collection[str], notices: l
     if sum(map(text.count, ",[{")) > limits.MAX_JSON_VALUES and _TOO_MANY_VALUES.match(text):
         raise limits.over_limit(source, limits.MAX_JSON_VALUES, "JSON values")
     values = list(itertools.islice(_values(text, source, notices), limits.MAX_CASES + 1))
-    if len(values) > limits.MAX_CASES:
-        raise limits.too_many_cases(source)
+    limits.require_few_cases(len(values), source)
     if len(values) == 1:
         values = [(values[0][0], _unwrapped(values[0][1], source, known_columns, notices))]
     rows: list[TableRow] = []
     for location, value in values:
         is_list = isinstance(value, list) and not _is_chat(value)
-        _require_few_cases(len(rows) + (len(value) if is_list else 1), source)
+        limits.require_few_cases(len(rows) + (len(value) if is_list else 1), source)
         if is_list:
             within = f"{location}, " if len(values) > 1 else ""
             rows += [TableRow(f"{within}item {number}", cells_of(item)) for number, item in enumerate(value, 1)]
@@ -105,7 +104,7 @@ def _promptfoo_tests(config: dict[str, Any], source: str, notices: list[Notice])
     if not isinstance(tests, list) or not isinstance(default, dict):
         remedy = "If either names a file, open that file instead, or paste its content here."
         raise InputError(f"{source}: tests must be a list, and defaultTest a mapping. {remedy}")
-    _require_few_cases(len(tests), source)
+    limits.require_few_cases(len(tests), source)
     tests = list(map(cells_of, tests)) if default else tests
     for number, test in enumerate(tests, 1):
         try:
@@ -123,11 +122,6 @@ def _promptfoo_tests(config: dict[str, Any], source: str, notices: list[Notice])
         notices.append(Notice(Code.FILE_READ_AS, text))
     others = {key: item for key, item in config.items() if key not in _PROMPTFOO_KEYS}
     return {"tests": tests, **others} if others else tests
-
-
-def _require_few_cases(count: int, source: str) -> None:
-    if count > limits.MAX_CASES:
-        raise limits.too_many_cases(source)
 
 
 def _values(text: str, source: str, notices: list[Notice]) -> Iterator[tuple[str, Any]]:
@@ -172,13 +166,13 @@ def _unwrapped(value: Any, source: str, known_columns: Collection[str], notices:
         case {"columns": list(names), "data": list(rows)} if all(
             isinstance(row, list) and len(row) == len(names) for row in rows
         ):
-            _require_few_cases(len(rows), source)
+            limits.require_few_cases(len(rows), source)
             return [dict(zip(map(str, names), row, strict=True)) for row in rows]
         case {"rows": list(rows)} if all(isinstance(row, dict) and "row" in row for row in rows):
             return [row["row"] for row in rows]
     if not isinstance(value, dict) or not value:
         return value
-    _require_few_cases(len(value), source)
+    limits.require_few_cases(len(value), source)
     if any(_is_chat(item) or column_key(key) in ("turns", "body") for key, item in value.items()):
         return value
     parts = list(value.values())
@@ -187,15 +181,14 @@ def _unwrapped(value: Any, source: str, known_columns: Collection[str], notices:
         if not (has_known_key or all(key.isdecimal() for key in parts[0])):
             return parts  # {row id: {column: cell}}
         keys = dict.fromkeys(key for part in parts for key in part)
-        _require_few_cases(len(keys), source)
-        if len(keys) * len(parts) > limits.MAX_CELLS:
-            raise limits.over_limit(source, limits.MAX_CELLS, "cells")
+        limits.require_few_cases(len(keys), source)
+        limits.require_at_most(len(keys) * len(parts), limits.MAX_CELLS, source, "cells")
         return [{name: part.get(key) for name, part in value.items()} for key in keys]  # {column: {row id: cell}}
     if any(column_key(key) in known_columns and isinstance(part, str) for key, part in value.items()):
         return value
     lists = {key: part for key, part in value.items() if isinstance(part, list)}
     if has_known_key and len(lists) == len(parts) > 1 and len(set(map(len, parts))) == 1:
-        _require_few_cases(len(parts[0]), source)
+        limits.require_few_cases(len(parts[0]), source)
         return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]  # {column: [cells]}
     if not lists:
         return value

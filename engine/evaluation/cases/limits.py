@@ -23,14 +23,20 @@ MAX_MESSAGES = 200_000
 MAX_PICTURES = 20_000
 MAX_PICTURES_BYTES = 500_000_000
 MAX_PICTURES_MEGAPIXELS = 2_000
+_USUAL_REMEDY = "Copy fewer cases into a new file."
 
 
-def over_limit(source: str, limit: int, things: str, remedy: str = "Copy fewer cases into a new file.") -> InputError:
+def over_limit(source: str, limit: int, things: str, remedy: str = _USUAL_REMEDY) -> InputError:
     return InputError(f"{source} has more than the limit of {limit:,} {things}. {remedy}")
 
 
-def too_many_cases(source: str) -> InputError:
-    return over_limit(source, MAX_CASES, "cases", "No experiment can run more, so split the file.")
+def require_at_most(count: int, limit: int, source: str, things: str, remedy: str = _USUAL_REMEDY) -> None:
+    if count > limit:
+        raise over_limit(source, limit, things, remedy)
+
+
+def require_few_cases(count: int, source: str) -> None:
+    require_at_most(count, MAX_CASES, source, "cases", "No experiment can run more, so split the file.")
 
 
 def too_many_columns(source: str) -> InputError:

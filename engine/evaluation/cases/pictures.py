@@ -15,7 +15,7 @@ from engine.core.chat.messages import MAX_MESSAGE_PICTURES
 from engine.core.chat.pictures import PICTURE_SUFFIXES, Picture, open_picture, read_data_url
 from engine.core.errors import InputError
 from engine.core.parsing.typed_values import quote
-from engine.evaluation.cases.limits import MAX_PICTURES, MAX_PICTURES_BYTES, MAX_PICTURES_MEGAPIXELS, over_limit
+from engine.evaluation.cases import limits
 from engine.evaluation.cases.table import column_key
 
 _PICTURE_COLUMNS = ("image", "images", "picture", "pictures", "photo", "imagepath", "imagefile")
@@ -66,12 +66,11 @@ class PictureLoader:
 
     def require_within_limits(self, source: str) -> None:
         remedy = "Use fewer or smaller pictures."
-        if self._count > MAX_PICTURES:
-            raise over_limit(source, MAX_PICTURES, "pictures", "Use fewer.")
-        if self._bytes > MAX_PICTURES_BYTES:
-            raise over_limit(source, MAX_PICTURES_BYTES // 10**6, "MB of pictures", remedy)
-        if self._pixels > MAX_PICTURES_MEGAPIXELS * 10**6:
-            raise over_limit(source, MAX_PICTURES_MEGAPIXELS, "megapixels of pictures", remedy)
+        limits.require_at_most(self._count, limits.MAX_PICTURES, source, "pictures", "Use fewer.")
+        if self._bytes > limits.MAX_PICTURES_BYTES:
+            raise limits.over_limit(source, limits.MAX_PICTURES_BYTES // 10**6, "MB of pictures", remedy)
+        if self._pixels > limits.MAX_PICTURES_MEGAPIXELS * 10**6:
+            raise limits.over_limit(source, limits.MAX_PICTURES_MEGAPIXELS, "megapixels of pictures", remedy)
 
     def load(self, source: str) -> Picture:
         if source not in self._loaded:
@@ -106,8 +105,7 @@ def pictures_in(cells: Mapping[str, Any], load: LoadPicture) -> list[Picture]:
         if isinstance(value, str):
             value = [part for found in value.replace("\n", "|").split("|", 100) if (part := found.strip())]
         sources = value if isinstance(value, list) else [value]
-        if len(pictures) + len(sources) > MAX_MESSAGE_PICTURES:
-            raise over_limit("the row", MAX_MESSAGE_PICTURES, "pictures", "Use fewer.")
+        limits.require_at_most(len(pictures) + len(sources), MAX_MESSAGE_PICTURES, "the row", "pictures", "Use fewer.")
         try:
             pictures += [picture_at(source, load) for source in sources]
         except InputError as error:

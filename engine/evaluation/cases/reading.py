@@ -18,7 +18,7 @@ from engine.evaluation.cases.files import read_rows, trimmed
 from engine.evaluation.cases.json_rows import cells_of
 from engine.evaluation.cases.known_layouts import CHAT_COLUMNS, KNOWN_COLUMNS
 from engine.evaluation.cases.layouts import RowLayout, chosen_layout, find_layout, flattened, make_case
-from engine.evaluation.cases.limits import MAX_CASES, MAX_MESSAGES, over_limit, too_many_cases
+from engine.evaluation.cases.limits import MAX_MESSAGES, require_at_most, require_few_cases
 from engine.evaluation.cases.pictures import FindPicture, PictureError, PictureLoader, existing_picture, no_pictures
 from engine.evaluation.cases.table import TableRow, column_key, find_column, note_rows
 
@@ -112,9 +112,9 @@ def listed_cases(
     """
     records = (trimmed(item) if isinstance(item, str) else item for item in items)
     rows = [TableRow(f"item {number}", cells_of(record)) for number, record in enumerate(records, 1)]
-    if len(rows) > MAX_CASES and not is_saved:
-        raise too_many_cases(source)
-    rows = rows if is_saved else _flat(rows, source)
+    if not is_saved:
+        require_few_cases(len(rows), source)
+        rows = _flat(rows, source)
     chosen = _names(column or _proposed_prompt(rows))
     return _CaseMaker(rows, source, chosen, PictureLoader(find), is_saved=is_saved).case_set([])
 
@@ -162,8 +162,7 @@ class _CaseMaker:
                 noted.setdefault(notice, []).append(row.location)
             if not self.is_saved:
                 self.pictures.require_within_limits(self.source)
-                if messages > MAX_MESSAGES:
-                    raise over_limit(self.source, MAX_MESSAGES, "messages")
+                require_at_most(messages, MAX_MESSAGES, self.source, "messages")
         if not made:
             message = f"{self.source} contains no prompts. Put a prompt on each line or row."
             raise UnclearColumnError(message, self.rows) if len(self.columns) > 1 else InputError(message)
@@ -197,7 +196,7 @@ class _CaseMaker:
         return None
 
     def _with_pictures(self, row: TableRow, layout: RowLayout, case: Case) -> Case:
-        if not any(message.pictures for message in case.messages):
+        if not case.has_pictures:
             return case
         with self._naming(row):
             return make_case(row.cells, layout, [], self.pictures.load, is_saved=self.is_saved) or case

@@ -10,7 +10,7 @@ from engine.core.notices import Code, Notice
 from engine.core.parsing.typed_values import listed, quote
 from engine.evaluation.cases import headers
 from engine.evaluation.cases.headers import GridLine
-from engine.evaluation.cases.limits import MAX_CELLS, MAX_COLUMNS, over_limit
+from engine.evaluation.cases.limits import MAX_CELLS, MAX_COLUMNS, require_at_most
 from engine.evaluation.cases.table import TableRow, note_rows
 from engine.evaluation.cases.xlsx import Uncomputed, Workbook
 
@@ -44,8 +44,7 @@ def read_workbook(data: bytes, source: str, known_columns: Collection[str]) -> t
                 "LibreOffice, recalculate it, and save it. If the cell is meant as text, put an apostrophe before it."
             )
     width = max((len(line.cells) for line in lines), default=0)
-    if width * len(lines) > MAX_CELLS:
-        raise over_limit(source, MAX_CELLS, "cells")
+    require_at_most(width * len(lines), MAX_CELLS, source, "cells")
     for _, cells in lines:
         cells += [""] * (width - len(cells))
     if merged := book.merged_cells(sheet):
@@ -65,8 +64,7 @@ def _totals(lines: list[GridLine], totals_rows: dict[int, slice]) -> list[str]:
 
 def _choose_sheet(book: Workbook, source: str, known_columns: Collection[str]) -> _Candidate:
     """Returns the sheet with the cases, its header and its lines. A known header counts first, then any table."""
-    if len(book.sheets) > _MAX_SHEETS:
-        raise over_limit(source, _MAX_SHEETS, "sheets", "Copy the cases into a new workbook.")
+    require_at_most(len(book.sheets), _MAX_SHEETS, source, "sheets", "Copy the cases into a new workbook.")
     found, tables, with_cases = list[_Candidate](), list[_Candidate](), list[_Candidate]()
     for sheet in book.visible_sheets:
         head = headers.first_lines(lines := _sheet_lines(book, sheet))
@@ -112,7 +110,7 @@ def _fill_merged_cells(
     for column, top, bottom in merged:
         start, end = bisect_right(numbers, top), bisect_right(numbers, bottom)
         if start and numbers[start - 1] == top > header_number and column <= len(lines[0].cells):
-            if (filled := filled + end - start) > MAX_CELLS:
-                raise over_limit(source, MAX_CELLS, "cells")
+            filled += end - start
+            require_at_most(filled, MAX_CELLS, source, "cells")
             for line in lines[start:end]:
                 line.cells[column - 1] = lines[start - 1].cells[column - 1]

@@ -39,7 +39,7 @@ def _is_kept(name: str, cell: object) -> bool:
 def as_chat(case: Case) -> list[dict[str, Any]]:
     """Returns a test case as OpenAI chat messages. Those sent only after the model replies are marked `after_reply`."""
     chat = [fields for message in case.messages for fields in to_openai_messages(message, _content(message))]
-    if picture_columns(case.columns) and not any(message.pictures for message in case.messages):
+    if picture_columns(case.columns) and not case.has_pictures:
         chat[-1][TEXT_ONLY] = True
     return chat + [{"role": "user", "content": text, "after_reply": True} for text in case.follow_ups]
 

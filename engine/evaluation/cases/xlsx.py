@@ -13,7 +13,7 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.cell import get_column_letter, range_boundaries
 from openpyxl.utils.datetime import from_excel
 
-from engine.evaluation.cases.limits import MAX_CASES, MAX_SHEET_ROWS, MAX_XML_ELEMENTS, over_limit, too_many_columns
+from engine.evaluation.cases import limits
 from engine.evaluation.cases.number_formats import formatted
 
 _CHUNK_BYTES, _EXCEL_COLUMNS = 1_000_000, 16_384
@@ -55,11 +55,10 @@ class Workbook:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             surveys = {part: _survey(archive, part, source) for part in archive.namelist() if part.endswith(".xml")}
             self._asks_to_calculate = any(survey.asks_to_calculate for survey in surveys.values())
-        if sum(survey.elements for survey in surveys.values()) > MAX_XML_ELEMENTS:
-            raise _too_many_elements(source)
-        if max(survey.filled_rows for survey in surveys.values()) > MAX_SHEET_ROWS:
-            advice = f"Copy up to {MAX_CASES:,} cases into a new workbook."
-            raise over_limit(source, MAX_SHEET_ROWS, "filled rows in one sheet", advice)
+        _require_few_elements(sum(survey.elements for survey in surveys.values()), source)
+        most_rows = max(survey.filled_rows for survey in surveys.values())
+        advice = f"Copy up to {limits.MAX_CASES:,} cases into a new workbook."
+        limits.require_at_most(most_rows, limits.MAX_SHEET_ROWS, source, "filled rows in one sheet", advice)
         reader = ExcelReader(io.BytesIO(data), read_only=True, data_only=True)
         reader.read()
         self._data, self._book = data, reader.wb
@@ -114,11 +113,10 @@ def _survey(archive: zipfile.ZipFile, part: str, source: str) -> _Survey:
             # The chunk is extended to the end of a tag, so that no tag is split between two.
             chunk += file.read(file.peek(100).find(b">") + 1)  # type: ignore[attr-defined]
             survey.elements += chunk.count(b"<") - chunk.count(b"</")
-            if survey.elements > MAX_XML_ELEMENTS:
-                raise _too_many_elements(source)
+            _require_few_elements(survey.elements, source)
             cells_in_row = 0 if b"row" in chunk else cells_in_row + len(_CELL.findall(chunk))
             if cells_in_row > _EXCEL_COLUMNS:
-                raise too_many_columns(source)
+                raise limits.too_many_columns(source)
             survey.filled_rows += len(_END_OF_FILLED_ROW.findall(chunk)) - chunk.count(b"></v></c></row>")
             survey.has_formulas = survey.has_formulas or bool(_FORMULA.search(chunk))
             survey.asks_to_calculate = survey.asks_to_calculate or b'fullCalcOnLoad="1"' in chunk
@@ -145,5 +143,6 @@ def _shown(cell: Any) -> object:
     return formatted(value, _BUILT_IN_FORMATS.get(format_id) or cell.number_format)
 
 
-def _too_many_elements(source: str) -> Exception:
-    return over_limit(source, MAX_XML_ELEMENTS, "XML elements", "Copy the cases into a new workbook.")
+def _require_few_elements(count: int, source: str) -> None:
+    remedy = "Copy the cases into a new workbook."
+    limits.require_at_most(count, limits.MAX_XML_ELEMENTS, source, "XML elements", remedy)
