@@ -25,7 +25,6 @@ from engine.evaluation.cases.pictures import PictureError
 from engine.evaluation.cases.reading import UnclearColumnError, read_cases
 from engine.evaluation.cases.table import find_column
 from engine.evaluation.scoring import Scoring, UnclearAnswerError, choose_scoring
-from engine.evaluation.tasks.registry import find_task
 from engine.text.framing import apply_prompt_template
 from engine.text.nearest import NearestTexts
 
@@ -202,7 +201,7 @@ def _read_users(path: Path, version: object, columns: PoolColumns, shown: tuple[
         raise InputError(f"example_pool: {error.cause} Call the two columns prompt and expected.") from None
     except InputError as error:
         raise InputError(f"example_pool: {error}") from None
-    scoring = Scoring(find_task(scored.task)(scored.cases, scored.checks), scored.checks)
+    scoring = scored.scoring()
     if not (pool := ExamplePool.of(scored.cases, lambda case: example_reply(scoring, case))).entries:
         raise InputError(
             f"example_pool: {path.name} has no case that can be an example. An example is one question in words, "

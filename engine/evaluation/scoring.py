@@ -118,6 +118,9 @@ class ScoredCases:
     task: str
     checks: tuple[Check, ...]
 
+    def scoring(self) -> Scoring:
+        return Scoring(find_task(self.task)(self.cases, self.checks), self.checks)
+
 
 def choose_scoring(
     cases: Sequence[Case],

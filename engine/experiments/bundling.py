@@ -22,9 +22,8 @@ from engine.evaluation.cases.case import OVERRULED, Case, as_label, json_or_none
 from engine.evaluation.cases.table import find_column
 from engine.evaluation.checks.check import Check
 from engine.evaluation.checks.verdict import Attempt
-from engine.evaluation.scoring import Scoring
+from engine.evaluation.scoring import ScoredCases, Scoring
 from engine.evaluation.tasks.choice import MultipleChoice
-from engine.evaluation.tasks.registry import find_task
 from engine.experiments.design import Variant
 from engine.experiments.repeats import has_loop
 from engine.experiments.results import Result
@@ -146,9 +145,8 @@ class CaseRecorder:
         found = filter(None, (find_column(name, {**case.sent, **case.columns}) for name in names))
         cells = {name: {**case.sent, **case.columns}[name] for name in found}
         if isinstance(experiment.task, MultipleChoice) and len(case.answer_names) == 1:
-            with suppress(
-                InputError
-            ):  # What an index means depends on all the cases, and on columns that are left out.
+            # What an index means depends on all the cases, and on columns that are left out.
+            with suppress(InputError):
                 cells[case.answer_names[0]] = experiment.task.ideal_reply(case)
         return cells
 
@@ -209,8 +207,7 @@ class VerifiedBundle:
     @cached_property
     def _scoring(self) -> Scoring:
         record = self.found.manifest.scoring
-        checks = tuple(Check(**one) for one in record.checks)
-        return Scoring(find_task(record.task)(self._cases, checks), checks)
+        return ScoredCases(tuple(self._cases), record.task, tuple(Check(**one) for one in record.checks)).scoring()
 
     @cached_property
     def _reply_start(self) -> dict[str, Any]:

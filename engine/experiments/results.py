@@ -188,7 +188,7 @@ class ResultTable:
         if name == "variety":
             pairs = math.comb(min(len(self._seeds), _MAX_SEEDS_COMPARED), 2)
             return self._updated(name, pairs, self._fill_variety, cases).mean if pairs else None
-        return self.grid(name, lambda result: next(iter(MEASURES[name].values([result])), None), cases).mean
+        return self.grid(name, lambda result: MEASURES[name].values([result])[0], cases).mean
 
     def _fill_variety(self, cells: NDArray[np.float64], results: Sequence[Result]) -> None:
         for result in results:

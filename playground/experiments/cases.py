@@ -75,7 +75,7 @@ class FileReading:
             cases = read_cases(
                 file.path, column.split(SEPARATOR), self._find, encoding=encoding, is_cancelled=is_cancelled
             )
-            self.with_pictures = sum(any(message.pictures for message in case.messages) for case in cases.cases)
+            self.with_pictures = sum(case.has_pictures for case in cases.cases)
             self.result = cases
 
         self.task = session.backend.host.runner.start(Task("", is_listed=False), read)

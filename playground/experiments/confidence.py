@@ -9,25 +9,24 @@ from playground.web.session import Session
 from playground.web.templates import macros, parts
 
 _OFFERED = (0, 50, 60, 70, 80, 90, 95, 99)  # In percent.
-_DOUBTS_SHOWN, _VARIANTS_SHOWN = 20, 8
+_DOUBTS_SHOWN = 20
 feature = Feature()
 _html = macros("experiments/confidence.html")
 
 
 def confidence_view(viewer: ResultViewer, run: Run) -> str:
-    picked, variants = viewer.variant(run), viewer.shown_variants(run, _VARIANTS_SHOWN)
-    choices = [(run.variants.index(variant), variant.name, variant is picked) for variant in variants]
+    picked, buttons = viewer.variant(run), viewer.variant_buttons(run)
     cases = reported_cases(run, picked)
     if not (points := coverage(variant_score(run, picked, cases, "checks"))):
         why = "This variant has no probabilities. They come with the option labels, which the search sets."
-        return str(_html.variants(choices) + parts.notice(why))
+        return str(buttons + parts.notice(why))
     chosen = min(round(100 * run.params(picked).label_threshold), len(points) - 1)
     offered = [(percent, points[percent]) for percent in sorted({*_OFFERED, chosen})]
     where = "held-out" if run.split and cases is run.split.held_out else "scored"
     everything = variant_score(run, picked, None, "checks")
     doubts = [(run.experiment.cases[one.place.case], one) for one in doubted(everything)[:_DOUBTS_SHOWN]]
     threshold = _html.threshold(run.variants.index(picked), points, offered, chosen, where)
-    return str(_html.variants(choices) + threshold + _html.doubts(doubts, everything.done // len(run.experiment.seeds)))
+    return str(buttons + threshold + _html.doubts(doubts, everything.done // len(run.experiment.seeds)))
 
 
 @feature.action("choose-threshold")

@@ -66,10 +66,8 @@ def _choose_judge(session: Session, action: Action) -> None:
 
 @feature.action("start-judge")
 def _start_judge(session: Session, action: Action) -> None:
-    saved, judge = (
-        session[ResultViewer].current(),
-        Judge(session.text("judge-model").strip(), session.text("rubric").strip()),
-    )
+    saved = session[ResultViewer].current()
+    judge = Judge(session.text("judge-model").strip(), session.text("rubric").strip())
     if not (judge.model and judge.rubric):
         raise InputError("A judge needs a rubric and a model. Fill in both.")
     if not saved.run.ending:

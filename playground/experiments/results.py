@@ -28,14 +28,14 @@ from playground.experiments.items import TAB
 from playground.experiments.rating import rate_pairs
 from playground.experiments.rungs import rungs, training_plot
 from playground.experiments.side_by_side import side_by_side
-from playground.experiments.viewer import ResultViewer
+from playground.experiments.viewer import MAX_VARIANTS_SHOWN, ResultViewer
 from playground.settings.box_text import to_box
 from playground.web.feature import Feature
 from playground.web.session import Session
 from playground.web.templates import macros, parts
 from playground.wording import findings
 
-_ROWS_SHOWN, _TRIALS_SHOWN, _COLUMNS_SHOWN, _CASES_ON_A_PAGE, _TEXTS_ON_A_PAGE = 60, 5, 8, 50, 20
+_ROWS_SHOWN, _TRIALS_SHOWN, _CASES_ON_A_PAGE, _TEXTS_ON_A_PAGE = 60, 5, 50, 20
 # With more labels than this, a label's row lists its commonest mistakes in place of a column for every label.
 _LABELS_SHOWN = 24
 # The CSS class that tints a token, by the lowest KL at which each applies.
@@ -174,8 +174,8 @@ def _telling_measure(scores: Sequence[VariantScore]) -> str:
 
 
 def _cases(viewer: ResultViewer, run: Run) -> str:
-    experiment, variants, indices = run.experiment, viewer.shown_variants(run, _COLUMNS_SHOWN), _variant_indices(run)
-    only_failed = viewer.picks.get("failed") == "1"
+    experiment, variants = run.experiment, viewer.shown_variants(run, MAX_VARIANTS_SHOWN)
+    indices, only_failed = _variant_indices(run), viewer.picks.get("failed") == "1"
     scores = [variant_score(run, variant, None, "checks") for variant in variants]
     # Once a plain experiment has ended, a missing reply is one that could not be run, and is listed too.
     is_listed = [one.table.seconds().is_known | bool(run.ending and not run.split) for one in scores]
@@ -206,12 +206,10 @@ def _case_cell(run: Run, variant: Variant, case: int) -> tuple[Result | None, in
 
 
 def _confusion(viewer: ResultViewer, run: Run) -> str:
-    picked, indices = viewer.variant(run), _variant_indices(run)
-    variants, cases = viewer.shown_variants(run, _COLUMNS_SHOWN), reported_cases(run, picked)
-    choices = [(indices[variant.key], variant.name, variant is picked) for variant in variants]
+    cases = reported_cases(run, picked := viewer.variant(run))
     table = confusion(variant_score(run, picked, cases, "checks"))
     where = "the held-out cases" if run.split and cases is run.split.held_out else "the scored cases"
-    return str(_html.confusion(choices, table, len(table) <= _LABELS_SHOWN, where))
+    return str(viewer.variant_buttons(run) + _html.confusion(table, len(table) <= _LABELS_SHOWN, where))
 
 
 def _fidelity(viewer: ResultViewer, run: Run) -> str:

@@ -103,7 +103,7 @@ class SheetForm(SessionState):
     def refresh(self) -> None:
         def propose(task: Task) -> tuple[ScoredCases, Scoring]:
             scored = choices.proposed()
-            return scored, Scoring(TASKS[scored.task](scored.cases), scored.checks)
+            return scored, scored.scoring()
 
         try:
             choices = self.choices(is_strict=False)
@@ -143,8 +143,7 @@ def _sent_cells(cells: Mapping[str, Any], prompt: str) -> dict[str, Any]:
 def _also_sent(cases: CaseSet) -> tuple[str, ...]:
     """Returns the columns of tools and pictures, and promptfoo's texts around a prompt."""
     first = cases.cases[:100]
-    pictured = (case for case in first if any(message.pictures for message in case.messages))
-    pictures = (name for case in pictured for name in picture_columns(case.columns))
+    pictures = (name for case in first if case.has_pictures for name in picture_columns(case.columns))
     return (*filter(None, (case.tools_column for case in first)), *pictures, *AFFIX_COLUMNS)
 
 
@@ -157,10 +156,8 @@ def _check_fields(session: Session) -> list[tuple[str, str, str]]:
 def _typed_checks(session: Session) -> tuple[Check, ...]:
     checks = []
     for _, kind_field, value_field in _check_fields(session):
-        kind, value = (
-            session.text(kind_field),
-            str(session.fields.get(value_field, feature.defaults.get(value_field, ""))),
-        )
+        kind = session.text(kind_field)
+        value = str(session.fields.get(value_field, feature.defaults.get(value_field, "")))
         checks.append(make_check(kind or TASK_RULE, value if takes_value(kind) else None))
     return () if checks == [Check(TASK_RULE)] else tuple(checks)
 

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from markupsafe import Markup
+
 from engine import EngineError, InputError
 from engine.evaluation.tasks.label import Label
 from engine.experiments.design import Variant
@@ -16,7 +18,7 @@ from playground.web.templates import macros
 from playground.wording.findings import describe_build, describe_settings, describe_task
 
 _SHOWN = "experiment"
-MAX_SIDES = 4
+MAX_SIDES, MAX_VARIANTS_SHOWN = 4, 8
 feature = Feature()
 _html = macros("experiments/viewer.html")
 
@@ -69,6 +71,11 @@ class ResultViewer(SessionState):
         others = [run.variants[0], run.winner, *finalists] if run.trials else [one.variant for one in ranked(run)]
         keys = list(dict.fromkeys(variant.key for variant in (self.variant(run), *others) if variant))[:limit]
         return [variant for variant in run.variants if variant.key in keys]
+
+    def variant_buttons(self, run: Run) -> Markup:
+        """Renders the buttons that select a variant, for a view that shows one at a time."""
+        picked, shown = self.variant(run), self.shown_variants(run, MAX_VARIANTS_SHOWN)
+        return Markup(_html.variants([(run.variants.index(one), one.name, one is picked) for one in shown]))
 
     def views(self, run: Run) -> list[str]:
         """Returns the names of the displays, such as "Ranking", that suit these results. The first is the default."""

@@ -32,26 +32,22 @@ def describe_download(environment: ToolEnvironment) -> str:
 
 def describe_sameness(verified: VerifiedBundle) -> str:
     found = verified.found
-    sentence = f"{found.same:,} of {len(found.reruns):,} the same in {found.package}."
     if found.manifest.is_sampled:
         ran = sum(not one.error for one in found.reruns)
         return (
             f"{ran:,} of {len(found.reruns):,} ran in {found.package}. The replies are sampled with its own random "
             f"numbers, so they need not be the same, and {found.same:,} were."
         )
-    return sentence
+    return f"{found.same:,} of {len(found.reruns):,} the same in {found.package}."
 
 
 def figures(verified: VerifiedBundle) -> list[tuple[str, str]]:
     """Returns the names and values of what was measured in onnxruntime-genai."""
     found, total, rows = verified.found, len(verified.verdicts), []
     if total:
-        was = (
-            ""
-            if verified.recorded_passes == sum(verified.verdicts)
-            else f", against {verified.recorded_passes:,} in the playground"
-        )
-        rows.append(("Score", _score(sum(verified.verdicts), total, found.manifest.scoring) + was))
+        passed, recorded = sum(verified.verdicts), verified.recorded_passes
+        was = "" if recorded == passed else f", against {recorded:,} in the playground"
+        rows.append(("Score", _score(passed, total, found.manifest.scoring) + was))
     if (wait := found.first_token_seconds) is not None:
         rows.append(("Wait for the first token", f"{wait:.2f} s (median)"))
     if speed := found.tokens_per_second:

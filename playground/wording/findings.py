@@ -95,7 +95,7 @@ def describe_scoring(run: Run, basis: Basis | None = None) -> str:
         sentences.append("A start that reply_start gives is allowed before the answer.")
     if any(params.example_pool for params in settings):
         sentences.append("A case that is in the pool of examples is never shown as its own example.")
-    if run.split and run.split.examples and not experiment.replies:
+    if run.split and run.split.examples:
         sentences.append(f"Not scored, but kept to learn from: {count(len(run.split.examples), 'case')}.")
     if copies := int(experiment.is_copy.sum()):
         sentences.append(f"Copies of a case count once, which leaves {count(len(experiment.cases) - copies, 'case')}.")
@@ -128,8 +128,7 @@ def describe_cases(cases: CaseSet) -> str:
     text = f"{cases.source}: {count(len(cases.cases), 'case')}"
     if cases.columns != ("prompt",):
         text += f", from {listed([' then '.join(map(repr, layout)) for layout in cases.layouts], 3)}"
-    with_pictures = [case for case in cases.cases if any(message.pictures for message in case.messages)]
-    if with_pictures:
+    if with_pictures := [case for case in cases.cases if case.has_pictures]:
         text += f", {len(with_pictures):,} with pictures"
     if with_tools := [case.tools_column for case in cases.cases if case.tools_column]:
         text += f", {len(with_tools):,} with their own tools"
@@ -166,7 +165,7 @@ def ties_with_best(best: VariantScore, other: VariantScore) -> bool:
 def describe_lead(ranking: Sequence[VariantScore]) -> str:
     """Says whether an experiment's best variant wins significantly. Returns "" if fewer than two have a score."""
     scored = [one for one in ranking if one.total]
-    if not (ranking[0].run.ending if ranking else True) and any(one.not_run for one in scored):
+    if any(one.not_run and not one.run.ending for one in scored):
         return "The experiment is unfinished. Replies that have not run yet count as wrong."
     if len(scored) < 2:
         return ""

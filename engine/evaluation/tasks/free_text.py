@@ -16,9 +16,6 @@ class FreeText(BaseTask):
     name = "free text"
     rule = "equals the expected answer, ignoring letter case, outer spaces and final punctuation"
 
-    def suits(self) -> bool:
-        return True
-
     @cached_property
     def has_exact_answers(self) -> bool:
         return sum(map(_is_exact, self.cases)) > len(self.cases) / 2

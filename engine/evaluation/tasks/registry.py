@@ -14,7 +14,7 @@ from engine.evaluation.tasks.number import Number
 from engine.evaluation.tasks.tool_call import ToolCalling
 
 TASKS = {task.name: task for task in (Label, Extraction, Number, MultipleChoice, ToolCalling, FreeText)}
-# The first of these that suits the answers is proposed.
+# The first of these that suits the answers is proposed, and free text if none does.
 _MOST_PARTICULAR_FIRST = (ToolCalling, Extraction, MultipleChoice, Number, Label)
 
 

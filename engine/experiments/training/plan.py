@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -128,8 +128,8 @@ def plan_training(
     # A question that is asked twice, with two answers, is on one side only.
     questions = {case.question for case in usable[:aside]}
     taught = [case for case in usable[aside:] if case.question not in questions]
-    plan = TrainingPlan(model, base, params, scoring, taught, usable[:aside], 1, len(cases) - len(usable))
-    return replace(plan, epochs=epochs or _usual_epochs(len(taught)))
+    epochs = epochs or _usual_epochs(len(taught))
+    return TrainingPlan(model, base, params, scoring, taught, usable[:aside], epochs, len(cases) - len(usable))
 
 
 def trainable_checkpoint(model: ModelHandle) -> FoundModel:

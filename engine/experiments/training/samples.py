@@ -26,7 +26,7 @@ _OWN_REPLY_TOKENS = 48
 
 def can_teach(scoring: Scoring, case: Case) -> bool:
     """Returns whether a case has a right reply to train on."""
-    if case.follow_ups or any(message.pictures for message in case.messages):
+    if case.follow_ups or case.has_pictures:
         return False
     is_call = isinstance(scoring.task, ToolCalling)
     return _right_calls(scoring, case) is not None if is_call else bool(example_reply(scoring, case))

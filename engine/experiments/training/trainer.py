@@ -23,6 +23,7 @@ from engine.experiments.training import child
 from engine.experiments.training.plan import BATCH_SIZE, ENVIRONMENT, RANK, RATE, TrainingPlan
 from engine.experiments.training.samples import SampleMaker
 from engine.runtime.machine import default_threads
+from engine.shipping.bundle import require_unused
 from engine.shipping.provenance import copy_licence
 from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.source import LocalSource
@@ -74,9 +75,9 @@ class Training:
         plan, record, now = self.plan, training_record(out), time.time()
         if record and record.digest == self.digest:
             return record
-        if out.exists() and (not out.is_dir() or any(out.iterdir())):
-            whose = "has a training on other cases or settings" if record else "already exists"
-            raise InputError(f"{out} {whose}. Name a new folder, or remove it first.")
+        if record:
+            raise InputError(f"{out} has a training on other cases or settings. Name a new folder, or remove it first.")
+        require_unused(out)
         about = {"source": source, "task": plan.scoring.task.name, "cases": len(plan.cases), "epochs": plan.epochs}
         return TrainingRecord.model_validate(about | {"digest": self.digest, "base": plan.base.name, "time": now})
 
