@@ -25,6 +25,7 @@ from engine.experiments.design import Experiment, Variant, request_for
 from engine.experiments.replies import RunContext, make_result
 from engine.experiments.results import Drift, ReplyKey, Result
 from engine.experiments.run import Run
+from engine.experiments.untold_task import is_task_untold
 from engine.handle import ModelHandle
 from engine.sampling.divergence import mean_kl
 from engine.text.tokenizer import Tokenizer
@@ -33,6 +34,11 @@ from engine.text.tokenizer import Tokenizer
 _MAX_REPLY_TOKENS = 128
 _MIN_TIMED_TOKENS = 100
 _WITH_LOGITS = Recording(TOP_LOGPROBS, logits=True)
+_UNTOLD_NOTICE = Notice(
+    Code.LIKELY_MISTAKE,
+    "Nothing tells the model its labels or fields, so the scores say little unless it was trained for them. "
+    "Compare the builds under the settings that you would ship, such as the winner of a search.",
+)
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,7 @@ class FidelityRunner:
         self._first, self._second = run.experiment.variants
         done = {result.place.case for result in run.results_of(self._second)}
         self._remaining = [number for number in range(len(run.experiment.cases)) if number not in done]
-        self._replies: dict[int, tuple[Reply, int]] = {}
+        self._replies: dict[int, tuple[Reply, dict[int, int]]] = {}
         self._tokenizer: Tokenizer | None = None
         self._steps = 0
         with explain_write_errors(home()):
@@ -110,11 +116,13 @@ class FidelityRunner:
     def record(self, model: ModelHandle) -> None:
         """Generates the replies of the reference model, and saves their logits to a temporary file for `compare`."""
         self._tokenizer = model.tokenizer
+        if is_task_untold(self._run.experiment):
+            self._run.add_notices(_UNTOLD_NOTICE)
         for number in self._remaining:
-            offset = self._logits.tell()
-            if answer := self._generate(model, self._first, number, partial(self._save_logits, offset)):
+            offsets: dict[int, int] = {}
+            if answer := self._generate(model, self._first, number, partial(self._save_logits, offsets)):
                 reply, result = answer
-                self._replies[number] = reply, offset
+                self._replies[number] = reply, offsets
                 self._run.add(result)
         self._record_build(model, self._first, [reply for reply, _ in self._replies.values()])
 
@@ -126,15 +134,17 @@ class FidelityRunner:
                 "Give two builds of the same model."
             )
         replies = []
-        for number, (first, offset) in self._replies.items():
+        for number, (first, offsets) in self._replies.items():
             if answer := self._generate(model, self._second, number, lambda position, logits: None):
                 reply, result = answer
-                self._run.add(replace(result, drifts=self._drifts(model, number, first, offset)))
+                self._run.add(replace(result, drifts=self._drifts(model, number, first, offsets)))
                 replies.append(reply)
         self._record_build(model, self._second, replies)
 
-    def _save_logits(self, offset: int, position: int, logits: Logits) -> None:
-        if self._logits.tell() - offset < _MAX_REPLY_TOKENS * 4 * len(logits):
+    def _save_logits(self, offsets: dict[int, int], position: int, logits: Logits) -> None:
+        """Notes their place in the file, by position. Tokens that are not drawn, such as a label's rest, have none."""
+        if len(offsets) < _MAX_REPLY_TOKENS:
+            offsets[position] = self._logits.tell()
             with explain_write_errors(home()):
                 self._logits.write(logits.astype(np.float32).tobytes())
 
@@ -153,16 +163,16 @@ class FidelityRunner:
         key = ReplyKey(variant.key, number, experiment.seeds[0])
         return reply, make_result(self._run, key, reply, time.monotonic() - began, ())
 
-    def _drifts(self, model: ModelHandle, number: int, first: Reply, offset: int) -> tuple[Drift, ...]:
+    def _drifts(self, model: ModelHandle, number: int, first: Reply, offsets: dict[int, int]) -> tuple[Drift, ...]:
         """Feeds the reference model's prompt and reply (`first`) to `model`, and returns how they differ per token."""
         assert first.prompt and first.params
         request = request_for(first.params, self._run.experiment.cases[number])
         ids = None if first.started and first.started.image_tokens else tuple(first.prompt.ids.tolist())
         width, tokens, piece, drifts = first.prompt.vocab_size, first.tokens, model.tokenizer.piece, list[Drift]()
-        self._logits.seek(offset)
 
         def compare(position: int, logits: Logits) -> None:
-            if first.start_length <= position < len(tokens) and len(drifts) < _MAX_REPLY_TOKENS:
+            if position in offsets and position < len(tokens):
+                self._logits.seek(offsets[position])
                 shared = min(width, len(logits))
                 own, other = np.frombuffer(self._logits.read(4 * width), np.float32)[:shared], logits[:shared]
                 top = int(other.argmax())

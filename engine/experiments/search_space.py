@@ -21,6 +21,7 @@ from engine.evaluation.tasks.label import Label
 from engine.experiments.design import Experiment, Variant
 from engine.experiments.run import CaseSplit
 from engine.handle import ModelHandle
+from engine.shipping.obstacles import LABEL_PENALTIES
 from engine.text.framing import apply_prompt_template
 
 _SEARCH_RULES = {name: option.searchable for name, option in OPTIONS.items() if option.searchable}
@@ -28,7 +29,6 @@ SEARCHABLE = tuple(sorted(_SEARCH_RULES, key=lambda name: _SEARCH_RULES[name].ra
 # The options that are searched by default, with and without expected answers. onnxruntime-genai supports them all.
 DEFAULT_FOR_ANSWERS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "answers")
 DEFAULT_FOR_ENDINGS = tuple(name for name in SEARCHABLE if _SEARCH_RULES[name].default_for == "endings")
-_PENALTIES_OFF = {"repetition_penalty": 1.0, "min_length": 0, "no_repeat_ngram_size": 0}
 _EXAMPLE_ORDERS = 3
 _SPARE_TOKENS = 4
 
@@ -100,10 +100,9 @@ class SearchSpace:
 
     def start(self) -> Variant:
         """Returns the starting settings. Where only a label is right, a reply is cut once it is too long to be one."""
-        base, longest = self._experiment.base, self._longest_answer + _SPARE_TOKENS
-        is_label = "labels" in self._options and isinstance(self.scoring.task, Label) and self._longest_answer
-        is_cut = is_label and longest < base.max_new_tokens and not (base.labels or self._thinks(base))
-        return self.fair(Variant("starting settings", {"max_new_tokens": longest} if is_cut else {}))
+        is_label = "labels" in self._options and isinstance(self.scoring.task, Label)
+        cut = cut_after_label(self._model, self._experiment.base, self._longest_answer) if is_label else {}
+        return self.fair(Variant("starting settings", cut))
 
     def fair(self, variant: Variant) -> Variant:
         """Returns a variant whose example_pool, if it has one, lacks the held-out cases."""
@@ -180,7 +179,10 @@ class SearchSpace:
             values["examples"] = (*base.examples, *picked)
         has_labels = "labels" in options and _can_hold_to_labels(base.replace(**values), recipe)
         if has_labels:
-            values |= {"labels": base.labels or recipe.labels, **({"thinking": "off"} if self._thinks(base) else {})}
+            values |= {
+                "labels": base.labels or recipe.labels,
+                **({"thinking": "off"} if can_think(self._model, base) else {}),
+            }
         elif "regex" in options and recipe.regex and trial.suggest_categorical("regex", (False, True)):
             values["regex"] = f"{regex_literal(values.get('reply_start', base.reply_start))} ?({recipe.regex})"
         if "json_schema" in options and recipe.schema and trial.suggest_categorical("json_schema", (False, True)):
@@ -188,15 +190,12 @@ class SearchSpace:
         if self._longest_answer:
             values |= {} if recipe.schema or has_labels or base.labels else {"stop": ["\n"]}
             # A model that thinks keeps all its room.
-            thinks = self._thinks(base) and not (is_raw or has_labels)
+            thinks = can_think(self._model, base) and not (is_raw or has_labels)
             values |= {} if thinks else {"max_new_tokens": 2 * self._longest_answer + _SPARE_TOKENS}
         changes = {key: value for key, value in read_options(self._fixed | values).items() if value != base.values[key]}
         changes |= penalties_off(self._model, base) if has_labels else {}
         title = variant.name if variant.settings or variant.preset else ""
         return self.fair(Variant(title, changes | dict(variant.settings), variant.preset))
-
-    def _thinks(self, params: GeneratorParams) -> bool:
-        return bool(self._model.chat_format(params).can_think or params.thinking) and params.thinking != "off"
 
     def _reply_to(self, case: Case) -> str:
         return example_reply(self.scoring, case) if self._experiment.aims_at_answers else ""
@@ -215,6 +214,16 @@ class SearchSpace:
         ]
 
 
+def can_think(model: ModelHandle, params: GeneratorParams) -> bool:
+    return bool(model.chat_format(params).can_think or params.thinking) and params.thinking != "off"
+
+
+def cut_after_label(model: ModelHandle, params: GeneratorParams, longest: int) -> dict[str, int]:
+    """Returns the change that ends a reply once it is too long to be a label, of at most `longest` tokens."""
+    is_cut = 0 < longest < params.max_new_tokens - _SPARE_TOKENS and not (params.labels or can_think(model, params))
+    return {"max_new_tokens": longest + _SPARE_TOKENS} if is_cut else {}
+
+
 def settings_to_train_for(params: GeneratorParams, recipe: Recipe, model: ModelHandle) -> GeneratorParams:
     """Makes settings greedy, and holds them to a task's labels or schema. Neither changes the prompt."""
     params = params.replace(do_sample=False)
@@ -228,7 +237,7 @@ def settings_to_train_for(params: GeneratorParams, recipe: Recipe, model: ModelH
 def penalties_off(model: ModelHandle, params: GeneratorParams) -> dict[str, Any]:
     """Returns the changes that turn off what would act on a label, and so prevent its export, such as a model's own."""
     values = model.folder.with_model_defaults(params).values
-    return {name: off for name, off in _PENALTIES_OFF.items() if values[name] != off}
+    return {name: OPTIONS[name].default for name in LABEL_PENALTIES if values[name] != OPTIONS[name].default}
 
 
 def _can_hold_to_labels(params: GeneratorParams, recipe: Recipe) -> bool:

@@ -1,15 +1,18 @@
 """The precision report's offer to calibrate int4, which ends in a new report on cases that it has not seen."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup
 
-from engine import InputError
+from engine import GeneratorParams, InputError
 from engine.core.notices import Code, Notice
 from engine.core.requests.events import ignore_progress
+from engine.evaluation.cases.case import Case
+from engine.evaluation.example_pool import load_pool
 from engine.experiments.design import Variant
 from engine.experiments.replies import RunContext
 from engine.experiments.run import Run
@@ -76,6 +79,14 @@ def _halves(run: Run) -> tuple[list[int], list[int]]:
     return sorted(group[0] for group in seen), sorted(itertools.chain(*unseen))
 
 
+def _without_examples_of(params: GeneratorParams, cases: Sequence[Case]) -> GeneratorParams:
+    """Examples are part of the prompts, so through them the calibration would see the cases that later judge it."""
+    examples = [one for one in params.examples if not any(case.prompt in one["user"] for case in cases)]
+    pool = load_pool(params.example_pool).without(cases) if params.example_pool else None
+    name = pool.keep(params.example_pool) if pool and pool.entries else ""
+    return params.replace(examples=examples, example_pool=name)
+
+
 def _plan(saved: SavedExperiment) -> "CalibrationPlan":
     from engine.calibration.plan import CalibrationPlan  # The converter is slow to import.
 
@@ -109,10 +120,11 @@ def _start(session: Session, action: Action) -> None:
         plan = _plan(saved)
         out = new_calibrated_folder(plan.name, saved.cases_name if seen else "")
         context = RunContext(task.report, task.cancelled.is_set, task.owner, saved.load.check_memory, saved.cases_name)
-        cases = [experiment.cases[number] for number in seen]
-        plan.run(out, lambda: borrowed_model(host, saved, reference.build, task), cases, experiment.base, context)
+        cases, judges = (tuple(experiment.cases[number] for number in half) for half in (seen, unseen))
+        params = _without_examples_of(experiment.base, judges)
+        plan.run(out, lambda: borrowed_model(host, saved, reference.build, task), cases, params, context)
         builds = reference, Variant("calibrated int4", {"model": str(out)})
-        design = replace(experiment, cases=tuple(experiment.cases[number] for number in unseen), listed=builds)
+        design = replace(experiment, cases=judges, listed=builds)
         report = session.backend.experiments.new(design, saved.load, f"{saved.cases_name}, against calibrated int4")
         record = calibration_of(out)
         assert record

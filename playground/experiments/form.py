@@ -23,7 +23,7 @@ from engine.experiments.search import training_plan_for
 from engine.experiments.search_space import DEFAULT_FOR_ANSWERS, DEFAULT_FOR_ENDINGS, SEARCHABLE
 from engine.experiments.split import split_cases
 from engine.experiments.sweep_file import read_optimize
-from engine.experiments.untold_task import with_task_told
+from engine.experiments.untold_task import TOLD_THE_TASK, is_task_untold, settings_that_tell, with_task_told
 from engine.shipping.obstacles import can_ship
 from playground.backend.experiment_task import load_options_of, start_experiment
 from playground.background.tasks import Task
@@ -46,6 +46,16 @@ _PIPE_NOTICE = Notice(
     Code.LIKELY_MISTAKE, 'The check treats | as part of the text. To accept any of several texts, write ["one", "two"].'
 )
 _NOT_LENT = " Those are your own settings. To use the opened case's instead, press “Keep these” on the Config tab."
+_UNTOLD_OFFER = Alert(
+    "Your settings do not tell the model its labels or fields. Unless it was trained for them, both builds will score "
+    "about 0%. The task's own prompt can tell it, for this comparison only.",
+    "offer",
+    (
+        Button("Tell it the task", "run-experiment", "fidelity-told"),
+        Button("Keep my settings", "run-experiment", "fidelity-untold"),
+    ),
+    place=ALERT_VIEW,
+)
 _FIELDS_OF_THE_DESIGN = ("item-", "check", "seeds", "search-", "may-")
 _TYPING_SECONDS = 0.15
 feature = Feature({"seeds": "1", "against": "int4"})
@@ -71,7 +81,7 @@ class ExperimentForm(SessionState):
             found = choices.scored(test)
             return replace(found, cases=self.backend.experiments.with_overrulings(found.cases))
 
-        if kind == "fidelity":
+        if kind.startswith("fidelity"):
             if not (against := read("against").strip()):
                 raise InputError("There is no build to compare with. Type a precision such as int4, or a model folder.")
             model = self.host.current()
@@ -198,8 +208,12 @@ def _offer_training(session: Session, action: Action) -> None:
     if model.options.check_memory:
         plan.require_memory()
     text = f"{describe_plan(plan)} A search comes first, so that you see whether the training beats the best prompt."
+    _make_offer(session, Alert(text, "offer", (Button("Start training", "run-experiment", "train"),), place=ALERT_VIEW))
+
+
+def _make_offer(session: Session, offer: Alert) -> None:
     with session.sessions.lock:
-        session.alert = Alert(text, "offer", (Button("Start training", "run-experiment", "train"),), place=ALERT_VIEW)
+        session.alert = offer
         session.effects.append(("reveal", f"[data-view={ALERT_VIEW}]"))
 
 
@@ -208,6 +222,12 @@ def _start(session: Session, action: Action) -> None:
     with session.sessions.lock:
         build, title = session[ExperimentForm].snapshot(action.subject), shorten(session[CaseForm].source().title, 50)
     experiment, backend = build(), session.backend
+    if action.subject == "fidelity" and is_task_untold(experiment):
+        _make_offer(session, _UNTOLD_OFFER)
+        return
+    if action.subject == "fidelity-told" and is_task_untold(experiment):
+        experiment = replace(experiment, base=settings_that_tell(experiment, backend.host.current()))
+        title += f", {TOLD_THE_TASK}"
     suffix = count(len(experiment.variants), "variant") if action.subject == "run" else "search"
     suffix = "training" if action.subject == "train" else suffix
     suffix = f"against {experiment.variants[1].name}" if experiment.is_fidelity else suffix

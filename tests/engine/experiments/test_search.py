@@ -187,6 +187,14 @@ def test_a_build_has_no_drift_from_itself_and_a_coarser_one_has(tmp_path):
     )
 
 
+def test_of_a_label_only_the_tokens_that_were_drawn_are_compared(tmp_path):
+    source = tiny.write_checkpoint(tmp_path / "source")
+    flags = ["--model", source, "--against", source, "--set", 'labels=["billing", "bug"]', "--json"]
+    report = json.loads(cli("fidelity", *flags))
+    # Each letter is a token, and the second settles the label.
+    assert [report[name] for name in ("cases", "tokens", "mean_kl", "top_token_agreement")] == [5, 10, 0, 1]
+
+
 def test_builds_that_cannot_be_compared_are_refused(tiny_text, own_copy):
     assert "already an ONNX model" in cli(
         "fidelity", "--model", tiny_text, "--against", "int4", "--set", "max_new_tokens=2", status=2

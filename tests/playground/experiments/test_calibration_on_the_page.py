@@ -1,8 +1,11 @@
+import json
 from statistics import fmean
 
 import pytest
 
 from engine.calibration import plan, texts
+from engine.core.notices import Code
+from engine.evaluation.example_pool import ExamplePool, PoolEntry
 from engine.experiments.fidelity import fidelity_report
 from engine.sources.source import store_name
 from playground.experiments.calibration import LastCalibration
@@ -70,3 +73,40 @@ def test_a_failure_is_shown_beside_the_button(visit, monkeypatch):
     monkeypatch.setattr(plan, "free_memory", lambda: 10**6)
     finished(visit.press("calibrate"))
     assert "1 MB is available" in visit.text("results")
+
+
+def test_the_cases_that_judge_are_not_shown_as_examples_either(visit, monkeypatch):
+    pool = ExamplePool(tuple(PoolEntry(prompt, "Yes", {}) for prompt in PROMPTS)).keep("asks")
+    examples = [{"user": f"Answer this. {prompt}", "assistant": "Yes"} for prompt in PROMPTS[:4]]
+    visit.type("option-example_pool", pool).type("option-nearest_examples", "2")
+    run(visit.type("option-examples", json.dumps(examples)), "fidelity")
+    written, tokenizer = [], visit.session.backend.host.model.tokenizer
+
+    def write_texts(*given):
+        written.extend((found := texts.write_texts(*given)).ids)
+        return found
+
+    monkeypatch.setattr(plan, "write_texts", write_texts)
+    assert finished(visit.press("calibrate", "cases")).error is None
+    judge, text = (
+        visit.viewing.saved.run.experiment,
+        "".join(tokenizer.decode_with_markers(ids, None) for ids in written),
+    )
+    assert {prompt for prompt in PROMPTS if prompt in text} == set(PROMPTS) - {case.prompt for case in judge.cases}
+    assert (judge.base.example_pool, len(judge.base.examples)) == (pool, 4)
+
+
+def test_a_comparison_on_labels_offers_to_tell_the_model_its_task(visit_with, tmp_path, upload):
+    rows = [f"Ticket {number},{('billing', 'bug')[number % 2]}" for number in range(6)]
+    (sheet := tmp_path / "tickets.csv").write_text("\n".join(["text,team", *rows]))
+    visit = visit_with(tiny.write_checkpoint(tmp_path / "source")).type("tabs", "Experiments").look()
+    visit.type("option-max_new_tokens", "12").press("attach-cases-file", text=upload(sheet))
+    tell, keep = visit.press("run-experiment", "fidelity").session.alert.buttons
+    assert visit.viewing.saved is None
+
+    told = run(visit, tell.subject).run
+    assert {result.text for result in told.results.values()} <= {"billing", "bug"} and len(told.results) == 12
+    assert Code.LIKELY_MISTAKE not in {notice.code for notice in told.notices}
+    untold = run(visit, keep.subject).run
+    assert not untold.experiment.base.prompt_template
+    assert Code.LIKELY_MISTAKE in {notice.code for notice in untold.notices}

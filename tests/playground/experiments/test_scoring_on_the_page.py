@@ -224,6 +224,6 @@ def test_a_plain_run_also_tells_the_model_its_labels_if_nothing_else_does(
     assert [variant.name for variant in found.variants] == ["starting settings", "told the task"][: 1 + is_told]
     if is_told:
         own, told = map(found.experiment.params, found.variants)
-        assert (own.prompt_template, own.labels, own.max_new_tokens) == ("", (), 2 * len("billing") + 4)
+        assert (own.prompt_template, own.labels, own.max_new_tokens) == ("", (), len("billing") + 4)
         assert "billing or bug" in told.prompt_template
         assert {result.text for result in found.results_of(found.variants[1])} <= {"billing", "bug"}
