@@ -13,6 +13,7 @@ from engine.core.notices import Code, Notice
 from engine.core.parsing.typed_values import byte_size, listed
 from engine.core.requests.events import Report
 from engine.core.requests.load_options import LoadOptions, build_provider
+from engine.core.storage import require_unused
 from engine.families.graph import GraphFacts
 from engine.runtime.installation import require_runtime
 from engine.runtime.machine import free_memory
@@ -53,10 +54,9 @@ def model_on_disk(found: FoundModel, target: Target, report: Report) -> ModelFol
 def convert_to(source: str, out: Path, precision: str, provider: str, report: Report) -> None:
     """Converts the safetensors model `source` to ONNX in the folder `out`, downloading it if need be."""
     from engine.convert.conversions import fetch_and_convert
-    from engine.convert.folder import require_empty_folder
 
     target = Target(precision, provider)
-    require_empty_folder(out)
+    require_unused(out)
     fetch_and_convert(find_model(source, provider, report, only_safetensors=True), out, target, report)
 
 

@@ -9,13 +9,13 @@ from engine.calibration.conversion import MAX_TOKENS, convert_calibrated
 from engine.calibration.texts import write_texts
 from engine.convert.architectures.base import Architecture
 from engine.convert.config import read_config
-from engine.convert.folder import check_convertible, require_empty_folder
+from engine.convert.folder import check_convertible
 from engine.convert.target import Target
 from engine.core.errors import InputError, NotEnoughMemoryError
 from engine.core.options.params import GeneratorParams
 from engine.core.parsing.typed_values import byte_size
 from engine.core.requests.events import Report
-from engine.core.storage import remove_unfinished, require_space
+from engine.core.storage import remove_unfinished, require_space, require_unused
 from engine.evaluation.cases.case import Case
 from engine.experiments.replies import RunContext
 from engine.handle import ModelHandle
@@ -67,7 +67,7 @@ class CalibrationPlan:
         return 300_000_000 + max(4 * MAX_TOKENS * (9 * mlp_width + 6 * hidden) + 24 * mlp_width**2, 6 * head)
 
     def require_room(self, out: Path, *, check_memory: bool) -> None:
-        require_empty_folder(out)
+        require_unused(out)
         require_space(out, disk_to_convert(2 * self.base.parameters, self.target.precision), "The calibrated model")
         if check_memory and self.memory_bytes > (free := free_memory()):
             raise NotEnoughMemoryError(

@@ -21,7 +21,7 @@ from engine.convert.writer import GraphWriter, write_graph
 from engine.core.errors import InputError
 from engine.core.options.table import OPTIONS
 from engine.core.requests.events import Report
-from engine.core.storage import atomic_folder, explain_write_errors, require_space
+from engine.core.storage import atomic_folder, explain_write_errors, require_space, require_unused
 from engine.sources.adapter import MERGE_IT_YOURSELF
 from engine.sources.checksums import checksums
 from engine.sources.description import require_file
@@ -72,11 +72,6 @@ def _check_for_directml(model: Architecture, name: str, target: Target) -> None:
         )
 
 
-def require_empty_folder(out: Path) -> None:
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} exists and is not an empty folder. Name a new one, or remove it first.")
-
-
 def convert_folder(
     source: Path,
     out: Path,
@@ -87,7 +82,7 @@ def convert_folder(
     write_decoder: WriteDecoder = write_plain_decoder,
 ) -> None:
     """Converts the checkpoint in `source`, merged with any `adapter`. `out` appears only once it is complete."""
-    require_empty_folder(out)
+    require_unused(out)
     side_files = _side_files(source, adapter)
     require_file(side_files.get("tokenizer.json", source / "tokenizer.json"))
     config = read_config(source)

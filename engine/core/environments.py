@@ -1,6 +1,7 @@
 """Python environments of their own for heavy tools, so that the app's own install does not grow."""
 
 import hashlib
+import json
 import os
 import queue
 import shutil
@@ -20,15 +21,10 @@ from engine.core.storage import home, lock_folder, long_path
 
 _READY_NAME = "installed.txt"
 _POLL_SECONDS = 0.1
-_LINES_KEPT = 12
 
 
 class ChildFailedError(EngineError):
-    """A child process ended with an error. `last_lines` is the end of what it printed."""
-
-    def __init__(self, status: int, last_lines: Sequence[str]) -> None:
-        self.last_lines = [line for line in last_lines if line.strip()]
-        super().__init__(self.last_lines[-1] if self.last_lines else f"It ended with the status {status}.")
+    """A child process ended with an error. The message is the last thing that it said, without a full stop."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +59,11 @@ class ToolEnvironment:
                 return
             pip = ["-m", "pip", "install", "--only-binary=:all:", "--disable-pip-version-check"]
             try:
-                list(lines_from([sys.executable, "-m", "venv", "--clear", self.folder], is_cancelled))
-                list(lines_from([self.python, *pip, *self.requirements], is_cancelled))
+                list(reports_from([sys.executable, "-m", "venv", "--clear", self.folder], is_cancelled))
+                list(reports_from([self.python, *pip, *self.requirements], is_cancelled))
                 (self.folder / _READY_NAME).write_text("\n".join(self.requirements), encoding="utf-8")
             except ChildFailedError as error:
-                cause = str(error).removeprefix("ERROR: ").rstrip(".")[:300]
+                cause = str(error).removeprefix("ERROR: ")[:300]
                 raise EngineError(
                     f"{', '.join(self.requirements)} could not be installed: {cause}. "
                     "Check the network, and that this version exists for your system and Python."
@@ -77,16 +73,17 @@ class ToolEnvironment:
                     shutil.rmtree(long_path(self.folder), ignore_errors=True)
 
 
-def lines_from(command: Sequence[str | Path], is_cancelled: Callable[[], bool]) -> Iterator[str]:
-    """Runs a command apart from the app's packages and onnxruntime settings, and yields each line that it prints.
+def reports_from(command: Sequence[str | Path], is_cancelled: Callable[[], bool], mark: str = "") -> Iterator[Any]:
+    """Runs a command apart from the app's packages and onnxruntime settings, and yields the reports that it prints.
 
+    A report is a line of JSON after `mark`. Without a `mark`, there are none.
     Raises ChildFailedError if it fails, and Interrupted as soon as `is_cancelled`.
     """
     variables = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "ORT_"))}
     variables |= {"PYTHONUTF8": "1", "PYTHONDONTWRITEBYTECODE": "1"}
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     child = psutil.Popen(command, env=variables, encoding="utf-8", errors="replace", **streams)
-    lines, last_lines = queue.SimpleQueue[str | None](), list[str]()
+    lines, last_words = queue.SimpleQueue[str | None](), ""
 
     def read() -> None:
         with child.stdout:
@@ -99,11 +96,14 @@ def lines_from(command: Sequence[str | Path], is_cancelled: Callable[[], bool]) 
         while not is_cancelled():
             with suppress(queue.Empty):
                 if (line := lines.get(timeout=_POLL_SECONDS)) is None:
-                    if status := child.wait():
-                        raise ChildFailedError(status, last_lines)
+                    if child.wait():
+                        raise ChildFailedError(last_words or "It was ended from outside, perhaps for lack of memory")
                     return
-                last_lines = [*last_lines[1 - _LINES_KEPT :], line]
-                yield line
+                if mark and line.startswith(mark):
+                    last_words = ""
+                    yield json.loads(line.removeprefix(mark))
+                elif line.strip():
+                    last_words = line.rstrip(".")
         raise Interrupted
     finally:
         # On Windows, an environment's python.exe only starts the real one.

@@ -186,6 +186,16 @@ def remove_unfinished(folder: Path) -> Path:
     return temporary
 
 
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def require_unused(out: Path) -> None:
+    """Raises InputError if a new folder or zip file cannot go to `out`. Call this before any long work."""
+    if out.exists() and (is_zip(out) or not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already exists. Name a new {'file' if is_zip(out) else 'folder'}, or remove it first.")
+
+
 def require_space(folder: Path, needed: int, purpose: str) -> None:
     existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     free = shutil.disk_usage(existing).free

@@ -8,14 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from engine.core.chat.pictures import Picture
-from engine.core.errors import InputError
 from engine.core.notices import Notice
 from engine.core.options.params import GeneratorParams, chosen_values
 from engine.core.options.presets import preset_text
 from engine.core.parsing.text_files import read_json_object
 from engine.core.requests.events import Progress, Report
 from engine.core.requests.origin import Origin
-from engine.core.storage import atomic_folder, explain_write_errors, require_space
+from engine.core.storage import atomic_folder, explain_write_errors, is_zip, require_space, require_unused
 from engine.evaluation.example_pool import load_pool
 from engine.shipping.archives import Content, pieces_of, zip_stream
 from engine.shipping.bundle_format import CASES_NAME, MANIFEST_NAME, BundleManifest, RecordedCase, ScoringRecord
@@ -59,14 +58,6 @@ class BundleCases:
     notices: Sequence[Notice] = ()
 
 
-def require_unused(out: Path) -> None:
-    """Raises InputError if a bundle or an adapter cannot go to `out`. Call this before any long work."""
-    if out.exists() and (_is_zip(out) or not out.is_dir() or any(out.iterdir())):
-        raise InputError(
-            f"{out} already exists. Name a new {'file' if _is_zip(out) else 'folder'}, or remove it first."
-        )
-
-
 def write_bundle(out: Path, title: str, programs: Programs, origin: Origin, cases: BundleCases, report: Report) -> None:
     """Writes a folder, or a zip file if `out` has that suffix. It appears only once it is complete."""
     require_unused(out)
@@ -83,7 +74,7 @@ def write_bundle(out: Path, title: str, programs: Programs, origin: Origin, case
 
     with explain_write_errors(out):
         out.parent.mkdir(parents=True, exist_ok=True)
-        if _is_zip(out):
+        if is_zip(out):
             with TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as staging:
                 with (partial := Path(staging, out.name)).open("wb") as file:
                     file.writelines(zip_stream((f"{out.stem}/{name}", pieces(one)) for name, one in files.items()))
@@ -94,10 +85,6 @@ def write_bundle(out: Path, title: str, programs: Programs, origin: Origin, case
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with (folder / name).open("wb") as file:
                     file.writelines(pieces(content))
-
-
-def _is_zip(out: Path) -> bool:
-    return out.suffix.lower() == ".zip"
 
 
 def _files(

@@ -1,6 +1,5 @@
 """Runs a bundle's own Python on its cases, in a real onnxruntime-genai that has an environment of its own."""
 
-import json
 import re
 import sys
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from engine.core.environments import ChildFailedError, ToolEnvironment, lines_from
+from engine.core.environments import ChildFailedError, ToolEnvironment, reports_from
 from engine.core.errors import EngineError, InputError
 from engine.core.requests.events import Progress, Report
 from engine.shipping import verify_child
@@ -92,15 +91,13 @@ def rerun_bundle(folder: Path, version: str, report: Report, is_cancelled: Calla
     rows: list[dict[str, Any]] = []
     report(Progress(phase="rerunning", detail=package, total=len(cases)))
     try:
-        for line in lines_from([environment.python, verify_child.__file__, folder.resolve()], is_cancelled):
-            if line.startswith(verify_child.MARK):
-                rows.append(json.loads(line.removeprefix(verify_child.MARK)))
-                report(Progress(phase="rerunning", detail=package, done=len(rows), total=len(cases)))
+        command: list[str | Path] = [environment.python, verify_child.__file__, folder.resolve()]
+        for row in reports_from(command, is_cancelled, verify_child.MARK):
+            rows.append(row)
+            report(Progress(phase="rerunning", detail=package, done=len(rows), total=len(cases)))
     except ChildFailedError as error:
-        has_words = error.last_lines and not error.last_lines[-1].startswith(verify_child.MARK)
-        cause = error if has_words else "It was ended from outside, perhaps for lack of memory"
         when = f"at case {len(rows) + 1}" if rows else "before its first reply"
-        raise EngineError(f"The bundle's Python failed in {package}, {when}: {cause}") from None
+        raise EngineError(f"The bundle's Python failed in {package}, {when}: {error}.") from None
     known = Rerun.__annotations__
     reruns = [
         Rerun(case, **{name: value for name, value in row.items() if name in known})

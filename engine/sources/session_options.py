@@ -6,13 +6,15 @@ from pydantic import BeforeValidator, Field, ModelWrapValidatorHandler, model_va
 
 from engine.core.parsing.typed_values import normalise_name, read_int, suggest
 from engine.core.parsing.validation import Flag, Integer, Name, Section
-from engine.core.requests.load_options import MAX_THREADS, VENDOR_TITLES, provider_name
+from engine.core.requests.load_options import MAX_THREADS, provider_name
 
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 # Configs published for early onnxruntime-genai versions have these keys. Each means the entry "session.KEY".
 _EARLY_KEYS = ("disable_cpu_ep_fallback", "disable_quant_qdq", "enable_quant_qdq_cleanup", "use_env_allocators")
 # A config may not make the runtime load code, or read and write files of its choosing.
 _UNSAFE_WORDS = ("library", "path", "file", "folder", "dir", "context", "save", "load_config", "dump")
+# The values of these options are addresses in memory, which the runtime would use or call.
+_POINTER_WORDS = ("compute_stream", "gpu_external", "webgpuinstance", "webgpudevice", "dawnproctable")
 
 
 def _read_level(value: object) -> str:
@@ -91,8 +93,8 @@ class SessionSettings(Section):
             f"the value of {key} is in quotes. This app accepts that, but onnxruntime-genai would refuse it."
             for key in self._quoted_keys
         ]
-        of_vendors = (key for name in VENDOR_TITLES for key in self.provider_options.get(name, ()))
-        for key in (*self._entries(), *filter(_is_unsafe, of_vendors)):
+        of_providers = (key for options in self.provider_options.values() for key in options)
+        for key in (*self._entries(), *filter(_is_unsafe, of_providers)):
             if _is_unsafe(key):
                 mistakes.append(f"{key} is ignored, since a model's config may not load code or access other files.")
             elif "." not in key:
@@ -105,4 +107,4 @@ class SessionSettings(Section):
 
 
 def _is_unsafe(key: str) -> bool:
-    return any(word in key.lower() for word in _UNSAFE_WORDS)
+    return any(word in key.lower() for word in (*_UNSAFE_WORDS, *_POINTER_WORDS))

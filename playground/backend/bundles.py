@@ -10,6 +10,7 @@ from engine import InputError, Progress
 from engine.core.errors import Interrupted
 from engine.core.options.framing import columns_in
 from engine.core.requests.origin import ROUNDING, Origin
+from engine.core.storage import require_unused
 from engine.evaluation.cases.case import Case
 from engine.experiments.bundling import CaseRecorder
 from engine.experiments.design import Experiment, Variant
@@ -18,7 +19,7 @@ from engine.experiments.ranking import held_out
 from engine.experiments.replies import RunContext
 from engine.experiments.run import Run
 from engine.handle import ModelHandle
-from engine.shipping.bundle import BundleCases, require_unused, write_bundle
+from engine.shipping.bundle import BundleCases, write_bundle
 from engine.shipping.programs import DEFAULT_QUESTION, Programs
 from playground.wording.findings import describe_held_out
 

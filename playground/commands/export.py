@@ -6,7 +6,7 @@ from dataclasses import replace
 from engine import GeneratorParams, InputError
 from engine.core.notices import texts_of
 from engine.core.requests.load_options import LoadOptions
-from engine.core.storage import user_path
+from engine.core.storage import require_unused, user_path
 from engine.evaluation.cases.reading import UnclearColumnError, read_cases
 from engine.evaluation.example_pool import with_kept_pool
 from engine.evaluation.scoring import UnclearAnswerError, choose_scoring
@@ -15,7 +15,6 @@ from engine.experiments.design import Experiment, template_columns
 from engine.experiments.replies import RunContext
 from engine.experiments.sweep_file import read_sweep_file
 from engine.loading import can_run_on, model_to_ship
-from engine.shipping.bundle import require_unused
 from engine.shipping.exports import FORMATS, PROMPT_ALLOWANCE, export
 from engine.shipping.plan import Destination, plan_export
 from engine.shipping.programs import Programs

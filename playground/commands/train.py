@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from engine import InputError
 from engine.core.notices import notices_as_json
-from engine.core.storage import user_path
+from engine.core.storage import require_unused, user_path
 from engine.evaluation.example_pool import with_kept_pool
 from engine.experiments.design import Experiment
 from engine.experiments.execution import run_experiment
@@ -20,7 +20,6 @@ from engine.experiments.training.chat_check import check_chat, describe_chat_che
 from engine.experiments.training.plan import TrainingPlan, plan_training
 from engine.experiments.training.trainer import Training
 from engine.handle import ModelHandle
-from engine.shipping.bundle import require_unused
 from engine.sources.trained import training_record
 from playground.background.interrupts import sigterm_as_ctrl_c
 from playground.commands import shared

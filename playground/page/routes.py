@@ -70,8 +70,9 @@ def page_routes(sessions: Sessions) -> APIRouter:
 
     @routes.get("/page/bundles/{name}.zip")
     def bundle(name: str) -> Response:
-        content = zipped(sessions.backend.bundles.folder_of(name))
-        return StreamingResponse(content, media_type="application/zip", headers=_download_headers(f"{name}.zip"))
+        with sessions.lock:
+            folder = sessions.backend.bundles.folder_of(name)
+        return StreamingResponse(zipped(folder), media_type="application/zip", headers=_download_headers(f"{name}.zip"))
 
     return routes
 

@@ -128,6 +128,8 @@ def plan_training(
     # A question that is asked twice, with two answers, is on one side only.
     questions = {case.question for case in usable[:aside]}
     taught = [case for case in usable[aside:] if case.question not in questions]
+    if not taught:
+        raise InputError("The cases repeat so few questions that none is left to learn from. Add other questions.")
     epochs = epochs or _usual_epochs(len(taught))
     return TrainingPlan(model, base, params, scoring, taught, usable[:aside], epochs, len(cases) - len(usable))
 

@@ -19,7 +19,7 @@ from engine.experiments.design import request_for
 from engine.experiments.training.child import Sample
 from engine.handle import ModelHandle
 from engine.sampling.labels import LabelTrie
-from engine.text.framing import encode_reply_start
+from engine.text.framing import apply_prompt_template, encode_reply_start
 
 _OWN_REPLY_TOKENS = 48
 
@@ -87,7 +87,7 @@ class SampleMaker:
             return []
         if self._labels and text in self._labels.ids_of:
             return [*self._labels.ids_of[text], self._labels.terminator]
-        framed = params.prompt_template.replace("{{prompt}}", case.prompt) or case.prompt
+        framed = apply_prompt_template(case.messages[-1], params.prompt_template, case.text_in).text
         before = params.reply_start or (framed if self._is_completion else "")
         text = text.removeprefix(before) if before and text.startswith(before) else as_continuation(before, text)
         # Under a constraint, the model cannot begin with the space that some tokenizers add.

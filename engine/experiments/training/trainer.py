@@ -9,13 +9,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engine.core.environments import ChildFailedError, lines_from
+from engine.core.environments import ChildFailedError, reports_from
 from engine.core.errors import EngineError, InputError
 from engine.core.options.params import chosen_values
 from engine.core.options.presets import preset_text
 from engine.core.parsing.text_files import read_json_object
 from engine.core.requests.events import Progress
-from engine.core.storage import Claim, explain_write_errors, long_path, require_space, short_name, write_atomically
+from engine.core.storage import (
+    Claim,
+    explain_write_errors,
+    long_path,
+    require_space,
+    require_unused,
+    short_name,
+    write_atomically,
+)
 from engine.evaluation.example_pool import load_pool
 from engine.experiments.replies import RunContext
 from engine.experiments.run import TrainingStep
@@ -23,7 +31,6 @@ from engine.experiments.training import child
 from engine.experiments.training.plan import BATCH_SIZE, ENVIRONMENT, RANK, RATE, TrainingPlan
 from engine.experiments.training.samples import SampleMaker
 from engine.runtime.machine import default_threads
-from engine.shipping.bundle import require_unused
 from engine.shipping.provenance import copy_licence
 from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.source import LocalSource
@@ -101,23 +108,21 @@ class Training:
     def _follow(self, work: Path, context: RunContext, on_step: Callable[[TrainingStep], object]) -> None:
         first, validation = None, ""
         try:
-            for line in lines_from([ENVIRONMENT.python, child.__file__, work.resolve()], context.is_cancelled):
-                if line.startswith(child.MARK):
-                    step = TrainingStep(**json.loads(line.removeprefix(child.MARK)))
-                    first = first or (step.step, time.monotonic())
-                    each = (time.monotonic() - first[1]) / max(1, step.step - first[0])
-                    if step.validation_score is not None:
-                        validation = f", {step.validation_score:.0%} of the validation cases exactly right"
-                    on_step(step)
-                    place = "" if step.device == "cpu" else "on the GPU, "
-                    detail, left = f"{place}loss {step.loss:.3f}{validation}", each * (step.steps - step.step)
-                    context.report(
-                        Progress(phase="training", done=step.step, total=step.steps, detail=detail, seconds_left=left)
-                    )
+            command: list[str | Path] = [ENVIRONMENT.python, child.__file__, work.resolve()]
+            for report in reports_from(command, context.is_cancelled, child.MARK):
+                step = TrainingStep(**report)
+                first = first or (step.step, time.monotonic())
+                each = (time.monotonic() - first[1]) / max(1, step.step - first[0])
+                if step.validation_score is not None:
+                    validation = f", {step.validation_score:.0%} of the validation cases exactly right"
+                on_step(step)
+                place = "" if step.device == "cpu" else "on the GPU, "
+                detail, left = f"{place}loss {step.loss:.3f}{validation}", each * (step.steps - step.step)
+                context.report(
+                    Progress(phase="training", done=step.step, total=step.steps, detail=detail, seconds_left=left)
+                )
         except ChildFailedError as error:
-            has_words = error.last_lines and not error.last_lines[-1].startswith(child.MARK)
-            cause = str(error).rstrip(".") if has_words else "It was ended from outside, perhaps for lack of memory"
-            raise EngineError(f"The training failed: {cause}. Run it again to go on where it stopped.") from None
+            raise EngineError(f"The training failed: {error}. Run it again to go on where it stopped.") from None
 
     def _finish(self, out: Path, record: TrainingRecord) -> None:
         """Moves the adapter into place, with the settings that it is for, and with its base's licence."""

@@ -42,7 +42,7 @@ class Cuda(Provider):
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         ort.preload_dlls()
-        configured = settings.provider_options.get(self.name, {})
+        configured = settings.safe_provider_options(self.name)
         passed_on = {key: value for key, value in configured.items() if key not in _IGNORED_OPTIONS}
         # By default the arena doubles when it grows, and TF32 rounds float32 products more than the self-check allows.
         # The KV cache is always on device 0.

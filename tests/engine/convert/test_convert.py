@@ -155,7 +155,7 @@ def test_a_killed_conversion_leaves_nothing_that_looks_whole(tmp_path):
 
 def test_a_folder_with_content_is_never_overwritten(tmp_path):
     source = tiny.write_checkpoint(tmp_path / "source")
-    with pytest.raises(InputError, match="not an empty folder"):
+    with pytest.raises(InputError, match="already exists"):
         convert_folder(source, source, Target(), {}, print)
     assert (source / "model.safetensors").exists()
 

@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 
-from engine import GeneratorParams, Model, NotEnoughMemoryError
+from engine import GeneratorParams, InputError, Model, NotEnoughMemoryError
 from engine.evaluation.cases.case import Case
 from engine.evaluation.checks.verdict import Attempt
 from engine.evaluation.scoring import choose_scoring
@@ -19,6 +19,7 @@ from engine.experiments.search_space import settings_to_train_for
 from engine.experiments.training import child
 from engine.experiments.training.chat_check import check_chat
 from engine.experiments.training.plan import ENVIRONMENT, plan_training
+from engine.experiments.training.samples import SampleMaker
 from engine.experiments.training.trainer import Training
 from engine.sources.trained import trained_adapters, training_record
 from playground.wording.teaching import describe_plan
@@ -75,6 +76,20 @@ def test_a_sample_is_the_engines_prompt_and_a_reply_that_the_engine_allows_and_s
             attempt = Attempt(parts.outcome, parts.calls)
             assert plan.scoring.judge(case, attempt, len(plan.params.reply_start)).passed
             assert (reply[-1], given.ended_itself) == (tiny.END, True)
+
+
+@pytest.mark.parametrize("template", ["{{prompt}}", "{{ prompt }}", "Text: {{prompt}} {{shop}}"])
+def test_a_raw_reply_is_set_apart_from_the_word_that_its_prompt_ends_in(checkpoint, template):
+    cases = [Case.of(f"Case {at}", expected=f"It has the number {at}.", shop="North") for at in range(9)]
+    params = GeneratorParams("precise", raw=True, prompt_template=template)
+    scoring = Experiment(params, cases).scoring
+    [(_, reply)] = SampleMaker(InspectableModel(checkpoint), params, scoring).samples(cases[:1])
+    assert bytes(reply[:-1]) == b" It has the number 0."
+
+
+def test_one_question_with_many_answers_leaves_nothing_to_learn_from(checkpoint):
+    with pytest.raises(InputError, match="none is left to learn from"):
+        planned(InspectableModel(checkpoint), [Case.of("Any number?", expected=str(at)) for at in range(9)])
 
 
 def test_the_plan_says_what_it_downloads_and_checks_memory(checkpoint, monkeypatch):

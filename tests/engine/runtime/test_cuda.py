@@ -22,6 +22,15 @@ def test_a_config_cannot_bring_back_tf32_or_the_doubling_arena(monkeypatch):
     }
 
 
+def test_a_config_cannot_hand_the_runtime_an_address_or_a_file(monkeypatch):
+    monkeypatch.setattr(ort, "preload_dlls", lambda: None)
+    given = {"gpu_external_alloc": "4096", "user_compute_stream": "8192", "tunable_op_file": "x"}
+    settings = SessionSettings(provider_options={"cuda": given})
+    [(_, options)] = cuda.Cuda().configure(None, settings, True)
+    assert options.keys().isdisjoint(given)
+    assert [mistake.split()[0] for mistake in settings.mistakes()] == [*given]
+
+
 def test_the_package_alone_is_not_a_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
     monkeypatch.setattr(cuda, "_has_device", lambda: False)

@@ -11,7 +11,7 @@ import pytest
 
 from engine import EngineError, Model
 from engine.core.chat.messages import Message
-from engine.core.environments import ToolEnvironment, lines_from
+from engine.core.environments import ToolEnvironment, reports_from
 from engine.core.errors import Interrupted
 from engine.core.options.presets import load_preset
 from engine.evaluation.cases.case import Case
@@ -235,13 +235,17 @@ def test_verify_refuses_what_it_cannot_check_before_it_downloads(export, model_f
 def test_a_child_is_ended_when_cancelled_and_a_cancelled_install_leaves_nothing():
     lines = []
     with pytest.raises(Interrupted):
-        for line in lines_from(
-            [sys.executable, "-uc", "import os, time; print(os.getpid()); time.sleep(999)"], lambda: bool(lines)
+        for line in reports_from(
+            [sys.executable, "-uc", "import os, time; print('id', os.getpid()); time.sleep(999)"],
+            lambda: bool(lines),
+            "id ",
         ):
             lines.append(line)
-    assert not psutil.pid_exists(int(lines[0]))
+    assert not psutil.pid_exists(lines[0])
     with pytest.raises(EngineError, match=r"^ValueError: é$"):
-        list(lines_from([sys.executable, "-c", "raise ValueError('é')"], lambda: False))
+        list(reports_from([sys.executable, "-c", "raise ValueError('é')"], lambda: False))
+    with pytest.raises(EngineError, match="ended from outside"):
+        list(reports_from([sys.executable, "-c", "print('A warning\\nid 1'); exit(9)"], lambda: False, "id "))
     environment = ToolEnvironment("tool", ("anything",))
     with pytest.raises(Interrupted):
         environment.install(environment.folder.exists)

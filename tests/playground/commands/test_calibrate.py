@@ -62,7 +62,7 @@ def test_flags_that_cannot_work_are_refused_before_anything_is_converted(source,
 def test_a_vision_model_a_used_folder_and_too_little_memory_are_refused_first(source, tmp_path, home, monkeypatch):
     vision = tiny.write_checkpoint(tmp_path / "vision", vision=True)
     assert "is a vision model" in cli("convert", vision, tmp_path / "out", "--calibrate", status=2)
-    assert "is not an empty folder" in cli("convert", source, vision, "--calibrate", status=2)
+    assert "already exists" in cli("convert", source, vision, "--calibrate", status=2)
     monkeypatch.setattr(plan, "free_memory", lambda: 10**6)
     assert "1 MB is available" in cli("convert", source, tmp_path / "out", "--calibrate", status=2)
     assert not (home / "models").exists()
