@@ -82,9 +82,9 @@ def explain_write_errors(path: Path) -> Iterator[None]:
         ) from error
 
 
-def write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, content: str | bytes) -> None:
     with _temporary_beside(path) as temporary:
-        temporary.write_text(text, encoding="utf-8", errors="replace", newline="")
+        temporary.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
         temporary.replace(path)
 
 
@@ -101,7 +101,8 @@ def require_writable(path: Path) -> None:
 
 @contextmanager
 def _temporary_beside(path: Path) -> Iterator[Path]:
-    temporary = path.with_name(f".{path.name}.{uuid4().hex[:8]}")
+    # Only the start of the name is used, as the whole of it may be as long as the file system allows.
+    temporary = path.with_name(f".{path.name[:40]}.{uuid4().hex[:8]}")
     try:
         with explain_write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)

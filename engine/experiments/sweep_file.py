@@ -15,6 +15,7 @@ from engine.core.options.params import GeneratorParams, chosen_values
 from engine.core.options.presets import DEFAULT_PRESET, Preset, load_preset, yaml_text
 from engine.core.options.table import OPTIONS, OptionValues, find_option
 from engine.core.options.values import read_texts
+from engine.core.parsing.decoding import offering_encoding
 from engine.core.parsing.typed_values import quote, read_int, suggest
 from engine.core.parsing.validation import Count, EntryError, Flag, Integer, Name, Number, Section
 from engine.core.parsing.yaml_files import read_yaml_file
@@ -22,7 +23,7 @@ from engine.core.storage import user_path
 from engine.evaluation.cases.case import EXPECTED
 from engine.evaluation.cases.known_layouts import KNOWN_COLUMNS
 from engine.evaluation.cases.pictures import existing_picture
-from engine.evaluation.cases.reading import CaseSet, listed_cases, offering_encoding, read_cases
+from engine.evaluation.cases.reading import CaseSet, listed_cases, read_cases
 from engine.evaluation.cases.table import column_key
 from engine.evaluation.cases.writing import as_records
 from engine.evaluation.checks.check import KINDS, Check, make_check, takes_value

@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Sequence
 
 from engine import GeneratorParams, InputError
+from engine.core.parsing.decoding import offering_encoding
 from engine.evaluation.cases.case import Case
-from engine.evaluation.cases.reading import offering_encoding, read_cases
+from engine.evaluation.cases.reading import read_cases
 from engine.evaluation.scoring import ScoredCases, UnclearAnswerError, choose_scoring
 from engine.experiments.design import template_columns
 from playground.commands.shared import print_notes

@@ -3,8 +3,6 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import fields, replace
 from itertools import starmap
 from pathlib import Path
@@ -16,7 +14,7 @@ from engine.core.chat.messages import Document
 from engine.core.chat.openai_fields import to_openai_call
 from engine.core.chat.reply_format import ReplyParts
 from engine.core.notices import notices_as_json
-from engine.core.parsing.decoding import EncodingError, decode_text, is_utf8, require_encoding
+from engine.core.parsing.decoding import decode_text, is_utf8, offering_encoding, require_encoding
 from engine.core.parsing.text_files import MAX_CONFIG_BYTES, normalise_line_ends, parse_json, read_data, read_text
 from engine.core.requests.arguments import make_request
 from engine.core.requests.request import TOP_LOGPROBS, Recording
@@ -109,7 +107,7 @@ def _read_prompt(arguments: argparse.Namespace) -> str | list[int]:
     prompt: str | None = arguments.prompt
     if prompt in (None, "-") and sys.stdin and not sys.stdin.isatty():
         data = sys.stdin.buffer.read()
-        with _suggesting_encodings():
+        with offering_encoding("--encoding"):
             text = decode_text(data, "The prompt on stdin", "" if is_utf8(data) else arguments.encoding)
         prompt = normalise_line_ends(text)
         prompt = prompt if arguments.raw else prompt.removesuffix("\n")
@@ -122,18 +120,8 @@ def _read_document(path: Path, notices: list[Notice], encoding: str) -> Document
     # One flag serves all inputs, so it must not garble those of them that are UTF-8.
     if encoding and path.is_file() and is_utf8(read_data(path, MAX_DOCUMENT_BYTES)):
         encoding = ""
-    with _suggesting_encodings():
+    with offering_encoding("--encoding"):
         return open_document(path, notices, encoding)
-
-
-@contextmanager
-def _suggesting_encodings() -> Iterator[None]:
-    """Adds the --encoding flag to the remedy of an EncodingError, with the doubtful line in each likely encoding."""
-    try:
-        yield
-    except EncodingError as error:
-        choices = "".join(f"\n  --encoding {name:10} {sample!r}" for name, sample in error.readings)
-        raise InputError(f"{error} Or name its encoding with --encoding{':' if choices else '.'}{choices}") from None
 
 
 def _as_json(result: Finished, parts: ReplyParts) -> dict[str, Any]:

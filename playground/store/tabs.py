@@ -19,7 +19,7 @@ from engine import EngineError, InputError
 from engine.core.chat.messages import Document
 from engine.core.chat.pictures import Picture
 from engine.core.notices import Notice
-from engine.core.storage import Claim, explain_write_errors, home, write_atomically
+from engine.core.storage import Claim, home, write_atomically
 from playground.store.attachments import Attachment, attach_picture
 from playground.store.migrations import migrate_tab
 from playground.store.saver import Saveable, Saver
@@ -216,11 +216,7 @@ def _read_text(tab: str) -> str:
 def _store(data: bytes, name: str) -> str:
     """Writes `data` to a folder named after its hash, and returns the file's path relative to tabs/files."""
     path = _files_folder() / hashlib.sha256(data).hexdigest()[:24] / name
-    partial = path.with_name(".partial")
-    with explain_write_errors(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(data)
-        partial.replace(path)
+    write_atomically(path, data)
     return path.relative_to(_files_folder()).as_posix()
 
 

@@ -5,11 +5,13 @@ Unicode and Windows-1252 are read. Any other encoding must be named, as a detect
 
 import codecs
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import chardet
 
 from engine.core.errors import InputError
+from engine.core.parsing.typed_values import quote
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _WESTERN = "cp1252"
@@ -34,6 +36,16 @@ class EncodingError(InputError):
 
     # The likeliest encodings, each as its codec's name and the doubtful line as that encoding reads it.
     readings: tuple[tuple[str, str], ...] = ()
+
+
+@contextmanager
+def offering_encoding(setting: str) -> Iterator[None]:
+    """Adds a remedy to an EncodingError: to name the encoding with `setting`, such as "--encoding"."""
+    try:
+        yield
+    except EncodingError as error:
+        examples = "".join(f"\n  {setting} {codec} reads it as {quote(text)}" for codec, text in error.readings)
+        raise InputError(f"{error} Or name its encoding, with `{setting} NAME`.{examples}") from None
 
 
 def decode_text(data: bytes, source: object, encoding: str = "") -> str:

@@ -41,14 +41,14 @@ def read_yaml_file(
     if looks_like_json and (path.suffix.lower() == ".json" or _is_strict_json(text)):
         return check(parse_json(text, path, notices))
     try:
-        return check(_load(text, path))
+        return check(parse_yaml(text, path))
     except InputError:
         if looks_like_json:
             return check(parse_json(text, path, notices))
         corrected = _correct_spacing(strip_code_fence(text), {normalise_name(name) for name in names})
         if corrected.split("\n") == [line.rstrip(" ") for line in text.split("\n")]:
             raise
-    return check(_load(corrected, path))
+    return check(parse_yaml(corrected, path))
 
 
 def _is_strict_json(text: str) -> bool:
@@ -95,7 +95,8 @@ class _UnsupportedYaml(yaml.MarkedYAMLError):
     """An error for YAML that is syntactically valid but not accepted here, such as a repeated key."""
 
 
-def _load(text: str, source: object) -> Any:
+def parse_yaml(text: str, source: object) -> Any:
+    """Parses a YAML mapping exactly as it is written, with unquoted values kept as text. Errors name `source`."""
     try:
         roots = [root for root in yaml.compose_all(text, _DeferredTypeLoader) if root.tag != "tag:yaml.org,2002:null"]
         if len(roots) > 1:

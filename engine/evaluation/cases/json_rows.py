@@ -62,7 +62,7 @@ def escape_emoji(text: str) -> str:
 
 def yaml_as_json(text: str, source: str, notices: list[Notice]) -> str:
     """Returns the JSON text for a YAML file of cases."""
-    from engine.core.parsing.yaml_files import _load  # Imported on first use, since it takes longer than most files.
+    from engine.core.parsing.yaml_files import parse_yaml  # Importing it takes longer than reading most files.
 
     if len(text) > _MAX_YAML_CHARACTERS:
         raise limits.over_limit(source, _MAX_YAML_CHARACTERS, "characters of YAML", "Save it as JSON Lines or CSV.")
@@ -70,7 +70,7 @@ def yaml_as_json(text: str, source: str, notices: list[Notice]) -> str:
         rest = text[head.end() :]
         text = "tests:" + "\n" * (head[0].count("\n") or 1) + (" " if rest[0] == "[" else "") + rest
     try:
-        value = _typed(_load(text, source))
+        value = _typed(parse_yaml(text, source))
     except InputError as error:
         added = 1 if head and "\n" not in head[0] else 0
         raise InputError(re.sub(r"(?<=, line )\d+", lambda n: str(int(n[0]) - added), str(error), count=1)) from None

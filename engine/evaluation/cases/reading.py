@@ -8,7 +8,6 @@ from typing import Any
 
 from engine.core.errors import InputError, Interrupted
 from engine.core.notices import Code, Notice
-from engine.core.parsing.decoding import EncodingError
 from engine.core.parsing.typed_values import listed, quote, suggest
 from engine.core.storage import user_path
 from engine.evaluation.cases import bfcl
@@ -117,16 +116,6 @@ def listed_cases(
         rows = _flat(rows, source)
     chosen = _names(column or _proposed_prompt(rows))
     return _CaseMaker(rows, source, chosen, PictureLoader(find), is_saved=is_saved).case_set([])
-
-
-@contextmanager
-def offering_encoding(setting: str) -> Iterator[None]:
-    """Adds a remedy to an EncodingError: to name the encoding with `setting`, such as "--encoding"."""
-    try:
-        yield
-    except EncodingError as error:
-        examples = "".join(f"\n  {setting} {codec} reads it as {quote(text)}" for codec, text in error.readings)
-        raise InputError(f"{error} Or name its encoding, with `{setting} NAME`.{examples}") from None
 
 
 @dataclass

@@ -68,7 +68,7 @@ def test_generate_names_the_flag_for_an_encoding_and_leaves_utf8_inputs_alone(ti
     (tmp_path / "a.txt").write_bytes("Столица России".encode("cp1251"))
     common = ["generate", "--model", tiny_text, "--set=max_new_tokens=4", "--set=random_seed=1", "--json"]
     file, question = ["--file", tmp_path / "a.txt"], "Какой это город?"
-    assert "--encoding cp1251     'Столица России'" in cli(*common, *file, question, status=2)
+    assert "--encoding cp1251 reads it as 'Столица России'" in cli(*common, *file, question, status=2)
     assert "--encoding cp1251" in cli(*common, stdin=question.encode("cp1251"), status=2)
     assert "not a text encoding" in cli(*common, "--encoding=hex", "Hi", status=2)
     spelt = json.loads(cli(*common, f'<document name="a.txt">\nСтолица России\n</document>\n\n{question}'))

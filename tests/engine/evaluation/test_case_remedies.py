@@ -6,9 +6,9 @@ import pytest
 
 from engine import InputError
 from engine.core.options.presets import load_preset
-from engine.core.parsing.decoding import EncodingError
+from engine.core.parsing.decoding import EncodingError, offering_encoding
 from engine.evaluation.cases.case import Case
-from engine.evaluation.cases.reading import offering_encoding, read_cases
+from engine.evaluation.cases.reading import read_cases
 from engine.experiments.sweep_file import read_document, read_sweep_file, sweep_file_text
 from tests.support.scenes import disc
 
