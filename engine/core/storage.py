@@ -83,26 +83,28 @@ def explain_write_errors(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    with _temporary_beside(path) as temporary:
+    # The temporary name is short, as the file's own may be as long as the file system allows.
+    with _temporary_beside(path, "partial") as temporary:
         temporary.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
         temporary.replace(path)
 
 
 def require_writable(path: Path) -> None:
     """Raises InputError if the file `path` cannot be written. Call this before long work whose result goes there."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give the path of a file.")
     try:
-        with _temporary_beside(path) as temporary:
+        with explain_write_errors(path):
+            if path.is_dir():
+                raise InputError(f"{path} is a folder. Give the path of a file.")
+        # The trial file has the whole name, so that a name that the file system refuses is found now.
+        with _temporary_beside(path, path.name) as temporary:
             temporary.write_bytes(b"\n")
     except EngineError as error:
         raise InputError(str(error)) from None
 
 
 @contextmanager
-def _temporary_beside(path: Path) -> Iterator[Path]:
-    # Only the start of the name is used, as the whole of it may be as long as the file system allows.
-    temporary = path.with_name(f".{path.name[:40]}.{uuid4().hex[:8]}")
+def _temporary_beside(path: Path, name: str) -> Iterator[Path]:
+    temporary = path.with_name(f".{name}.{uuid4().hex[:8]}")
     try:
         with explain_write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
