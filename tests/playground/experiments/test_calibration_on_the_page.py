@@ -110,3 +110,15 @@ def test_a_comparison_on_labels_offers_to_tell_the_model_its_task(visit_with, tm
     untold = run(visit, keep.subject).run
     assert not untold.experiment.base.prompt_template
     assert Code.LIKELY_MISTAKE in {notice.code for notice in untold.notices}
+
+
+def test_a_label_is_shown_whole_though_only_its_first_tokens_are_compared(visit_with, tmp_path, upload):
+    rows = [f"Ticket {number},{('billing', 'shipping')[number % 2]}" for number in range(6)]
+    (sheet := tmp_path / "tickets.csv").write_text("\n".join(["text,team", *rows]))
+    visit = visit_with(tiny.write_checkpoint(tmp_path / "source")).type("tabs", "Experiments").look()
+    visit.type("option-max_new_tokens", "12").press("attach-cases-file", text=upload(sheet))
+    told = run(visit, "fidelity-told").run
+    pairs, name = fidelity_report(told).pairs, told.variants[0].name
+    assert all(len(second.drifts) == 1 for _, second in pairs)
+    for label in ("billing", "shipping"):
+        assert visit.text("results").count(f"{name} says {label}") == sum(first.text == label for first, _ in pairs)
