@@ -16,7 +16,7 @@ from playground.backend.shared import Backend
 from playground.background.host import Host
 from playground.web.session import Sessions
 from run import TOOLS
-from tests.support import families, forked, phi, real, tiny
+from tests.support import architectures, families, forked, phi, real, tiny
 from tests.support.hub import MockHub
 from tests.support.isolation import user_variables
 from tests.support.needs import chromium
@@ -117,6 +117,13 @@ def phi_builds():
     # Under Wine there is no oracle, so the tests there are handed what was built outside.
     built = os.environ.get("PHI_BUILDS")
     return Path(built) if built else phi.phi_builds()
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoints():
+    """The folder with a tiny checkpoint of each architecture. As with `phi_builds`, one made elsewhere may be given."""
+    made = os.environ.get("TINY_CHECKPOINTS")
+    return Path(made) if made else architectures.checkpoints()[0]
 
 
 @pytest.fixture(scope="session")

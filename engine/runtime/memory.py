@@ -62,7 +62,7 @@ class MemoryModel:
         logits = self._decoder.outputs[folder.decoder.name("logits")]
         self._vocab_size, self._gives_all_logits = logits.shape[-1] or folder.vocab_size, logits.shape[1] != 1
         self._heads = max([node.attributes["num_heads"] for node in self._decoder.attention] or [state.kv[0].heads])
-        process_bytes = 0 if self._own_memory else resident_memory() + _SESSION_BYTES
+        process_bytes = provider.context_bytes if self._own_memory else resident_memory() + _SESSION_BYTES
         self._weights = process_bytes + sum(map(self._resident_weights, graphs.values()))
         self.bytes_per_token = state.bytes_per_token
 

@@ -2,36 +2,30 @@
 
 import gc
 import json
-import os
 import shutil
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 
-from engine import Delta, GeneratorParams
+from engine import Delta
 from engine.core.notices import texts_of
-from engine.core.requests.arguments import make_request
 from engine.core.requests.events import ignore_progress
 from engine.core.requests.load_options import LoadOptions
-from engine.core.requests.request import Recording, Rescore
 from engine.generation.scheduler import load_scheduler
 from engine.handle import LoadHooks, ModelHandle
 from engine.loading import prepare_model
 from engine.runtime.providers import present_gpus
-from engine.sampling.divergence import mean_kl
 from tests.support import architectures, phi, tiny
 from tests.support.calibration import TEXTS, calibrated
-from tests.support.running import InspectableModel, first, in_process, logits_of
+from tests.support.gpus import held_to_the_cpu, start
+from tests.support.running import InspectableModel, first, in_process
 from tests.support.scenes import disc
 
 pytestmark = pytest.mark.skipif("dml" not in [gpu.name for gpu in present_gpus()], reason="needs a DirectML GPU")
 BOTH_MODES = pytest.mark.parametrize("capture", [True, False], ids=["captured", "plain"])
-# A GPU's float16 may pick a token whose logit on the CPU is this close to the best.
-NEAR_TIE = 0.1
 
 
 @pytest.fixture(autouse=True)
@@ -44,24 +38,6 @@ def _free_sessions():
 def plan_for(folder, tokens, **options):
     plan = prepare_model(LoadOptions(str(folder), "dml", fallback=False, **options), ignore_progress)
     return replace(plan, wanted_tokens=tokens)
-
-
-def start(gpu, prompt, images=(), count=5):
-    params = GeneratorParams("precise", max_new_tokens=count, logit_bias={tiny.END: -100}, max_image_tiles=16)
-    return gpu.submit(replace(make_request(prompt, params, images), recording=Recording(logits=True)))
-
-
-def held_to_the_cpu(job, cpu):
-    """The reply, each token of which is the CPU's greedy one or a near-tie."""
-    ours, request = np.array(logits_of(job)), job.validated.request
-    [reply] = job.replies
-    ids, given = reply.token_ids, {name: getattr(request, name) for name in ("params", "messages", "input_ids")}
-    theirs = np.array(logits_of(cpu.submit(Rescore(**given, reply=ids, recording=request.recording))))[: len(ids)]
-    assert reply.finished.provider == "dml"
-    assert max(mean_kl(a[None], b[None]) for a, b in zip(theirs, ours[: len(ids)], strict=True)) < 0.01
-    theirs[:, tiny.END] = -np.inf
-    assert (theirs.max(axis=1) - theirs[range(len(ids)), ids]).max() < NEAR_TIE
-    return reply
 
 
 @BOTH_MODES
@@ -123,33 +99,26 @@ def test_our_conversion_of_phi_4_is_captured_across_the_longrope_switch(phi_buil
     assert gpu.plan.mode == "DirectML, graph capture"
 
 
-@pytest.fixture(scope="module")
-def checkpoints():
-    # Under Wine there is no oracle, so the tests there are handed what was made outside.
-    made = os.environ.get("TINY_CHECKPOINTS")
-    return Path(made) if made else architectures.checkpoints()[0]
-
-
 @pytest.mark.parametrize(
     ("name", "precision"), [("granite-4", "int8"), ("smollm3", "int4"), ("gemma3", "fp32"), ("olmo2", "fp16")]
 )
-def test_our_conversions_of_other_architectures_are_captured(checkpoints, tmp_path, name, precision):
-    folder = tiny.convert(checkpoints / name, tmp_path / "model", precision, "dml")
+def test_our_conversions_of_other_architectures_are_captured(tiny_checkpoints, tmp_path, name, precision):
+    folder = tiny.convert(tiny_checkpoints / name, tmp_path / "model", precision, "dml")
     gpu = in_process(plan_for(folder, 256))
     held_to_the_cpu(start(gpu, architectures.IDS[:16], count=3), InspectableModel(folder, provider="cpu"))
     assert gpu.plan.mode == "DirectML, graph capture"
 
 
 @pytest.mark.parametrize("name", ["granite-4", "smollm3"])
-def test_a_calibrated_build_with_zero_points_and_mixed_bits_is_captured(checkpoints, tmp_path, name):
-    folder = calibrated(checkpoints / name, tmp_path / "model", "dml", texts=TEXTS[:8])
+def test_a_calibrated_build_with_zero_points_and_mixed_bits_is_captured(tiny_checkpoints, tmp_path, name):
+    folder = calibrated(tiny_checkpoints / name, tmp_path / "model", "dml", texts=TEXTS[:8])
     gpu = in_process(plan_for(folder, 256))
     held_to_the_cpu(start(gpu, architectures.IDS[:16], count=3), InspectableModel(folder, provider="cpu"))
     assert gpu.plan.mode == "DirectML, graph capture"
 
 
-def test_a_granite_whose_activations_exceed_float16_gives_its_float32_tokens(checkpoints, tmp_path):
-    source = architectures.past_float16(checkpoints / "granite-4", tmp_path / "source")
+def test_a_granite_whose_activations_exceed_float16_gives_its_float32_tokens(tiny_checkpoints, tmp_path):
+    source = architectures.past_float16(tiny_checkpoints / "granite-4", tmp_path / "source")
     gpu = in_process(plan_for(tiny.convert(source, tmp_path / "half", "fp16", "dml"), 256))
     cpu = InspectableModel(tiny.convert(source, tmp_path / "exact"), provider="cpu")
     held_to_the_cpu(start(gpu, architectures.IDS[:16], count=3), cpu)

@@ -26,6 +26,8 @@ class Provider:
     capture_config_key = ""
     # How many bytes the provider's allocator may take for each byte of KV cache.
     cache_overhead = 1
+    # How much of the device's own memory the provider takes before any weights are loaded.
+    context_bytes = 0
     growth_step = 256
 
     @property

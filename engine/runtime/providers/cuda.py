@@ -22,6 +22,7 @@ _IGNORED_OPTIONS = (
     "max_dead_bytes_per_chunk",
     "initial_growth_chunk_size_bytes",
 )
+_ERRORS_ONLY = 3
 
 
 class Cuda(Provider):
@@ -31,6 +32,8 @@ class Cuda(Provider):
     # Buffers made from Python come from an arena that doubles and never shrinks, so the cache grows in large steps.
     growth_step = 1024
     cache_overhead = 2
+    # CUDA's context and its libraries' workspaces, as measured on an H100.
+    context_bytes = 800_000_000
 
     def why_unavailable(self) -> str | None:
         if reason := super().why_unavailable():
@@ -42,6 +45,8 @@ class Cuda(Provider):
 
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         ort.preload_dlls()
+        # For each session, onnxruntime would warn that it has no CUDA plug-in, although it has CUDA built in.
+        ort.set_default_logger_severity(_ERRORS_ONLY)
         configured = settings.safe_provider_options(self.name)
         passed_on = {key: value for key, value in configured.items() if key not in _IGNORED_OPTIONS}
         # By default the arena doubles when it grows, and TF32 rounds float32 products more than the self-check allows.

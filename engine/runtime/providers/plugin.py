@@ -67,4 +67,6 @@ class Plugin(Provider):
 
 
 def _describe(found: Any) -> str:
-    return f"{found.device.metadata.get('Description') or found.device.vendor} ({found.device.type.name})"
+    device = found.device
+    name = device.metadata.get("Description") or device.vendor or f"PCI {device.vendor_id:04x}:{device.device_id:04x}"
+    return f"{name} ({device.type.name})"
