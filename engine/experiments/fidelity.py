@@ -27,7 +27,9 @@ from engine.experiments.results import Drift, ReplyKey, Result
 from engine.experiments.run import Run
 from engine.experiments.untold_task import is_task_untold
 from engine.handle import ModelHandle
+from engine.sampling.distribution import penalised
 from engine.sampling.divergence import mean_kl
+from engine.sampling.sampler import Sampler
 from engine.text.tokenizer import Tokenizer
 
 # Only so many tokens of a reply are compared, since their logits are stored on disk until the second build has loaded.
@@ -169,18 +171,22 @@ class FidelityRunner:
         request = request_for(first.params, self._run.experiment.cases[number])
         ids = None if first.started and first.started.image_tokens else tuple(first.prompt.ids.tolist())
         width, tokens, piece, drifts = first.prompt.vocab_size, first.tokens, model.tokenizer.piece, list[Drift]()
+        params = first.params
+        sampler = Sampler(params, first.seed, first.prompt, model.tokenizer, first.start_length)
 
         def compare(position: int, logits: Logits) -> None:
             if position in offsets and position < len(tokens):
                 self._logits.seek(offsets[position])
                 shared = min(width, len(logits))
                 own, other = np.frombuffer(self._logits.read(4 * width), np.float32)[:shared], logits[:shared]
-                top = int(other.argmax())
+                # The likeliest token of all may be one that the labels, the grammar or a penalty rule out.
+                padded = np.pad(other, (0, width - shared), constant_values=-np.inf)
+                top = int(penalised(padded, sampler.history(tokens[:position]), params).argmax())
                 kl = max(0.0, mean_kl(own[None], other[None]))
-                drifts.append(Drift(piece(tokens[position]), kl, top == int(own.argmax()), piece(top)))
+                drifts.append(Drift(piece(tokens[position]), kl, top == tokens[position], piece(top)))
 
         rescore = Rescore(
-            params=first.params,
+            params=params,
             messages=request.messages,
             is_framed=request.is_framed,
             input_ids=ids,

@@ -32,8 +32,8 @@ class Drift(NamedTuple):
 
     text: str
     kl: float  # The KL divergence from the first build to the second.
-    agrees: bool  # Whether both builds have the same top token.
-    other_text: str  # The second build's top token.
+    agrees: bool  # Whether both builds would choose the same token, under the request's constraints and penalties.
+    other_text: str  # The token that the second build would choose.
 
 
 @dataclass(frozen=True)

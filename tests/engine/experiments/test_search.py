@@ -195,6 +195,15 @@ def test_of_a_label_only_the_tokens_that_were_drawn_are_compared(tmp_path):
     assert [report[name] for name in ("cases", "tokens", "mean_kl", "top_token_agreement")] == [5, 10, 0, 1]
 
 
+@pytest.mark.parametrize("setting", ['labels=["a", "b", "c", "d", "e", "f", "g", "h"]', "regex=[a-h]"])
+def test_the_builds_agree_where_they_choose_the_same_allowed_token(tmp_path, setting):
+    flags = ["--model", tiny.write_checkpoint(tmp_path / "source"), "--against", "int4", "--set", setting, "--json"]
+    (tmp_path / "cases.txt").write_text("\n".join(f"Case {number**3}" for number in range(40)))
+    report = json.loads(cli("fidelity", *flags, "--cases", tmp_path / "cases.txt"))
+    # A reply has one choice, which is its letter.
+    assert round(report["tokens"] * (1 - report["top_token_agreement"])) == report["changed_answers"] > 0
+
+
 def test_builds_that_cannot_be_compared_are_refused(tiny_text, own_copy):
     assert "already an ONNX model" in cli(
         "fidelity", "--model", tiny_text, "--against", "int4", "--set", "max_new_tokens=2", status=2
