@@ -9,7 +9,7 @@ from typing import Any, Literal
 from engine.core.errors import InputError
 from engine.core.notices import Code, Notice
 from engine.core.options.inertness import greedy_cause
-from engine.core.options.params import GeneratorParams, option_notices, refuse_conflicts
+from engine.core.options.params import GeneratorParams, callable_tools, option_notices, refuse_conflicts
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.text_files import read_json_object
 from engine.core.parsing.typed_values import byte_size
@@ -125,6 +125,19 @@ class ExportPlan:
         return length_limit(self.params, self.destination.folder.context_length)
 
     @property
+    def rope_switch(self) -> int | None:
+        """The length past which a LongRoPE model's cache must be filled anew, if a reply can get that far."""
+        switch = self.destination.graph.rope_switch
+        return switch.length if switch and switch.length + 1 < self.length_limit else None
+
+    @property
+    def can_rewind(self) -> bool:
+        """Whether onnxruntime-genai can read a begun reply again, which loses pictures, beams and a grammar's state."""
+        params = self.params
+        has_grammar = params.json_schema or params.regex or params.labels or callable_tools(params)
+        return not (self.destination.folder.embedding or params.num_beams > 1 or has_grammar or self.speculates)
+
+    @property
     def search(self) -> dict[str, Any]:
         """The search options, without `max_length`, which depends on the prompt."""
         params, vocab_size = self.params, self.destination.folder.vocab_size
@@ -155,6 +168,11 @@ class ExportPlan:
             differences.append(
                 "speculate becomes onnxruntime-genai's n-gram mode, which drafts by its own rules. Where two tokens "
                 "are almost tied, rounding may pick the other."
+            )
+        if not self.can_rewind and self.rope_switch:
+            differences.append(
+                f"If the prompt has up to {self.rope_switch:,} tokens and the reply goes past that length, the rest "
+                "can be wrong in onnxruntime-genai, which cannot switch this model's LongRoPE in such a reply."
             )
         if self.needs_all_logits_graph:
             size = byte_size(4 * 1000 * self.destination.folder.vocab_size)

@@ -19,6 +19,7 @@ from engine.text.formats.registry import CALL_FORMATS
 from engine.text.framing import encode_reply_start, example_messages
 
 _GENAI_MAX_THREADS = 16
+_GENAI_ROPE_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
 _DOTNET_DATE_PARTS = {
     "%Y": "yyyy",
     "%y": "yy",
@@ -50,11 +51,13 @@ def program_settings(plan: ExportPlan) -> dict[str, Any]:
     keeps_space = probe.prompt.completion or params.regex or params.json_schema
     guidance = GuidanceWriter(tokenizer, vocab_size, plan.end_ids)
     labels = LabelTrie(params, tokenizer, probe.prompt.completion, plan.end_ids[0]) if params.labels else None
+    grammar = not labels and guidance.grammar(after_start, reply_format)
     optional = {
         **pieces,
         "date_format": pieces["date_format"] and _date_formats(pieces["date_format"]),
         **_nearest(params),
-        "grammar": not labels and guidance.grammar(after_start, reply_format),
+        "grammar": grammar,
+        "rope_switch": not grammar and _rope_switch(plan),
         "labels": labels and _labels(plan, labels),
         "reply_start": params.reply_start
         and {
@@ -129,6 +132,13 @@ def _guard_token(plan: ExportPlan) -> str:
     tokenizer = plan.destination.prompts.tokenizer
     specials = [] if plan.destination.runtime.is_at_least(0, 15) else [*plan.end_ids, *tokenizer.special_tokens]
     return next((tokenizer.piece(one) for one in specials if tokenizer.is_special(one)), "")
+
+
+def _rope_switch(plan: ExportPlan) -> int | None:
+    """Returns the length past which the program must read the chat again, unless onnxruntime-genai does so itself."""
+    destination = plan.destination
+    is_known = _GENAI_ROPE_SWITCHES.get(destination.folder.model_type) == plan.rope_switch
+    return plan.rope_switch if plan.can_rewind and (destination.runtime.provider == "dml" or not is_known) else None
 
 
 def _max_threads(plan: ExportPlan) -> int | None:

@@ -16,6 +16,8 @@ _NUGET = "Microsoft.ML.OnnxRuntimeGenAI"
 _NUGET_WEBGPU = {"Microsoft.ML.OnnxRuntime.EP.WebGpu": "0.4.0"}
 # onnxruntime-genai-winml cannot be imported without a package `onnxruntime`, yet names none. It was built with this.
 _WINDOWS_ML = "onnxruntime-windowsml==1.24.6.*"
+# onnxruntime-genai-cuda does not bring CUDA's own libraries. This version is for the same CUDA as it is.
+_WITH_CUDA = "onnxruntime-gpu[cuda,cudnn]==1.32.*"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class GenaiRuntime:
     @property
     def requirements(self) -> tuple[str, ...]:
         return (f"{self.pip_name}=={self.version}", *self.companions)
+
+    @property
+    def pip_arguments(self) -> str:
+        """The requirements for a command line, in which a shell would read brackets as a pattern."""
+        return " ".join(f'"{one}"' if "[" in one else one for one in self.requirements)
 
     @property
     def nuget_packages(self) -> dict[str, str]:
@@ -70,7 +77,7 @@ def runtime_for(provider: str, *, windows_ml: bool = False) -> GenaiRuntime:
     if provider == "dml":
         return GenaiRuntime(provider, LAST_FOR_DIRECTML, "onnxruntime-genai-directml", f"{_NUGET}.DirectML")
     if provider == "cuda":
-        return GenaiRuntime(provider, NEWEST, "onnxruntime-genai-cuda", f"{_NUGET}.Cuda")
+        return GenaiRuntime(provider, NEWEST, "onnxruntime-genai-cuda", f"{_NUGET}.Cuda", (_WITH_CUDA,))
     if provider == "webgpu":
         return GenaiRuntime(provider, NEWEST, "onnxruntime-genai", _NUGET, ("onnxruntime-ep-webgpu",))
     package, ours = next(iter(versions(*RUNTIME_PACKAGES).items()))

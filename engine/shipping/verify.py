@@ -14,7 +14,7 @@ from engine.core.requests.events import Progress, Report
 from engine.shipping import verify_child
 from engine.shipping.bundle_format import CASES_NAME, BundleManifest, RecordedCase, read_manifest, read_recorded_cases
 
-_REQUIREMENT = re.compile(r"onnxruntime[a-z-]*(==[\w.*]+)?")
+_REQUIREMENT = re.compile(r"onnxruntime[a-z-]*(\[cuda,cudnn\])?(==[\w.*]+)?")
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def describe_bundle(cases: Sequence[RecordedCase], scoring: ScoringRecord) -> st
 
 def describe_download(environment: ToolEnvironment) -> str:
     packages = listed([one.replace("==", " ") for one in environment.requirements if one != "psutil"])
-    size = "several hundred MB" if "cuda" in environment.requirements[0] else "about 100 MB"
+    size = "about 2 GB" if "cuda" in environment.requirements[0] else "about 100 MB"
     return f"The first check downloads {packages} with pip, {size} in all, into an environment of their own."
 
 
@@ -38,7 +38,9 @@ def describe_sameness(verified: VerifiedBundle) -> str:
             f"{ran:,} of {len(found.reruns):,} ran in {found.package}. The replies are sampled with its own random "
             f"numbers, so they need not be the same, and {found.same:,} were."
         )
-    return f"{found.same:,} of {len(found.reruns):,} the same in {found.package}."
+    may_round_otherwise = found.manifest.provider != "cpu" and found.same < len(found.reruns)
+    caveat = " A GPU's rounding can tip a close choice, so its replies may differ." if may_round_otherwise else ""
+    return f"{found.same:,} of {len(found.reruns):,} the same in {found.package}.{caveat}"
 
 
 def figures(verified: VerifiedBundle) -> list[tuple[str, str]]:

@@ -132,6 +132,8 @@ namespace Microsoft.ML.OnnxRuntimeGenAI
                 Native.Do("Generator_AppendTokens", Handle, (nint)first, inputIDs.Length);
         }
 
+        public void RewindTo(ulong newLength) => Native.Do("Generator_RewindTo", Handle, (nint)newLength);
+
         public void SetModelInput(string name, Tensor value) =>
             Native.Do("Generator_SetModelInput", Handle, Native.Text(name), value.Handle);
 

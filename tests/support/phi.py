@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from engine.evaluation.cases.case import Case
 from tests.support import tiny
 from tests.support.needs import shared_configs
 from tests.support.oracles import made_by_transformers
@@ -35,6 +36,11 @@ def _checkpoint(folder, tokenizer, switch, rotated=8, **config):
 def phi_builds():
     """Returns a folder with each Phi checkpoint and each of the builder's exports under its name."""
     return made_by_transformers("phi", _decoder_jobs)[0]
+
+
+def cases_around_the_switch():
+    """Cases whose prompts, with the chat template's three tokens, end just before SWITCH, at it, and after it."""
+    return [Case.of(("Past the switch. " * 20)[: SWITCH - 3 + more]) for more in (-5, -1, 0, 1)]
 
 
 def _decoder_jobs(root):

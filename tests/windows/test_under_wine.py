@@ -18,7 +18,7 @@ from engine.evaluation.example_pool import ExamplePool, PoolEntry
 from engine.shipping.bundle_format import read_recorded_cases
 from run import ROOT, TOOLS
 from tests.playground.browser.conftest import open_tab  # noqa: F401
-from tests.support import architectures, tiny
+from tests.support import architectures, phi, tiny
 from tests.support.needs import need
 from tests.support.running import InspectableModel, reply, wait_until
 from tests.support.shipping import bundled
@@ -73,9 +73,9 @@ def all_pass(*arguments, **variables):
 
 def test_the_real_directml(phi_builds, tmp_path):
     # Windows Python does not find them under their path among the tools.
-    phi = shutil.copytree(phi_builds, tmp_path / "phi")
+    builds = shutil.copytree(phi_builds, tmp_path / "phi")
     checkpoints = shutil.copytree(architectures.checkpoints()[0], tmp_path / "checkpoints")
-    all_pass("tests/windows/test_real_directml.py", PHI_BUILDS=phi, TINY_CHECKPOINTS=checkpoints)
+    all_pass("tests/windows/test_real_directml.py", PHI_BUILDS=builds, TINY_CHECKPOINTS=checkpoints)
 
 
 def test_the_worker_commands_server_store_and_files():
@@ -126,7 +126,7 @@ for folder in sys.argv[1:]:
         ("genai-winml", "cpu", True, "0.18.0 CPU"),
     ],
 )
-def test_bundles_give_their_recorded_replies(model, tmp_path, overlay, provider, windows_ml, expected):
+def test_bundles_give_their_recorded_replies(model, phi_builds, tmp_path, overlay, provider, windows_ml, expected):
     """From a config that names no provider, as Microsoft's GPU builds have."""
     folder = shutil.copytree(model, tmp_path / "model")
     tiny.edit_json(folder / "genai_config.json", lambda config: config["model"]["decoder"].update(session_options={}))
@@ -142,6 +142,9 @@ def test_bundles_give_their_recorded_replies(model, tmp_path, overlay, provider,
     assert (len(label.reply), len(json.loads(fields.reply)), call.calls[0]["name"], voted.reply) == (4, 2, "go", "zb")
     pinned = (ROOT / "tests" / "overlays" / f"{overlay}.txt").read_text().splitlines()[1:]
     assert (bundles[0] / "python" / "requirements.txt").read_text().splitlines() == pinned
+    long_rope = InspectableModel(tiny.convert(phi_builds / "phi3", tmp_path / "phi3", "fp32", "dml"), provider="cpu")
+    crossing = phi.cases_around_the_switch()[:1]
+    bundles.append(bundled(long_rope, tmp_path / "crossing", crossing, provider, windows_ml, max_new_tokens=12))
     (tmp_path / "test_bundles.py").write_text(TEST_BUNDLES)
     out, _ = lab("python", "-B", tmp_path / "test_bundles.py", *bundles, PYTHONPATH=OVERLAYS / overlay)
     assert re.findall("Ran in (.*)", out) == [expected] * len(bundles)

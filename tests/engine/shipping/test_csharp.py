@@ -16,12 +16,12 @@ from engine.shipping.bundle_format import read_recorded_cases
 from engine.shipping.plan import plan_export
 from engine.shipping.programs import TEMPLATES, Programs
 from tests.engine.shipping.test_pictures import TILING, asking, folders  # noqa: F401
-from tests.support import tiny
+from tests.support import phi, tiny
 from tests.support.dotnet import compiled, dotnet, stand_in_packages
 from tests.support.real import GRANITE_350M, SMOL_135M
 from tests.support.running import InspectableModel, all_replies, reply
 from tests.support.scenes import scene
-from tests.support.shipping import bundled, destination, exported
+from tests.support.shipping import bundled, destination, exported, run_python
 
 pytestmark = pytest.mark.slow
 
@@ -81,6 +81,13 @@ def after_the_same_replies(bundle, statements=""):
 
 def run(bundle, *arguments, status=0):
     return dotnet(bundle / "csharp" / "bin" / "Assistant.dll", *arguments, status=status)[0]
+
+
+def test_both_programs_give_our_tokens_across_the_longrope_switch(phi_builds, tmp_path):
+    model, cases = InspectableModel(phi_builds / "cpu"), phi.cases_around_the_switch()
+    bundle = bundled(model, tmp_path / "bundle", cases, max_new_tokens=12)
+    after_the_same_replies(bundle)
+    run_python(bundle, "test_cases.py")
 
 
 def test_msbuild_builds_a_moved_project_which_prints_a_label_and_fails_its_test_on_a_difference(smol, tmp_path):

@@ -11,12 +11,14 @@ from engine.core.chat.messages import Message
 from engine.core.notices import texts_of
 from engine.core.options.presets import load_preset, preset_files
 from engine.core.requests.request import Generate
+from engine.shipping.bundle_format import read_manifest
 from engine.shipping.obstacles import NotExportableError
+from engine.shipping.verify import environment_for
 from tests.support import tiny
 from tests.support.needs import shared_configs
 from tests.support.oracles import ask_genai
 from tests.support.running import InspectableModel, all_replies, cli, reply
-from tests.support.shipping import exported
+from tests.support.shipping import bundled, exported
 
 QUESTION = "Name a colour."
 AWKWARD = 'Say "hi" \\n {x} \'\'\' """ é\nOK'
@@ -270,3 +272,22 @@ def test_a_gpu_build_that_ran_on_the_cpu_is_exported_for_the_cpu(tmp_path):
     program = exported("python", folder, "precise", max_new_tokens=6).text
     [[result]] = ask_genai(("ask_program", {"text": program, "chats": [["Hi"]]}))
     assert tuple(result["token_ids"]) == reply(Model(folder, provider="cpu"), max_new_tokens=6).token_ids
+
+
+def test_a_reply_that_genai_cannot_take_across_the_longrope_switch_is_named(phi_builds):
+    def warnings(**options):
+        notices = exported("python", phi_builds / "cpu", **options).notices
+        return [text for text in texts_of(notices) if "LongRoPE" in text]
+
+    assert "up to 300 tokens" in warnings(regex="[a-z]+")[0]
+    assert not warnings()
+    assert not warnings(regex="[a-z]+", max_length=300)
+
+
+def test_a_program_for_cuda_brings_cudas_libraries_and_loads_them_before_genai(tmp_path):
+    folder = tiny.tiny_model(tmp_path / "model", "fp16", "cuda")
+    program = exported("python", folder, provider="cuda").text
+    assert program.startswith('# pip install onnxruntime-genai-cuda==0.18.0 "onnxruntime-gpu[cuda,cudnn]==1.32.*"\n')
+    assert program.index("onnxruntime.preload_dlls()") < program.index("import onnxruntime_genai")
+    bundle = bundled(InspectableModel(folder), tmp_path / "bundle", provider="cuda")
+    assert "onnxruntime-gpu[cuda,cudnn]==1.32.*" in environment_for(read_manifest(bundle)).requirements
