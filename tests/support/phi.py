@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import onnx
 from onnx import numpy_helper
+from safetensors.numpy import load_file, save_file
 
 from engine.evaluation.cases.case import Case
 from tests.support import tiny
@@ -36,6 +37,15 @@ def _checkpoint(folder, tokenizer, switch, rotated=8, **config):
 def phi_builds():
     """Returns a folder with each Phi checkpoint and each of the builder's exports under its name."""
     return made_by_transformers("phi", _decoder_jobs)[0]
+
+
+def writing_ascii(builds, folder, provider):
+    """Converts the tiny Phi-3 without its other bytes, since onnxruntime-genai drops those that are no valid text."""
+    source = shutil.copytree(builds / "phi3", folder.with_name(f"{folder.name}-source"))
+    weights = {name: tensor.copy() for name, tensor in load_file(source / "model.safetensors").items()}
+    weights["lm_head.weight"][:32] = weights["lm_head.weight"][127:] = 0
+    save_file(weights, source / "model.safetensors")
+    return tiny.convert(source, folder, "fp32", provider)
 
 
 def cases_around_the_switch():

@@ -142,7 +142,7 @@ def test_bundles_give_their_recorded_replies(model, phi_builds, tmp_path, overla
     assert (len(label.reply), len(json.loads(fields.reply)), call.calls[0]["name"], voted.reply) == (4, 2, "go", "zb")
     pinned = (ROOT / "tests" / "overlays" / f"{overlay}.txt").read_text().splitlines()[1:]
     assert (bundles[0] / "python" / "requirements.txt").read_text().splitlines() == pinned
-    long_rope = InspectableModel(tiny.convert(phi_builds / "phi3", tmp_path / "phi3", "fp32", "dml"), provider="cpu")
+    long_rope = InspectableModel(phi.writing_ascii(phi_builds, tmp_path / "phi3", "dml"), provider="cpu")
     crossing = phi.cases_around_the_switch()[:1]
     bundles.append(bundled(long_rope, tmp_path / "crossing", crossing, provider, windows_ml, max_new_tokens=12))
     (tmp_path / "test_bundles.py").write_text(TEST_BUNDLES)

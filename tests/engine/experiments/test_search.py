@@ -197,7 +197,8 @@ def test_of_a_label_only_the_tokens_that_were_drawn_are_compared(tmp_path):
 
 @pytest.mark.parametrize("setting", ['labels=["a", "b", "c", "d", "e", "f", "g", "h"]', "regex=[a-h]"])
 def test_the_builds_agree_where_they_choose_the_same_allowed_token(tmp_path, setting):
-    flags = ["--model", tiny.write_checkpoint(tmp_path / "source"), "--against", "int4", "--set", setting, "--json"]
+    source = tiny.write_checkpoint(tmp_path / "source", eos_token_id=tiny.END)
+    flags = ["--model", source, "--against", "int4", "--set", setting, "--json"]
     (tmp_path / "cases.txt").write_text("\n".join(f"Case {number**3}" for number in range(40)))
     report = json.loads(cli("fidelity", *flags, "--cases", tmp_path / "cases.txt"))
     # A reply has one choice, which is its letter.

@@ -84,8 +84,8 @@ def run(bundle, *arguments, status=0):
 
 
 def test_both_programs_give_our_tokens_across_the_longrope_switch(phi_builds, tmp_path):
-    model, cases = InspectableModel(phi_builds / "cpu"), phi.cases_around_the_switch()
-    bundle = bundled(model, tmp_path / "bundle", cases, max_new_tokens=12)
+    model = InspectableModel(phi.writing_ascii(phi_builds, tmp_path / "model", "cpu"))
+    bundle = bundled(model, tmp_path / "bundle", phi.cases_around_the_switch(), max_new_tokens=12)
     after_the_same_replies(bundle)
     run_python(bundle, "test_cases.py")
 
