@@ -88,6 +88,7 @@ class CaseRecorder:
         results = [one for one in run.results_of(self._variant) if one.place.seed in seeds]
         if not results:
             raise InputError(" ".join(["No case has a reply to put into the bundle.", *map(str, run.notices[-1:])]))
+        self._refuse_cut_replies(results)
         held_out = set(run.split.held_out) if run.split else set()
         is_held_out = any(one.place.case in held_out for one in results)
         counted = held_out if is_held_out else {*(run.scored_cases or range(len(experiment.cases)))}
@@ -105,6 +106,26 @@ class CaseRecorder:
         )
         missing = sorted(number + 1 for number in counted - {one.place.case for one in results})
         return BundleCases(cases, scoring, self._pictures, self._notices_on(missing) if missing else [])
+
+    def _refuse_cut_replies(self, results: Sequence[Result]) -> None:
+        """Raises InputError if the programs would end one of these replies early, at a LongRoPE model's switch."""
+        if not (crossing := self._programs.plan.crossing):
+            return
+        settings = self._programs.settings
+        start = len(settings.get("reply_start", {"ids": []})["ids"])
+
+        def room_needed(result: Result) -> int:
+            if self._params.labels:
+                return max(map(len, settings["labels"]["paths"].values())) + 1
+            if self._params.num_beams > 1:  # A beam that lost may have gone on for longer.
+                return self._params.max_new_tokens
+            return len(result.token_ids) - start + (result.finish_reason == "eos")
+
+        cut = {one.place.case + 1 for one in results if crossing.cuts(one.prompt_tokens + start, room_needed(one))}
+        if cut:
+            raise InputError(
+                f"{crossing.cause}, and these cases need that: {listed(sorted(cut))}. Shorten them or leave them out."
+            )
 
     def _notices_on(self, missing: Sequence[int]) -> list[Notice]:
         text = f"The bundle and its score leave out the cases that have no reply: {listed(missing)}."

@@ -198,6 +198,7 @@ def as_result(key: ReplyKey, reply: Reply) -> Result:
         start_length=len(start) if text.startswith(start) else 0,
         scores=reply.scores,
         probability=reply.finished.probability,
+        prompt_tokens=reply.finished.prompt_tokens,
     )
 
 

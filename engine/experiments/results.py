@@ -61,6 +61,7 @@ class Result:
     parts: tuple[Part, ...] = ()
     overruled: bool | None = None
     probability: float | None = None  # With the option `labels`: that of the reply's label.
+    prompt_tokens: int = 0  # 0 if a saved result does not say.
 
     @property
     def is_right(self) -> bool | None:

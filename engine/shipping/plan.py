@@ -1,15 +1,16 @@
 """Translates settings into onnxruntime-genai's terms, or refuses those that it would not honour."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Literal
 
+from engine.core.chat.reply_format import ReplyFormat
 from engine.core.errors import InputError
 from engine.core.notices import Code, Notice
 from engine.core.options.inertness import greedy_cause
-from engine.core.options.params import GeneratorParams, callable_tools, option_notices, refuse_conflicts
+from engine.core.options.params import GeneratorParams, option_notices, refuse_conflicts
 from engine.core.options.table import OPTIONS
 from engine.core.parsing.text_files import read_json_object
 from engine.core.parsing.typed_values import byte_size
@@ -18,6 +19,8 @@ from engine.core.requests.load_options import PROVIDER_TITLES
 from engine.families.graph import GraphFacts
 from engine.shipping import obstacles
 from engine.shipping.chat_pieces import ChatProbe
+from engine.shipping.guidance import GuidanceWriter
+from engine.shipping.long_rope import Crossing, crossing_of
 from engine.shipping.obstacles import NotExportableError, Obstacle
 from engine.shipping.pictures import PictureExport, has_picture_options
 from engine.shipping.runtimes import GenaiRuntime
@@ -99,6 +102,7 @@ class ExportPlan:
 
     params: GeneratorParams
     destination: Destination
+    form: Form
     left_out: tuple[Obstacle, ...]
     why_text_only: str = ""  # Why the export takes no pictures, although the model can see.
 
@@ -124,18 +128,38 @@ class ExportPlan:
         """The most tokens in prompt and reply together."""
         return length_limit(self.params, self.destination.folder.context_length)
 
-    @property
-    def rope_switch(self) -> int | None:
-        """The length past which a LongRoPE model's cache must be filled anew, if a reply can get that far."""
-        switch = self.destination.graph.rope_switch
-        return switch.length if switch and switch.length + 1 < self.length_limit else None
+    @cached_property
+    def reply_format(self) -> ReplyFormat:
+        params, reply_format = self.params, ChatProbe(self.destination.prompts, self.params).prompt.reply_format
+        begins_with_answer = params.reply_start or params.labels
+        return replace(reply_format, may_think=False) if begins_with_answer else reply_format
 
-    @property
-    def can_rewind(self) -> bool:
-        """Whether onnxruntime-genai can read a begun reply again, which loses pictures, beams and a grammar's state."""
-        params = self.params
-        has_grammar = params.json_schema or params.regex or params.labels or callable_tools(params)
-        return not (self.destination.folder.embedding or params.num_beams > 1 or has_grammar or self.speculates)
+    @cached_property
+    def grammar(self) -> str:
+        """The grammar of what follows `reply_start`, or "" if there is none. For labels, a program writes its own."""
+        params, tokenizer = self.params, self.destination.prompts.tokenizer
+        if params.labels or self.form == "config":
+            return ""
+        vocab_size = self.destination.folder.vocab_size or len(tokenizer.vocabulary())
+        after_start = params.replace(regex=obstacles.constraint_after_start(params)) if params.reply_start else params
+        return GuidanceWriter(tokenizer, vocab_size, self.end_ids).grammar(after_start, self.reply_format)
+
+    @cached_property
+    def crossing(self) -> Crossing | None:
+        """What becomes of a reply at a LongRoPE model's switch, or None if it takes no care there."""
+        destination, params = self.destination, self.params
+        switch = destination.graph.rope_switch
+        if not switch or switch.length + 1 >= self.length_limit:
+            return None
+        hindrances = {
+            "a vision model": destination.folder.embedding,
+            "beams": params.num_beams > 1,
+            "speculate": self.speculates,
+            "labels": params.labels,
+            "a schema, regex, tools or thinking budget": self.grammar,
+        }
+        hindrance = next((name for name, is_there in hindrances.items() if is_there), "")
+        return crossing_of(switch.length, hindrance, destination.folder.model_type, destination.runtime.provider)
 
     @property
     def search(self) -> dict[str, Any]:
@@ -169,11 +193,8 @@ class ExportPlan:
                 "speculate becomes onnxruntime-genai's n-gram mode, which drafts by its own rules. Where two tokens "
                 "are almost tied, rounding may pick the other."
             )
-        if not self.can_rewind and self.rope_switch:
-            differences.append(
-                f"If the prompt has up to {self.rope_switch:,} tokens and the reply goes past that length, the rest "
-                "can be wrong in onnxruntime-genai, which cannot switch this model's LongRoPE in such a reply."
-            )
+        if self.crossing and (caveat := self.crossing.caveat(has_program=self.form != "config")):
+            differences.append(caveat)
         if self.needs_all_logits_graph:
             size = byte_size(4 * 1000 * self.destination.folder.vocab_size)
             differences.append(f"To speculate, it reads a prompt more slowly, and needs {size} for each 1,000 tokens.")
@@ -212,9 +233,9 @@ def plan_export(
         left_out.append(found[0])
         params = found[0].removed_from(params)
     if not (seeing := destination.pictures(params)):
-        return ExportPlan(params, destination, tuple(left_out))
+        return ExportPlan(params, destination, form, tuple(left_out))
     why = "a config cannot say how they are resized, but a bundle can" if form == "config" else seeing.why_text_only()
-    return ExportPlan(params, destination, tuple(left_out), why)
+    return ExportPlan(params, destination, form, tuple(left_out), why)
 
 
 def _speculates(params: GeneratorParams) -> bool:

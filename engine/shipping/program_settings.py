@@ -1,7 +1,7 @@
 """Gathers all that an exported program needs to know, as JSON. The Python and the C# read the same entries."""
 
 import re
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from engine.core.chat.reply_format import ReplyFormat
@@ -11,15 +11,12 @@ from engine.evaluation.example_pool import load_pool
 from engine.runtime.parity import max_graph_threads
 from engine.sampling.labels import LabelTrie
 from engine.shipping.chat_pieces import ChatProbe
-from engine.shipping.guidance import GuidanceWriter
-from engine.shipping.obstacles import constraint_after_start
 from engine.shipping.pictures import blank_input, config_changes
 from engine.shipping.plan import N_GRAM_MODE, ExportPlan
 from engine.text.formats.registry import CALL_FORMATS
 from engine.text.framing import encode_reply_start, example_messages
 
 _GENAI_MAX_THREADS = 16
-_GENAI_ROPE_SWITCHES = {"phi3": 4096, "phimoe": 4096, "phi3small": 8192}
 _DOTNET_DATE_PARTS = {
     "%Y": "yyyy",
     "%y": "yy",
@@ -40,24 +37,18 @@ def program_settings(plan: ExportPlan) -> dict[str, Any]:
     """Returns the settings. An entry for a feature that is not used is left out, and so is its code in the program."""
     params, destination = plan.params, plan.destination
     tokenizer, probe = destination.prompts.tokenizer, ChatProbe(destination.prompts, params)
-    pieces, reply_format = asdict(probe.pieces()), probe.prompt.reply_format
-    if params.reply_start or params.labels:  # The answer begins at once, so no thought can come.
-        reply_format = replace(reply_format, may_think=False)
-    vocab_size = destination.folder.vocab_size or len(tokenizer.vocabulary())
-    after_start = params.replace(regex=constraint_after_start(params)) if params.reply_start else params
+    pieces, reply_format = asdict(probe.pieces()), plan.reply_format
     stop_tokens = tokenizer.specials_in(" ".join(params.stop))
     markers = [*(reply_format.calls.markers if reply_format.calls else ())]
     markers += reply_format.thought.markers if reply_format.thought and reply_format.may_think else ()
     keeps_space = probe.prompt.completion or params.regex or params.json_schema
-    guidance = GuidanceWriter(tokenizer, vocab_size, plan.end_ids)
     labels = LabelTrie(params, tokenizer, probe.prompt.completion, plan.end_ids[0]) if params.labels else None
-    grammar = not labels and guidance.grammar(after_start, reply_format)
     optional = {
         **pieces,
         "date_format": pieces["date_format"] and _date_formats(pieces["date_format"]),
         **_nearest(params),
-        "grammar": grammar,
-        "rope_switch": not grammar and _rope_switch(plan),
+        "grammar": plan.grammar,
+        **_long_rope(plan),
         "labels": labels and _labels(plan, labels),
         "reply_start": params.reply_start
         and {
@@ -134,11 +125,10 @@ def _guard_token(plan: ExportPlan) -> str:
     return next((tokenizer.piece(one) for one in specials if tokenizer.is_special(one)), "")
 
 
-def _rope_switch(plan: ExportPlan) -> int | None:
-    """Returns the length past which the program must read the chat again, unless onnxruntime-genai does so itself."""
-    destination = plan.destination
-    is_known = _GENAI_ROPE_SWITCHES.get(destination.folder.model_type) == plan.rope_switch
-    return plan.rope_switch if plan.can_rewind and (destination.runtime.provider == "dml" or not is_known) else None
+def _long_rope(plan: ExportPlan) -> dict[str, int]:
+    if not (crossing := plan.crossing):
+        return {}
+    return {"rope_limit" if crossing.hindrance else "rope_switch": crossing.length}
 
 
 def _max_threads(plan: ExportPlan) -> int | None:

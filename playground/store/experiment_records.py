@@ -67,6 +67,7 @@ class _ResultRecord(BaseModel):
     reason: str = ""
     parts: list[tuple[str, str, str, bool]] = []
     probability: float | None = None
+    prompt_tokens: int = 0
 
 
 class _TrialRecord(BaseModel):

@@ -39,18 +39,25 @@ def phi_builds():
     return made_by_transformers("phi", _decoder_jobs)[0]
 
 
-def writing_ascii(builds, folder, provider):
+def writing_ascii(builds, folder, provider, switch=SWITCH):
     """Converts the tiny Phi-3 without its other bytes, since onnxruntime-genai drops those that are no valid text."""
     source = shutil.copytree(builds / "phi3", folder.with_name(f"{folder.name}-source"))
     weights = {name: tensor.copy() for name, tensor in load_file(source / "model.safetensors").items()}
     weights["lm_head.weight"][:32] = weights["lm_head.weight"][127:] = 0
     save_file(weights, source / "model.safetensors")
+    lengths = {"max_position_embeddings": 4 * switch, "original_max_position_embeddings": switch}
+
+    def set_lengths(config):
+        config.update(lengths)
+        config["rope_parameters"]["original_max_position_embeddings"] = switch
+
+    tiny.edit_json(source / "config.json", set_lengths)
     return tiny.convert(source, folder, "fp32", provider)
 
 
-def cases_around_the_switch():
-    """Cases whose prompts, with the chat template's three tokens, end just before SWITCH, at it, and after it."""
-    return [Case.of(("Past the switch. " * 20)[: SWITCH - 3 + more]) for more in (-5, -1, 0, 1)]
+def cases_around_the_switch(offsets=(-5, -1, 0, 1), switch=SWITCH):
+    """Cases whose prompts, with the chat template's three tokens, end so many tokens after the switch."""
+    return [Case.of(("Past the switch. " * switch)[: switch - 3 + more]) for more in offsets]
 
 
 def _decoder_jobs(root):

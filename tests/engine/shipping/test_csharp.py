@@ -8,7 +8,7 @@ from xml.etree import ElementTree as ET
 
 import pytest
 
-from engine import GeneratorParams
+from engine import GeneratorParams, InputError
 from engine.core.chat.messages import Message
 from engine.evaluation.cases.case import Case
 from engine.shipping import programs
@@ -83,11 +83,29 @@ def run(bundle, *arguments, status=0):
     return dotnet(bundle / "csharp" / "bin" / "Assistant.dll", *arguments, status=status)[0]
 
 
-def test_both_programs_give_our_tokens_across_the_longrope_switch(phi_builds, tmp_path):
-    model = InspectableModel(phi.writing_ascii(phi_builds, tmp_path / "model", "cpu"))
-    bundle = bundled(model, tmp_path / "bundle", phi.cases_around_the_switch(), max_new_tokens=12)
+@pytest.mark.parametrize("switch", [phi.SWITCH, 4096])  # At Phi's own length, onnxruntime-genai reads again by itself.
+def test_both_programs_give_our_tokens_across_the_longrope_switch(switch, phi_builds, tmp_path):
+    model = InspectableModel(phi.writing_ascii(phi_builds, tmp_path / "model", "cpu", switch))
+    bundle = bundled(model, tmp_path / "bundle", phi.cases_around_the_switch(switch=switch), max_new_tokens=12)
     after_the_same_replies(bundle)
     run_python(bundle, "test_cases.py")
+
+
+def test_both_programs_end_a_reply_that_genai_cannot_take_across_the_longrope_switch(phi_builds, tmp_path):
+    model = InspectableModel(phi.writing_ascii(phi_builds, tmp_path / "model", "cpu", 4096))
+    options, cases = {"regex": "[a-z]{6}", "max_new_tokens": 12}, phi.cases_around_the_switch((-6, -5, 0, 1), 4096)
+    with pytest.raises(InputError, match="switch at 4,096 tokens, and these cases need that: 2 and 3"):
+        bundled(model, tmp_path / "refused", cases, **options)
+    bundle = bundled(model, tmp_path / "bundle", cases[::3], **options)
+    run_python(bundle, "test_cases.py")
+
+    [crossing] = (case.prompt for case in phi.cases_around_the_switch((-2,), 4096))
+    start = list(reply(model, crossing, **options).token_ids[:3])
+    ask = f"Reply cut = await assistant.AskAsync({json.dumps(crossing)}); Say(cut.TokenIds, cut.IsComplete);"
+    assert after_the_same_replies(bundle, ask) == [[start, False]]
+    script = f"import assistant; cut = assistant.Assistant().ask({crossing!r}); print([cut.token_ids, cut.is_complete])"
+    (bundle / "python" / "ask.py").write_text(script)
+    assert run_python(bundle, "ask.py")[0] == f"{[start, False]}\n"
 
 
 def test_msbuild_builds_a_moved_project_which_prints_a_label_and_fails_its_test_on_a_difference(smol, tmp_path):

@@ -275,11 +275,13 @@ def test_a_gpu_build_that_ran_on_the_cpu_is_exported_for_the_cpu(tmp_path):
 
 
 def test_a_reply_that_genai_cannot_take_across_the_longrope_switch_is_named(phi_builds):
-    def warnings(**options):
-        notices = exported("python", phi_builds / "cpu", **options).notices
+    def warnings(kind="python", **options):
+        notices = exported(kind, phi_builds / "cpu", **options).notices
         return [text for text in texts_of(notices) if "LongRoPE" in text]
 
-    assert "up to 300 tokens" in warnings(regex="[a-z]+")[0]
+    assert "at 300 tokens, so the program ends it there" in warnings(regex="[a-z]+")[0]
+    assert warnings(num_beams=2)[0].startswith("With beams")
+    assert "Your app must see to that" in warnings("genai-config")[0]
     assert not warnings()
     assert not warnings(regex="[a-z]+", max_length=300)
 
