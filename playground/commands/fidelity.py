@@ -51,7 +51,8 @@ def run(arguments: argparse.Namespace) -> None:
     params = shared.read_params(arguments)
     cases = read_flagged_cases(arguments) if arguments.cases else tuple(map(Case.of, _DEFAULT_PROMPTS))
     settings = {"precision": arguments.precision} if arguments.precision else {}
-    builds = Variant("model", settings), Variant("against", build_settings(arguments.against))
+    reference = f"{arguments.precision or options.model} (the reference)"
+    builds = Variant(reference, settings), Variant(arguments.against, build_settings(arguments.against))
     scored = scoring_by_flags(arguments, cases, params)
     params = with_kept_pool(params, scored.cases, [arguments.column])
     (experiment := fidelity_experiment(params, scored, builds)).require_fair()
@@ -66,7 +67,8 @@ def _print_report(saved: SavedExperiment, arguments: argparse.Namespace) -> None
     is_scored, cases = bool(saved.run.experiment.scoring.checks), saved.run.experiment.cases
     if not (report := fidelity_report(saved.run)):
         raise InputError("No case could be compared. The notes above say why.")
-    sides = {one.variant.name: (saved.run.builds[one.variant.key], one) for one in variant_scores(saved.run)}
+    scores = zip(("model", "against"), variant_scores(saved.run), strict=True)
+    sides = {flag: (saved.run.builds[one.variant.key], one) for flag, one in scores}
     changes = [(cases[first.place.case].prompt, first.text, second.text) for first, second in report.changed]
     if arguments.json:
         figures: dict[str, Any] = {

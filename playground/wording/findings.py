@@ -274,5 +274,5 @@ def describe_fidelity(report: FidelityReport, run: Run) -> str:
     return (
         f"{scores}{len(report.changed):,} of {count(len(report.pairs), 'answer')} changed. "
         f"Over {count(len(report.drifts), 'token')}, the mean KL is {report.mean_kl:.4f} "
-        f"and the builds choose the same token on {report.top_token_agreement:.1%}."
+        f"and the top token agrees on {report.top_token_agreement:.1%}."
     )

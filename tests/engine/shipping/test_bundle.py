@@ -16,8 +16,9 @@ from engine.core.errors import Interrupted
 from engine.core.options.presets import load_preset
 from engine.evaluation.cases.case import Case
 from engine.experiments.bundling import VerifiedBundle
-from engine.shipping.bundle_format import read_manifest, read_recorded_cases
+from engine.shipping.bundle_format import BundleManifest, RecordedCase, read_manifest, read_recorded_cases
 from engine.shipping.verify import Rerun, Verification
+from playground.wording.bundles import describe_sameness
 from tests.support import tiny
 from tests.support.oracles import ask_genai
 from tests.support.running import InspectableModel, cli, reply, run_command
@@ -217,6 +218,17 @@ def test_a_reply_that_differs_is_judged_as_the_experiment_would(model_folder, tm
     [case], manifest = read_recorded_cases(tmp_path / "b"), read_manifest(tmp_path / "b")
     reruns = [Rerun(case, text, token_ids=[0], is_complete=True) for text in (case.reply, "C")]
     assert VerifiedBundle(tmp_path / "b", Verification(manifest, reruns, "", 0, 0)).verdicts == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("provider", "ids", "is_excused"), [("cuda", [2], True), ("cuda", [1], False), ("cpu", [2], False)]
+)
+def test_rounding_is_named_only_for_a_difference_on_a_gpu(provider, ids, is_excused, tmp_path):
+    manifest = BundleManifest(title="", model="", fingerprint="", provider=provider, requirements=[])
+    rerun = Rerun(RecordedCase(question="Which?", reply="A", token_ids=[1]), "A", token_ids=ids)
+    summary = describe_sameness(VerifiedBundle(tmp_path, Verification(manifest, [rerun], "genai", 0, 0)))
+    assert summary.startswith(f"{int(ids == [1])} of 1 the same in genai.")
+    assert ("rounding" in summary) == is_excused
 
 
 def test_verify_refuses_what_it_cannot_check_before_it_downloads(export, model_folder, tmp_path, home):
