@@ -21,7 +21,7 @@ from engine.sources.genai import CONFIG_NAME, read_genai_folder
 from engine.sources.locate import FoundModel, base_checkpoint
 from engine.sources.shards import INDEX_NAME, weight_files
 from engine.sources.sizes import automatic_precision, converted_bytes, disk_to_convert, memory_needed
-from engine.sources.source import lock_visibly
+from engine.sources.source import LocalSource, lock_visibly
 from engine.sources.stored import OLDEST_USABLE_CONVERTER, reading_download
 from engine.sources.variants import ADAPTER_CONFIG_NAME, ADAPTER_NAME, SIDE_FILES, join
 
@@ -89,6 +89,8 @@ def fetch_and_convert(
         names = base.existing_files(*SIDE_FILES, *weight_files(base.folder))
         base.source.fetch(names, report, spare_bytes=disk_to_convert(base.variant.size, target.precision))
         origin = {"source": found.name, "revision": base.source.revision(names)}
+        if not isinstance(found.source, LocalSource):
+            origin["repo"] = found.source.name
         if adapter:
             names = found.existing_files(*SIDE_FILES, ADAPTER_NAME, ADAPTER_CONFIG_NAME)
             found.source.fetch(names, report)

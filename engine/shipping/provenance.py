@@ -10,9 +10,11 @@ from engine.core.errors import EngineError, InputError
 from engine.core.requests.events import Report, ignore_progress
 from engine.core.requests.origin import Origin
 from engine.core.storage import explain_write_errors, write_atomically
+from engine.sources.calibrated import calibrated_folder
 from engine.sources.description import ModelFolder
 from engine.sources.locate import open_source, parse_source
-from engine.sources.source import MANIFEST_NAME, Manifest
+from engine.sources.source import MANIFEST_NAME, Calibration, Manifest
+from engine.sources.trained import trained_folder
 
 _LICENCE_FILE = re.compile(r"(licen[cs]e|notice|use_policy|copying)[\w.-]*", re.IGNORECASE)
 _CARD_NAME = "README.md"
@@ -23,12 +25,13 @@ _LEVELS_UP = 2
 
 @dataclass(frozen=True)
 class Provenance:
-    """`repo` is empty for a model from a folder. `licence` is the name in the model's card, if it has one."""
+    """`repo` is empty unless the model is known to be from the Hub. `licence` is the name in its card, if any."""
 
     name: str
     repo: str = ""
     revision: str = ""
     converted_to: str = ""  # The precision, if this app converted the model.
+    calibration: Calibration | None = None
     base: str = ""  # The model into which an adapter was merged.
     licence: str = ""
     licence_files: dict[str, Path] = field(default_factory=dict)
@@ -38,18 +41,23 @@ class Provenance:
 def provenance_of(folder: ModelFolder, origin: Origin, report: Report) -> Provenance:
     """Fetches the licence and the card of a model from the Hub. For a folder, only its own files are read."""
     place, inner = parse_source(origin.source)
-    repo = revision = problem = converted_to = base = ""
+    manifest = Manifest(source="", precision="", provider="")
     with suppress(InputError):
         manifest = Manifest.from_file(folder.path / MANIFEST_NAME)
-        converted_to = manifest.precision + (" with calibrated rounding" if manifest.calibration else "")
-        base = str(manifest.others.get("base", ""))
+    repo, revision, base = (str(manifest.others.get(key, "")) for key in ("repo", "revision", "base"))
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+ \w+", f"{repo} {revision}"):  # They go into a link.
+        repo = revision = ""
+    title, problem = folder.name, ""
     if isinstance(place, Path):
         root = place.resolve() / inner
+        if root.parent in (calibrated_folder().resolve(), trained_folder().resolve()):
+            # This app named the folder after the user's file of cases, and that name may be private.
+            title = f"{base or manifest.source}, {'trained' if base else 'calibrated'}"
         # Only a parent with a model's card belongs to the model. Any other may be the user's own project.
         parents = [one for one in root.parents[:_LEVELS_UP] if _licence_in(one / _CARD_NAME)]
         files = [path for one in (*reversed(parents), root) for path in one.iterdir() if _is_wanted(path.name)]
     else:
-        repo, files = place, []
+        repo, revision, files = place, "", []
         try:
             source = open_source(origin.source, report)[0]
             revision = source.revision(())
@@ -64,7 +72,9 @@ def provenance_of(folder: ModelFolder, origin: Origin, report: Report) -> Proven
     cards = [path for path in files if path.name == _CARD_NAME]
     licence = next(filter(None, map(_licence_in, cards)), "")
     licence_files = {path.name: path for path in files if path not in cards and path.is_file()}
-    return Provenance(folder.name, repo, revision, converted_to, base, licence, licence_files, problem)
+    return Provenance(
+        title, repo, revision, manifest.precision, manifest.calibration, base, licence, licence_files, problem
+    )
 
 
 def copy_licence(folder: ModelFolder, origin: Origin, out: Path, about: str) -> None:

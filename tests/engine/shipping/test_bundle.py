@@ -134,6 +134,15 @@ def test_a_hub_models_licence_is_fetched_and_its_repo_is_named(hub, tmp_path):
     assert (tmp_path / "b" / "model" / "LICENSE").read_text() == "The terms."
 
 
+def test_a_converted_folder_still_names_the_repo_that_it_came_from(hub, tmp_path):
+    hub.add("acme/helper", tiny.write_checkpoint(tmp_path / "repo"))
+    cli("convert", "acme/helper", tmp_path / "mine")
+    cli("export", "--model", tmp_path / "mine", "--set", "max_new_tokens=2", "--to", "bundle", "--out", tmp_path / "b")
+    revision = json.loads((tmp_path / "mine" / "conversion.json").read_text())["revision"]
+    origin = (tmp_path / "b" / "model" / "ORIGIN.md").read_text()
+    assert f"`mine`, from <https://huggingface.co/acme/helper>, at the revision {revision}." in origin
+
+
 def test_a_bundle_never_replaces_anything_and_a_refusal_leaves_nothing(export, model_folder, tmp_path):
     (taken := tmp_path / "taken").mkdir()
     (taken / "mine.txt").write_text("Mine.")
