@@ -1,5 +1,6 @@
 """The providers of hardware vendors, such as OpenVINO and QNN."""
 
+import sys
 from collections.abc import Iterator
 
 from engine.runtime.providers import windows_ml
@@ -16,8 +17,13 @@ class VendorPlugin(Plugin):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        on_linux = ", or --runtime openvino on Linux" if name == "openvino" else ""
-        self.how_to_install = f"It needs its vendor's hardware, and run.py --runtime windowsml{on_linux}."
+        if sys.platform == "win32":
+            library = "run.py --runtime windowsml, or its vendor's plug-in package"
+        elif sys.platform == "linux" and name == "openvino":
+            library = "run.py --runtime openvino"
+        else:
+            library = "its vendor's plug-in package for onnxruntime"
+        self.how_to_install = f"It needs {library}, and hardware that it supports."
 
     def why_unavailable(self) -> str | None:
         if (reason := super().why_unavailable()) and windows_ml.catalogue().get(self.name) is False:

@@ -14,6 +14,11 @@ class WebGpu(Plugin):
     def __init__(self) -> None:
         super().__init__("webgpu")
 
+    def why_unavailable(self) -> str | None:
+        if (reason := super().why_unavailable()) and any(self._libraries()):
+            return "Its plug-in is installed, but has found no GPU that it can use. Update the GPU's driver."
+        return reason
+
     def configure(self, options: Any, settings: SessionSettings, metacommands: bool) -> list[Any] | None:
         # The config's options are for onnxruntime-genai's own graph capture and buffers.
         return super().configure(options, SessionSettings(), metacommands)
