@@ -33,8 +33,9 @@ def write_texts(model: ModelHandle, cases: Sequence[Case], params: GeneratorPara
     began = time.monotonic()
 
     def report(done: int) -> None:
-        left = (time.monotonic() - began) * (MAX_TOKENS - done) / done if done > MAX_TOKENS / 20 else 0
-        progress = Progress(phase="calibrating", done=min(done, MAX_TOKENS), total=MAX_TOKENS, seconds_left=left)
+        done = min(done, MAX_TOKENS * 99 // 100)  # The last batch goes on past the limit.
+        left = (time.monotonic() - began) * (MAX_TOKENS - done) / done if 0.05 < done / MAX_TOKENS < 0.98 else 0
+        progress = Progress(phase="calibrating", done=done, total=MAX_TOKENS, seconds_left=left)
         context.report_or_stop(replace(progress, detail="1 of 3, the model writes sample text"))
 
     reply_tokens = min(params.max_new_tokens, _REPLY_TOKENS)

@@ -30,6 +30,8 @@ from engine.handle import ModelHandle
 from engine.sampling.distribution import penalised
 from engine.sampling.divergence import mean_kl
 from engine.sampling.sampler import Sampler
+from engine.sources.caches import folder_name
+from engine.sources.calibrated import calibration_of
 from engine.text.tokenizer import Tokenizer
 
 # Only so many tokens of a reply are compared, since their logits are stored on disk until the second build has loaded.
@@ -66,10 +68,11 @@ class FidelityReport:
         return [(first, second) for first, second in self.pairs if first.text != second.text]
 
 
-def build_settings(against: str) -> dict[str, str]:
-    """Returns {"precision": against} if `against` is a precision such as int4, and otherwise {"model": against}."""
-    is_precision = against.lower() in PRECISIONS and not user_path(against).is_dir()
-    return {"precision": against.lower()} if is_precision else {"model": against}
+def build_variant(against: str) -> Variant:
+    """Returns the variant for a precision such as int4, or else for a model. A folder is named without its path."""
+    if (folder := user_path(against)).is_dir():
+        return Variant(folder_name(folder.resolve()), {"model": against})
+    return Variant(against, {"precision": against.lower()} if against.lower() in PRECISIONS else {"model": against})
 
 
 def fidelity_experiment(base: GeneratorParams, scored: ScoredCases, builds: tuple[Variant, Variant]) -> Experiment:
@@ -135,6 +138,11 @@ class FidelityRunner:
                 f"{model.name} has a different tokenizer from the first model, so their logits cannot be compared. "
                 "Give two builds of the same model."
             )
+        calibration = calibration_of(model.folder.path)
+        # The report that follows a calibration on the page has only other cases, and says so.
+        if calibration and calibration.cases and Code.CALIBRATED not in {one.code for one in self._run.notices}:
+            seen = f"{model.name} was calibrated on {calibration.cases:,} of the cases in {calibration.source}."
+            self._run.add_notices(Notice(Code.CALIBRATED, f"{seen} On those, it drifts less than on new ones."))
         replies = []
         for number, (first, offsets) in self._replies.items():
             if answer := self._generate(model, self._second, number, lambda position, logits: None):
@@ -222,7 +230,7 @@ class FidelityRunner:
             peak_memory_bytes=max((end.peak_memory_bytes for end in ends), default=0),
         )
         self._run.add(build)
-        if sum(len(end.token_ids) for end in ends) < _MIN_TIMED_TOKENS:
+        if build.tokens_per_second and sum(len(end.token_ids) for end in ends) < _MIN_TIMED_TOKENS:
             self._run.add_notices(
                 Notice(Code.ROUGH_TIMING, f"Fewer than {_MIN_TIMED_TOKENS} tokens were timed, so the speeds are rough.")
             )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from engine import InputError
-from engine.core.storage import explain_write_errors, home, long_path, write_atomically
+from engine.core.storage import explain_write_errors, home, long_path, short_name, write_atomically
 from engine.experiments.bundling import VerifiedBundle
 from engine.experiments.replies import RunContext
 from engine.handle import ModelHandle
@@ -82,7 +82,8 @@ class BundleShelf:
 
     def make(self, order: BundleOrder, model: ModelHandle, owner: tuple[str, ...]) -> None:
         taken = {one.folder.name for one in self.listing()} | {path.name for path in self._folder.glob("*")}
-        name = next(name for number in itertools.count(1) if (name := f"{order.title}-{number}") not in taken)
+        stem = short_name(order.title) or "bundle"
+        name = next(name for number in itertools.count(1) if (name := f"{stem}-{number}") not in taken)
         bundle = self._known[name] = ShelvedBundle(self._folder / name)
 
         def work(task: Task) -> None:

@@ -20,10 +20,10 @@ def add_column_flags(parser: argparse.ArgumentParser, file: str = "--cases") -> 
     parser.add_argument("--encoding", metavar="NAME", default="", help=f"the encoding of {file}, such as cp1251")
 
 
-def read_flagged_cases(arguments: argparse.Namespace) -> tuple[Case, ...]:
+def read_flagged_cases(arguments: argparse.Namespace, *, has_results: bool = True) -> tuple[Case, ...]:
     with offering_encoding("--encoding"):
         cases = read_cases(arguments.cases, arguments.column, encoding=arguments.encoding)
-    print_notes([describe_cases(cases), *cases.notices])
+    print_notes([describe_cases(cases, has_results=has_results), *cases.notices])
     return cases.cases
 
 

@@ -53,7 +53,7 @@ def _calibrate(arguments: argparse.Namespace, out: Path, provider: str, progress
     if arguments.precision not in (None, "int4"):
         raise InputError(f"Only int4 is calibrated, not {arguments.precision}. Leave out --precision or --calibrate.")
     params, has_file = shared.read_params(arguments), isinstance(arguments.cases, Path)
-    cases = read_flagged_cases(arguments) if has_file else ()
+    cases = read_flagged_cases(arguments, has_results=False) if has_file else ()
     if params.example_pool:
         cases = scoring_by_flags(arguments, cases, params).cases
         params = with_kept_pool(params, cases, [arguments.column])

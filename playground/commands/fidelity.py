@@ -13,7 +13,7 @@ from engine.core.storage import user_path
 from engine.evaluation.cases.case import Case
 from engine.evaluation.example_pool import with_kept_pool
 from engine.experiments.design import Variant
-from engine.experiments.fidelity import build_settings, fidelity_experiment, fidelity_report
+from engine.experiments.fidelity import build_variant, fidelity_experiment, fidelity_report
 from engine.experiments.ranking import variant_scores
 from engine.experiments.run import VariantBuild
 from engine.sources.catalogue import DEFAULT_MODEL
@@ -51,13 +51,13 @@ def run(arguments: argparse.Namespace) -> None:
     params = shared.read_params(arguments)
     cases = read_flagged_cases(arguments) if arguments.cases else tuple(map(Case.of, _DEFAULT_PROMPTS))
     settings = {"precision": arguments.precision} if arguments.precision else {}
-    reference = f"{arguments.precision or options.model} (the reference)"
-    builds = Variant(reference, settings), Variant(arguments.against, build_settings(arguments.against))
+    name, against = build_variant(options.model).name, build_variant(arguments.against)
+    builds = Variant(f"{arguments.precision or name} (the reference)", settings), against
     scored = scoring_by_flags(arguments, cases, params)
     params = with_kept_pool(params, scored.cases, [arguments.column])
     (experiment := fidelity_experiment(params, scored, builds)).require_fair()
     saver = Saver()
-    saved = ExperimentStore(saver).new(experiment, options, f"{options.model} against {arguments.against}")
+    saved = ExperimentStore(saver).new(experiment, options, f"{name} against {against.name}")
     with shared.saving_at_exit(saver), Host() as host:
         shared.run_experiment(host, saved)
         _print_report(saved, arguments)

@@ -1,6 +1,7 @@
 """The Export dialog's list of bundles, in which each can be verified, downloaded and deleted."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from urllib.parse import quote
 
@@ -8,7 +9,7 @@ from engine import InputError
 from engine.shipping.verify import environment_for
 from playground.backend.bundle_shelf import ShelvedBundle
 from playground.backend.bundles import BundleOrder
-from playground.config.export import BUNDLE, ExportDialog
+from playground.config.export import BUNDLE, BUNDLE_NAME, ExportDialog
 from playground.web.feature import Action, Feature
 from playground.web.session import Session
 from playground.web.templates import alert_in, macros
@@ -26,7 +27,8 @@ def _make(session: Session, action: Action) -> None:
     if isinstance(order := dialog.pages.get(BUNDLE), BundleOrder):
         if dialog.model is not (model := session.backend.host.current()):
             raise InputError("Another model has been opened since this dialog. Close it, and press Export again.")
-        session.backend.bundles.make(order, model, session.owner)
+        title = " ".join(session.text(BUNDLE_NAME).split()) or order.title
+        session.backend.bundles.make(replace(order, title=title), model, session.owner)
 
 
 @feature.action("verify-bundle", place=_PLACE)

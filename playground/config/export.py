@@ -25,9 +25,9 @@ from playground.web.session import Session, SessionState
 from playground.web.templates import macros
 from playground.wording.basics import count
 
-BUNDLE = "Bundle"
+BUNDLE, BUNDLE_NAME = "Bundle", "bundle-name"
 _TITLES = dict(zip(FORMATS, ("genai_config.json", "Python", "C#", "Preset"), strict=True))
-feature = Feature()
+feature = Feature({BUNDLE_NAME: ""})
 _html = macros("config/export.html")
 
 
@@ -145,7 +145,7 @@ def _dialog(session: Session) -> str:
             content = _html.refusal(page)
         case BundleOrder():
             runtime, notices = page.programs.plan.destination.runtime, page.programs.plan.notices
-            content = _html.bundle_form(runtime, describe_order(page), notices)
+            content = _html.bundle_form(runtime, describe_order(page), notices, BUNDLE_NAME, page.title)
         case _:
             content = _html.file(page, dialog.conflict)
     has_packages = dialog.offers_windows_ml and dialog.shown in (BUNDLE, "genai_config.json", "Python", "C#")

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from markupsafe import Markup
@@ -14,6 +13,7 @@ from engine.core.requests.events import ignore_progress
 from engine.evaluation.cases.case import Case
 from engine.evaluation.example_pool import load_pool
 from engine.experiments.design import Variant
+from engine.experiments.fidelity import FidelityReport, fidelity_report
 from engine.experiments.replies import RunContext
 from engine.experiments.run import Run
 from engine.experiments.split import stratified
@@ -140,10 +140,11 @@ def _start(session: Session, action: Action) -> None:
 
 def _plain_result(run: Run, cases: list[int]) -> str:
     """Says how the plain int4 build did on these cases, if the earlier report measured it against the same build."""
-    results = [result for result in run.results_of(run.variants[1], cases) if result.drifts]
-    if _reference(run) is not run.variants[0] or not results:
+    whole, wanted = fidelity_report(run), set(cases)
+    pairs = [pair for pair in whole.pairs if pair[0].place.case in wanted] if whole else []
+    if _reference(run) is not run.variants[0] or not pairs:
         return ""
-    verdicts = [result.is_right for result in results if result.is_right is not None]
+    report, verdicts = FidelityReport(pairs), [one.is_right for _, one in pairs if one.is_right is not None]
     score = f" and {sum(verdicts):,} of {len(verdicts):,} right" if verdicts else ""
-    kl = fmean(drift.kl for result in results for drift in result.drifts)
-    return f"On them, plain int4 had a mean KL of {kl:.4f}{score}."
+    changed = count(len(report.changed), "answer")
+    return f"On them, plain int4 changed {changed}, with a mean KL of {report.mean_kl:.4f}{score}."

@@ -18,7 +18,7 @@ from engine.experiments.axes import read_seeds
 from engine.experiments.design import Experiment, Optimize, Variant
 from engine.experiments.estimate import Throughput, estimate_seconds, measure_throughput
 from engine.experiments.execution import require_runnable
-from engine.experiments.fidelity import build_settings, fidelity_experiment
+from engine.experiments.fidelity import build_variant, fidelity_experiment
 from engine.experiments.search import training_plan_for
 from engine.experiments.search_space import DEFAULT_FOR_ANSWERS, DEFAULT_FOR_ENDINGS, SEARCHABLE
 from engine.experiments.split import split_cases
@@ -86,7 +86,7 @@ class ExperimentForm(SessionState):
                 raise InputError("There is no build to compare with. Type a precision such as int4, or a model folder.")
             model = self.host.current()
             loaded = model.options.precision if model.folder.is_converted else model.name
-            builds = Variant(f"{loaded}, as loaded"), Variant(against, build_settings(against))
+            builds = Variant(f"{loaded} (as loaded)"), build_variant(against)
             return lambda: fidelity_experiment(base, scored(), builds)
         axes, listed, seeds = typed_axes(session), typed_variants(session), read_seeds(read("seeds"))
 

@@ -61,7 +61,7 @@ def _open_build_buttons(session: Session, saved: SavedExperiment, variant: Varia
 def _require_variant_model(session: Session, saved: SavedExperiment, variant: Variant, action: Action) -> ModelHandle:
     """Returns the loaded model. Raises ActionError, with a button to switch, if `variant` ran on a different one."""
     if buttons := _open_build_buttons(session, saved, variant, action.numbers()[0]):
-        raise ActionError(f"“{variant.name}” {_RAN_ELSEWHERE}.", *buttons)
+        raise ActionError(f"“{variant.name}” {_RAN_ELSEWHERE}. Open that first, and then press again.", *buttons)
     return session.backend.host.current()
 
 

@@ -27,7 +27,7 @@ def describe_progress(progress: Progress) -> str:
         case "converting":
             return f"Converting to ONNX: {done / max(total, 1):.0%}"
         case "calibrating":
-            return f"Calibrating, step {progress.detail}: {done / total:.0%}{left}"
+            return f"Calibrating, step {progress.detail}: {done / total:.0%}{left and left + ' in this step'}"
         case "loading":
             return "Loading the model"
         case "compiling":

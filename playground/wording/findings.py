@@ -124,7 +124,7 @@ def describe_parts(scored: VariantScore) -> str:
     return f"Right in “{scored.variant.name}”: {', '.join(parts)}." if parts else ""
 
 
-def describe_cases(cases: CaseSet) -> str:
+def describe_cases(cases: CaseSet, *, has_results: bool = True) -> str:
     text = f"{cases.source}: {count(len(cases.cases), 'case')}"
     if cases.columns != ("prompt",):
         text += f", from {listed([' then '.join(map(repr, layout)) for layout in cases.layouts], 3)}"
@@ -134,7 +134,8 @@ def describe_cases(cases: CaseSet) -> str:
         text += f", {len(with_tools):,} with their own tools"
     sent = {*with_tools, *(name for case in with_pictures for name in picture_columns(case.columns))}
     if others := dict.fromkeys(repr(name) for case in cases.cases for name in case.columns if name not in sent):
-        text += f". Kept with the results, but not sent to the model: {listed(list(others))}"
+        start = "Kept with the results, but not" if has_results else "Not"
+        text += f". {start} sent to the model: {listed(list(others))}"
     return f"{text}."
 
 
@@ -269,6 +270,11 @@ def describe_fidelity(report: FidelityReport, run: Run) -> str:
     if first.score is not None and second.score is not None:
         lead = Lead.of(first.case_scores, second.case_scores)
         meaning = f" The difference is {_against_noise(lead)}." if any(lead) else ""
+        if (majority := baseline(run.experiment)) and max(first.score, second.score) <= majority.score < 1:
+            meaning = (
+                f" {_always(majority)} would score {majority.score:.0%}, so these scores say nothing about the builds. "
+                "Compare them under better settings, such as the winner of a search."
+            )
         each = (f"{one.variant.name} scores {one.score:.0%} ({one.passed} of {one.total})" for one in (first, second))
         scores = f"{', and '.join(each)}.{meaning} "
     return (

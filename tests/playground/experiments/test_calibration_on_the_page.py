@@ -1,4 +1,5 @@
 import json
+import re
 from statistics import fmean
 
 import pytest
@@ -9,6 +10,7 @@ from engine.evaluation.example_pool import ExamplePool, PoolEntry
 from engine.experiments.fidelity import fidelity_report
 from engine.sources.source import store_name
 from playground.experiments.calibration import LastCalibration
+from tests.playground.config.test_export_dialog import made
 from tests.playground.experiments.test_experiments_tab import run
 from tests.support import tiny
 from tests.support.running import wait_until
@@ -44,10 +46,13 @@ def test_half_of_the_cases_calibrate_and_the_other_half_judge(visit, backend, ho
     assert (len(judged), len(learned), judged | learned) == (4, 3, set(PROMPTS))
     assert len(fidelity_report(saved.run).pairs) == len(saved.run.experiment.cases)
 
-    same = [second for _, second in fidelity_report(plain.run).pairs]
-    same = [one for one in same if plain.run.experiment.cases[one.place.case].prompt in judged]
-    before = fmean(drift.kl for result in same for drift in result.drifts)
-    assert f"On them, plain int4 had a mean KL of {before:.4f}." in visit.text("experiment")
+    pairs = fidelity_report(plain.run).pairs
+    same = [pair for pair in pairs if plain.run.experiment.cases[pair[0].place.case].prompt in judged]
+    before = fmean(drift.kl for _, second in same for drift in second.drifts)
+    changed = sum(first.text != second.text for first, second in same)
+    said = visit.text("experiment")
+    assert re.search(rf"plain int4 changed {changed} answers?, with a mean KL of {before:.4f}\.", said)
+    assert "drifts less" not in said
     assert "source-int4-asks" in visit.text("results") and "Calibrate int4" not in visit.text("results")
     assert backend.host.model is chosen
 
@@ -56,6 +61,29 @@ def test_half_of_the_cases_calibrate_and_the_other_half_judge(visit, backend, ho
     [folder] = (home / "calibrated").iterdir()
     visit.press("delete-model", store_name(folder))
     assert not folder.exists()
+
+
+def test_a_calibrated_build_ships_from_its_report_without_the_name_of_the_cases(visit, backend):
+    assert finished(visit.press("calibrate", "cases")).error is None
+    wait_until(lambda: not visit.viewing.saved.is_running)
+    assert visit.text("results").count("Use Export") == 2
+    visit.press("adopt-variant", "1")
+    wait_until(lambda: backend.host.model and backend.host.model.name == "source-int4-asks")
+    assert 'placeholder="asks"' in visit.press("export-variant", "1").html("export")
+    bundle = made(visit.type("bundle-name", " Help  desk/.. "))
+    origin = (bundle.folder / "model" / "ORIGIN.md").read_text()
+    assert (bundle.folder.name, bundle.manifest.title) == ("help-desk-1", "Help desk/..")
+    assert "`source, calibrated`" in origin and "on 3 of its maker's own cases" in origin
+    files = (path for path in bundle.folder.rglob("*") if path.suffix in (".md", ".json", ".jsonl", ".yaml"))
+    assert [path.name for path in files if re.search(r"\basks\b", path.read_text())] == []
+
+
+def test_a_later_report_says_that_a_build_may_have_seen_its_cases(visit, home):
+    assert finished(visit.press("calibrate", "cases")).error is None
+    wait_until(lambda: not visit.viewing.saved.is_running)
+    [folder] = (home / "calibrated").iterdir()
+    assert run(visit.type("against", str(folder)), "fidelity").title.endswith("against source-int4-asks")
+    assert "source-int4-asks was calibrated on 3 of the cases in asks" in visit.text("experiment")
 
 
 def test_a_stopped_calibration_leaves_nothing_and_can_begin_again(visit, home):
@@ -108,6 +136,7 @@ def test_a_comparison_on_labels_offers_to_tell_the_model_its_task(visit_with, tm
     assert {result.text for result in told.results.values()} <= {"billing", "bug"} and len(told.results) == 12
     assert Code.LIKELY_MISTAKE not in {notice.code for notice in told.notices}
     untold = run(visit, keep.subject).run
+    assert "would score 50%, so these scores say nothing about the builds" in visit.text("results")
     assert not untold.experiment.base.prompt_template
     assert Code.LIKELY_MISTAKE in {notice.code for notice in untold.notices}
 

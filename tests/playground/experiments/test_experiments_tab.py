@@ -137,7 +137,7 @@ def test_a_precision_is_real_or_refused(visit, backend, tmp_path, monkeypatch):
     monkeypatch.setattr(ModelHandle, "in_worker", lambda *given: started.append(given[0]) or in_worker(*given))
     run(visit.type("item-0-expected", "x"), "fidelity")
     assert [options.precision for options in started] == ["int8", "int4"]  # So that each peak of memory is its own.
-    assert visit.text("results").startswith("int8, as loaded scores 0% (0 of 1), and int4 scores 0% (0 of 1). 1 of 1")
+    assert visit.text("results").startswith("int8 (as loaded) scores 0% (0 of 1), and int4 scores 0% (0 of 1). 1 of 1")
 
 
 def test_a_failed_case_opens_on_the_bench_where_it_left_the_expected_answer(visit):
