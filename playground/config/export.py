@@ -133,6 +133,7 @@ def _export_otherwise(session: Session, action: Action) -> None:
 def _close(session: Session, action: Action) -> None:
     dialog = session[ExportDialog]
     dialog.pages, dialog.model, dialog.subject = {}, None, None
+    session.fields.pop(BUNDLE_NAME, None)
     session.focus(dialog.opener)
 
 

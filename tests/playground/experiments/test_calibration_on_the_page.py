@@ -76,6 +76,7 @@ def test_a_calibrated_build_ships_from_its_report_without_the_name_of_the_cases(
     assert "`source, calibrated`" in origin and "on 3 of its maker's own cases" in origin
     files = (path for path in bundle.folder.rglob("*") if path.suffix in (".md", ".json", ".jsonl", ".yaml"))
     assert [path.name for path in files if re.search(r"\basks\b", path.read_text())] == []
+    assert made(visit.press("close-export").press("export-variant", "1")).manifest.title == "asks"
 
 
 def test_a_later_report_says_that_a_build_may_have_seen_its_cases(visit, home):
