@@ -1,5 +1,6 @@
 """The fidelity report: how far one build of a model, such as int4, drifts from another build's greedy replies."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -70,7 +71,7 @@ class FidelityReport:
 
 def build_variant(against: str) -> Variant:
     """Returns the variant for a precision such as int4, or else for a model. A folder is named without its path."""
-    if (folder := user_path(against)).is_dir():
+    if os.path.isdir(folder := user_path(against)):  # noqa: PTH112 - Path's raises on a name that is too long
         return Variant(folder_name(folder.resolve()), {"model": against})
     return Variant(against, {"precision": against.lower()} if against.lower() in PRECISIONS else {"model": against})
 

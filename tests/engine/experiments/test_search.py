@@ -238,3 +238,8 @@ def test_speed_suggests_one_of_the_thread_counts_that_it_measured(tiny_text):
     assert report["runs"][0]["threads"] == 1
     assert report["suggested_threads"] in [run["threads"] for run in report["runs"]]
     assert all(figure > 0 for run in report["runs"] for figure in run.values())
+
+
+def test_a_build_whose_name_is_too_long_for_a_path_is_refused_as_a_model(tiny_text):
+    flags = "--model", tiny_text, "--set", "max_new_tokens=1", "--against", "x" * 300
+    assert "There is no folder" in cli("fidelity", *flags, status=2)
