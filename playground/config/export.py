@@ -26,6 +26,7 @@ from playground.web.templates import macros
 from playground.wording.basics import count
 
 BUNDLE, BUNDLE_NAME = "Bundle", "bundle-name"
+_DEFAULT_NAME = "tuned"  # A bundle is handed over, so it is never named after the user's files.
 _TITLES = dict(zip(FORMATS, ("genai_config.json", "Python", "C#", "Preset"), strict=True))
 feature = Feature({BUNDLE_NAME: ""})
 _html = macros("config/export.html")
@@ -33,10 +34,9 @@ _html = macros("config/export.html")
 
 @dataclass(frozen=True)
 class ExportSubject:
-    """Settings to export, with a short name for their bundle, and the cases for it."""
+    """Settings to export, and the cases for their bundle."""
 
     params: GeneratorParams
-    name: str
     cases: ScoredVariant | Sequence[Case]
     prompt_tokens: int = 0
 
@@ -95,7 +95,7 @@ class ExportDialog(SessionState):
             allowance = max(PROMPT_ALLOWANCE, subject.prompt_tokens)
             return export(kind, params, destination, allowance, leave_out=self.leave_out)
         plan = plan_export(params, destination, leave_out=self.leave_out, pictures=most_pictures(cases))
-        return BundleOrder(subject.name, Programs(plan), subject.cases)
+        return BundleOrder(_DEFAULT_NAME, Programs(plan), subject.cases)
 
 
 @feature.action("export", is_slow=True)
@@ -103,7 +103,7 @@ def _open(session: Session, action: Action) -> None:
     with session.sessions.lock:
         params, turn, dialog = session[Settings].validated_params(), session[Bench].turn, session[ExportDialog]
     prompt_tokens = turn.reply.started.prompt_tokens if turn and turn.reply.started else 0
-    dialog.open(ExportSubject(params, "tuned", _as_cases(turn, params), prompt_tokens), "#open-export")
+    dialog.open(ExportSubject(params, _as_cases(turn, params), prompt_tokens), "#open-export")
 
 
 def _as_cases(turn: Turn | None, params: GeneratorParams) -> list[Case]:

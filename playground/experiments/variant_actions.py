@@ -124,16 +124,12 @@ def _without_prompt_column(params: GeneratorParams, cases: Sequence[Case]) -> Ge
     return params.replace(prompt_template=fill_placeholders(params.prompt_template, lambda name: "{{prompt}}"))
 
 
-def _name_for(saved: SavedExperiment) -> str:
-    """Returns a short name for a file, after the experiment's cases."""
-    return short_name(saved.cases_name) or "experiment"
-
-
 @feature.action("save-variant")
 def _save(session: Session, action: Action) -> None:
     saved, variant, params = _selected_variant(session, action)
     taken = {name.lower() for name in preset_files()}
-    names = (f"{_name_for(saved)}-{number}" for number in itertools.count(1))
+    stem = short_name(saved.cases_name) or "experiment"
+    names = (f"{stem}-{number}" for number in itertools.count(1))
     name = next(name for name in names if name not in taken)
     description = f"“{variant.name}” of {saved.title}."
     preset = SavedPreset(session.backend.saver, file_for_preset(name), chosen_values(params), description)
@@ -149,8 +145,8 @@ def _export(session: Session, action: Action) -> None:
     with session.sessions.lock:
         saved, variant, params = _selected_variant(session, action)
         model, dialog = _require_variant_model(session, saved, variant, action), session[ExportDialog]
-    scored = ScoredVariant(saved.run, variant, saved.created)
-    dialog.open(ExportSubject(model.folder.with_model_defaults(params), _name_for(saved), scored), "#export-variant")
+    subject = ExportSubject(model.folder.with_model_defaults(params), ScoredVariant(saved.run, variant, saved.created))
+    dialog.open(subject, f'[data-action="export-variant"][data-subject="{action.numbers()[0]}"]')
 
 
 @feature.action("open-case")

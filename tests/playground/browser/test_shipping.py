@@ -29,7 +29,7 @@ def test_from_payments_to_a_verified_bundle(start_app, open_tab, converted, tmp_
     [score] = re.findall(r"the winner scores (\d+%)", tab.view("results").inner_text())
     tab.press("Export")
     tab.press("Make the bundle")
-    card = tab.page.get_by_role("region", name="Bundle payments-1")
+    card = tab.page.get_by_role("region", name="Bundle tuned-1")
     expect(card).to_contain_text(f"In the playground it scored {score}", timeout=_LONG)
     tab.press("Verify")
     expect(card).to_contain_text(re.compile(r"(\d\d) of \1 the same in onnxruntime-genai"), timeout=_LONG)
@@ -37,5 +37,7 @@ def test_from_payments_to_a_verified_bundle(start_app, open_tab, converted, tmp_
     with tab.page.expect_download(timeout=_LONG) as download:
         card.get_by_role("link", name="Download zip").click()
     zipfile.ZipFile(download.value.path()).extractall(tmp_path / "elsewhere")
-    printed, _ = run_python(tmp_path / "elsewhere" / "payments-1", "main.py", "Paid Ann $5 on 2026-01-02.")
+    printed, _ = run_python(tmp_path / "elsewhere" / "tuned-1", "main.py", "Paid Ann $5 on 2026-01-02.")
     assert printed.startswith("{")
+    tab.page.keyboard.press("Escape")
+    expect(tab.view("results").get_by_role("button", name="Export")).to_be_focused()

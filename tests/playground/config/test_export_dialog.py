@@ -1,6 +1,7 @@
 """The Export dialog: what it refuses, and the bundles that it makes."""
 
 import json
+import re
 import zipfile
 from dataclasses import replace
 from io import BytesIO
@@ -77,7 +78,9 @@ def test_a_variants_bundle_has_its_own_replies_unless_they_would_not_come_again(
     assert ("are run again" in visit.text("export")) == (way != "as scored")
     bundle = made(visit)
     assert [case["reply"] == "marked" for case in cases_in(bundle)] == [way == "as scored"] * 6
-    assert bundle.folder.name == "my-tickets-1"
+    assert bundle.folder.name == "tuned-1"
+    files = (path for path in bundle.folder.rglob("*") if path.is_file())
+    assert [path.name for path in files if re.search(b"my.tickets", path.read_bytes(), re.IGNORECASE)] == []
     assert f"{sum(case['passed'] for case in cases_in(bundle))} of 6 cases" in visit.text("bundles")
 
 

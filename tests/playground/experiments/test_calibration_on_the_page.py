@@ -69,14 +69,14 @@ def test_a_calibrated_build_ships_from_its_report_without_the_name_of_the_cases(
     assert visit.text("results").count("Use Export") == 2
     visit.press("adopt-variant", "1")
     wait_until(lambda: backend.host.model and backend.host.model.name == "source-int4-asks")
-    assert 'placeholder="asks"' in visit.press("export-variant", "1").html("export")
+    assert 'placeholder="tuned"' in visit.press("export-variant", "1").html("export")
     bundle = made(visit.type("bundle-name", " Help  desk/.. "))
     origin = (bundle.folder / "model" / "ORIGIN.md").read_text()
     assert (bundle.folder.name, bundle.manifest.title) == ("help-desk-1", "Help desk/..")
     assert "`source, calibrated`" in origin and "on 3 of its maker's own cases" in origin
     files = (path for path in bundle.folder.rglob("*") if path.suffix in (".md", ".json", ".jsonl", ".yaml"))
     assert [path.name for path in files if re.search(r"\basks\b", path.read_text())] == []
-    assert made(visit.press("close-export").press("export-variant", "1")).manifest.title == "asks"
+    assert made(visit.press("close-export").press("export-variant", "1")).manifest.title == "tuned"
 
 
 def test_a_later_report_says_that_a_build_may_have_seen_its_cases(visit, home):
