@@ -1,6 +1,7 @@
 """Convert a safetensors model to an onnxruntime-genai folder."""
 
 import argparse
+import os
 from pathlib import Path
 
 from engine import InputError
@@ -25,12 +26,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_provider_flag(parser, default="cpu")
     about = "fit int4's rounding to general text that the model writes, and to the cases in FILE; takes minutes"
     parser.add_argument(
-        "--calibrate", dest="cases", metavar="FILE", nargs="?", const=_GENERAL_TEXT, type=user_path, help=about
+        "--calibrate", dest="cases", metavar="FILE", nargs="?", const=_GENERAL_TEXT, type=_file_of_cases, help=about
     )
     add_column_flags(parser, "FILE")
     shared.add_params_flags(parser)
     about = "calibrate even if the memory estimate says that there is not enough"
     parser.add_argument("--force", dest="check_memory", action="store_false", help=about)
+
+
+def _file_of_cases(text: str) -> Path:
+    """Refuses the model that `--calibrate SOURCE OUT` gives as FILE, where argparse would only miss OUT."""
+    if not os.path.exists(path := user_path(text)) or path.is_dir():  # noqa: PTH110 - Path's raises on a long name
+        raise argparse.ArgumentTypeError(
+            f"there is no file of cases {text}. Check the path, or for general text alone put --calibrate last."
+        )
+    return path
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -59,6 +59,11 @@ def test_flags_that_cannot_work_are_refused_before_anything_is_converted(source,
     assert not (tmp_path / "out").exists() and not (home / "models").exists()
 
 
+def test_a_model_right_after_the_flag_is_not_taken_for_the_cases(source, tmp_path):
+    for model in (source, "owner/name"):
+        assert "put --calibrate last" in cli("convert", "--calibrate", model, tmp_path / "out", status=2)
+
+
 def test_a_vision_model_a_used_folder_and_too_little_memory_are_refused_first(source, tmp_path, home, monkeypatch):
     vision = tiny.write_checkpoint(tmp_path / "vision", vision=True)
     assert "is a vision model" in cli("convert", vision, tmp_path / "out", "--calibrate", status=2)
