@@ -30,7 +30,6 @@ from engine.experiments.results import Result
 from engine.experiments.run import Run
 from engine.shipping.bundle import BundleCases
 from engine.shipping.bundle_format import EarlierTurn, RecordedCase, ScoringRecord
-from engine.shipping.chat_pieces import ChatProbe
 from engine.shipping.programs import Programs
 from engine.shipping.verify import Rerun, Verification
 
@@ -74,7 +73,7 @@ class CaseRecorder:
     def __init__(self, run: Run, variant: Variant, programs: Programs, ran_at: float) -> None:
         self._run, self._variant, self._programs, self._params = run, variant, programs, programs.plan.params
         self._date = datetime.fromtimestamp(ran_at).isoformat(timespec="seconds")
-        self._reply_format = ChatProbe(programs.plan.destination.prompts, self._params).prompt.reply_format
+        self._reply_format = programs.plan.probe.prompt.reply_format
         self._pictures: dict[str, Picture] = {}
 
     def recorded(self, finding: str) -> BundleCases:

@@ -129,8 +129,12 @@ class ExportPlan:
         return length_limit(self.params, self.destination.folder.context_length)
 
     @cached_property
+    def probe(self) -> ChatProbe:
+        return ChatProbe(self.destination.prompts, self.params)
+
+    @cached_property
     def reply_format(self) -> ReplyFormat:
-        params, reply_format = self.params, ChatProbe(self.destination.prompts, self.params).prompt.reply_format
+        params, reply_format = self.params, self.probe.prompt.reply_format
         begins_with_answer = params.reply_start or params.labels
         return replace(reply_format, may_think=False) if begins_with_answer else reply_format
 

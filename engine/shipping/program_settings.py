@@ -10,7 +10,6 @@ from engine.core.options.params import GeneratorParams
 from engine.evaluation.example_pool import load_pool
 from engine.runtime.parity import max_graph_threads
 from engine.sampling.labels import LabelTrie
-from engine.shipping.chat_pieces import ChatProbe
 from engine.shipping.pictures import blank_input, config_changes
 from engine.shipping.plan import N_GRAM_MODE, ExportPlan
 from engine.text.formats.registry import CALL_FORMATS
@@ -36,7 +35,7 @@ _DOTNET_DATE_PARTS = {
 def program_settings(plan: ExportPlan) -> dict[str, Any]:
     """Returns the settings. An entry for a feature that is not used is left out, and so is its code in the program."""
     params, destination = plan.params, plan.destination
-    tokenizer, probe = destination.prompts.tokenizer, ChatProbe(destination.prompts, params)
+    tokenizer, probe = destination.prompts.tokenizer, plan.probe
     pieces, reply_format = asdict(probe.pieces()), plan.reply_format
     stop_tokens = tokenizer.specials_in(" ".join(params.stop))
     markers = [*(reply_format.calls.markers if reply_format.calls else ())]

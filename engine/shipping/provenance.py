@@ -12,7 +12,7 @@ from engine.core.requests.origin import Origin
 from engine.core.storage import explain_write_errors, write_atomically
 from engine.sources.calibrated import calibrated_folder
 from engine.sources.description import ModelFolder
-from engine.sources.locate import open_source, parse_source
+from engine.sources.locate import REPO_ID, open_source, parse_source
 from engine.sources.source import MANIFEST_NAME, Calibration, Manifest
 from engine.sources.trained import trained_folder
 
@@ -45,7 +45,7 @@ def provenance_of(folder: ModelFolder, origin: Origin, report: Report) -> Proven
     with suppress(InputError):
         manifest = Manifest.from_file(folder.path / MANIFEST_NAME)
     repo, revision, base = (str(manifest.others.get(key, "")) for key in ("repo", "revision", "base"))
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+ \w+", f"{repo} {revision}"):  # They go into a link.
+    if not (REPO_ID.fullmatch(repo) and revision.isalnum()):  # They go into a link.
         repo = revision = ""
     title, problem = folder.name, ""
     if isinstance(place, Path):

@@ -40,7 +40,8 @@ from engine.sources.variants import (
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_HUB_ID = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?:/(?:tree|blob)/main)?(?P<inner>(/[^/]+)*)/?", re.ASCII)
+REPO_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_HUB_ID = re.compile(rf"(?P<repo>{REPO_ID.pattern})(?:/(?:tree|blob)/main)?(?P<inner>(/[^/]+)*)/?", re.ASCII)
 _HUB_LINK = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co(?P<path>/[^?#]*)?(?:[?#].*)?", re.IGNORECASE)
 # A link that starts with one of these leads to something other than a model.
 _OTHER_HUB_SECTIONS = ("blog", "collections", "datasets", "docs", "papers", "spaces")
@@ -160,7 +161,7 @@ def parse_source(model: str) -> tuple[Path | str, str]:
 def _parse_link(link: str, parts: list[str]) -> tuple[str, str]:
     """Returns the repo id and the path inside it, given the `parts` of the path of a link to the Hub."""
     repo, rest = "/".join(parts[:2]), [unquote(part) for part in parts[2:]]
-    if not _HUB_ID.fullmatch(repo) or parts[0] in _OTHER_HUB_SECTIONS:
+    if not REPO_ID.fullmatch(repo) or parts[0] in _OTHER_HUB_SECTIONS:
         raise InputError(f"{link} is not a link to a model. Give one such as huggingface.co/owner/name.")
     match rest:
         case ["tree" | "blob" | "resolve" | "raw", "main", *inner]:
