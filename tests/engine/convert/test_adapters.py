@@ -10,6 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from engine import InputError, Model
+from engine.sources.trained import TrainingRecord, trained_folder
 from tests.support import tiny
 from tests.support.architectures import checkpoint_job
 from tests.support.hub import in_hub_cache
@@ -114,6 +115,17 @@ def test_a_merged_adapter_gives_pefts_tokens_and_log_probabilities(tuned, name):
     ours, of_base = logprobs(root / name, ids_for(name)), logprobs(root / f"base-{ADAPTERS[name][0]}", IDS)
     np.testing.assert_allclose(ours, expected[name]["logprobs"], atol=1e-3)
     assert not np.allclose(ours[:19], of_base[:19], atol=0.01)
+
+
+def test_the_bundle_of_a_model_that_we_trained_does_not_name_the_file_of_cases(tuned, hub, tmp_path):
+    hub.add("owner/base", tuned[0] / "base-tied")
+    adapter = shutil.copytree(tuned[0] / "plain", trained_folder() / "layoffs-0")
+    configure(adapter, base_model_name_or_path="owner/base")
+    about = {"digest": "0", "base": "owner/base", "source": "layoffs.csv", "task": "label", "cases": 9, "epochs": 5}
+    TrainingRecord(**about, time=0, is_finished=True).save(adapter)
+    cli("export", "--model", adapter, "--set", "max_new_tokens=2", "--to", "bundle", "--out", bundle := tmp_path / "b")
+    assert "`owner/base, trained`" in (bundle / "model" / "ORIGIN.md").read_text()
+    assert [path.name for path in bundle.rglob("*") if path.is_file() and b"layoffs" in path.read_bytes()] == []
 
 
 def test_a_base_is_downloaded_once_and_a_changed_adapter_is_merged_again(tuned, adapter, hub):

@@ -244,6 +244,26 @@ def test_a_tiling_that_genai_lacks_is_refused_only_where_pictures_matter(folders
         assert not tiling_advice(plan.destination.folder, plan.params)
 
 
+def test_a_pictures_tokens_count_towards_the_longrope_switch(folders, tmp_path):
+    model, picture = InspectableModel(folders / "phi"), tmp_path / "thin.png"
+    scene((100, 900)).save(picture)
+    options = {"max_new_tokens": 8, "regex": "[0-9]{6}", **TILING["phi"]}
+    size = reply(model, "a", images=[picture], **options).prompt_tokens
+
+    def question(tokens_to_spare):
+        return "a" + " a" * (phi.VISION_SWITCH - size - tokens_to_spare)
+
+    fits, crosses = (Case((asking(question(spare), picture),)) for spare in (6, 2))
+    with pytest.raises(InputError, match=r"With a vision model.*: 2\b"):
+        bundled(model, tmp_path / "refused", [fits, crosses], **options)
+    bundle = bundled(model, tmp_path / "bundle", [fits], **options)
+    run_python(bundle, "test_cases.py")
+    start = list(reply(model, question(2), images=[picture], **options).token_ids[:3])
+    ask = f"cut = assistant.Assistant().ask({question(2)!r}, pictures=[{str(picture)!r}])"
+    (bundle / "python" / "ask.py").write_text(f"import assistant; {ask}; print([cut.token_ids, cut.is_complete])")
+    assert run_python(bundle, "ask.py")[0] == f"{[start, False]}\n"
+
+
 def test_a_bundle_for_text_runs_with_the_default_tiling(folders, tmp_path):
     bundle = bundled(InspectableModel(folders / "phi"), tmp_path / "bundle", [Case.of("Hi")], regex="[a-z]{8}")
     run_python(bundle, "test_cases.py")
