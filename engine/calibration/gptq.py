@@ -12,10 +12,12 @@ from engine.convert.layer import FloatArray
 from engine.convert.quantize import PackedWeight, Rounding, pack
 
 BLOCK_SIZE = 32
-# This share of each channel's variance is added to it, so that chance correlations in the samples are not relied on.
-_DAMPING = 0.05
+# Variance is added to each channel, so that chance correlations in the samples are not relied on. Those grow with the
+# channels for each sample token, and so does the amount: it is that ratio times this, times the channel's own variance
+# plus the median one. With too little, a wide MLP fits its samples and is worse on other text than plain rounding.
+_DAMPING = 1.5
 # A weight makes up for this share of the error that earlier layers left in its input. More would fit noise.
-_CORRECTED_SHARE = 0.5
+_CORRECTED_SHARE = 0.75
 # A few tokens, such as a text's first, have huge activations. Each counts as at most this many times the median size.
 _LARGEST_TOKEN = 2
 # A 4-bit block's range is tried at these multiples of the range of its values.
@@ -47,8 +49,9 @@ class InputStatistics:
         self._inputs, self._drift = inputs * shares, None if exact is None else (exact - inputs) * shares
         self._hessian = hessian = self._inputs.T @ self._inputs
         variances = hessian.diagonal().copy()
-        # The second term keeps the matrix invertible if a channel is always zero.
-        np.fill_diagonal(hessian, (1 + _DAMPING) * variances + (1e-4 * variances.mean() or 1))
+        damping = _DAMPING * len(variances) / len(inputs) * (variances + np.median(variances))
+        # The last term keeps the matrix invertible if most channels are always zero.
+        np.fill_diagonal(hessian, variances + damping + (1e-4 * variances.mean() or 1))
         self.order = np.argsort(-variances)
         # With the Hessian as R times its transpose and R upper triangular, the loss is the squared size of error @ R.
         factor = np.linalg.cholesky(hessian[np.ix_(self.order[::-1], self.order[::-1])])[::-1, ::-1]

@@ -29,6 +29,12 @@ def output_error(weight, values, inputs, exact=None):
     return np.mean(np.square((inputs if exact is None else exact) @ weight.T - inputs @ values.T))
 
 
+def plainly_rounded(weight):
+    blocks = weight.reshape(-1, 32)
+    scales = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=1, keepdims=True), axis=1) / -8
+    return (np.rint(blocks / scales).clip(-8, 7) * scales).reshape(weight.shape)
+
+
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("channels", [64, 96, 80], ids=["whole", "odd number of blocks", "part of a block"])
 def test_onnxruntime_reads_the_packed_weight_as_the_values_that_were_fitted(tmp_path, form, channels):
@@ -48,7 +54,9 @@ def test_the_codes_are_those_of_rounding_column_by_column_with_the_inverse_hessi
     weight, inputs = correlated(160)
     fitted = fit_weight(weight, InputStatistics(inputs), FOUR_BITS, FLOAT32)
     hessian = inputs.T.astype(float) @ inputs
-    inverse = np.linalg.inv(hessian + np.diag(0.05 * hessian.diagonal() + 1e-4 * hessian.diagonal().mean()))
+    variances = hessian.diagonal()
+    damping = gptq._DAMPING * 160 / 2000 * (variances + np.median(variances)) + 1e-4 * variances.mean()
+    inverse = np.linalg.inv(hessian + np.diag(damping))
     rest, expected = weight.astype(float), np.empty(weight.shape)
     for column in np.argsort(-hessian.diagonal()):
         scale = fitted.packed.scales[:, column // 32]
@@ -61,14 +69,28 @@ def test_the_codes_are_those_of_rounding_column_by_column_with_the_inverse_hessi
 def test_on_unseen_inputs_it_beats_plain_rounding_and_each_richer_format_beats_the_last():
     weight, inputs = correlated(128, outputs=256)
     seen, unseen = np.split(inputs, 2)
-    blocks = weight.reshape(-1, 32)
-    scales = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=1, keepdims=True), axis=1) / -8
-    plain = output_error(weight, (np.rint(blocks / scales).clip(-8, 7) * scales).reshape(weight.shape), unseen)
+    plain = output_error(weight, plainly_rounded(weight), unseen)
     four, with_zero_points, eight = (
         output_error(weight, fit_weight(weight, InputStatistics(seen), form, FLOAT32).values, unseen)
         for form in (FOUR_BITS, WITH_ZERO_POINTS, EIGHT_BITS)
     )
     assert 100 * eight < with_zero_points < four < plain / 3
+
+
+@pytest.mark.parametrize("tokens", [128, 560], ids=["four channels a token", "about one, as in a 3B model"])
+def test_a_wide_mlp_with_few_sample_tokens_still_beats_plain_rounding_on_unseen_inputs(tokens):
+    """A gated MLP's activations are only weakly correlated, so most of what a few samples show is chance."""
+    normal = np.random.default_rng(0).standard_normal
+    gate, up = normal((2, 96, 512), np.float32) / 10
+    weight, hidden = normal((64, 512), np.float32), normal((tokens + 2000, 96), np.float32)
+    exact, inputs = (np.maximum(one @ gate, 0) * (one @ up) for one in (hidden, hidden + normal(hidden.shape) / 10))
+    seen, unseen = slice(tokens), slice(tokens, None)
+    for told, truth in ((None, inputs), (exact[seen], exact)):
+        fitted = fit_weight(weight, InputStatistics(inputs[seen], told), FOUR_BITS, FLOAT32).values
+        ours, plain = (
+            output_error(weight, one, inputs[unseen], truth[unseen]) for one in (fitted, plainly_rounded(weight))
+        )
+        assert ours < plain
 
 
 def test_a_weight_makes_up_for_an_error_that_earlier_layers_left_in_its_input():
