@@ -62,9 +62,12 @@ class CalibrationPlan:
     @property
     def memory_bytes(self) -> int:
         """About the peak: the MLP's activations and Hessian, or else the head, beside the program itself."""
-        hidden, head = self.model.hidden_size, self.model.vocab_size * self.model.hidden_size
-        mlp_width = max(self.base.parameters - head, 0) // (3 * hidden * self.model.num_hidden_layers)
-        return 300_000_000 + max(4 * MAX_TOKENS * (9 * mlp_width + 6 * hidden) + 24 * mlp_width**2, 6 * head)
+        model = self.model
+        hidden, head = model.hidden_size, model.vocab_size * model.hidden_size
+        layer = (self.base.parameters - (1 if model.is_tied else 2) * head) // model.num_hidden_layers
+        attention = 2 * hidden * model.head_size * (model.num_attention_heads + model.kv_heads)
+        mlp_width = max(layer - attention, 0) // (3 * hidden)
+        return 500_000_000 + max(4 * MAX_TOKENS * (10 * mlp_width + 6 * hidden) + 32 * mlp_width**2, 6 * head)
 
     def require_room(self, out: Path, *, check_memory: bool) -> None:
         require_unused(out)
