@@ -32,14 +32,17 @@ NAMES = (
     "memory",
     "soak",
 )
+# This one takes two hours by itself, and more memory and disk than any other.
+_ONLY_BY_NAME = "large_calibration"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(NAMES)}; default: all")
+    known = (*NAMES, _ONLY_BY_NAME)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(known)}; default: all but the last")
     names = parser.parse_args().names or NAMES
-    if unknown := set(names) - set(NAMES):
-        parser.error(f"there is no benchmark called {unknown.pop()}; choose from {', '.join(NAMES)}")
+    if unknown := set(names) - set(known):
+        parser.error(f"there is no benchmark called {unknown.pop()}; choose from {', '.join(known)}")
     os.environ["ONNX_PLAYGROUND_HOME"] = str(TOOLS / "benchmarks")
     runtime = [f"{name} {number}" for name, number in versions("onnxruntime", "onnxruntime-directml").items()]
     print(f"{processor_name()}, {THREADS} threads, {', '.join(runtime)}\n")

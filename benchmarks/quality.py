@@ -26,7 +26,8 @@ from engine.sources.catalogue import DEFAULT_MODEL, DEFAULT_VISION_MODEL
 from engine.text.tokenizer import Tokenizer
 
 _OTHERS = ("HuggingFaceTB/SmolLM2-135M-Instruct", DEFAULT_VISION_MODEL)
-_PROBLEMS = 6
+# The first problems of the file are among the texts that calibration's damping was chosen on.
+_PROBLEMS = slice(-6, None)
 
 
 class Yardstick:
@@ -34,7 +35,7 @@ class Yardstick:
 
     def __init__(self, repo: str) -> None:
         texts = Path(__file__).with_name("unseen.txt").read_text(encoding="utf-8").split("\n----\n")
-        problems = (FOLDER / "gsm8k" / "test.jsonl").read_text(encoding="utf-8").splitlines()[:_PROBLEMS]
+        problems = (FOLDER / "gsm8k" / "test.jsonl").read_text(encoding="utf-8").splitlines()[_PROBLEMS]
         texts += ["{question}\n{answer}".format_map(json.loads(line)) for line in problems]
         exact = converted(repo, "fp32")
         self._texts = list(map(Tokenizer(exact / "tokenizer.json").encode_text, texts))
@@ -83,15 +84,23 @@ def run() -> Iterator[Row]:
         yield Row(f"{Path(repo).name}, int8 and int4", " and ".join(scores))
 
 
-def _calibrated(repo: str, yardstick: Yardstick) -> Iterator[Row]:
+def measure_calibration(repo: str, yardstick: Yardstick) -> tuple[tuple[float, str], list[Row]]:
+    """Calibrates a model on general text. Returns what `yardstick` measures, and rows with the gain and the cost."""
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out")
         seconds, peak = measure([*our_command(repo, "int4", out), "--calibrate"])
         ours = yardstick.measure(out)
-    yield yardstick.compare(f"{Path(repo).name} int4, calibrated", ours, "our plain int4", converted(repo, "int4"))
+    return ours, [
+        yardstick.compare(f"{Path(repo).name} int4, calibrated", ours, "our plain int4", converted(repo, "int4")),
+        Row("The same: the whole command", f"{seconds / 60:.1f} min and {byte_size(int(peak * 1e6))}"),
+    ]
+
+
+def _calibrated(repo: str, yardstick: Yardstick) -> Iterator[Row]:
+    ours, rows = measure_calibration(repo, yardstick)
+    yield from rows
     with our_worker(converted(repo)) as backend:
         model = backend.host.current()
         written = write_texts(model, (), GeneratorParams(), RunContext())
         text = "\n\n".join(model.tokenizer.decode_with_markers(ids, None) for ids in written.ids)
     yield yardstick.compare("The same", ours, "llama.cpp Q4_K_M", gguf_with_importance_matrix(repo, text))
-    yield Row("The same: the whole command", f"{seconds / 60:.1f} min and {byte_size(int(peak * 1e6))}")
