@@ -19,7 +19,8 @@ from tests.support.scripted import scripted_model
 @pytest.fixture
 def source(tmp_path):
     for name in ("engine", "playground", "presets"):
-        shutil.copytree(ROOT / name, tmp_path / "source" / name)
+        # Other tests' processes write bytecode meanwhile, through temporary files that vanish during the copy.
+        shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "app.py", tmp_path / "source")
     return tmp_path / "source"
 
